@@ -8,7 +8,6 @@
 struct _GraftCaches {
   GraftView view;
   GtkWidget *introduction, *encoded, *weights, *limit, *clear, *message;
-  GCancellable *working;
 };
 
 GRAFT_DEFINE_VIEW(GraftCaches, graft_caches, CACHES)
@@ -72,7 +71,7 @@ start(GraftCaches *self, Task task)
 
   graft_label_show(self->message, NULL);
   gtk_widget_set_sensitive(self->clear, FALSE);
-  graft_background_start(self, &self->working, &kind,
+  graft_background_start(self, &self->view.pending, &kind,
                          g_memdup2(&(Request){.task = task}, sizeof(Request)));
 }
 
@@ -111,17 +110,9 @@ graft_show_caches(GtkWidget *parent)
 }
 
 static void
-graft_caches_dispose(GObject *object)
-{
-  graft_background_cancel(&GRAFT_CACHES(object)->working);
-  G_OBJECT_CLASS(graft_caches_parent_class)->dispose(object);
-}
-
-static void
 graft_caches_class_init(GraftCachesClass *class)
 {
-  GRAFT_SET_TEMPLATE("caches.ui", NULL, NULL);
+  GRAFT_SET_TEMPLATE("caches.ui", NULL, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftCaches, introduction, encoded, limit, weights, message, clear);
   GRAFT_BIND_CALLBACKS(on_set_limit, on_clear);
-  G_OBJECT_CLASS(class)->dispose = graft_caches_dispose;
 }

@@ -102,7 +102,7 @@ set_up(GraftHome *self)
 static void
 graft_home_class_init(GraftHomeClass *class)
 {
-  GRAFT_SET_TEMPLATE("home.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("home.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftHome, welcome, overview, draft, held, projects, list);
   GRAFT_BIND_CALLBACKS(release_queue);
 }
@@ -116,5 +116,5 @@ GRAFT_DEFINE_VIEW(GraftStartButtons, graft_start_buttons, START_BUTTONS)
 static void
 graft_start_buttons_class_init(GraftStartButtonsClass *class)
 {
-  GRAFT_SET_TEMPLATE("start-buttons.ui", NULL, NULL);
+  GRAFT_SET_TEMPLATE("start-buttons.ui", NULL, NULL, NULL);
 }

@@ -16,7 +16,6 @@ struct _GraftImporting {
   GtkWidget *stack, *paste, *problem, *copy, *confirm;
   GtkTextView *field;
   GraftImport *import;
-  GCancellable *reading;
 };
 
 GRAFT_DEFINE_VIEW(GraftImporting, graft_importing, IMPORTING)
@@ -138,7 +137,7 @@ start_reading(GraftImporting *self, Reading reading)
   static const GraftBackground kind = {read_in_thread, adopt_reading, reading_free};
 
   gtk_widget_set_sensitive(self->confirm, FALSE);
-  graft_background_start(self, &self->reading, &kind, g_memdup2(&reading, sizeof reading));
+  graft_background_start(self, &self->view.pending, &kind, g_memdup2(&reading, sizeof reading));
 }
 
 static void
@@ -194,20 +193,15 @@ graft_importing_paste(gpointer owner, GraftImported accepted)
 }
 
 static void
-graft_importing_dispose(GObject *object)
+clear(GraftImporting *self)
 {
-  GraftImporting *self = GRAFT_IMPORTING(object);
-
-  graft_background_cancel(&self->reading);
   g_clear_pointer(&self->import, graft_import_free);
-  G_OBJECT_CLASS(graft_importing_parent_class)->dispose(object);
 }
 
 static void
 graft_importing_class_init(GraftImportingClass *class)
 {
-  GRAFT_SET_TEMPLATE("importing.ui", NULL, NULL);
+  GRAFT_SET_TEMPLATE("importing.ui", NULL, NULL, clear);
   GRAFT_BIND_CHILDREN(GraftImporting, confirm, copy, stack, paste, field, problem);
   GRAFT_BIND_CALLBACKS(confirm, copy_report);
-  G_OBJECT_CLASS(class)->dispose = graft_importing_dispose;
 }

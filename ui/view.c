@@ -1,5 +1,6 @@
 #include "view.h"
 
+#include "base/background.h"
 #include "page.h"
 #include "thumbnail.h"
 
@@ -114,9 +115,14 @@ static void
 graft_view_dispose(GObject *object)
 {
   GraftView *self = (GraftView *) object;
+  GraftViewFunc clear = ((GraftViewClass *) G_OBJECT_GET_CLASS(object))->clear;
 
+  graft_background_cancel(&self->pending);
   disconnect(self->subject, self);
   walk(GTK_WIDGET(self), disconnect, self);
+  if (clear != NULL && !self->is_cleared)
+    clear(self);
+  self->is_cleared = TRUE;
   G_OBJECT_CLASS(graft_view_parent_class)->dispose(object);
 }
 

@@ -14,6 +14,8 @@
 typedef struct {
   GtkBox parent;
   GraftQueue *queue;
+  GCancellable *pending; /* for graft_background_start(); it is cancelled when the view goes */
+  gboolean is_cleared;
   union {
     gpointer subject;
     struct _GraftDraft *draft;
@@ -23,11 +25,12 @@ typedef struct {
 
 typedef void (*GraftViewFunc)(gpointer view);
 
-/* Either may be NULL. @set_up is called once the view and those inside it have their subject.
- * @refresh is called next, and then whenever the subject emits "changed". */
+/* Each may be NULL. @set_up is called once the view and those inside it have their subject.
+ * @refresh is called next, and then whenever the subject emits "changed". @clear is called once,
+ * when the view goes, while it still has its children. */
 typedef struct {
   GtkBoxClass parent;
-  GraftViewFunc set_up, refresh;
+  GraftViewFunc set_up, refresh, clear;
 } GraftViewClass;
 
 GType graft_view_get_type(void);
@@ -55,10 +58,11 @@ void graft_view_init_template(gpointer view);
   }
 
 /* These three are for class_init(), whose parameter must be `class`. @path is within ui/. */
-#define GRAFT_SET_TEMPLATE(path, on_set_up, on_refresh)                                           \
+#define GRAFT_SET_TEMPLATE(path, on_set_up, on_refresh, on_clear)                                 \
   gtk_widget_class_set_template_from_resource(GTK_WIDGET_CLASS(class), "/app/graft/Graft/" path); \
   class->parent_class.set_up = (GraftViewFunc) (on_set_up);                                       \
-  class->parent_class.refresh = (GraftViewFunc) (on_refresh)
+  class->parent_class.refresh = (GraftViewFunc) (on_refresh);                                     \
+  class->parent_class.clear = (GraftViewFunc) (on_clear)
 #define GRAFT_BIND_CHILDREN(Type, ...) GRAFT_EACH(GRAFT_BIND_CHILD, Type, __VA_ARGS__)
 #define GRAFT_BIND_CALLBACKS(...) GRAFT_EACH(GRAFT_BIND_CALLBACK, , __VA_ARGS__)
 

@@ -3,35 +3,13 @@
 #include "base/host.h"
 #include "build-config.h"
 
-static GtkWidget *
-box_of(GtkOrientation orientation, int spacing, va_list children)
+GtkWidget *
+graft_box(GtkOrientation orientation, int spacing, GtkWidget *const *children)
 {
   GtkWidget *box = gtk_box_new(orientation, spacing);
 
-  for (GtkWidget *child; (child = va_arg(children, GtkWidget *)) != NULL;)
-    gtk_box_append(GTK_BOX(box), child);
-  return box;
-}
-
-GtkWidget *
-graft_hbox(int spacing, ...)
-{
-  va_list children;
-
-  va_start(children, spacing);
-  GtkWidget *box = box_of(GTK_ORIENTATION_HORIZONTAL, spacing, children);
-  va_end(children);
-  return box;
-}
-
-GtkWidget *
-graft_vbox(int spacing, ...)
-{
-  va_list children;
-
-  va_start(children, spacing);
-  GtkWidget *box = box_of(GTK_ORIENTATION_VERTICAL, spacing, children);
-  va_end(children);
+  while (*children != NULL)
+    gtk_box_append(GTK_BOX(box), *children++);
   return box;
 }
 
@@ -41,8 +19,6 @@ graft_remove_children(GtkWidget *parent)
   for (GtkWidget *child; (child = gtk_widget_get_first_child(parent)) != NULL;) {
     if (GTK_IS_LIST_BOX(parent))
       gtk_list_box_remove(GTK_LIST_BOX(parent), child);
-    else if (GTK_IS_FLOW_BOX(parent))
-      gtk_flow_box_remove(GTK_FLOW_BOX(parent), child);
     else
       gtk_widget_unparent(child);
   }
@@ -174,18 +150,8 @@ graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *action)
 typedef struct {
   GraftChosen dropped;
   gpointer owner;
+  gboolean as_folders;
 } Drop;
-
-static gboolean
-on_dropped(GtkDropTarget *target, const GValue *value, double x, double y, const Drop *drop)
-{
-  const GSList *files = g_value_get_boxed(value);
-  g_autofree char *path = files != NULL ? g_file_get_path(files->data) : NULL;
-
-  if (path != NULL)
-    drop->dropped(drop->owner, path);
-  return path != NULL;
-}
 
 char *
 graft_folder_of(const char *path)
@@ -194,42 +160,33 @@ graft_folder_of(const char *path)
 }
 
 static gboolean
-on_folders_dropped(GtkDropTarget *target, const GValue *value, double x, double y, const Drop *drop)
+on_dropped(GtkDropTarget *target, const GValue *value, double x, double y, const Drop *drop)
 {
   g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
   for (const GSList *file = g_value_get_boxed(value); file != NULL; file = file->next) {
     const char *path = g_file_peek_path(file->data);
-    g_autofree char *folder = path != NULL ? graft_folder_of(path) : NULL;
+    g_autofree char *taken =
+      path != NULL && drop->as_folders ? graft_folder_of(path) : g_strdup(path);
 
-    if (folder != NULL && g_hash_table_add(seen, g_strdup(folder)))
-      drop->dropped(drop->owner, folder);
+    if (taken != NULL && g_hash_table_add(seen, g_strdup(taken)))
+      drop->dropped(drop->owner, taken);
+    if (taken != NULL && !drop->as_folders)
+      return TRUE;
   }
   return g_hash_table_size(seen) > 0;
 }
 
-static GtkWidget *
-accept_drops(GtkWidget *widget, GCallback handler, GraftChosen dropped, gpointer owner)
+GtkWidget *
+graft_on_drop(GtkWidget *widget, gboolean as_folders, GraftChosen dropped, gpointer owner)
 {
   GtkDropTarget *target = gtk_drop_target_new(GDK_TYPE_FILE_LIST, GDK_ACTION_COPY);
-  Drop *drop = g_memdup2(&(Drop){dropped, owner}, sizeof *drop);
+  Drop *drop = g_memdup2(&(Drop){dropped, owner, as_folders}, sizeof *drop);
 
   g_object_set_data_full(G_OBJECT(target), "drop", drop, g_free);
-  g_signal_connect(target, "drop", handler, drop);
+  g_signal_connect(target, "drop", G_CALLBACK(on_dropped), drop);
   gtk_widget_add_controller(widget, GTK_EVENT_CONTROLLER(target));
   return widget;
-}
-
-GtkWidget *
-graft_on_drop(GtkWidget *widget, GraftChosen dropped, gpointer owner)
-{
-  return accept_drops(widget, G_CALLBACK(on_dropped), dropped, owner);
-}
-
-GtkWidget *
-graft_on_dropped_folders(GtkWidget *widget, GraftChosen dropped, gpointer owner)
-{
-  return accept_drops(widget, G_CALLBACK(on_folders_dropped), dropped, owner);
 }
 
 GtkWidget *

@@ -8,9 +8,12 @@
 #include <glib/gi18n.h>
 
 /* Lists of children end with NULL. */
-GtkWidget *graft_hbox(int spacing, ...) G_GNUC_NULL_TERMINATED;
-GtkWidget *graft_vbox(int spacing, ...) G_GNUC_NULL_TERMINATED;
-void graft_remove_children(GtkWidget *parent); /* of a box, a list box, a flow box or a grid */
+GtkWidget *graft_box(GtkOrientation orientation, int spacing, GtkWidget *const *children);
+#define graft_hbox(spacing, ...) \
+  graft_box(GTK_ORIENTATION_HORIZONTAL, spacing, (GtkWidget *[]){__VA_ARGS__})
+#define graft_vbox(spacing, ...) \
+  graft_box(GTK_ORIENTATION_VERTICAL, spacing, (GtkWidget *[]){__VA_ARGS__})
+void graft_remove_children(GtkWidget *parent); /* of a box, a list box or a grid */
 
 /* Each returns its widget. @classes are separated by spaces. */
 GtkWidget *graft_styled(GtkWidget *widget, const char *classes);
@@ -48,11 +51,10 @@ gpointer graft_connect(gpointer instance, const char *signal, GCallback callback
 /* Works wherever the focus is, while @widget is shown. */
 void graft_add_shortcut(GtkWidget *widget, const char *trigger, const char *action);
 
-/* Calls @dropped with @owner when a file or folder is dropped on @widget, which it returns. */
-GtkWidget *graft_on_drop(GtkWidget *widget, GraftChosen dropped, gpointer owner);
-
-/* The same, once for each folder that is dropped or that holds dropped files. */
-GtkWidget *graft_on_dropped_folders(GtkWidget *widget, GraftChosen dropped, gpointer owner);
+/* Calls @dropped with @owner for the first path that is dropped on @widget, which it returns. With
+ * @as_folders it does so for each folder that is dropped or that holds dropped files. */
+GtkWidget *graft_on_drop(GtkWidget *widget, gboolean as_folders, GraftChosen dropped,
+                         gpointer owner);
 char *graft_folder_of(const char *path); /* itself, if it is one */
 
 GtkWidget *graft_list(void);

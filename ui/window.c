@@ -355,7 +355,7 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
   gtk_stack_add_child(GTK_STACK(self->stack), self->home);
   adw_application_window_set_content(
     ADW_APPLICATION_WINDOW(self), g_object_new(ADW_TYPE_TOAST_OVERLAY, "child", self->stack, NULL));
-  graft_on_drop(GTK_WIDGET(self), (GraftChosen) graft_window_open, self);
+  graft_on_drop(GTK_WIDGET(self), FALSE, (GraftChosen) graft_window_open, self);
 
   g_settings_get(graft_settings(), "window-size", "(ii)", &width, &height);
   gtk_window_set_default_size(GTK_WINDOW(self), width, height);

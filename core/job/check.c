@@ -12,7 +12,8 @@ note_problem(GraftCheck *check, const char *key, GError *error)
 {
   const char *own = graft_error_get_option(error);
 
-  g_hash_table_insert(check->problems, (gpointer) (own != NULL ? own : key), g_strdup(error->message));
+  g_hash_table_insert(check->problems, (gpointer) (own != NULL ? own : key),
+                      g_strdup(error->message));
   g_error_free(error);
 }
 
@@ -68,11 +69,12 @@ check_device(GraftCheck *check, GError **error)
 static void
 adopt_plan(GraftCheck *check, const GraftSetup *setup)
 {
+  g_auto(GStrv) warnings = graft_setup_warnings(setup);
   GError *error = NULL;
 
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
-  check->warnings = graft_setup_warnings(setup);
+  check->warnings = g_strjoinv("\n", warnings);
   if (!graft_setup_check_fit(setup, &error))
     note_problem(check, "output", error);
 }
@@ -165,6 +167,16 @@ plan(GraftCheck *check, const GraftProgress *progress)
   check->resolved->concepts = g_strdupv(check->options->concepts);
 }
 
+GraftCheck *
+graft_check_new(const GraftOptions *options)
+{
+  GraftCheck check = {options != NULL ? graft_options_copy(options) : graft_options_new(),
+                      .usage.held_out =
+                        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                      .problems = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
+  return g_memdup2(&check, sizeof check);
+}
+
 void
 graft_check_run(gpointer data, GCancellable *cancellable)
 {
@@ -172,7 +184,6 @@ graft_check_run(gpointer data, GCancellable *cancellable)
   GraftProgress progress = {.cancellable = cancellable};
   GError *error = NULL;
 
-  check->usage.held_out = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   if (!check_output(check->options, &error))
     note_problem(check, "output", g_steal_pointer(&error));
   if (!check_device(check, &error)) /* the window offers the CPU for any problem of this key */
@@ -207,7 +218,7 @@ graft_check_free(gpointer data)
   g_clear_pointer(&check->model, graft_model_free);
   g_clear_pointer(&check->resolved, graft_options_free);
   g_free(check->variant_reason);
-  g_strfreev(check->warnings);
+  g_free(check->warnings);
   g_clear_pointer(&check->usage.held_out, g_hash_table_unref);
   g_clear_pointer(&check->scans, g_ptr_array_unref);
   g_hash_table_unref(check->problems);

@@ -23,17 +23,20 @@ typedef struct {
   GPtrArray *scans; /* NULL while the folders are being scanned */
   GraftModel *model;
   const GraftVariant *variants; /* that a single file could be, even if it is refused; or NULL */
-  char *variant_reason;
-  GraftOptions *resolved;
-  GStrv warnings;
+  char *variant_reason;         /* for the one that it is taken for */
+  GraftOptions *resolved;       /* NULL if they cannot be planned */
+  char *warnings;               /* one on each line, or NULL */
   GraftForecast forecast;
-  gboolean counted;
+  gboolean counted; /* the plan is for the real images, so epochs have become steps */
   GraftUsage usage;
   GraftDeviceFacts device;
   gboolean is_assumed;  /* there is no GPU, only a VRAM budget */
   GHashTable *problems; /* key → message */
 } GraftCheck;
 
-/* As a GraftBackground has them: @data is a GraftCheck with its options, scans and problems. */
+/* Give it its scans before it runs. @options may be NULL for the defaults. */
+GraftCheck *graft_check_new(const GraftOptions *options);
+
+/* For a GraftBackground, whose data is a GraftCheck. */
 void graft_check_run(gpointer data, GCancellable *cancellable);
 void graft_check_free(gpointer data);

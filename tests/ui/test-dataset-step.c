@@ -151,7 +151,7 @@ test_concepts_and_epochs(void)
   press("Training");
   type("epochs", "2");
   choose("optimizer", GRAFT_OPTIMIZER_PRODIGY);
-  g_assert_cmpfloat(settled_draft()->resolved->learning_rate, ==, 1);
+  g_assert_cmpfloat(settled_draft()->check->resolved->learning_rate, ==, 1);
   press("Device");
   see("Depends on the images");
 
@@ -171,7 +171,7 @@ test_concepts_and_epochs(void)
   press("Review");
   type("sample-every", "0");
   g_assert_cmpuint(settled_draft()->dataset->generation, ==, generation);
-  g_assert_cmpuint(draft->forecast.phases[GRAFT_PHASE_GENERATING_CLASS].disk, >, 0);
+  g_assert_cmpuint(draft->check->forecast.phases[GRAFT_PHASE_GENERATING_CLASS].disk, >, 0);
   press("_Start Training");
 
   GraftRun *run = newest_run();

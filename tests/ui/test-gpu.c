@@ -31,7 +31,7 @@ test_a_gpu_that_works(void)
 {
   open_device_step();
 
-  const char *gpu = settled_draft()->device.gpu;
+  const char *gpu = settled_draft()->check->device.gpu;
   g_assert_nonnull(gpu);
 
   g_autofree char *line = g_strconcat(gpu, ", 8.0\u00a0GiB of VRAM", NULL);
@@ -95,14 +95,14 @@ test_installing_cublas(void)
 
   GObject *nvidia = nvidia_start(g_get_home_dir());
   type("cuda-libraries", g_get_home_dir());
-  g_assert_true(settled_draft()->device.lacks_cublas && !screen_says("--cuda-libraries"));
+  g_assert_true(settled_draft()->check->device.lacks_cublas && !screen_says("--cuda-libraries"));
   press("_Install cuBLAS");
   AWAIT(screen_says("Cannot install cuBLAS") && screen_says("404"));
   write_archive(g_get_home_dir());
   press("_Install cuBLAS");
-  AWAIT(!settled_draft()->device.lacks_cublas);
+  AWAIT(!settled_draft()->check->device.lacks_cublas);
   g_assert_null(find("_Install cuBLAS"));
-  train_on(settled_draft()->device.gpu);
+  train_on(settled_draft()->check->device.gpu);
   g_object_unref(nvidia);
 }
 

@@ -41,7 +41,7 @@ test_the_forecast_follows_the_budget(void)
 {
   open_device_step("resolution=512\nsample-every=0\nsteps=500");
 
-  const GraftForecast *forecast = &settled_draft()->forecast;
+  const GraftForecast *forecast = &settled_draft()->check->forecast;
   g_autofree char *duration = graft_format_duration(500 * forecast->times[0].seconds);
 
   see("Estimated time");

@@ -124,7 +124,7 @@ test_holding_out_is_offered_and_shown(void)
   press("Review");
 
   /* The run holds out the very images that were named. */
-  g_autoptr(GHashTable) named = g_hash_table_ref(settled_draft()->usage.held_out);
+  g_autoptr(GHashTable) named = g_hash_table_ref(settled_draft()->check->usage.held_out);
   g_autoptr(GraftSetup) setup = graft_setup_new(draft->options, GRAFT_LOAD_SHAPES, NULL, NULL);
   const GPtrArray *items = setup->images.main->items;
   g_assert_cmpuint(items->len, ==, 24);
@@ -150,7 +150,8 @@ test_messages_name_fields(void)
   static const char *const cases[][2] = {
     {"Set --images to their folder.", "Set “Dataset folder” to their folder."},
     {"Lower --resolution or --batch-size.", "Lower “Resolution” or “Batch size”."},
-    {"--rank 4 cannot hold it. Set --adapter lokr.", "“Network dim (rank): 4” cannot hold it. Set “Network type: LoKr”."},
+    {"--rank 4 cannot hold it. Set --adapter lokr.",
+     "“Network dim (rank): 4” cannot hold it. Set “Network type: LoKr”."},
     {"“steps” takes a number, not “rank”.", "“Steps” takes a number, not “rank”."},
     {"“/a --rank 4” is empty. Check --vae.", "“/a --rank 4” is empty. Check “VAE”."},
     {"„/a --rank“ ist leer. Prüfen Sie --vae.", "„/a --rank“ ist leer. Prüfen Sie “VAE”."},

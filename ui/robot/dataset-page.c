@@ -257,15 +257,15 @@ refresh(GraftRobotPage *self)
 char *
 graft_robot_describe_run(const GraftDraft *draft)
 {
-  const GraftOptions *options = draft->resolved;
+  const GraftOptions *options = draft->check->resolved;
   const GraftRobot *robot = graft_dataset_robot(graft_dataset_store_first(draft->dataset));
 
   if (robot == NULL)
     return NULL;
 
-  guint held_out = draft->counted ? MIN((guint) options->hold_out, robot->episodes->len) : 0;
+  guint held_out = draft->check->counted ? MIN((guint) options->hold_out, robot->episodes->len) : 0;
   g_autofree char *memory =
-    graft_format_size(graft_forecast_working_memory(&draft->forecast)->total);
+    graft_format_size(graft_forecast_working_memory(&draft->check->forecast)->total);
 
   return g_strdup_printf(
     _("%s learns from the episodes (trained on: %u, held out: %u). It takes %d steps "
@@ -311,6 +311,6 @@ set_up(GraftRobotPage *self)
 static void
 graft_robot_page_class_init(GraftRobotPageClass *class)
 {
-  GRAFT_SET_TEMPLATE("robot/dataset-page.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("robot/dataset-page.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftRobotPage, summary, faults, mapping, canvas, signals);
 }

@@ -182,12 +182,9 @@ follow_end(GraftGallery *self, GtkAdjustment *across)
 }
 
 static void
-graft_gallery_dispose(GObject *object)
+clear(GraftGallery *self)
 {
-  GraftGallery *self = GRAFT_GALLERY(object);
-
   g_clear_handle_id(&self->idle, g_source_remove);
-  G_OBJECT_CLASS(graft_gallery_parent_class)->dispose(object);
   g_clear_pointer(&self->cells, g_array_unref);
   g_clear_pointer(&self->rows, g_hash_table_unref);
   g_clear_pointer(&self->columns, g_hash_table_unref);
@@ -204,9 +201,8 @@ set_up(GraftGallery *self)
 static void
 graft_gallery_class_init(GraftGalleryClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/gallery.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("run/gallery.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftGallery, hint, table, prompts, source_column, sources, grid);
   GRAFT_BIND_CHILDREN(GraftGallery, headings);
   GRAFT_BIND_CALLBACKS(follow_end);
-  G_OBJECT_CLASS(class)->dispose = graft_gallery_dispose;
 }

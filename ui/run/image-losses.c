@@ -12,7 +12,6 @@ struct _GraftImageLossesView {
   GPtrArray *entries; /* GraftManifestEntry; or NULL */
   double highest;
   guint shown; /* one more than the run's loss updates when they were read */
-  GCancellable *reading;
 };
 
 GRAFT_DEFINE_VIEW(GraftImageLossesView, graft_image_losses_view, IMAGE_LOSSES_VIEW)
@@ -157,16 +156,12 @@ refresh(GraftImageLossesView *self)
 
   Reading reading = {g_strdup(self->view.run->options->output), NULL};
   self->shown = self->view.run->loss_updates + 1;
-  graft_background_start(self, &self->reading, &kind, g_memdup2(&reading, sizeof reading));
+  graft_background_start(self, &self->view.pending, &kind, g_memdup2(&reading, sizeof reading));
 }
 
 static void
-graft_image_losses_view_dispose(GObject *object)
+clear(GraftImageLossesView *self)
 {
-  GraftImageLossesView *self = GRAFT_IMAGE_LOSSES_VIEW(object);
-
-  graft_background_cancel(&self->reading);
-  G_OBJECT_CLASS(graft_image_losses_view_parent_class)->dispose(object);
   g_clear_pointer(&self->entries, g_ptr_array_unref);
 }
 
@@ -182,8 +177,7 @@ set_up(GraftImageLossesView *self)
 static void
 graft_image_losses_view_class_init(GraftImageLossesViewClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/image-losses.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("run/image-losses.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftImageLossesView, stack, empty, content, summary, list);
   GRAFT_BIND_CALLBACKS(refresh, set_up_row, bind_row);
-  G_OBJECT_CLASS(class)->dispose = graft_image_losses_view_dispose;
 }

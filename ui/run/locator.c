@@ -89,23 +89,21 @@ choose(GraftLocator *self)
 }
 
 static void
-graft_locator_finalize(GObject *object)
+clear(GraftLocator *self)
 {
-  g_free(GRAFT_LOCATOR(object)->missing);
-  G_OBJECT_CLASS(graft_locator_parent_class)->finalize(object);
+  g_free(self->missing);
 }
 
 static void
 set_up(GraftLocator *self)
 {
-  graft_on_drop(GTK_WIDGET(self), on_found, self);
+  graft_on_drop(GTK_WIDGET(self), FALSE, on_found, self);
 }
 
 static void
 graft_locator_class_init(GraftLocatorClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/locator.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("run/locator.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftLocator, label, button);
   GRAFT_BIND_CALLBACKS(choose);
-  G_OBJECT_CLASS(class)->finalize = graft_locator_finalize;
 }

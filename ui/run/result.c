@@ -215,7 +215,7 @@ set_up(GraftResultView *self)
 static void
 graft_result_view_class_init(GraftResultViewClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/result.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("run/result.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftResultView, stack, empty, content, list, comfyui, sample_panel);
   GRAFT_BIND_CHILDREN(GraftResultView, explanation, selection, steps);
   GRAFT_BIND_CALLBACKS(refresh, set_up_row, bind_row, on_selected);

@@ -207,7 +207,7 @@ graft_run_page_class_init(GraftRunPageClass *class)
 {
   GtkWidgetClass *widget = GTK_WIDGET_CLASS(class);
 
-  GRAFT_SET_TEMPLATE("run/run-page.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("run/run-page.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftRunPage, title, views, progress, compare, losses, result);
   gtk_widget_class_install_action(widget, "run.pause", NULL, halt);
   gtk_widget_class_install_action(widget, "run.stop", NULL, halt);

@@ -165,12 +165,11 @@ graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step)
 }
 
 static void
-graft_sample_panel_dispose(GObject *object)
+clear(GraftSamplePanel *self)
 {
-  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->job, graft_watch_free);
-  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->lora, g_free);
-  g_clear_pointer(&GRAFT_SAMPLE_PANEL(object)->chosen, g_free);
-  G_OBJECT_CLASS(graft_sample_panel_parent_class)->dispose(object);
+  g_clear_pointer(&self->job, graft_watch_free);
+  g_clear_pointer(&self->lora, g_free);
+  g_clear_pointer(&self->chosen, g_free);
 }
 
 static void
@@ -185,7 +184,7 @@ set_up(GraftSamplePanel *self)
   gtk_editable_set_text(GTK_EDITABLE(self->prompt), prompt);
   gtk_spin_button_set_adjustment(GTK_SPIN_BUTTON(self->seed),
                                  gtk_adjustment_new(seed, 0, MAX(seed, 1e15), 1, 10, 0));
-  graft_on_drop(self->edited, use_image, self);
+  graft_on_drop(self->edited, FALSE, use_image, self);
   graft_on(self->view.queue, "changed", refresh, self);
   refresh(self);
 }
@@ -193,10 +192,9 @@ set_up(GraftSamplePanel *self)
 static void
 graft_sample_panel_class_init(GraftSamplePanelClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/sample-panel.ui", set_up, NULL);
+  GRAFT_SET_TEMPLATE("run/sample-panel.ui", set_up, NULL, clear);
   GRAFT_BIND_CHILDREN(GraftSamplePanel, edited, sources, sample_view, status, prompt, button);
   GRAFT_BIND_CHILDREN(GraftSamplePanel, strength, seed);
   GRAFT_BIND_CALLBACKS(choose_image, on_enter, show_setting);
-  G_OBJECT_CLASS(class)->dispose = graft_sample_panel_dispose;
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "sample.generate", NULL, generate);
 }

@@ -165,11 +165,10 @@ graft_sample_view_clear(GtkWidget *sample_view)
 }
 
 static void
-graft_sample_view_finalize(GObject *object)
+clear(GraftSampleView *self)
 {
-  g_ptr_array_unref(GRAFT_SAMPLE_VIEW(object)->results);
-  g_clear_pointer(&GRAFT_SAMPLE_VIEW(object)->shown, graft_image_unref);
-  G_OBJECT_CLASS(graft_sample_view_parent_class)->finalize(object);
+  g_ptr_array_unref(self->results);
+  g_clear_pointer(&self->shown, graft_image_unref);
 }
 
 static void
@@ -182,8 +181,7 @@ set_up(GraftSampleView *self)
 static void
 graft_sample_view_class_init(GraftSampleViewClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/sample-view.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("run/sample-view.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftSampleView, image, samples, caption);
   GRAFT_BIND_CALLBACKS(refresh);
-  G_OBJECT_CLASS(class)->finalize = graft_sample_view_finalize;
 }

@@ -195,7 +195,7 @@ set_up(GraftRunStatus *self)
 static void
 graft_run_status_class_init(GraftRunStatusClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/status.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("run/status.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftRunStatus, headline, device, details, pause, stop, edit);
   GRAFT_BIND_CHILDREN(GraftRunStatus, resume, further, bar, failure, locator, overtraining);
   GRAFT_BIND_CHILDREN(GraftRunStatus, notice, all_notices);

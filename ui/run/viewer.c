@@ -107,17 +107,15 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
 }
 
 static void
-graft_viewer_finalize(GObject *object)
+clear(GraftViewer *self)
 {
-  g_free(GRAFT_VIEWER(object)->prompt);
-  G_OBJECT_CLASS(graft_viewer_parent_class)->finalize(object);
+  g_free(self->prompt);
 }
 
 static void
 graft_viewer_class_init(GraftViewerClass *class)
 {
-  GRAFT_SET_TEMPLATE("run/viewer.ui", NULL, NULL);
+  GRAFT_SET_TEMPLATE("run/viewer.ui", NULL, NULL, clear);
   GRAFT_BIND_CHILDREN(GraftViewer, compare, pause, columns, sources);
   GRAFT_BIND_CALLBACKS(refresh);
-  G_OBJECT_CLASS(class)->finalize = graft_viewer_finalize;
 }

@@ -156,22 +156,18 @@ on_focus_moved(GraftCaptionPane *self)
 }
 
 static void
-graft_caption_pane_dispose(GObject *object)
+clear(GraftCaptionPane *self)
 {
-  GraftCaptionPane *self = GRAFT_CAPTION_PANE(object);
-
   commit(self);
-  G_OBJECT_CLASS(graft_caption_pane_parent_class)->dispose(object);
   g_clear_object(&self->item);
 }
 
 static void
 graft_caption_pane_class_init(GraftCaptionPaneClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/caption-pane.ui", NULL, refresh);
+  GRAFT_SET_TEMPLATE("setup/caption-pane.ui", NULL, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftCaptionPane, content, sources, preview, mask, name, sizes);
   GRAFT_BIND_CHILDREN(GraftCaptionPane, length, repeats, warnings, heading, tokens, hint);
   GRAFT_BIND_CHILDREN(GraftCaptionPane, field, lacking, whole, buffer);
   GRAFT_BIND_CALLBACKS(commit, on_focus_moved, on_edited);
-  G_OBJECT_CLASS(class)->dispose = graft_caption_pane_dispose;
 }

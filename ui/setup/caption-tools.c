@@ -322,13 +322,10 @@ graft_caption_tools_connect(GtkWidget *tools, GtkFilterListModel *shown, GtkEdit
 }
 
 static void
-graft_caption_tools_dispose(GObject *object)
+clear(GraftCaptionTools *self)
 {
-  GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(object);
-
   stop_captioning(self);
   g_clear_object(&self->shown);
-  G_OBJECT_CLASS(graft_caption_tools_parent_class)->dispose(object);
 }
 
 static void
@@ -347,10 +344,9 @@ set_up(GraftCaptionTools *self)
 static void
 graft_caption_tools_class_init(GraftCaptionToolsClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/caption-tools.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("setup/caption-tools.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftCaptionTools, stop, tag_button, bucket_button);
   GRAFT_BIND_CALLBACKS(stop_captioning);
-  G_OBJECT_CLASS(class)->dispose = graft_caption_tools_dispose;
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.prefix", NULL, ask_for_prefix);
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.replace", NULL,
                                   ask_for_replacement);

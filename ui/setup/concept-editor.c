@@ -339,8 +339,8 @@ show_editor(GtkWidget *button, GraftDraft *draft)
     add_panel(editor, graft_concept_parse(*line, NULL, NULL));
   if (g_hash_table_contains(draft->refused, "concept")) /* the text at fault went with its sheet */
     commit(editor->panels, draft);
-  graft_sheet(button, _("Concepts"),
-              graft_on_dropped_folders(GTK_WIDGET(editor), add_folder, editor), 680, 720);
+  graft_sheet(button, _("Concepts"), graft_on_drop(GTK_WIDGET(editor), TRUE, add_folder, editor),
+              680, 720);
 }
 
 static void
@@ -367,29 +367,25 @@ graft_concept_button_bind(GtkWidget *button, GraftDraft *draft)
 }
 
 static void
-graft_concept_panel_finalize(GObject *object)
+clear(GraftConceptPanel *self)
 {
-  GraftConceptPanel *self = GRAFT_CONCEPT_PANEL(object);
-
   graft_concept_free(self->concept);
   for (Field field = 0; field < N_FIELDS; field++)
     g_free(self->refusals[field]);
-  G_OBJECT_CLASS(graft_concept_panel_parent_class)->finalize(object);
 }
 
 static void
 graft_concept_panel_class_init(GraftConceptPanelClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/concept-panel.ui", NULL, refresh);
+  GRAFT_SET_TEMPLATE("setup/concept-panel.ui", NULL, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftConceptPanel, title, count, untriggered, problem, grid, subfolders);
   GRAFT_BIND_CALLBACKS(remove_panel);
-  G_OBJECT_CLASS(class)->finalize = graft_concept_panel_finalize;
 }
 
 static void
 graft_concept_editor_class_init(GraftConceptEditorClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/concept-editor.ui", NULL, NULL);
+  GRAFT_SET_TEMPLATE("setup/concept-editor.ui", NULL, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftConceptEditor, panels);
   GRAFT_BIND_CALLBACKS(choose_folder);
 }

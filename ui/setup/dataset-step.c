@@ -53,7 +53,7 @@ describe_traits(const GraftDraft *draft, const GraftDatasetItem *item)
 {
   g_autoptr(GString) text = g_string_new(NULL);
 
-  if (g_hash_table_contains(draft->usage.held_out, item->path))
+  if (g_hash_table_contains(draft->check->usage.held_out, item->path))
     return g_strdup(_("Held out"));
   if (item->video != NULL)
     g_string_append_printf(g_string_append(text, DOT), _("%.1f s"),
@@ -145,7 +145,7 @@ is_shown(gpointer object, gpointer data)
 
   g_autofree char *held_out = g_utf8_casefold(_("Held out"), -1);
   if (g_str_equal(self->query, held_out))
-    return g_hash_table_contains(self->view.draft->usage.held_out, item->path);
+    return g_hash_table_contains(self->view.draft->check->usage.held_out, item->path);
 
   g_autofree char *name = g_filename_display_basename(item->path);
   g_autofree char *text = g_strconcat(
@@ -167,7 +167,7 @@ static char *
 summarise(const GraftDraft *draft)
 {
   const GraftDatasetStore *dataset = draft->dataset;
-  guint held_out = g_hash_table_size(draft->usage.held_out);
+  guint held_out = g_hash_table_size(draft->check->usage.held_out);
   const char *const warnings[GRAFT_N_WARNINGS] = {_("%u unreadable"),
                                                   _("%u tiny"),
                                                   _("%u duplicated"),
@@ -324,7 +324,7 @@ set_up(GraftDatasetStep *self)
 static void
 graft_dataset_step_class_init(GraftDatasetStepClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/dataset-step.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("setup/dataset-step.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftDatasetStep, stack, empty, empty_concepts, pairs, pair_concepts);
   GRAFT_BIND_CHILDREN(GraftDatasetStep, browser, sources, concepts, trigger, search, only_warned);
   GRAFT_BIND_CHILDREN(GraftDatasetStep, grid, summary, tools, pane, selection, shown);

@@ -12,7 +12,7 @@ GRAFT_DEFINE_VIEW(GraftDeviceStep, graft_device_step, DEVICE_STEP)
 static gboolean
 lacks_cublas(const GraftDraft *draft)
 {
-  return draft->device.lacks_cublas;
+  return draft->check->device.lacks_cublas;
 }
 
 static const GraftDownload cublas = {
@@ -43,6 +43,6 @@ set_up(GraftDeviceStep *self)
 static void
 graft_device_step_class_init(GraftDeviceStepClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/device-step.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("setup/device-step.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftDeviceStep, cublas, libraries);
 }

@@ -87,20 +87,18 @@ graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download)
 }
 
 static void
-graft_download_panel_dispose(GObject *object)
+clear(GraftDownloadPanel *self)
 {
-  g_clear_pointer(&GRAFT_DOWNLOAD_PANEL(object)->job, graft_watch_free);
-  g_clear_pointer(&GRAFT_DOWNLOAD_PANEL(object)->subject, g_free);
-  G_OBJECT_CLASS(graft_download_panel_parent_class)->dispose(object);
+  g_clear_pointer(&self->job, graft_watch_free);
+  g_clear_pointer(&self->subject, g_free);
 }
 
 static void
 graft_download_panel_class_init(GraftDownloadPanelClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/download-panel.ui", NULL, NULL);
+  GRAFT_SET_TEMPLATE("setup/download-panel.ui", NULL, NULL, clear);
   GRAFT_BIND_CHILDREN(GraftDownloadPanel, heading, status, bar, button);
   GRAFT_BIND_CALLBACKS(toggle);
-  G_OBJECT_CLASS(class)->dispose = graft_download_panel_dispose;
   g_signal_new("ended", G_TYPE_FROM_CLASS(class), G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
                G_TYPE_NONE, 0);
 }

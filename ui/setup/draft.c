@@ -16,12 +16,6 @@ G_DEFINE_FINAL_TYPE(GraftDraft, graft_draft, G_TYPE_OBJECT)
 
 static guint changed_signal;
 
-static GHashTable *
-new_messages(void)
-{
-  return g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-}
-
 static void
 set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean *changed)
 {
@@ -280,41 +274,35 @@ adopt_check(gpointer owner, gpointer data)
 {
   GraftDraft *draft = owner;
   GraftCheck *check = data;
+  GraftCheck last = *draft->check;
+  g_autoptr(GraftModel) model = g_steal_pointer(&check->model);
+  g_autofree char *reason = check->variant_reason;
   GHashTableIter iter;
-  gpointer key, message;
+  gpointer message;
 
-  g_hash_table_remove_all(draft->problems);
   g_hash_table_iter_init(&iter, check->problems);
-  while (g_hash_table_iter_next(&iter, &key, &message))
-    g_hash_table_insert(draft->problems, key, graft_name_fields(message));
-  g_clear_pointer(&draft->resolved, graft_options_free);
-  draft->resolved = g_steal_pointer(&check->resolved);
-  g_free(draft->warnings);
-  draft->warnings = check->warnings != NULL ? g_strjoinv("\n", check->warnings) : NULL;
-  draft->forecast = check->forecast;
-  draft->counted = check->counted;
-  g_hash_table_unref(draft->usage.held_out);
-  draft->usage = check->usage;
-  check->usage.held_out = NULL;
-  draft->device = check->device;
+  while (g_hash_table_iter_next(&iter, NULL, &message))
+    g_hash_table_iter_replace(&iter, graft_name_fields(message));
+  check->variant_reason = graft_name_fields(reason);
+  g_clear_pointer(&check->scans, g_ptr_array_unref);
+  *draft->check = *check;
+  *check = last; /* which is freed after this */
+  check = draft->check;
   if (draft->first_budget < 0)
     draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
   g_free(draft->unheeded);
-  draft->unheeded = check->model != NULL ? graft_list_unused_options(check->model) : NULL;
-  draft->variants = check->variants;
-  g_free(draft->variant_reason);
-  draft->variant_reason = graft_name_fields(check->variant_reason);
-  draft->model_edits = check->model != NULL && check->model->edits;
-  draft->model_title = check->model != NULL ? check->model->title : NULL;
-  draft->model_on_disk = check->model != NULL && graft_model_has_weights(check->model);
-  if (check->model != NULL) {
-    draft->family = check->model->family->name;
-    draft->model_spec = check->model->video;
+  draft->unheeded = model != NULL ? graft_list_unused_options(model) : NULL;
+  draft->model_edits = model != NULL && model->edits;
+  draft->model_title = model != NULL ? model->title : NULL;
+  draft->model_on_disk = model != NULL && graft_model_has_weights(model);
+  if (model != NULL) {
+    draft->family = model->family->name;
+    draft->model_spec = model->video;
   }
   update_folders(draft);
-  graft_dataset_store_set_options(draft->dataset,
-                                  draft->resolved != NULL ? draft->resolved : draft->options,
-                                  g_steal_pointer(&check->model));
+  graft_dataset_store_set_options(
+    draft->dataset, draft->check->resolved != NULL ? draft->check->resolved : draft->options,
+    g_steal_pointer(&model));
   if (follow_advice(draft))
     graft_draft_recheck(draft);
   g_signal_emit(draft, changed_signal, 0);
@@ -326,12 +314,12 @@ start_check(gpointer data)
   static const GraftBackground kind = {graft_check_run, adopt_check, graft_check_free};
   GraftDraft *draft = data;
   const GraftDatasetStore *dataset = draft->dataset;
-  GraftCheck check = {graft_options_copy(draft->options), .problems = new_messages()};
+  GraftCheck *check = graft_check_new(draft->options);
 
   draft->check_timeout = 0;
   update_folders(draft);
-  check.scans = dataset->scanning == NULL ? g_ptr_array_ref(dataset->scans) : NULL;
-  graft_background_start(draft, &draft->checking, &kind, g_memdup2(&check, sizeof check));
+  check->scans = dataset->scanning == NULL ? g_ptr_array_ref(dataset->scans) : NULL;
+  graft_background_start(draft, &draft->checking, &kind, check);
 }
 
 void
@@ -489,7 +477,7 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
     return _("That leaves no image to train on.");
   if (other != NULL && other->state <= GRAFT_RUN_RUNNING)
     return _("Another run in the queue uses this folder. Choose a new one.");
-  return g_hash_table_lookup(draft->problems, key);
+  return g_hash_table_lookup(draft->check->problems, key);
 }
 
 const GraftOption *
@@ -564,17 +552,13 @@ graft_draft_finalize(GObject *object)
 
   graft_background_cancel(&draft->checking);
   g_clear_handle_id(&draft->check_timeout, g_source_remove);
-  g_clear_pointer(&draft->resolved, graft_options_free);
-  g_free(draft->warnings);
   graft_options_free(draft->options);
   graft_options_free(draft->advised);
-  g_hash_table_unref(draft->usage.held_out);
   g_free(draft->unheeded);
   g_free(draft->dataset_problem);
-  g_free(draft->variant_reason);
   g_hash_table_unref(draft->edited);
   g_hash_table_unref(draft->refused);
-  g_hash_table_unref(draft->problems);
+  graft_check_free(draft->check);
   g_object_unref(draft->dataset);
   g_object_unref(draft->queue);
   G_OBJECT_CLASS(graft_draft_parent_class)->finalize(object);
@@ -592,9 +576,8 @@ static void
 graft_draft_init(GraftDraft *draft)
 {
   draft->edited = g_hash_table_new(g_str_hash, g_str_equal);
-  draft->refused = new_messages();
-  draft->problems = new_messages();
-  draft->usage.held_out = g_hash_table_new(g_str_hash, g_str_equal);
+  draft->refused = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+  draft->check = graft_check_new(NULL);
   draft->first_budget = -1;
   draft->modality = graft_goals->modality;
   draft->dataset = g_object_new(GRAFT_TYPE_DATASET_STORE, NULL);

@@ -29,21 +29,13 @@ struct _GraftDraft {
   const GraftModality *modality; /* of that */
 
   /* From the last check, which runs in the background after each change. */
-  GraftOptions *resolved; /* NULL if it failed */
-  GraftForecast forecast;
-  char *warnings;   /* one on each line, or NULL */
-  gboolean counted; /* these two are for the real images, so epochs have become steps */
-  GraftUsage usage;
+  GraftCheck *check; /* without its model, and with its messages in the window's words */
   const char *model_title, *family;
-  const GraftVariant *variants; /* that the model's file could be; or NULL */
-  char *variant_reason;         /* for the one that it is taken for */
   gboolean model_on_disk, model_edits;
   GraftVideoSpec model_spec;
   const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */
-  GraftDeviceFacts device;
   gint64 first_budget; /* decides the advised model, which must not change with the device; −1 until
                           known */
-  GHashTable *problems; /* key → message */
 
   guint check_timeout, generation; /* the dataset store's that have been checked */
   GCancellable *checking;

@@ -123,7 +123,7 @@ ask(GraftEncodingBar *self)
 static void
 graft_encoding_bar_class_init(GraftEncodingBarClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/encoding-bar.ui", NULL, refresh);
+  GRAFT_SET_TEMPLATE("setup/encoding-bar.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftEncodingBar, message);
   GRAFT_BIND_CALLBACKS(ask);
 }

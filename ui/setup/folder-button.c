@@ -65,13 +65,13 @@ static void
 set_up(GraftFolderButton *self)
 {
   self->option = graft_option_find(gtk_widget_get_name(GTK_WIDGET(self)), NULL);
-  graft_on_drop(GTK_WIDGET(self), on_dropped, self);
+  graft_on_drop(GTK_WIDGET(self), FALSE, on_dropped, self);
 }
 
 static void
 graft_folder_button_class_init(GraftFolderButtonClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/folder-button.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("setup/folder-button.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftFolderButton, button, content, icon, title, name);
   GRAFT_BIND_CALLBACKS(choose);
   G_OBJECT_CLASS(class)->set_property = set_title;

@@ -30,7 +30,7 @@ static void
 draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data)
 {
   const GraftDraft *draft = GRAFT_FORECAST_PANEL(data)->view.draft;
-  const GraftMemoryUse *memory = graft_forecast_working_memory(&draft->forecast);
+  const GraftMemoryUse *memory = graft_forecast_working_memory(&draft->check->forecast);
   double scale = width / (double) MAX(memory->free, memory->total), radius = height / 2.0, x = 0;
   GdkRGBA colour = graft_text_colour(GTK_WIDGET(area));
 
@@ -39,7 +39,7 @@ draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data
   cairo_clip(cr);
   gdk_cairo_set_source_rgba(cr, &colour);
   cairo_paint_with_alpha(cr, 0.12);
-  for (gsize use = 0; draft->resolved != NULL && use < G_N_ELEMENTS(uses); use++) {
+  for (gsize use = 0; draft->check->resolved != NULL && use < G_N_ELEMENTS(uses); use++) {
     double length = MAX(scale * (double) bytes_of(memory, use), 2);
 
     gdk_rgba_parse(&colour, uses[use].colour);
@@ -53,13 +53,13 @@ draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data
 static void
 show_device(GraftForecastPanel *self)
 {
-  const GraftDeviceFacts *device = &self->view.draft->device;
+  const GraftDeviceFacts *device = &self->view.draft->check->device;
   gboolean broken = graft_draft_problem(self->view.draft, "device") != NULL;
   g_autofree char *memory = graft_format_size(device->memory);
 
-  if (device->memory > 0 && self->view.draft->forecast.replicas > 1)
+  if (device->memory > 0 && self->view.draft->check->forecast.replicas > 1)
     graft_label_printf(self->device, _("%d × %s, each with %s of VRAM"),
-                       self->view.draft->forecast.replicas, device->gpu, memory);
+                       self->view.draft->check->forecast.replicas, device->gpu, memory);
   else if (device->memory > 0)
     graft_label_printf(self->device, _("%s, %s of VRAM"), device->gpu, memory);
   else
@@ -67,7 +67,7 @@ show_device(GraftForecastPanel *self)
       self->device,
       device->gpu != NULL || broken || self->view.draft->first_budget < 0 ? device->gpu : _("CPU"));
   gtk_widget_set_visible(self->fallback, broken);
-  gtk_widget_set_visible(self->bar, !broken || self->view.draft->resolved != NULL);
+  gtk_widget_set_visible(self->bar, !broken || self->view.draft->check->resolved != NULL);
 }
 
 static void
@@ -111,7 +111,7 @@ add_memory(GraftForecastPanel *self, const GraftForecast *forecast)
 
     gtk_label_set_markup(GTK_LABEL(add_figure(self, title, graft_format_size(bytes))), title);
   }
-  if (on_gpu && self->view.draft->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
+  if (on_gpu && self->view.draft->check->resolved->offload_encoders == GRAFT_TOGGLE_ON) {
     add_heading(self, _("VRAM by phase"));
     for (const GraftStageUse *stage = forecast->stages; stage->name != NULL; stage++)
       add_figure(self, stage->title, graft_format_size(stage->bytes));
@@ -135,7 +135,8 @@ add_phases(GraftForecastPanel *self, const GraftForecast *forecast)
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     const GraftPhaseNeeds *needs = &forecast->phases[phase];
     g_autofree char *ram = graft_format_size(needs->ram), *disk = graft_format_size(needs->disk);
-    const char *none = phase == GRAFT_PHASE_CACHING && !self->view.draft->counted ? "?" : "–";
+    const char *none =
+      phase == GRAFT_PHASE_CACHING && !self->view.draft->check->counted ? "?" : "–";
 
     if (needs->ram > 0)
       add_figure(self, graft_phase_title(phase),
@@ -164,7 +165,7 @@ static void
 add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
 {
   GraftStepTime step = forecast->times[0];
-  int steps = self->view.draft->resolved->steps;
+  int steps = self->view.draft->check->resolved->steps;
 
   add_heading(self, _("Estimated time"));
   add_figure(self, _("One step"),
@@ -172,7 +173,7 @@ add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
   if (step.waiting >= 0.005 * step.seconds)
     add_figure(self, _("Waiting for copies"),
                g_strdup_printf("%.0f%%", 100 * step.waiting / step.seconds));
-  if (self->view.draft->resolved->epochs > 0 && !self->view.draft->counted) {
+  if (self->view.draft->check->resolved->epochs > 0 && !self->view.draft->check->counted) {
     add_figure(self, _("All steps"), g_strdup(_("Depends on the images")));
     return;
   }
@@ -184,8 +185,8 @@ add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
 static void
 refresh(GraftForecastPanel *self)
 {
-  const GraftForecast *forecast = &self->view.draft->forecast;
-  gboolean known = self->view.draft->resolved != NULL;
+  const GraftForecast *forecast = &self->view.draft->check->forecast;
+  gboolean known = self->view.draft->check->resolved != NULL;
   const GraftMemoryUse *memory = graft_forecast_working_memory(forecast);
   g_autofree char *needed = graft_format_size(memory->total),
                   *spare = graft_format_size(memory->free);
@@ -224,7 +225,7 @@ set_up(GraftForecastPanel *self)
 static void
 graft_forecast_panel_class_init(GraftForecastPanelClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/forecast-panel.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("setup/forecast-panel.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftForecastPanel, device, headline, spinner, fallback, bar, figures);
   GRAFT_BIND_CHILDREN(GraftForecastPanel, footnote);
   GRAFT_BIND_CALLBACKS(use_cpu);

@@ -49,6 +49,6 @@ set_up(GraftGoalStep *self)
 static void
 graft_goal_step_class_init(GraftGoalStepClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/goal-step.ui", set_up, NULL);
+  GRAFT_SET_TEMPLATE("setup/goal-step.ui", set_up, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftGoalStep, list);
 }

@@ -15,7 +15,6 @@ struct _GraftModelList {
   GPtrArray *choices;
   GArray *entries;
   GtkWidget *spare, *recommended, *download, *found, *more;
-  GCancellable *listing;
 };
 
 GRAFT_DEFINE_VIEW(GraftModelList, graft_model_list, MODEL_LIST)
@@ -60,8 +59,8 @@ static void
 refresh(GraftModelList *self)
 {
   const GraftDraft *draft = self->view.draft;
-  const char *gpu = draft->device.gpu;
-  guint64 spare = gpu != NULL ? draft->device.budget : graft_host_free_memory();
+  const char *gpu = draft->check->device.gpu;
+  guint64 spare = gpu != NULL ? draft->check->device.budget : graft_host_free_memory();
   g_autofree char *size = graft_format_size(spare);
 
   if (gpu != NULL)
@@ -210,7 +209,7 @@ list_models(GraftModelList *self)
   Search search = {g_settings_get_strv(graft_settings(), "model-folders"), NULL};
 
   graft_cublas_set_installations((const char *const *) search.folders);
-  graft_background_start(self, &self->listing, &kind, g_memdup2(&search, sizeof search));
+  graft_background_start(self, &self->view.pending, &kind, g_memdup2(&search, sizeof search));
 }
 
 static void
@@ -249,12 +248,10 @@ static const GraftDownload download = {graft_fetch,
                                        .subject_key = "model"};
 
 static void
-graft_model_list_dispose(GObject *object)
+clear(GraftModelList *self)
 {
-  g_clear_pointer(&GRAFT_MODEL_LIST(object)->choices, g_ptr_array_unref);
-  g_clear_pointer(&GRAFT_MODEL_LIST(object)->entries, g_array_unref);
-  graft_background_cancel(&GRAFT_MODEL_LIST(object)->listing);
-  G_OBJECT_CLASS(graft_model_list_parent_class)->dispose(object);
+  g_clear_pointer(&self->choices, g_ptr_array_unref);
+  g_clear_pointer(&self->entries, g_array_unref);
 }
 
 static void
@@ -268,9 +265,8 @@ set_up(GraftModelList *self)
 static void
 graft_model_list_class_init(GraftModelListClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/model-list.ui", set_up, refresh);
+  GRAFT_SET_TEMPLATE("setup/model-list.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftModelList, spare, recommended, download, found);
   GRAFT_BIND_CALLBACKS(list_models);
-  G_OBJECT_CLASS(class)->dispose = graft_model_list_dispose;
   gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "model.add-folder", NULL, add_folder);
 }

@@ -20,13 +20,13 @@ show_variants(GraftModelStep *self, const GraftDraft *draft)
 {
   const char *name = draft->options->variant;
   const GraftVariant *chosen =
-    name != NULL ? graft_variant_find(draft->variants, name, "", NULL) : NULL;
+    name != NULL ? graft_variant_find(draft->check->variants, name, "", NULL) : NULL;
 
   self->syncing = TRUE;
-  if (self->listed != draft->variants) {
+  if (self->listed != draft->check->variants) {
     g_autoptr(GtkStringList) titles = gtk_string_list_new(GRAFT_STRINGS(_("Automatic")));
 
-    self->listed = draft->variants;
+    self->listed = draft->check->variants;
     for (const GraftVariant *variant = self->listed; variant->name != NULL; variant++)
       gtk_string_list_append(titles, variant->title);
     gtk_drop_down_set_model(self->variant_menu, G_LIST_MODEL(titles));
@@ -34,7 +34,7 @@ show_variants(GraftModelStep *self, const GraftDraft *draft)
   gtk_drop_down_set_selected(self->variant_menu, chosen != NULL ? 1 + chosen - self->listed : 0);
   self->syncing = FALSE;
   adw_action_row_set_subtitle(ADW_ACTION_ROW(self->variant_row),
-                              chosen != NULL ? "" : draft->variant_reason);
+                              chosen != NULL ? "" : draft->check->variant_reason);
 }
 
 static void
@@ -57,8 +57,8 @@ refresh(GraftModelStep *self)
     self->parts, options->text_encoder != NULL || options->vae != NULL ||
                    gtk_widget_get_focus_child(self->parts) != NULL ||
                    (options->model != NULL && graft_catalogue_is_weights_file(options->model)));
-  gtk_widget_set_visible(self->variant, self->view.draft->variants != NULL);
-  if (self->view.draft->variants != NULL)
+  gtk_widget_set_visible(self->variant, self->view.draft->check->variants != NULL);
+  if (self->view.draft->check->variants != NULL)
     show_variants(self, self->view.draft);
 }
 
@@ -90,7 +90,7 @@ ask_for_token(GtkWidget *widget)
 static void
 graft_model_step_class_init(GraftModelStepClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/model-step.ui", NULL, refresh);
+  GRAFT_SET_TEMPLATE("setup/model-step.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftModelStep, variant, variant_row, variant_menu, parts);
   GRAFT_BIND_CALLBACKS(on_variant_selected, ask_for_token);
 }

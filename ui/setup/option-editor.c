@@ -62,7 +62,7 @@ graft_option_editor_show(GtkWidget *parent, GraftDraft *draft, const char *key)
 static void
 graft_option_editor_class_init(GraftOptionEditorClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/option-editor.ui", NULL, NULL);
+  GRAFT_SET_TEMPLATE("setup/option-editor.ui", NULL, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftOptionEditor, only_changed, search, groups, nothing);
   GRAFT_BIND_CALLBACKS(filter);
 }

@@ -79,8 +79,9 @@ refresh(GraftOptionRow *self)
   const GraftOption *option = self->option;
   const char *problem = graft_draft_problem(draft, option->key);
   g_autofree char *text = graft_options_get(draft->options, option);
-  g_autofree char *resolved =
-    draft->resolved != NULL ? graft_options_get(draft->resolved, option) : g_strdup("auto");
+  g_autofree char *resolved = draft->check->resolved != NULL
+                                ? graft_options_get(draft->check->resolved, option)
+                                : g_strdup("auto");
   gboolean was_syncing = self->syncing;
 
   self->syncing = TRUE;
@@ -93,9 +94,10 @@ refresh(GraftOptionRow *self)
   if (g_str_equal(text, "auto") && !g_str_equal(resolved, "auto"))
     graft_label_printf(self->meaning, "%s", graft_choice_title(resolved));
   else if (g_str_equal(option->key, "epochs") && draft->options->epochs > 0 &&
-           draft->resolved != NULL && draft->counted)
-    graft_label_printf(self->meaning, ngettext("%d step", "%d steps", draft->resolved->steps),
-                       draft->resolved->steps);
+           draft->check->resolved != NULL && draft->check->counted)
+    graft_label_printf(self->meaning,
+                       ngettext("%d step", "%d steps", draft->check->resolved->steps),
+                       draft->check->resolved->steps);
   else
     graft_label_show(self->meaning, NULL);
   graft_label_show(self->problem, problem);

@@ -21,7 +21,8 @@ count_trained_clips(const GraftDraft *draft)
   for (guint i = 0; i < graft_dataset_store_count(draft->dataset); i++) {
     const GraftDatasetItem *item = graft_dataset_store_item(draft->dataset, i);
 
-    count += item->video != NULL && !g_hash_table_contains(draft->usage.held_out, item->path);
+    count +=
+      item->video != NULL && !g_hash_table_contains(draft->check->usage.held_out, item->path);
   }
   return count;
 }
@@ -29,9 +30,9 @@ count_trained_clips(const GraftDraft *draft)
 static char *
 describe_dataset(const GraftDraft *draft)
 {
-  const GraftOptions *options = draft->resolved;
+  const GraftOptions *options = draft->check->resolved;
   guint all = draft->dataset->usable,
-        count = all - MIN(all, g_hash_table_size(draft->usage.held_out));
+        count = all - MIN(all, g_hash_table_size(draft->check->usage.held_out));
   guint clips = MIN(count_trained_clips(draft), count);
 
   if (draft->dataset->clips > 0)
@@ -48,15 +49,15 @@ describe_dataset(const GraftDraft *draft)
 static char *
 describe_effort(const GraftDraft *draft)
 {
-  const GraftOptions *options = draft->resolved;
+  const GraftOptions *options = draft->check->resolved;
   double shown =
     (double) options->steps * graft_options_global_batch(options) * options->accumulate;
   g_autofree char *memory =
-    graft_format_size(graft_forecast_working_memory(&draft->forecast)->total);
+    graft_format_size(graft_forecast_working_memory(&draft->check->forecast)->total);
   double even = 1.0 / draft->dataset->usable;
-  guint times =
-    (guint) CLAMP(shown * (draft->counted ? draft->usage.least_share : even) + 0.5, 1, G_MAXINT);
-  guint most = (guint) CLAMP(shown * draft->usage.most_share + 0.5, 1, G_MAXINT);
+  guint times = (guint) CLAMP(
+    shown * (draft->check->counted ? draft->check->usage.least_share : even) + 0.5, 1, G_MAXINT);
+  guint most = (guint) CLAMP(shown * draft->check->usage.most_share + 0.5, 1, G_MAXINT);
   g_autofree char *work =
     most > times
       ? g_strdup_printf(_("It takes %d steps at network dim %d, and sees each image %u to %u "
@@ -67,8 +68,8 @@ describe_effort(const GraftDraft *draft)
                    "It takes %d steps at network dim %d, and sees each image about %u times.",
                    times),
           options->steps, options->rank, times);
-  return g_strdup_printf(draft->device.gpu != NULL ? _("%s It needs %s of VRAM.")
-                                                   : _("%s It needs %s of RAM."),
+  return g_strdup_printf(draft->check->device.gpu != NULL ? _("%s It needs %s of VRAM.")
+                                                          : _("%s It needs %s of RAM."),
                          work, memory);
 }
 
@@ -76,8 +77,8 @@ describe_effort(const GraftDraft *draft)
 static char *
 describe_run(const GraftDraft *draft)
 {
-  guint held_out = g_hash_table_size(draft->usage.held_out),
-        regularisation = draft->usage.regularisation;
+  guint held_out = g_hash_table_size(draft->check->usage.held_out),
+        regularisation = draft->check->usage.regularisation;
 
   if (draft->dataset->usable == 0)
     return NULL;
@@ -102,8 +103,8 @@ describe_run(const GraftDraft *draft)
 static void
 show_summary(GtkWidget *label, const GraftDraft *draft, const GraftModalityPages *pages)
 {
-  const GraftOptions *options = draft->resolved;
-  gboolean is_known = options != NULL && (options->epochs == 0 || draft->counted);
+  const GraftOptions *options = draft->check->resolved;
+  gboolean is_known = options != NULL && (options->epochs == 0 || draft->check->counted);
   g_autofree char *run =
     is_known ? (pages->describe_run != NULL ? pages->describe_run : describe_run)(draft) : NULL;
 
@@ -117,10 +118,11 @@ show_summary(GtkWidget *label, const GraftDraft *draft, const GraftModalityPages
   g_autofree char *path = graft_short_path(name);
   g_autoptr(GString) text = g_string_new(run);
 
-  if (draft->forecast.replicas > 1)
+  if (draft->check->forecast.replicas > 1)
     g_string_append_printf(g_string_append_c(text, ' '),
                            _("%d replicas train together, with an effective batch size of %d."),
-                           draft->forecast.replicas, draft->forecast.samples_per_step);
+                           draft->check->forecast.replicas,
+                           draft->check->forecast.samples_per_step);
   if (!draft->model_on_disk)
     g_string_append_printf(text, " %s", _("The model is downloaded first."));
   g_string_append_printf(g_string_append_c(text, '\n'), _("The LoRA will be %s."), path);
@@ -136,7 +138,8 @@ compare_paths(const void *a, const void *b)
 static char *
 describe_held_out(const GraftDraft *draft)
 {
-  g_autoptr(GList) paths = g_list_sort(g_hash_table_get_keys(draft->usage.held_out), compare_paths);
+  g_autoptr(GList) paths =
+    g_list_sort(g_hash_table_get_keys(draft->check->usage.held_out), compare_paths);
   g_autoptr(GString) names = g_string_new(NULL);
   guint count = 0;
 
@@ -160,7 +163,7 @@ refresh(GraftReviewStep *self)
   g_autofree char *held_out = describe_held_out(draft);
 
   show_summary(self->summary, draft, pages);
-  graft_label_show_message(self->warnings, draft->warnings);
+  graft_label_show_message(self->warnings, draft->check->warnings);
   adw_action_row_set_subtitle(ADW_ACTION_ROW(self->hold_out_row), held_out);
   gtk_switch_set_active(GTK_SWITCH(self->hold_out_switch), holds_out);
   gtk_widget_set_visible(self->hold_out, draft->modality->has_files &&
@@ -180,7 +183,7 @@ on_switched(GraftReviewStep *self)
 static void
 graft_review_step_class_init(GraftReviewStepClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/review-step.ui", NULL, refresh);
+  GRAFT_SET_TEMPLATE("setup/review-step.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftReviewStep, summary, warnings, hold_out, hold_out_row, hold_out_switch);
   GRAFT_BIND_CHILDREN(GraftReviewStep, sections);
   GRAFT_BIND_CALLBACKS(on_switched);

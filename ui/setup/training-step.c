@@ -17,6 +17,6 @@ refresh(GraftTrainingStep *self)
 static void
 graft_training_step_class_init(GraftTrainingStepClass *class)
 {
-  GRAFT_SET_TEMPLATE("setup/training-step.ui", NULL, refresh);
+  GRAFT_SET_TEMPLATE("setup/training-step.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftTrainingStep, sections);
 }

@@ -259,10 +259,9 @@ graft_wizard_use_images(GraftWizard *wizard, const char *folder)
 }
 
 static void
-graft_wizard_finalize(GObject *object)
+clear(GraftWizard *self)
 {
-  g_free(GRAFT_WIZARD(object)->preset);
-  G_OBJECT_CLASS(graft_wizard_parent_class)->finalize(object);
+  g_free(self->preset);
 }
 
 static void
@@ -270,10 +269,9 @@ graft_wizard_class_init(GraftWizardClass *class)
 {
   GtkWidgetClass *widget = GTK_WIDGET_CLASS(class);
 
-  GRAFT_SET_TEMPLATE("setup/wizard.ui", NULL, refresh);
+  GRAFT_SET_TEMPLATE("setup/wizard.ui", NULL, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftWizard, tab_bar, stack, status, fix, next, start);
   GRAFT_BIND_CALLBACKS(focus_content);
-  G_OBJECT_CLASS(class)->finalize = graft_wizard_finalize;
   started_signal = g_signal_new("started", GRAFT_TYPE_WIZARD, G_SIGNAL_RUN_LAST, 0, NULL, NULL,
                                 NULL, G_TYPE_NONE, 1, GRAFT_TYPE_RUN);
   gtk_widget_class_install_action(widget, "wizard.back", NULL, move);
