@@ -244,13 +244,7 @@ graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path)
 }
 
 void
-graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image)
-{
-  graft_thumbnail_set_clip(thumbnail, image, 0);
-}
-
-void
-graft_thumbnail_set_clip(GtkWidget *thumbnail, GraftImage *image, double rate)
+graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image, double rate)
 {
   forget_path(GRAFT_THUMBNAIL(thumbnail));
   show_image(GRAFT_THUMBNAIL(thumbnail), image, rate);
@@ -263,7 +257,7 @@ graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolean lar
 
   for (char **path = paths; path != NULL && *path != NULL; path++) {
     if (child == NULL) {
-      child = graft_named(graft_thumbnail_new(side, large), _("Source image"));
+      child = graft_named(graft_thumbnail_new(side, large), _("Reference image"));
       g_object_set(child, "name", "source", "hexpand", large, NULL);
       gtk_box_append(GTK_BOX(box), child);
     }

@@ -12,10 +12,9 @@ G_DECLARE_FINAL_TYPE(GraftThumbnail, graft_thumbnail, GRAFT, THUMBNAIL, GtkWidge
 GtkWidget *graft_thumbnail_new(int side, gboolean large);
 
 /* Either may be NULL. What was shown stays until the file has loaded, unless it is cleared first.
- */
+ * @rate is of the frames of @image, if it has any. */
 void graft_thumbnail_set_path(GtkWidget *thumbnail, const char *path);
-void graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image);
-void graft_thumbnail_set_clip(GtkWidget *thumbnail, GraftImage *image, double rate);
+void graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image, double rate);
 
 typedef enum {
   GRAFT_FIRST_FRAME, /* a new thumbnail's: files are loaded without their other frames */

@@ -52,34 +52,34 @@ typedef struct {
   GPtrArray *found; /* GraftDatasetItem from listing, and GraftFolderScan from checking */
   guint foreign, undecoded;
   GArray *excerpts;
-} Scan;
+} Task;
 
 static void
 scan_free(gpointer data)
 {
-  Scan *search = data;
+  Task *task = data;
 
-  g_ptr_array_unref(search->wanted);
-  g_ptr_array_unref(search->known);
-  g_clear_pointer(&search->found, g_ptr_array_unref);
-  g_clear_pointer(&search->excerpts, g_array_unref);
-  g_atomic_rc_box_release(search->progress);
-  g_free(search);
+  g_ptr_array_unref(task->wanted);
+  g_ptr_array_unref(task->known);
+  g_clear_pointer(&task->found, g_ptr_array_unref);
+  g_clear_pointer(&task->excerpts, g_array_unref);
+  g_atomic_rc_box_release(task->progress);
+  g_free(task);
 }
 
 static void
 start_scan(GraftDatasetStore *dataset, const GraftBackground *kind)
 {
-  Scan search = {g_ptr_array_ref(dataset->wanted), g_ptr_array_ref(dataset->scans),
-                 .progress = g_atomic_rc_box_acquire(dataset->progress)};
-  graft_background_start(dataset, &dataset->scanning, kind, g_memdup2(&search, sizeof search));
+  Task task = {g_ptr_array_ref(dataset->wanted), g_ptr_array_ref(dataset->scans),
+               .progress = g_atomic_rc_box_acquire(dataset->progress)};
+  graft_background_start(dataset, &dataset->scanning, kind, g_memdup2(&task, sizeof task));
 }
 
 static void
 check_in_thread(gpointer data, GCancellable *cancellable)
 {
-  Scan *search = data;
-  search->found = graft_scans_run(search->wanted, search->known, search->progress, cancellable);
+  Task *task = data;
+  task->found = graft_scans_run(task->wanted, task->known, task->progress, cancellable);
 }
 
 static guint
@@ -164,7 +164,7 @@ adopt_findings(gpointer owner, gpointer data)
 
   g_clear_handle_id(&dataset->ticker, g_source_remove);
   g_ptr_array_unref(dataset->scans);
-  dataset->scans = g_steal_pointer(&((Scan *) data)->found);
+  dataset->scans = g_steal_pointer(&((Task *) data)->found);
   dataset->generation++;
   for (guint i = 0; i < dataset->scans->len; i++) {
     const GraftFolderScan *scan = dataset->scans->pdata[i];
@@ -222,7 +222,7 @@ add_excerpt(GArray *excerpts, const char *path)
 
 /* Also those that the chosen encoding reads, so that the choice can be seen and changed. */
 static void
-note_foreign_files(Scan *search, GraftFolders folders, const GraftDataset *found,
+note_foreign_files(Task *task, GraftFolders folders, const GraftDataset *found,
                    const GraftProgress *progress)
 {
   gboolean has_encoding = g_steal_pointer(&folders.encoding) != NULL;
@@ -230,34 +230,34 @@ note_foreign_files(Scan *search, GraftFolders folders, const GraftDataset *found
     has_encoding ? graft_dataset_preview(folders, progress, NULL) : NULL;
   const GPtrArray *paths = (as_utf8 != NULL ? as_utf8 : found)->undecoded;
 
-  search->undecoded += found->undecoded->len;
-  search->foreign += paths->len;
-  for (guint i = 0; i < paths->len && search->excerpts->len < MAX_EXCERPTS; i++)
-    add_excerpt(search->excerpts, paths->pdata[i]);
+  task->undecoded += found->undecoded->len;
+  task->foreign += paths->len;
+  for (guint i = 0; i < paths->len && task->excerpts->len < MAX_EXCERPTS; i++)
+    add_excerpt(task->excerpts, paths->pdata[i]);
 }
 
 static void
 list_in_thread(gpointer data, GCancellable *cancellable)
 {
-  Scan *search = data;
+  Task *task = data;
   g_autoptr(GHashTable) listed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   GraftProgress progress = {.cancellable = cancellable};
 
-  search->found = g_ptr_array_new_with_free_func(g_object_unref);
-  search->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
-  g_array_set_clear_func(search->excerpts, excerpt_clear);
-  for (guint s = 0; s < search->wanted->len; s++) {
-    const GraftFolderScan *scan = search->wanted->pdata[s];
+  task->found = g_ptr_array_new_with_free_func(g_object_unref);
+  task->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
+  g_array_set_clear_func(task->excerpts, excerpt_clear);
+  for (guint s = 0; s < task->wanted->len; s++) {
+    const GraftFolderScan *scan = task->wanted->pdata[s];
     g_autoptr(GraftDataset) found = graft_dataset_preview(scan->folders, &progress, NULL);
 
     if (found == NULL)
       continue;
-    note_foreign_files(search, scan->folders, found, &progress);
+    note_foreign_files(task, scan->folders, found, &progress);
     for (guint i = 0; !graft_folder_scan_is_for_class(scan) && i < found->images->len; i++) {
       const GraftImageFile *image = found->images->pdata[i];
 
       if (g_hash_table_add(listed, g_strdup(image->path)))
-        g_ptr_array_add(search->found, new_dataset_item(scan, image));
+        g_ptr_array_add(task->found, new_dataset_item(scan, image));
     }
   }
 }
@@ -278,13 +278,13 @@ adopt_list(gpointer owner, gpointer data)
 {
   static const GraftBackground checking = {check_in_thread, adopt_findings, scan_free};
   GraftDatasetStore *dataset = owner;
-  Scan *search = data;
-  const GPtrArray *items = search->found;
+  Task *task = data;
+  const GPtrArray *items = task->found;
 
-  dataset->foreign = search->foreign;
-  dataset->undecoded = search->undecoded;
+  dataset->foreign = task->foreign;
+  dataset->undecoded = task->undecoded;
   g_array_unref(dataset->excerpts);
-  dataset->excerpts = g_steal_pointer(&search->excerpts);
+  dataset->excerpts = g_steal_pointer(&task->excerpts);
   for (guint i = 0; i < items->len; i++)
     dataset->videos += graft_is_video_name(((const GraftDatasetItem *) items->pdata[i])->path);
   g_list_store_splice(dataset->items, 0, 0, items->pdata, items->len);

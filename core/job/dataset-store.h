@@ -71,7 +71,7 @@ struct _GraftDatasetStore {
   GArray *excerpts;         /* GraftExcerpt, of the first few */
   guint usable;
   guint clips, videos;  /* among those, and among all items */
-  guint skipped_videos; /* which the model cannot use; they are no items */
+  guint skipped_videos; /* which the model cannot use; they are not among the items */
   int checked;          /* while checking; written by another thread */
   guint warned[GRAFT_N_WARNINGS];
   GArray *tags, *buckets; /* GraftTally, commonest first */

@@ -129,9 +129,9 @@ set_up_edit(const char *example)
   drop(editor);
   press("Dataset");
   drop_on(see("images"), images);
-  AWAIT(screen_says("Choose the folder of source images"));
+  AWAIT(screen_says("Choose the folder of reference images"));
   drop_on(see("reference-images"), sources);
-  AWAIT(screen_says("12 images") && screen_says("1 without a source"));
+  AWAIT(screen_says("12 images") && screen_says("1 without a reference image"));
   see("Instruction");
 
   /* Another goal leaves the sources behind. */
@@ -158,7 +158,7 @@ test_an_edit_from_pairs(void)
   gtk_selection_model_select_item(selection, 1, TRUE);
   AWAIT(count_named("source") == 2);
   gtk_selection_model_select_item(selection, 2, TRUE);
-  AWAIT(count_named("source") == 0 && screen_says("No source image has its name"));
+  AWAIT(count_named("source") == 0 && screen_says("No reference image has its name"));
 
   press("Training");
   type("steps", "2");

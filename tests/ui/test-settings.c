@@ -186,7 +186,7 @@ test_a_concept_keeps_its_settings(void)
   press("Dataset");
   press("concept");
   g_assert_cmpstr(text_in("concept-captions"), ==, "/c.csv");
-  g_assert_true(screen_says("Further source images are in “/b”"));
+  g_assert_true(screen_says("Further reference images are in “/b”"));
   type("concept-repeats", "3");
   type("concept-captions", "/d.csv");
   g_assert_true(

@@ -111,7 +111,7 @@ show_cameras(GraftRobotPage *self, const GraftFolderScan *scan, const GraftRobot
     gtk_drop_down_set_model(GTK_DROP_DOWN(self->cameras[view]), G_LIST_MODEL(names));
     gtk_drop_down_set_selected(GTK_DROP_DOWN(self->cameras[view]), chosen);
     self->chosen[view] = chosen;
-    graft_thumbnail_set_image(self->views[view], preview_of(scan)->views[view]);
+    graft_thumbnail_set_image(self->views[view], preview_of(scan)->views[view], 0);
   }
 }
 

@@ -115,7 +115,7 @@ show_sample(GraftGallery *self, Cell *cell, const GraftSample *sample)
   if (sample->path != NULL)
     graft_thumbnail_set_path(thumbnail, sample->path);
   else
-    graft_thumbnail_set_image(thumbnail, sample->image);
+    graft_thumbnail_set_image(thumbnail, sample->image, 0);
   cell->revision = sample->revision;
 }
 

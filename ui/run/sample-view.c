@@ -66,7 +66,7 @@ show_image(GraftSampleView *self, GraftImage *image)
     return;
   g_clear_pointer(&self->shown, graft_image_unref);
   self->shown = image != NULL ? graft_image_ref(image) : NULL;
-  graft_thumbnail_set_clip(self->image, image, rate > 0 ? rate : GRAFT_DEFAULT_VIDEO_SPEC.rate);
+  graft_thumbnail_set_image(self->image, image, rate > 0 ? rate : GRAFT_DEFAULT_VIDEO_SPEC.rate);
 }
 
 static void

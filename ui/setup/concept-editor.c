@@ -27,7 +27,7 @@ static const struct {
   [PROMPT] = {"prompt", N_("Default caption"), N_("The run’s"), 0, 2, 2},
   [TRIGGER] = {"trigger", N_("Trigger word"), N_("The run’s"), 2, 2, 1},
   [MASKS] = {"masks", N_("Masks"), N_("None"), 0, 3, 3},
-  [SOURCES] = {"reference-images", N_("Source images"), N_("None"), 0, 4, 3},
+  [SOURCES] = {"reference-images", N_("Reference images"), N_("None"), 0, 4, 3},
   [CAPTIONS] = {"captions", N_("Table of captions"), N_("None"), 0, 6, 3},
 };
 
@@ -285,7 +285,7 @@ new_further_sources(const GraftConcept *concept)
 
   for (char **folder = concept->more_references; *folder != NULL; folder++) {
     g_autofree char *shown = graft_short_path(*folder);
-    g_autofree char *text = g_strdup_printf(_("Further source images are in “%s”."), shown);
+    g_autofree char *text = g_strdup_printf(_("Further reference images are in “%s”."), shown);
 
     gtk_box_append(GTK_BOX(box), graft_label(text, "caption dim-label"));
   }

@@ -86,7 +86,7 @@ set_up_cell(GraftDatasetStep *self, GtkListItem *cell)
   GtkWidget *child = graft_thumbnail_new(self->paired ? 96 : 112, FALSE);
 
   if (self->paired) {
-    GtkWidget *source = graft_named(graft_thumbnail_new(96, FALSE), _("Source image"));
+    GtkWidget *source = graft_named(graft_thumbnail_new(96, FALSE), _("Reference image"));
 
     child = graft_hbox(4, source, graft_styled(gtk_label_new(""), "dim-label"), child, NULL);
     g_object_set(child, "name", "pair", "halign", GTK_ALIGN_CENTER, "margin-start", 6, "margin-end",
@@ -173,7 +173,7 @@ summarise(const GraftDraft *draft)
                                                   _("%u duplicated"),
                                                   _("%u without a caption"),
                                                   _("%u with a caption that is too long"),
-                                                  _("%u without a source")};
+                                                  _("%u without a reference image")};
   guint count = graft_dataset_store_count(dataset), stills = count - dataset->videos;
   GString *text = g_string_new(NULL);
 

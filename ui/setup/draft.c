@@ -469,7 +469,7 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
       "There are no regularisation images in this folder. Choose another, or give a class prompt "
       "so that Graft generates them.");
   if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_sources)
-    return _("Choose the folder of source images.");
+    return _("Choose the folder of reference images.");
   if (g_str_equal(key, "model") && find_model_problem(draft) != NULL)
     return find_model_problem(draft);
   if (g_str_equal(key, "hold-out") && draft->dataset->usable > 0 &&
