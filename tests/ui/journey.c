@@ -41,6 +41,13 @@ write_preset(const char *folder, const char *changes)
   return path;
 }
 
+void
+begin_with_preset(const char *changes)
+{
+  g_autofree char *example = begin(), *preset = write_preset(example, changes);
+  drop(preset);
+}
+
 GraftRun *
 start_preset(const char *preset)
 {

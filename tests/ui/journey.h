@@ -11,6 +11,7 @@ char *begin(void);
 
 /* The example, shortened, with @changes on top. */
 char *write_preset(const char *folder, const char *changes);
+void begin_with_preset(const char *changes); /* and opens that in the wizard */
 
 /* Makes an edit of the example in @folder, and returns the folder of its grey sources. The second
  * image has two, and the third none. */

@@ -1,4 +1,4 @@
-/* The images step: captions, concepts, folders and masks. */
+/* The dataset step: captions, concepts, folders and masks. */
 #include "journey.h"
 
 #include "base/file.h"

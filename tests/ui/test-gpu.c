@@ -4,12 +4,8 @@
 static void
 open_device_step(void)
 {
-  g_autofree char *example = begin(),
-                  *preset = write_preset(
-                    example, "steps=1\nwarmup=0\nbatch-size=1\nresolution=16\nsample-every=0\n"
-                             "validate-every=0\ndevice=cuda");
-
-  drop(preset);
+  begin_with_preset("steps=1\nwarmup=0\nbatch-size=1\nresolution=16\nsample-every=0\n"
+                    "validate-every=0\ndevice=cuda");
   press("Device");
   settled_draft();
 }

@@ -7,9 +7,7 @@
 static void
 open_device_step(const char *changes)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, changes);
-
-  drop(preset);
+  begin_with_preset(changes);
   press("Device");
   settled_draft();
 }

@@ -67,9 +67,7 @@ test_undo_returns_to_the_recommendation(void)
 static void
 test_undo_returns_to_a_loaded_preset(void)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "rank=8\nalpha=2");
-
-  drop(preset);
+  begin_with_preset("rank=8\nalpha=2");
   press("Training");
   g_assert_cmpstr(text_in("alpha"), ==, "2");
   g_assert_false(has_arrow("steps") || has_arrow("rank") || has_arrow("alpha"));
@@ -178,11 +176,8 @@ test_messages_name_fields(void)
 static void
 test_a_concept_keeps_its_settings(void)
 {
-  g_autofree char *example = begin();
-  g_autofree char *preset = write_preset(
-    example, "concept=pictures | reference-images=/a | reference-images=/b | captions=/c.csv");
-
-  drop(preset);
+  begin_with_preset(
+    "concept=pictures | reference-images=/a | reference-images=/b | captions=/c.csv");
   press("Dataset");
   press("concept");
   g_assert_cmpstr(text_in("concept-captions"), ==, "/c.csv");
@@ -245,9 +240,7 @@ test_numbered_folders_bring_their_words(void)
 static void
 test_device_in_a_narrow_window(void)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "");
-
-  drop(preset);
+  begin_with_preset("");
   press("Device");
   settled_draft();
   gtk_window_set_default_size(GTK_WINDOW(window()), 660, 700);

@@ -14,7 +14,7 @@ struct _GraftChart {
   GraftPlot plot;
   gboolean zoomed;
   double drag_first; /* the first step in view when a drag began */
-  guint64 drawn;     /* tells the data that is shown from any other */
+  guint64 shown;     /* tells the data that is shown from any other */
 };
 
 G_DEFINE_FINAL_TYPE(GraftChart, graft_chart, GTK_TYPE_WIDGET)
@@ -142,10 +142,10 @@ refresh(GraftChart *self)
   gtk_widget_set_size_request(GTK_WIDGET(self), 300, has_parts ? 290 : 150);
   for (guint i = 0; i < self->plot.others->len; i++)
     data += count_data(self->plot.others->pdata[i]);
-  if (data != self->drawn)
+  if (data != self->shown)
     show_steps(self, self->plot.first,
                self->zoomed ? self->plot.last - self->plot.first : INFINITY);
-  self->drawn = data;
+  self->shown = data;
 }
 
 void
