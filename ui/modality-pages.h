@@ -1,9 +1,7 @@
 /* How the window's pages differ with what a run learns from. */
 #pragma once
 
-#include "job/modality.h"
-
-struct _GraftDraft;
+#include "setup/draft.h"
 
 /* Its texts are not yet translated. */
 typedef struct {
@@ -15,8 +13,8 @@ typedef struct {
 
   /* These replace what is shown of image files, and are NULL where there are such. */
   GType (*dataset_page)(void);
-  char *(*describe_run)(const struct _GraftDraft *draft); /* NULL while there is no dataset */
-  const char *outliers;                                   /* with their number */
+  char *(*describe_run)(const GraftDraft *draft); /* NULL while there is no dataset */
+  const char *outliers;                           /* with their number */
   const char *result_icon, *result_title, *result_text;
 } GraftModalityPages;
 

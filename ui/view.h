@@ -8,7 +8,7 @@
  *   "line" is cut short, a "note" is small and dim, and a "brief" has at most three lines. */
 #pragma once
 
-#include "job/queue.h"
+#include "setup/draft.h"
 #include "widgets.h"
 
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
   gboolean is_cleared;
   union {
     gpointer subject;
-    struct _GraftDraft *draft;
+    GraftDraft *draft;
     GraftRun *run;
   };
 } GraftView;
@@ -46,7 +46,7 @@ void graft_view_init_template(gpointer view);
 #define GRAFT_DEFINE_VIEW(Name, name, NAME)                \
   G_DECLARE_FINAL_TYPE(Name, name, GRAFT, NAME, GraftView) \
   G_DEFINE_FINAL_TYPE(Name, name, graft_view_get_type())   \
-  static void name##_init(Name *self)                      \
+  static void name##_init(struct _##Name *self)            \
   {                                                        \
     graft_view_init_template(self);                        \
   }                                                        \

@@ -179,7 +179,7 @@ scan_folder(GraftFolderScan *scan, const GraftProgress *progress)
     return;
   }
   scan->dataset = graft_dataset_scan(scan->folders, progress, &error);
-  if (error != NULL && g_str_equal(scan->key, "images") &&
+  if (scan->dataset == NULL && g_str_equal(scan->key, "images") &&
       g_strcmp0(graft_error_get_option(error), "masks") == 0)
     scan->problem_key = "masks";
   if (modality->load_preview != NULL)

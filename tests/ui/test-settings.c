@@ -174,6 +174,24 @@ test_messages_name_fields(void)
 }
 
 static void
+test_problems_are_shown_at_their_option(void)
+{
+  static const char *const cases[][2] = {{"resolution", "67"},
+                                         {"layers", "no_such_layer"},
+                                         {"masked-loss", "on"},
+                                         {"masks", "/absent"},
+                                         {"min-timestep", "950"}};
+
+  begin_with_preset("max-timestep=900");
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    graft_draft_set(settled_draft(), cases[i][0], cases[i][1]);
+    g_assert_cmpstr(graft_draft_first_problem(settled_draft())->key, ==, cases[i][0]);
+    graft_draft_restore(settled_draft(), graft_option_find(cases[i][0], NULL));
+  }
+  quit();
+}
+
+static void
 test_a_concept_keeps_its_settings(void)
 {
   begin_with_preset(
@@ -262,6 +280,7 @@ main(int argc, char **argv)
   g_test_add_func("/settings/holding-out-is-offered-and-shown",
                   test_holding_out_is_offered_and_shown);
   g_test_add_func("/settings/messages-name-fields", test_messages_name_fields);
+  g_test_add_func("/settings/problems-at-their-option", test_problems_are_shown_at_their_option);
   g_test_add_func("/settings/a-concept-keeps-its-settings", test_a_concept_keeps_its_settings);
   g_test_add_func("/settings/an-edit-is-not-named-after", test_an_edit_is_not_named_after);
   g_test_add_func("/settings/numbered-folders-bring-their-words",

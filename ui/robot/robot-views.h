@@ -1,7 +1,6 @@
 /* What the window has only for robots. */
 #pragma once
 
-#include "setup/draft.h"
 #include "view.h"
 
 /* dataset-page.c: for the table in modality-pages.c. */

@@ -1,7 +1,6 @@
 /* A row that edits one option of a draft, made from the option table. */
 #pragma once
 
-#include "setup/draft.h"
 #include "view.h"
 
 #define GRAFT_TYPE_OPTION_ROW (graft_option_row_get_type())

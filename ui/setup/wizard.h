@@ -1,7 +1,6 @@
 /* Setting up a run, in six steps that can be visited in any order. */
 #pragma once
 
-#include "setup/draft.h"
 #include "view.h"
 
 #define GRAFT_TYPE_WIZARD (graft_wizard_get_type())
