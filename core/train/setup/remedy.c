@@ -146,10 +146,11 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
   if (graft_forecast_memory_fits(forecast)) {
     g_autofree char *needed = size_text(forecast->run_folder),
                     *spare = size_text(forecast->free_disk);
-    return graft_refuse(error,
-                        _("The run folder needs %s, and its disk has %s free. Choose another "
-                          "--output, or raise --checkpoint-every."),
-                        needed, spare);
+    return graft_refuse_option(
+      error, "output",
+      _("The run folder needs %s, and its disk has %s free. Choose another "
+        "--output, or raise --checkpoint-every."),
+      needed, spare);
   }
 
   g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
@@ -158,17 +159,18 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
                                           : advise_without_flags(setup, on_gpu);
 
   if (on_gpu)
-    return graft_refuse(
-      error,
+    return graft_refuse_option(
+      error, "vram",
       _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
       needed, spare, remedy);
 
   g_autofree char *offloaded = size_text(memory->arena);
   if (forecast->gpu != NULL && memory->arena > 0)
-    return graft_refuse(error,
-                        _("The run needs %s of memory, %s of it for activations that are offloaded "
-                          "from the graphics card, and %s is free. %s"),
-                        needed, offloaded, spare, remedy);
-  return graft_refuse(error, _("The run needs %s of memory, and %s is free. %s"), needed, spare,
-                      remedy);
+    return graft_refuse_option(
+      error, "ram",
+      _("The run needs %s of memory, %s of it for activations that are offloaded "
+        "from the graphics card, and %s is free. %s"),
+      needed, offloaded, spare, remedy);
+  return graft_refuse_option(error, "ram", _("The run needs %s of memory, and %s is free. %s"),
+                             needed, spare, remedy);
 }
