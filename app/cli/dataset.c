@@ -2,7 +2,9 @@
 #include "cli.h"
 
 #include "base/format.h"
+#include "models/loader.h"
 #include "train/data/augmentation.h"
+#include "train/data/training-data.h"
 
 #include <stdio.h>
 

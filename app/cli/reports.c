@@ -2,6 +2,8 @@
 #include "cli.h"
 
 #include "base/format.h"
+#include "train/setup/prepare.h"
+#include "train/setup/warnings.h"
 
 #include <stdio.h>
 
@@ -280,19 +282,18 @@ report_plan(const Arguments *arguments, GError **error)
                              graft_type_name(setup->device->precision), "resolution",
                              setup->options->resolution, "device_problem", setup->device->caveat);
 
-    const GraftPart *parts = setup->model->parts;
     const GraftVariant *variant = setup->model->variant;
 
     json_object_update_new(plan, json_pack("{s:s?, s:s?}", "variant",
                                            variant != NULL ? variant->name : NULL, "variant_reason",
                                            setup->model->variant_reason));
     json_object_set_new(plan, "int8_products", json_boolean(setup->device->int8));
-    json_object_set_new(plan, "parameters",
-                        json_pack("{s:I, s:I, s:I}", "denoiser",
-                                  (json_int_t) parts[GRAFT_NETWORK_DENOISER].parameters,
-                                  "text_encoder",
-                                  (json_int_t) parts[GRAFT_NETWORK_TEXT_ENCODER].parameters, "vae",
-                                  (json_int_t) parts[GRAFT_NETWORK_VAE].parameters));
+    json_object_set_new(
+      plan, "parameters",
+      json_pack("{s:I, s:I, s:I}", "denoiser",
+                (json_int_t) setup->model->sizes[GRAFT_NETWORK_DENOISER].parameters, "text_encoder",
+                (json_int_t) setup->model->sizes[GRAFT_NETWORK_TEXT_ENCODER].parameters, "vae",
+                (json_int_t) setup->model->sizes[GRAFT_NETWORK_VAE].parameters));
     for (gsize i = 0; i < G_N_ELEMENTS(memory_options); i++) {
       g_autofree char *key = g_strdelimit(g_strdup(memory_options[i]), "-", '_');
       json_object_set_new(plan, key, json_boolean(is_on(setup->options, memory_options[i])));

@@ -69,7 +69,10 @@ struct GraftTensor {
   const char *port;        /* its name as an input or output of the graph */
   void (*fill)(void);      /* input: what fills it, if the caller need not; for the model's use */
   GraftNode *producer;     /* computed */
-  const void *stored;      /* frozen: in the mapped file, or NULL when only planning */
+  union {
+    const void *stored;    /* frozen: in the mapped file, or NULL when only planning */
+    const void *fill_data; /* input: what its fill is given */
+  };
   const void *identity;    /* frozen: the same in every graph that has this weight */
   float scale;             /* frozen in fp8: what the stored values are multiplied by */
   GraftSlot slot;          /* parameter */

@@ -2,7 +2,7 @@
 #include "import/importer.h"
 
 #include "base/format.h"
-#include "models/model.h"
+#include "models/loader.h"
 
 #define HUB "https://huggingface.co/"
 

@@ -1,7 +1,11 @@
 #include "job/check.h"
 
 #include "job/scan-cache.h"
+#include "models/loader.h"
 #include "runs/run-folder.h"
+#include "train/setup/prepare.h"
+#include "train/setup/resolve.h"
+#include "train/setup/warnings.h"
 
 #include <glib/gstdio.h>
 #include <unistd.h>
@@ -126,17 +130,17 @@ plan_with_images(GraftCheck *check, GraftSetup *bare)
     note_problem(check, "repeats", error);
     return FALSE;
   }
-  bare->images = images;
+  bare->data = images;
 
   g_autoptr(GraftSetup) setup = graft_setup_new_like(bare, check->options);
-  bare->images = (GraftTrainingData){0};
+  bare->data = (GraftTrainingData){0};
   if (setup == NULL)
     return FALSE;
   setup->given = graft_options_copy(check->options); /* remedies are tried on these two */
-  setup->images = images;
+  setup->data = images;
   adopt_plan(check, setup);
   note_usage(&check->usage, &images);
-  setup->images = (GraftTrainingData){0};
+  setup->data = (GraftTrainingData){0};
   return TRUE;
 }
 

@@ -112,7 +112,7 @@ count_caption(const Count *task, const GPtrArray *concepts, Entry *entry, GHashT
   if (*entry->caption == '\0' && entry->folder_caption == NULL)
     entry->warnings |= GRAFT_WARNING_NO_CAPTION;
   if (model != NULL) {
-    g_auto(GraftTokens) tokens = model->family->tokenize(model, entry->whole);
+    g_auto(GraftTokens) tokens = graft_model_tokenize(model, entry->whole);
 
     entry->tokens = tokens.wanted;
     entry->warnings |= entry->tokens > model->text.max_tokens ? GRAFT_WARNING_TOO_LONG : 0;

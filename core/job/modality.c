@@ -3,7 +3,7 @@
 #include "job/episode-preview.h"
 #include "options/dataset-folders.h"
 #include "runs/metrics.h"
-#include "train/setup/setup.h"
+#include "train/setup/resolve.h"
 
 const GraftModality graft_modalities[GRAFT_N_MODALITIES] = {
   [GRAFT_MODALITY_IMAGES] = {0, &(GraftVideoSpec){0}, .has_files = TRUE},

@@ -8,6 +8,7 @@
 #include "options/relocation.h"
 #include "runs/manifest.h"
 #include "runs/run-folder.h"
+#include "train/setup/resolve.h"
 
 G_DEFINE_FINAL_TYPE(GraftRun, graft_run, G_TYPE_OBJECT)
 

@@ -1,9 +1,7 @@
 #include "lora-files/key-names.h"
 
-#include "models/native-names.h"
-
 struct GraftLoraNames {
-  GHashTable *targets[GRAFT_N_PARTS]; /* by flattened name within the part */
+  GHashTable *denoiser, *text_encoders[2]; /* by flattened name within the network */
   GArray *none;
   GRegex *wrappers, *encoder, *block;
 };
@@ -23,17 +21,6 @@ static const char *const denoiser_prefixes[] = {
 /* The ends of text encoders, which a model that takes an earlier layer's output never runs. */
 static const char *const encoder_ends[] = {"final_layer_norm", "text_projection", "norm", NULL};
 
-GraftNetworkRole
-graft_layer_part(const GraftModel *model, const GraftLayer *layer)
-{
-  g_autofree char *component = g_strndup(layer->path, strcspn(layer->path, "."));
-  GraftNetworkRole part = 0;
-
-  while (g_strcmp0(component, model->family->parts[part].folder) != 0)
-    part++;
-  return part;
-}
-
 gboolean
 graft_layer_is_native_only(const GraftModel *model, const GraftLayer *layer)
 {
@@ -50,11 +37,11 @@ within_part(const GraftLayer *layer)
 static char *
 native_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
-  GraftNetworkRole part = graft_layer_part(model, layer);
+  const GraftNetwork *network = graft_layer_network(model, layer);
   GraftNativeName native =
-    layer->is_tensor ? graft_key_map_apply(model->family->parts[part].native,
-                                           model->parts[part].config->root, within_part(layer))
-                     : graft_native_name(model, part, within_part(layer));
+    layer->is_tensor
+      ? graft_key_map_apply(network->class->lora_keys, network->config->root, within_part(layer))
+      : graft_network_native_name(network, within_part(layer));
 
   *target = (GraftLoraTarget){layer, native.share, native.shares, native.swapped};
   return native.name;
@@ -67,16 +54,17 @@ spell(const GraftModel *model, const GraftLayer *layer, const char *prefix, gboo
 {
   *target = (GraftLoraTarget){layer, .shares = 1};
 
-  g_autofree char *name = native || graft_layer_part(model, layer) != GRAFT_NETWORK_DENOISER
-                            ? native_name(model, layer, target)
-                            : g_strdup(within_part(layer));
+  g_autofree char *name =
+    native || graft_layer_network(model, layer)->role != GRAFT_NETWORK_DENOISER
+      ? native_name(model, layer, target)
+      : g_strdup(within_part(layer));
   return g_strconcat(prefix, ".", name, NULL);
 }
 
 char *
 graft_lora_comfy_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
-  const char *prefix = model->comfy_prefixes[graft_layer_part(model, layer)];
+  const char *prefix = graft_layer_network(model, layer)->comfy_prefix;
   return spell(model, layer, prefix != NULL ? prefix : "diffusion_model", TRUE, target);
 }
 
@@ -85,14 +73,13 @@ graft_lora_diffusers_name(const GraftModel *model, const GraftLayer *layer, Graf
 {
   if (model->family->lora.all_are_native)
     return graft_lora_comfy_name(model, layer, target);
-  return spell(model, layer, model->family->parts[graft_layer_part(model, layer)].folder, FALSE,
-               target);
+  return spell(model, layer, graft_layer_network(model, layer)->name, FALSE, target);
 }
 
 char *
 graft_lora_kohya_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
-  const char *prefix = model->family->parts[graft_layer_part(model, layer)].lora_prefix;
+  const char *prefix = graft_layer_network(model, layer)->kohya_prefix;
 
   return g_strdelimit(spell(model, layer, prefix, model->family->lora.kohya_is_native, target), ".",
                       '_');
@@ -103,7 +90,7 @@ char *
 graft_lora_unfused_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
   if (model->family->lora.prefers_kohya || model->family->lora.all_are_native ||
-      graft_layer_part(model, layer) != GRAFT_NETWORK_DENOISER)
+      graft_layer_network(model, layer)->role != GRAFT_NETWORK_DENOISER)
     return graft_lora_kohya_name(model, layer, target);
   return g_strdelimit(spell(model, layer, "lycoris", FALSE, target), ".", '_');
 }
@@ -141,15 +128,24 @@ add_all(GraftLoraNames *names, const GraftModel *model, const GPtrArray *layers)
 {
   for (guint i = 0; i < layers->len; i++) {
     const GraftLayer *layer = layers->pdata[i];
-    GraftNetworkRole part = graft_layer_part(model, layer);
+    const GraftNetwork *network = graft_layer_network(model, layer);
+    GHashTable *table = network == model->denoiser
+                          ? names->denoiser
+                          : names->text_encoders[network != model->text_encoder];
     GraftLoraTarget target;
 
-    add(names->targets[part], within_part(layer), (GraftLoraTarget){layer, .shares = 1});
-    if (part == GRAFT_NETWORK_DENOISER) {
+    add(table, within_part(layer), (GraftLoraTarget){layer, .shares = 1});
+    if (network == model->denoiser) {
       g_autofree char *native = native_name(model, layer, &target);
-      add(names->targets[part], native, target);
+      add(table, native, target);
     }
   }
+}
+
+static GHashTable *
+new_table(void)
+{
+  return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) g_array_unref);
 }
 
 GraftLoraNames *
@@ -157,9 +153,9 @@ graft_lora_names_new(const GraftModel *model)
 {
   GraftLoraNames *names = g_new(GraftLoraNames, 1);
 
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    names->targets[part] =
-      g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) g_array_unref);
+  names->denoiser = new_table();
+  names->text_encoders[0] = new_table();
+  names->text_encoders[1] = new_table();
   names->none = g_array_new(FALSE, FALSE, sizeof(GraftLoraTarget));
   names->wrappers = g_regex_new(WRAPPERS, 0, 0, NULL);
   names->encoder = g_regex_new(ENCODER_PREFIX, 0, 0, NULL);
@@ -172,8 +168,9 @@ graft_lora_names_new(const GraftModel *model)
 void
 graft_lora_names_free(GraftLoraNames *names)
 {
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    g_hash_table_unref(names->targets[part]);
+  g_hash_table_unref(names->denoiser);
+  g_hash_table_unref(names->text_encoders[0]);
+  g_hash_table_unref(names->text_encoders[1]);
   g_array_unref(names->none);
   g_regex_unref(names->wrappers);
   g_regex_unref(names->encoder);
@@ -236,11 +233,9 @@ graft_lora_names_find(const GraftLoraNames *names, const char *name, const char 
   int end = 0;
 
   if (!g_regex_match(names->encoder, flat, 0, &match))
-    return find_in_denoiser(names->targets[GRAFT_NETWORK_DENOISER], flat, endings);
+    return find_in_denoiser(names->denoiser, flat, endings);
 
-  GraftNetworkRole part = g_match_info_get_match_count(match) > 1
-                            ? GRAFT_NETWORK_SECOND_TEXT_ENCODER
-                            : GRAFT_NETWORK_TEXT_ENCODER;
+  gboolean is_second = g_match_info_get_match_count(match) > 1;
   g_match_info_fetch_pos(match, 0, NULL, &end);
-  return find_in_encoder(names, names->targets[part], flat + end, endings);
+  return find_in_encoder(names, names->text_encoders[is_second], flat + end, endings);
 }

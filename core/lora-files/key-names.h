@@ -17,8 +17,6 @@ graft_lora_target_row(const GraftLoraTarget *target, gint64 row)
   return graft_fused_row(target->layer, target->share, target->swapped, row);
 }
 
-GraftNetworkRole graft_layer_part(const GraftModel *model, const GraftLayer *layer);
-
 /* Whether ComfyUI knows @layer by its native name alone, although it knows others by diffusers'. */
 gboolean graft_layer_is_native_only(const GraftModel *model, const GraftLayer *layer);
 

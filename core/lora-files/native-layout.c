@@ -27,7 +27,7 @@ describe(const GraftModel *model, const GraftLayer *layer, const char *ending, G
 {
   g_autofree char *own = g_strconcat(strchr(layer->path, '.') + 1, ".", ending, NULL);
   g_auto(GraftNativeName) native =
-    graft_key_map_apply(model->family->parts[GRAFT_NETWORK_DENOISER].native, NULL, own);
+    graft_key_map_apply(model->denoiser->class->lora_keys, NULL, own);
 
   if (layer->is_whole)
     shape = (GraftShape){

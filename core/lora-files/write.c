@@ -7,7 +7,6 @@
 #include "nn/dora-norms.h"
 #include "options/preset.h"
 #include "runtime/dora-magnitudes.h"
-#include "train/robot/policy-export.h"
 
 #include <math.h>
 
@@ -181,7 +180,7 @@ static void
 list_trigger(GraftTensorWriter *file, const GraftSetup *setup)
 {
   g_autoptr(json_t) counts = json_pack("{s:{s:I}}", "pictures", setup->options->trigger,
-                                       (json_int_t) setup->images.main->items->len);
+                                       (json_int_t) setup->data.main->items->len);
   g_autofree char *text = graft_json_to_text(counts);
 
   graft_tensor_writer_set(file, "ss_tag_frequency", "%s", text);
@@ -215,8 +214,8 @@ describe(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int ste
   graft_tensor_writer_set(file, "ss_steps", "%d", step);
   graft_tensor_writer_set(file, "graft.version", "%s", GRAFT_VERSION);
   graft_tensor_writer_set(file, "graft.recipe", "%s", recipe);
-  if (graft_model_acts(setup->model))
-    graft_policy_describe(setup, file);
+  if (setup->task->describe_lora != NULL)
+    setup->task->describe_lora(setup, file);
 }
 
 gboolean
@@ -245,7 +244,7 @@ gboolean
 graft_lora_file_needs_comfy_name(const GraftModel *model, const GraftAdapter *adapter)
 {
   return graft_is_difference(adapter) || adapter->fused.count > 0 ||
-         model->family->parts[graft_layer_part(model, adapter->layer)].lora_prefix == NULL;
+         graft_layer_network(model, adapter->layer)->kohya_prefix == NULL;
 }
 
 /* Names @entry as its layout does, or as ComfyUI must have it to make the same change. diffusers
@@ -335,7 +334,7 @@ graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError
   if (carried != NULL)
     graft_lora_gains_to_norms(carried, kept);
   if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the GPU needs */
-    graft_model_rest(setup->model, GRAFT_NETWORK_DENOISER);
+    graft_network_evict(setup->model->denoiser);
 
   g_array_set_clear_func(entries, entry_clear);
   if (graft_has_native_layout(setup->model)) {

@@ -12,8 +12,9 @@ static const GraftCatalogueEntry practice = {
   .ram_gib = 0.2,
   .vram_gib = 0.2,
   .least_vram_gib = 0.2};
-static const char *const comfyui_homes[] = {"ComfyUI", "comfy/ComfyUI", "Documents/ComfyUI"};
-static const char *const webui_homes[] = {"stable-diffusion-webui", "stable-diffusion-webui-forge"};
+static const char *const comfyui_folders[] = {"ComfyUI", "comfy/ComfyUI", "Documents/ComfyUI"};
+static const char *const webui_folders[] = {"stable-diffusion-webui",
+                                            "stable-diffusion-webui-forge"};
 
 static void
 choice_free(gpointer data)
@@ -51,7 +52,8 @@ inspect(const char *folder)
       : NULL;
 
   return (GraftModelChoice){.on_disk = model != NULL && graft_model_has_weights(model),
-                            .may_edit = model != NULL && model->edits};
+                            .may_edit =
+                              model != NULL && graft_model_takes(model, GRAFT_SOURCE_REFERENCES)};
 }
 
 static GraftModelChoice
@@ -124,23 +126,23 @@ search_installation(GPtrArray *list, const char *parent, const char *name)
   static const struct {
     const char *folder;
     gboolean may_edit;
-  } shelves[] = {{"models/diffusion_models", TRUE},
-                 {"models/unet", TRUE},
-                 {"models/diffusers", FALSE},
-                 {"models/checkpoints", FALSE},
-                 {"models/Stable-diffusion", FALSE}};
+  } subfolders[] = {{"models/diffusion_models", TRUE},
+                    {"models/unet", TRUE},
+                    {"models/diffusers", FALSE},
+                    {"models/checkpoints", FALSE},
+                    {"models/Stable-diffusion", FALSE}};
 
-  for (gsize s = 0; s < G_N_ELEMENTS(shelves); s++) {
-    g_autofree char *shelf = g_build_filename(parent, name, shelves[s].folder, NULL);
+  for (gsize s = 0; s < G_N_ELEMENTS(subfolders); s++) {
+    g_autofree char *folder = g_build_filename(parent, name, subfolders[s].folder, NULL);
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
 
-    find_models(shelf, 0, paths);
+    find_models(folder, 0, paths);
     for (guint i = 0; i < paths->len; i++) {
-      const char *path = paths->pdata[i], *title = path + strlen(shelf) + 1;
+      const char *path = paths->pdata[i], *title = path + strlen(folder) + 1;
 
       if (graft_catalogue_is_weights_file(path))
         add(list, path, title,
-            (GraftModelChoice){.on_disk = TRUE, .may_edit = shelves[s].may_edit});
+            (GraftModelChoice){.on_disk = TRUE, .may_edit = subfolders[s].may_edit});
       else
         add_found(list, path, title, inspect(path));
     }
@@ -164,27 +166,27 @@ graft_catalogue_list(const char *const *folders)
   search_hub_cache(list);
   for (; *folders != NULL; folders++)
     search_installation(list, *folders, "");
-  for (gsize i = 0; i < G_N_ELEMENTS(comfyui_homes); i++)
-    search_installation(list, g_get_home_dir(), comfyui_homes[i]);
-  for (gsize i = 0; i < G_N_ELEMENTS(webui_homes); i++)
-    search_installation(list, g_get_home_dir(), webui_homes[i]);
+  for (gsize i = 0; i < G_N_ELEMENTS(comfyui_folders); i++)
+    search_installation(list, g_get_home_dir(), comfyui_folders[i]);
+  for (gsize i = 0; i < G_N_ELEMENTS(webui_folders); i++)
+    search_installation(list, g_get_home_dir(), webui_folders[i]);
   return list;
 }
 
 GStrv
-graft_catalogue_list_parts(const char *model, GraftNetworkRole part)
+graft_catalogue_list_networks(const char *model, GraftNetworkRole role)
 {
-  const char *const *shelves = part == GRAFT_NETWORK_VAE
-                                 ? GRAFT_STRINGS("vae", "VAE")
-                                 : GRAFT_STRINGS("text_encoders", "clip", "text_encoder");
+  const char *const *subfolders = role == GRAFT_NETWORK_VAE
+                                    ? GRAFT_STRINGS("vae", "VAE")
+                                    : GRAFT_STRINGS("text_encoders", "clip", "text_encoder");
   const char *models = model != NULL ? g_strrstr(model, "/models/") : NULL;
   GPtrArray *paths = g_ptr_array_new();
 
-  for (; models != NULL && *shelves != NULL; shelves++) {
-    g_autofree char *shelf =
-      g_strdup_printf("%.*s/models/%s", (int) (models - model), model, *shelves);
+  for (; models != NULL && *subfolders != NULL; subfolders++) {
+    g_autofree char *folder =
+      g_strdup_printf("%.*s/models/%s", (int) (models - model), model, *subfolders);
 
-    find_models(shelf, 0, paths);
+    find_models(folder, 0, paths);
   }
   g_ptr_array_add(paths, NULL);
   return (GStrv) g_ptr_array_free(paths, FALSE);
@@ -225,8 +227,8 @@ graft_catalogue_recommend(GraftModelFlags skill, guint64 vram)
 char *
 graft_catalogue_find_comfyui(void)
 {
-  for (gsize i = 0; i < G_N_ELEMENTS(comfyui_homes); i++) {
-    g_autofree char *folder = g_build_filename(g_get_home_dir(), comfyui_homes[i], NULL);
+  for (gsize i = 0; i < G_N_ELEMENTS(comfyui_folders); i++) {
+    g_autofree char *folder = g_build_filename(g_get_home_dir(), comfyui_folders[i], NULL);
 
     if (graft_path_exists(folder, "models/loras"))
       return g_steal_pointer(&folder);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "models/model.h"
+#include "models/loader.h"
 
 typedef struct {
   char *source; /* what --model takes */
@@ -19,9 +19,9 @@ GPtrArray *graft_catalogue_list(const char *const *folders);
 /* By its name: safetensors or GGUF. */
 gboolean graft_catalogue_is_weights_file(const char *path);
 
-/* The files and folders for @part, a text encoder or a VAE, in the installation that holds the file
+/* The files and folders for @role, a text encoder or a VAE, in the installation that holds the file
  * @model. */
-GStrv graft_catalogue_list_parts(const char *model, GraftNetworkRole part);
+GStrv graft_catalogue_list_networks(const char *model, GraftNetworkRole role);
 
 /* The first good base that anyone may download and that fits in @vram bytes, if need be by
  * offloading, or else the lightest. @skill is 0, or the one flag for editing, moving or acting. */

@@ -1,8 +1,28 @@
-/* Gathers a model from wherever its parts are: diffusers folders, the hub, and single files. */
+#include "models/loader.h"
+
 #include "base/file.h"
 #include "base/host.h"
-#include "models/model.h"
 #include "models/native-checkpoint.h"
+#include "models/single-file.h"
+
+/* The option that gives another network for a role, and what is said if none can be had. */
+static const struct {
+  const char *key;
+  gsize source;
+  const char *absent, *unfit;
+} roles[GRAFT_N_NETWORK_ROLES] = {
+  [GRAFT_NETWORK_TEXT_ENCODER] =
+    {"text-encoder", offsetof(GraftModelSource, text_encoder),
+     N_("“%s” has no text encoder, and --text-encoder gives none. "),
+     N_("“%s” holds no text encoder that fits this model. Check --text-encoder.")},
+  [GRAFT_NETWORK_VAE] = {"vae", offsetof(GraftModelSource, vae),
+                         N_("“%s” has no VAE, and --vae gives none. "),
+                         N_("“%s” holds no VAE that fits this model. Check --vae.")},
+  [GRAFT_NETWORK_IMAGE_ENCODER] =
+    {"image-encoder", offsetof(GraftModelSource, image_encoder),
+     N_("“%s” has no image encoder, and --image-encoder gives none. "),
+     N_("“%s” holds no image encoder that fits this model. Check --image-encoder.")},
+};
 
 typedef struct {
   GraftModelSource source;
@@ -11,21 +31,20 @@ typedef struct {
   GraftSafetensors *file; /* the model, if it is a single file; and then what it implies */
   GraftPipelineConfig pipeline;
 
-  /* A part that is in no file, and has no repository of its own, is in the main one. For a model in
-   * a single file, that is the published model's on the hub. */
-  GraftRepository *main, *own[GRAFT_N_PARTS], *tokenizers;
-  const char *folders[GRAFT_N_PARTS];
+  /* A network that is in no file, and has no repository of its own, is in the main one. For a model
+   * in a single file, that is the published model's on the hub. */
+  GraftRepository *main, *own[GRAFT_MAX_NETWORKS], *tokenizers;
+  const char *folders[GRAFT_MAX_NETWORKS];
 } Loader;
 
 static void
 loader_clear(Loader *loader)
 {
   g_clear_pointer(&loader->file, graft_safetensors_free);
-  graft_pipeline_config_clear(&loader->pipeline);
   g_clear_pointer(&loader->main, graft_repository_free);
   g_clear_pointer(&loader->tokenizers, graft_repository_free);
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    g_clear_pointer(&loader->own[part], graft_repository_free);
+  for (int i = 0; i < GRAFT_MAX_NETWORKS; i++)
+    g_clear_pointer(&loader->own[i], graft_repository_free);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Loader, loader_clear)
@@ -47,21 +66,17 @@ open_repository(const Loader *loader, const char *source, GError **error)
 }
 
 static GraftRepository *
-place_of(const Loader *loader, int part)
+repository_of(const Loader *loader, int index)
 {
-  return loader->own[part] != NULL ? loader->own[part] : loader->main;
+  return loader->own[index] != NULL ? loader->own[index] : loader->main;
 }
 
 static GraftModel *
 new_model(const Loader *loader, const GraftFamily *family, GraftConfig *index)
 {
-  GraftModel *model = g_malloc0(family->model_size);
+  GraftModel *model = graft_model_new(family, loader->source.lender);
 
-  model->family = family;
   model->index = index;
-  model->overrides = loader->source.overrides;
-  model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
-  model->tensors = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
   return model;
 }
 
@@ -97,10 +112,11 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
   if (source->variant != NULL && !g_str_equal(source->variant, "auto")) {
     model->variant = graft_variant_find(variants, source->variant, source->model, error);
     if (model->variant == NULL)
-      return FALSE;
+      return graft_error_set_option(error, "variant");
     if (graft_toggle_or(distilled, model->variant->is_distilled) != model->variant->is_distilled)
-      return graft_refuse(error, _("--distilled contradicts --variant %s. Set it to auto."),
-                          model->variant->name);
+      return graft_refuse_option(error, "distilled",
+                                 _("--distilled contradicts --variant %s. Set it to auto."),
+                                 model->variant->name);
   } else if (variants != NULL && loader->file != NULL) {
     model->variant = graft_variant_guess(variants, loader->file, &model->variant_reason);
   } else {
@@ -115,7 +131,7 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
   if (model->variant->is_unsupported)
     return graft_refuse(error, _("Graft cannot train %s. Choose another model."),
                         model->variant->title);
-  graft_variant_apply(model->variant, model->index->root, model->scheduler->root);
+  graft_variant_apply(model->variant, model->index->root, model->scheduler_config->root);
   return TRUE;
 }
 
@@ -136,19 +152,18 @@ start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError 
     return NULL;
   }
   if (source->text_encoder != NULL || source->vae != NULL || source->image_encoder != NULL)
-    return graft_refuse_null(error,
-                             _("“%s” holds all of its parts. Leave out --text-encoder, --vae and "
-                               "--image-encoder."),
-                             source->model);
+    return graft_refuse_null(
+      error,
+      _("“%s” holds all of its networks. Leave out --text-encoder, --vae and "
+        "--image-encoder."),
+      source->model);
 
   g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&config));
   if (!choose_variant(loader, model, error))
     return NULL;
   if (!graft_path_exists(source->model, "tokenizer"))
     loader->pipeline.tokenizers = family->native_checkpoint->tokenizers;
-  return graft_native_checkpoint_open(model, loader->main,
-                                      source->lender != NULL ? GRAFT_NETWORK_DENOISER : 0,
-                                      depth == GRAFT_LOAD_ALL, error)
+  return graft_native_checkpoint_open(model, loader->main, depth == GRAFT_LOAD_ALL, error)
            ? g_steal_pointer(&model)
            : NULL;
 }
@@ -172,37 +187,28 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
     return NULL;
 
   g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&index));
-  model->scheduler =
+  model->scheduler_config =
     graft_repository_config(loader->main, "scheduler", "scheduler_config.json", error);
-  return model->scheduler != NULL && choose_variant(loader, model, error) ? g_steal_pointer(&model)
-                                                                          : NULL;
+  return model->scheduler_config != NULL && choose_variant(loader, model, error)
+           ? g_steal_pointer(&model)
+           : NULL;
 }
 
 static GraftModel *
 start_from_file(Loader *loader, GError **error)
 {
-  const char *path = loader->source.model;
   GraftPipelineConfig *pipeline = &loader->pipeline;
-  GraftPart denoiser = {0};
 
-  loader->file = graft_single_file_open(path, GRAFT_NETWORK_DENOISER, error);
-
-  const GraftFamily *family =
-    loader->file != NULL ? graft_single_file_recognise(loader->file, pipeline, &denoiser, error)
-                         : NULL;
-  if (family == NULL) {
-    graft_part_clear(&denoiser);
-    return NULL;
-  }
+  loader->file = graft_single_file_open(loader->source.model, GRAFT_NETWORK_DENOISER, error);
 
   g_autoptr(GraftModel) model =
-    new_model(loader, family, graft_config_new(path, json_incref(pipeline->index)));
-  model->scheduler = graft_config_new(path, json_incref(pipeline->scheduler));
-  model->parts[GRAFT_NETWORK_DENOISER] = denoiser;
-  if (!choose_variant(loader, model, error))
+    loader->file != NULL
+      ? graft_single_file_recognise(loader->file, loader->source.lender, pipeline, error)
+      : NULL;
+  if (model == NULL || !choose_variant(loader, model, error))
     return NULL;
   if (model->variant == NULL || model->variant_reason != NULL)
-    graft_single_file_add_stated(model->scheduler->root, loader->file, "scheduler");
+    graft_add_stated_config(model->scheduler_config->root, loader->file, "scheduler");
   if (model->variant != NULL && model->variant->repository != NULL)
     pipeline->repository = model->variant->repository;
   loader->main = open_repository(loader, pipeline->repository, error);
@@ -213,92 +219,88 @@ const GraftVariant *
 graft_model_list_variants(const char *path, char **reason)
 {
   g_autoptr(GraftSafetensors) file = is_file(path) ? graft_safetensors_open(path, NULL) : NULL;
-  g_auto(GraftPipelineConfig) pipeline = {0};
-  GraftPart denoiser = {0};
-  const GraftFamily *family =
-    file != NULL ? graft_single_file_recognise(file, &pipeline, &denoiser, NULL) : NULL;
-  const GraftVariant *variants = family != NULL ? list_variants(family, pipeline.index) : NULL;
+  g_autoptr(GraftModel) model =
+    file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, NULL) : NULL;
+  const GraftVariant *variants =
+    model != NULL ? list_variants(model->family, model->index->root) : NULL;
 
-  graft_part_clear(&denoiser);
   if (variants != NULL)
     graft_variant_guess(variants, file, reason);
   return variants;
 }
 
-/* A file's shapes leave some things open. Those are as in the part that the model comes with. */
-static gboolean
-read_from_file(const Loader *loader, GraftModel *model, int part, const GraftSafetensors *file,
-               GError **error)
+/* The config that the model's own @network has, as far as that is known; or NULL. */
+static json_t *
+usual_config(const Loader *loader, const GraftNetwork *network, GError **error)
 {
-  if (loader->file == NULL) {
-    g_autoptr(GraftConfig) whole =
-      graft_repository_config(loader->main, loader->folders[part], "config.json", error);
-    if (whole == NULL)
-      return FALSE;
+  if (loader->file != NULL)
+    return graft_pipeline_config_constants(&loader->pipeline, network->name);
 
-    g_autoptr(GraftConfig) config = graft_config_within(whole, "text_config");
-    return graft_single_file_read(file, model->family, part, NULL, config->root,
-                                  &model->parts[part], error);
-  }
-
-  const char *constants = loader->pipeline.constants[part];
-  g_autoptr(json_t) known = constants != NULL ? graft_constants(constants) : NULL;
-  return graft_single_file_read(file, model->family, part, loader->pipeline.prefixes[part], known,
-                                &model->parts[part], error);
+  g_autoptr(GraftConfig) whole =
+    graft_repository_config(loader->main, network->name, "config.json", error);
+  g_autoptr(GraftConfig) config = whole != NULL ? graft_config_within(whole, "text_config") : NULL;
+  return config != NULL ? json_incref(config->root) : NULL;
 }
 
-/* It may be one part, or another whole model. */
+/* A file's shapes leave some things open. Those are as in the network that the model comes with. */
 static gboolean
-open_own_repository(Loader *loader, int part, const char *source, GError **error)
+read_from_file(const Loader *loader, GraftModel *model, int index, const GraftSafetensors *file,
+               GError **error)
 {
-  loader->own[part] = open_repository(loader, source, error);
-  if (loader->own[part] == NULL)
+  GraftNetwork *network = model->networks[index];
+  g_autoptr(json_t) known = usual_config(loader, network, error);
+  GraftNetworkLocation location = graft_single_file_locate(
+    file, model->family, index, graft_pipeline_config_prefix(&loader->pipeline, network->name));
+
+  if (known == NULL && loader->file == NULL)
+    return FALSE;
+  if (location.marker == NULL)
+    return graft_refuse(error, _(roles[network->role].unfit), file->path);
+  return graft_network_read_file(network, location, known, error) &&
+         graft_config_check(network->config, error);
+}
+
+/* It may be one network, or another whole model. */
+static gboolean
+open_own_repository(Loader *loader, int index, const char *source, GError **error)
+{
+  loader->own[index] = open_repository(loader, source, error);
+  if (loader->own[index] == NULL)
     return FALSE;
 
   g_autofree char *first = graft_repository_find(
-    loader->own[part], "", GRAFT_STRINGS("config.json", "model_index.json"), NULL, error);
+    loader->own[index], "", GRAFT_STRINGS("config.json", "model_index.json"), NULL, error);
   if (first != NULL && g_str_has_suffix(first, "config.json"))
-    loader->folders[part] = "";
+    loader->folders[index] = "";
   return first != NULL;
 }
 
-static void
-explain_download(const Loader *loader, int part, GError **error)
+static gboolean
+is_first_of_role(const GraftModel *model, int index)
 {
-  const char *path = loader->source.model;
-
-  if (loader->file == NULL || loader->own[part] != NULL)
-    return;
-  if (part == GRAFT_NETWORK_VAE)
-    g_prefix_error(error, _("“%s” has no VAE, and --vae gives none. "), path);
-  else if (part == GRAFT_NETWORK_IMAGE_ENCODER)
-    g_prefix_error(error, _("“%s” has no image encoder, and --image-encoder gives none. "), path);
-  else if (part == GRAFT_NETWORK_TEXT_ENCODER)
-    g_prefix_error(error, _("“%s” has no text encoder, and --text-encoder gives none. "), path);
-  else
-    g_prefix_error(error, _("“%s” has no second text encoder. "), path);
+  return index == 0 || model->networks[index - 1]->role != model->networks[index]->role;
 }
 
-/* What the model's own VAE says of its latents. NULL if that is not known. */
-static json_t *
-usual_vae(const Loader *loader, const GraftModel *model)
+static gboolean
+explain_download(const Loader *loader, const GraftModel *model, int index, GError **error)
 {
-  const char *constants = loader->pipeline.constants[GRAFT_NETWORK_VAE];
+  const GraftNetwork *network = model->networks[index];
 
-  if (loader->file != NULL)
-    return constants != NULL ? graft_constants(constants) : NULL;
-
-  g_autoptr(GraftConfig) config = graft_repository_config(
-    loader->main, model->family->parts[GRAFT_NETWORK_VAE].folder, "config.json", NULL);
-  return config != NULL ? json_incref(config->root) : NULL;
+  if (loader->file == NULL || loader->own[index] != NULL)
+    return FALSE;
+  if (is_first_of_role(model, index))
+    g_prefix_error(error, _(roles[network->role].absent), loader->source.model);
+  else
+    g_prefix_error(error, _("“%s” has no “%s”. "), loader->source.model, network->name);
+  return FALSE;
 }
 
 /* The denoiser has learnt latents of one scale. Older configs do not state theirs. */
 static gboolean
 keep_latent_scale(const Loader *loader, const GraftModel *model, GError **error)
 {
-  const GraftConfig *config = model->parts[GRAFT_NETWORK_VAE].config;
-  g_autoptr(json_t) usual = usual_vae(loader, model);
+  const GraftConfig *config = model->vae->config;
+  g_autoptr(json_t) usual = usual_config(loader, model->vae, NULL);
 
   for (const char *const *key = GRAFT_STRINGS("scaling_factor", "shift_factor"); *key != NULL;
        key++) {
@@ -315,63 +317,71 @@ keep_latent_scale(const Loader *loader, const GraftModel *model, GError **error)
   return TRUE;
 }
 
-/* A source of the first text encoder gives the second too, if it has one. */
-static gboolean
-has_second_encoder(const Loader *loader, const GraftModel *model)
+/* What an option gives in place of network @index, or NULL. A source of the first of a role gives
+ * the next too, if it has that. */
+static const char *
+given_source(const Loader *loader, const GraftModel *model, int index)
 {
-  const char *source = loader->source.text_encoder;
-  GraftRepository *first = loader->own[GRAFT_NETWORK_TEXT_ENCODER];
+  const GraftNetwork *network = model->networks[index];
+  const char *source =
+    roles[network->role].key != NULL
+      ? G_STRUCT_MEMBER(const char *, &loader->source, roles[network->role].source)
+      : NULL;
 
+  if (source == NULL || is_first_of_role(model, index))
+    return source;
   if (is_file(source)) {
     g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, NULL);
-    return file != NULL &&
-           graft_single_file_has(file, model->family, GRAFT_NETWORK_SECOND_TEXT_ENCODER);
+    return file != NULL && graft_single_file_locate(file, model->family, index, NULL).marker != NULL
+             ? source
+             : NULL;
   }
 
   g_autoptr(GraftConfig) config =
-    first != NULL && *loader->folders[GRAFT_NETWORK_TEXT_ENCODER] != '\0'
-      ? graft_repository_config(first,
-                                model->family->parts[GRAFT_NETWORK_SECOND_TEXT_ENCODER].folder,
-                                "config.json", NULL)
+    loader->own[index - 1] != NULL && *loader->folders[index - 1] != '\0'
+      ? graft_repository_config(loader->own[index - 1], network->name, "config.json", NULL)
       : NULL;
-  return config != NULL;
+  return config != NULL ? source : NULL;
 }
 
-/* Gives the part its config and, if it is in a single file, its weights. */
+/* Gives a network its config and, if it is in a single file, its weights. */
 static gboolean
-find_part(Loader *loader, GraftModel *model, int part, GError **error)
+find_network(Loader *loader, GraftModel *model, int index, const char *given, GError **error)
 {
-  gboolean is_text =
-    part == GRAFT_NETWORK_TEXT_ENCODER ||
-    (part == GRAFT_NETWORK_SECOND_TEXT_ENCODER && has_second_encoder(loader, model));
-  const char *own = is_text                               ? loader->source.text_encoder
-                    : part == GRAFT_NETWORK_VAE           ? loader->source.vae
-                    : part == GRAFT_NETWORK_IMAGE_ENCODER ? loader->source.image_encoder
-                                                          : NULL;
+  GraftNetwork *network = model->networks[index];
 
-  loader->folders[part] = model->family->parts[part].folder;
-  if (is_file(own)) {
-    g_autoptr(GraftSafetensors) file = graft_single_file_open(own, part, error);
-    return file != NULL && read_from_file(loader, model, part, file, error);
+  loader->folders[index] = network->name;
+  if (is_file(given)) {
+    g_autoptr(GraftSafetensors) file = graft_single_file_open(given, network->role, error);
+    return file != NULL && read_from_file(loader, model, index, file, error);
   }
-  if (own == NULL && loader->file != NULL &&
-      graft_single_file_has(loader->file, model->family, part))
-    return read_from_file(loader, model, part, loader->file, error);
-  if (own != NULL && !open_own_repository(loader, part, own, error)) {
-    g_prefix_error(error, "%s: ",
-                   is_text                     ? "--text-encoder"
-                   : part == GRAFT_NETWORK_VAE ? "--vae"
-                                               : "--image-encoder");
+  if (given == NULL && loader->file != NULL &&
+      graft_single_file_locate(loader->file, model->family, index, NULL).marker != NULL)
+    return read_from_file(loader, model, index, loader->file, error);
+  if (given != NULL && !open_own_repository(loader, index, given, error)) {
+    g_prefix_error(error, "--%s: ", roles[network->role].key);
     return FALSE;
   }
+  network->config = graft_repository_config(repository_of(loader, index), loader->folders[index],
+                                            "config.json", error);
+  if (network->config == NULL)
+    return explain_download(loader, model, index, error);
+  return given == NULL || network != model->vae || keep_latent_scale(loader, model, error);
+}
 
-  model->parts[part].config =
-    graft_repository_config(place_of(loader, part), loader->folders[part], "config.json", error);
-  if (model->parts[part].config == NULL) {
-    explain_download(loader, part, error);
-    return FALSE;
+static gboolean
+configure_networks(Loader *loader, GraftModel *model, GError **error)
+{
+  for (int i = 0; model->networks[i] != NULL; i++) {
+    GraftNetwork *network = model->networks[i];
+    const char *given = given_source(loader, model, i);
+
+    if (graft_model_owns(model, network) &&
+        ((network->config == NULL && !find_network(loader, model, i, given, error)) ||
+         !graft_network_configure(network, error)))
+      return given != NULL && graft_error_set_option(error, roles[network->role].key);
   }
-  return own == NULL || part != GRAFT_NETWORK_VAE || keep_latent_scale(loader, model, error);
+  return TRUE;
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -395,23 +405,37 @@ open_given_tokenizers(Loader *loader, GError **error)
   return TRUE;
 }
 
+/* In diffusers, "text_encoder_2" has "tokenizer_2". */
+static gboolean
+read_tokenizers(GraftModel *model, GraftRepository *repository, GError **error)
+{
+  GRAFT_FOR_NETWORKS (network, model) {
+    if (network->role != GRAFT_NETWORK_TEXT_ENCODER)
+      continue;
+
+    g_autofree char *folder =
+      g_strconcat("tokenizer", network->name + strlen("text_encoder"), NULL);
+    if (!network->class->load_tokenizer(network, repository, folder, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
 static gboolean
 load_tokenizers(Loader *loader, GraftModel *model, GError **error)
 {
   const GraftPipelineConfig *pipeline = &loader->pipeline;
 
   if (loader->source.tokenizer != NULL) {
-    if (open_given_tokenizers(loader, error) &&
-        model->family->load_tokenizer(model, loader->tokenizers, error))
+    if (open_given_tokenizers(loader, error) && read_tokenizers(model, loader->tokenizers, error))
       return TRUE;
     g_prefix_error(error, "--tokenizer “%s”: ", loader->source.tokenizer);
-    return FALSE;
+    return graft_error_set_option(error, "tokenizer");
   }
 
   if (pipeline->tokenizers != NULL && g_strcmp0(pipeline->tokenizers, pipeline->repository) != 0)
     loader->tokenizers = open_repository(loader, pipeline->tokenizers, NULL);
-  if (model->family->load_tokenizer(
-        model, loader->tokenizers != NULL ? loader->tokenizers : loader->main, error))
+  if (read_tokenizers(model, loader->tokenizers != NULL ? loader->tokenizers : loader->main, error))
     return TRUE;
   if (loader->file != NULL || pipeline->tokenizers != NULL)
     g_prefix_error(error, _("“%s” has no tokenizer, and --tokenizer gives none. "),
@@ -420,60 +444,46 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
 }
 
 static gboolean
-map_weights(const Loader *loader, GraftModel *model, int part, GraftLoadDepth depth, GError **error)
+map_weights(const Loader *loader, GraftModel *model, int index, GraftLoadDepth depth,
+            GError **error)
 {
-  if (depth != GRAFT_LOAD_ALL)
-    graft_repository_stay_offline(place_of(loader, part));
+  GraftNetwork *network = model->networks[index];
+  GraftRepository *repository = repository_of(loader, index);
 
-  GraftWeights *weights = graft_weights_open(place_of(loader, part), loader->folders[part],
-                                             model->family->parts[part].stem, NULL,
-                                             depth == GRAFT_LOAD_ALL ? error : NULL);
-  if (weights != NULL && model->family->parts[part].rename_keys != NULL)
-    model->family->parts[part].rename_keys(weights);
-  model->parts[part].weights = weights;
-  if (weights != NULL || depth != GRAFT_LOAD_ALL)
+  network->conversion = graft_conversion_new(
+    network->role == GRAFT_NETWORK_VAE ? GRAFT_STORAGE_AS_STORED : loader->source.storage);
+  if (network->weights != NULL || model->family->native_checkpoint != NULL)
     return TRUE;
-  explain_download(loader, part, error);
-  return FALSE;
-}
-
-static gboolean
-borrow(GraftModel *model, GraftModelSource source, GError **error)
-{
-  if (model->family != source.lender->family)
-    return graft_refuse(error, _("“%s” is not of the family of %s."), source.model,
-                        source.lender->title);
-  memcpy(model->parts, source.lender->parts, GRAFT_NETWORK_DENOISER * sizeof(GraftPart));
-  model->borrows = TRUE;
+  if (depth == GRAFT_LOAD_ALL)
+    return graft_network_map_folder(network, repository, loader->folders[index], error) ||
+           explain_download(loader, model, index, error);
+  graft_repository_stay_offline(repository);
+  graft_network_map_folder(network, repository, loader->folders[index], NULL);
   return TRUE;
 }
 
 /* Small files come first, so that a wrong model is refused before gigabytes are downloaded. */
 static GraftModel *
-gather(Loader *loader, GraftLoadDepth depth, GError **error)
+assemble(Loader *loader, GraftLoadDepth depth, GError **error)
 {
-  g_autoptr(GraftModel) model = is_file(loader->source.model)
+  const GraftModelSource *source = &loader->source;
+  g_autoptr(GraftModel) model = is_file(source->model)
                                   ? start_from_file(loader, error)
                                   : start_from_repository(loader, depth, error);
-  if (model == NULL || (loader->source.lender != NULL && !borrow(model, loader->source, error)))
+  if (model == NULL)
     return NULL;
+  if (source->lender != NULL && !model->borrows)
+    return graft_refuse_null(error, _("“%s” is not of the family of %s."), source->model,
+                             source->lender->title);
 
   const GraftFamily *family = model->family;
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (family->parts[part].folder != NULL && model->parts[part].config == NULL &&
-        !find_part(loader, model, part, error))
-      return NULL;
-  if (!family->configure(model, error) ||
+  model->overrides = source->overrides;
+  if (!configure_networks(loader, model, error) || !family->configure(model, error) ||
       (depth != GRAFT_LOAD_SHAPES && !model->borrows && !load_tokenizers(loader, model, error)))
     return NULL;
-  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
-    if (family->parts[part].folder != NULL && model->parts[part].weights == NULL &&
-        !map_weights(loader, model, part, depth, error))
+  for (int i = 0; model->networks[i] != NULL; i++)
+    if (graft_model_owns(model, model->networks[i]) && !map_weights(loader, model, i, depth, error))
       return NULL;
-  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
-    if (family->parts[part].folder != NULL)
-      model->parts[part].conversion = graft_conversion_new(
-        part == GRAFT_NETWORK_VAE ? GRAFT_STORAGE_AS_STORED : loader->source.storage);
   /* --distilled or the file's own config may have overruled the guess. */
   if (model->variant != NULL && model->variant->is_distilled != (model->distilled != NULL)) {
     model->variant = NULL;
@@ -482,21 +492,23 @@ gather(Loader *loader, GraftLoadDepth depth, GError **error)
   if (family->calibrate != NULL && graft_model_has_weights(model) &&
       !family->calibrate(model, error))
     return NULL;
-  if (g_str_equal(loader->source.model, GRAFT_PRACTICE_MODEL))
+  if (g_str_equal(source->model, GRAFT_PRACTICE_MODEL))
     model->title = _("Practice model");
-  return graft_model_list_layers(model, error) ? g_steal_pointer(&model) : NULL;
+
+  g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
+  return graft_model_list_layers(model, graph, error) ? g_steal_pointer(&model) : NULL;
 }
 
 static GraftModel *
 load(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
   g_auto(Loader) loader = {source, .progress = progress};
-  g_autoptr(GraftModel) model = gather(&loader, depth, error);
+  g_autoptr(GraftModel) model = assemble(&loader, depth, error);
 
-  for (int part = 0; model != NULL && part < GRAFT_N_PARTS; part++) {
-    if (graft_repository_changed(place_of(&loader, part))) { /* never mix two commits */
+  for (int i = 0; model != NULL && model->networks[i] != NULL; i++) {
+    if (graft_repository_changed(repository_of(&loader, i))) { /* never mix two commits */
       g_auto(Loader) again = {source, .progress = progress};
-      return gather(&again, depth, error);
+      return assemble(&again, depth, error);
     }
   }
   return g_steal_pointer(&model);
@@ -526,9 +538,8 @@ graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgr
     return load(source, depth, progress, error);
 
   g_autoptr(GraftModel) model = load_all(source, progress, error);
-  for (int part = 0; model != NULL && part < GRAFT_N_PARTS; part++)
-    if (model->parts[part].conversion != NULL &&
-        !graft_conversion_run(model->parts[part].conversion, progress, error))
+  for (int i = 0; model != NULL && model->networks[i] != NULL; i++)
+    if (!graft_conversion_run(model->networks[i]->conversion, progress, error))
       return NULL;
   return g_steal_pointer(&model);
 }

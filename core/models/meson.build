@@ -1,31 +1,26 @@
 core_sources += files(
   'catalogue.c',
-  'dreamzero/family.c',
-  'dreamzero/file.c',
-  'dreamzero/sequence.c',
-  'dreamzero/server.c',
-  'dreamzero/transformer.c',
-  'flux2/family.c',
-  'flux2/file.c',
-  'flux2/transformer.c',
+  'family.c',
   'loader.c',
   'model.c',
   'native-checkpoint.c',
-  'native-names.c',
   'policy.c',
-  'qwen-image/family.c',
-  'qwen-image/file.c',
-  'qwen-image/transformer.c',
-  'sd/family.c',
-  'sd/file.c',
-  'sdxl/family.c',
-  'sdxl/file.c',
   'single-file.c',
   'variant.c',
-  'wan/family.c',
-  'wan/file.c',
-  'wan/transformer.c',
-  'z-image/family.c',
-  'z-image/file.c',
-  'z-image/transformer.c',
 )
+
+# One line for each family's folder. The window recommends the first that suits.
+families = []
+foreach folder : [
+  'flux2',
+  'z-image',
+  'qwen-image',
+  'sdxl',
+  'sd',
+  'wan',
+  'dreamzero',
+]
+  subdir(folder)
+endforeach
+
+configure_file(output: 'families.h', configuration: {'GRAFT_FAMILIES(X)': 'X(@0@)'.format(') X('.join(families))})

@@ -1,16 +1,61 @@
 #include "models/model.h"
 
-#include "models/policy.h"
-
-const GraftFamily *const graft_families[] = {
-  &graft_family_flux2,   &graft_family_z_image,   &graft_family_qwen_image,
-  &graft_family_sdxl,    &graft_family_sd,        &graft_family_wan,
-  &graft_family_wan_i2v, &graft_family_dreamzero, NULL};
-
-static gboolean
-has_part(const GraftModel *model, GraftNetworkRole part)
+GraftModel *
+graft_model_new(const GraftFamily *family, const GraftModel *lender)
 {
-  return model->family->parts[part].folder != NULL;
+  GraftModel *model = g_new0(GraftModel, 1);
+  GraftNetwork **first[] = {&model->text_encoder, &model->vae, &model->image_encoder,
+                            &model->denoiser};
+
+  model->family = family;
+  model->inputs = family->inputs;
+  model->borrows = lender != NULL && lender->family == family;
+  for (int i = 0; family->networks[i].class != NULL; i++) {
+    const GraftNetwork *description = &family->networks[i];
+
+    model->networks[i] = lender != NULL && !graft_model_owns(model, description)
+                           ? lender->networks[i]
+                           : graft_network_new(description);
+    if (*first[description->role] == NULL)
+      *first[description->role] = model->networks[i];
+  }
+  model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
+  model->tensors = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
+  return model;
+}
+
+/* The lender may be gone, so only the family says which networks are borrowed. */
+void
+graft_model_free(GraftModel *model)
+{
+  for (int i = 0; model->networks[i] != NULL; i++)
+    if (graft_model_owns(model, &model->family->networks[i]))
+      graft_network_free(model->networks[i]);
+  g_clear_pointer(&model->index, graft_config_free);
+  g_clear_pointer(&model->scheduler_config, graft_config_free);
+  g_ptr_array_unref(model->layers);
+  g_ptr_array_unref(model->tensors);
+  g_free(model->variant_reason);
+  g_free(model->scheduler);
+  g_free(model);
+}
+
+const GraftNetwork *
+graft_layer_network(const GraftModel *model, const GraftLayer *layer)
+{
+  GRAFT_FOR_NETWORKS (network, model)
+    if (g_str_has_prefix(layer->path, network->name) && layer->path[strlen(network->name)] == '.')
+      return network;
+  g_assert_not_reached();
+}
+
+gboolean
+graft_model_takes(const GraftModel *model, guint sources)
+{
+  GRAFT_FOR_INPUTS (input, model)
+    if (input->sources & sources)
+      return TRUE;
+  return FALSE;
 }
 
 static GraftShape
@@ -35,38 +80,112 @@ graft_latent_shape(const GraftModel *model, GraftSize size, int batch)
   return image_shape(model, batch, latents, model->latents.channels);
 }
 
-/* Of the tensors from @first on. Returns where the next part's will start. */
-static guint
-count_parameters(GraftPart *part, const GraftGraph *graph, guint first)
+gsize
+graft_latent_count(const GraftModel *model, GraftSize size)
 {
-  for (guint id = first; id < graph->tensors->len; id++) {
-    const GraftTensor *tensor = graph->tensors->pdata[id];
-
-    if (tensor->role == GRAFT_ROLE_FROZEN) {
-      part->parameters += graft_elements(tensor);
-      part->bytes += graft_bytes(tensor);
-    }
-  }
-  return graph->tensors->len;
+  return graft_shape_elements(graft_latent_shape(model, size, 1));
 }
 
-static void
-survey_denoiser(GraftModel *model, GraftScope scope, GraftDenoiserInputs in)
+gint64
+graft_patch_count(const GraftModel *model, GraftSize size)
 {
-  const GraftFamily *family = model->family;
-  GraftBatchShape acting = *in.shape;
+  return (gint64) (size.width / model->latents.multiple) * (size.height / model->latents.multiple) *
+         graft_latent_frames(model, size);
+}
 
-  if (family->embed_modulations != NULL) {
-    in.modulations = family->embed_modulations(model, scope, in.shape);
-    model->modulation_width = graft_channels(in.modulations);
+gsize
+graft_reference_offset(const GraftModel *model, const GraftBatchShape *shape, int index)
+{
+  gsize offset = 0;
+
+  while (index-- > 0)
+    offset += graft_latent_count(model, shape->references[index]);
+  return offset;
+}
+
+GraftShape
+graft_input_shape(const GraftModel *model, const GraftInput *input, const GraftBatchShape *shape)
+{
+  gint64 batch = shape->batch, channels = model->latents.channels;
+
+  if (input->encoder == GRAFT_NETWORK_TEXT_ENCODER)
+    return GRAFT_SHAPE(batch, shape->text_capacity, model->text.width);
+  if (input->encoder == GRAFT_NETWORK_IMAGE_ENCODER)
+    return GRAFT_SHAPE(batch, model->image_embedding.rows, model->image_embedding.width);
+  if (input->sources == GRAFT_SOURCE_REFERENCES) /* all their latents in a row */
+    return GRAFT_SHAPE(batch, graft_reference_offset(model, shape, shape->n_references) / channels,
+                       channels);
+  return graft_latent_shape(model, shape->size, shape->batch);
+}
+
+void
+graft_model_add_inputs(const GraftModel *model, GraftDenoiserInputs *in)
+{
+  GRAFT_FOR_INPUTS (input, model) {
+    GraftShape shape = graft_input_shape(model, input, in->shape);
+
+    if (!(input->sources & (GRAFT_SOURCE_TARGET | GRAFT_SOURCE_CAPTION)) &&
+        graft_shape_elements(shape) > 0)
+      graft_denoiser_add_input(in, input->port, shape);
   }
-  if (graft_model_acts(model)) {
-    acting.pass = GRAFT_ROLLOUT_ACT;
-    in.shape = &acting;
-    graft_add_motion_inputs(model, &in);
-    family->policy->predict(model, scope, &in);
-  } else {
-    family->predict(model, scope, &in);
+}
+
+GraftTokens
+graft_model_tokenize(const GraftModel *model, const char *text)
+{
+  if (model->family->tokenize != NULL)
+    return model->family->tokenize(model, text);
+  return model->text_encoder->class->tokenize(model->text_encoder, &model->text, text);
+}
+
+GraftText
+graft_model_encode_text(const GraftModel *model, const GraftScope *scopes,
+                        const GraftBatchShape *shape)
+{
+  if (model->family->encode_text != NULL)
+    return model->family->encode_text(model, scopes, shape);
+  return model->text_encoder->class->encode_text(scopes[0], shape);
+}
+
+/* With the channels first in a patch, the means still come before the log-variances. */
+GraftTensor *
+graft_model_encode_image(const GraftModel *model, GraftScope vae, GraftTensor *pixels)
+{
+  GraftTensor *posterior = model->vae->class->encode(vae, pixels);
+  return model->latents.patched ? graft_op_patch(posterior, FALSE) : posterior;
+}
+
+GraftTensor *
+graft_model_decode_image(const GraftModel *model, GraftScope vae, GraftTensor *latents)
+{
+  return model->vae->class->decode(vae, model->latents.patched ? graft_op_unpatch(latents, FALSE)
+                                                               : latents);
+}
+
+/* Records the network at @scope. The first text encoder stands for all of them. */
+static void
+record_network(GraftModel *model, const GraftScope *scope, GraftDenoiserInputs *in)
+{
+  const GraftNetwork *network = scope->network;
+  GraftGraph *graph = scope->graph;
+  int side = model->image_embedding.side;
+
+  if (network == model->text_encoder) {
+    in->text = graft_model_encode_text(model, scope, in->shape);
+  } else if (network->role == GRAFT_NETWORK_VAE) {
+    GraftShape pixels = graft_pixel_shape(model, in->shape->size, 1);
+
+    graft_model_encode_image(model, *scope, graft_graph_input(graph, "pixels", GRAFT_F32, pixels));
+    graft_model_decode_image(model, *scope, in->latents);
+  } else if (network->role == GRAFT_NETWORK_IMAGE_ENCODER) {
+    network->class->encode(
+      *scope, graft_graph_input(graph, "image", GRAFT_F32, GRAFT_SHAPE(1, side, side, 3)));
+  } else if (network->role == GRAFT_NETWORK_DENOISER) {
+    if (network->class->embed_modulations != NULL) {
+      in->modulations = network->class->embed_modulations(*scope, in->shape);
+      model->modulation_width = graft_channels(in->modulations);
+    }
+    network->class->predict(*scope, in);
   }
 }
 
@@ -74,7 +193,7 @@ survey_denoiser(GraftModel *model, GraftScope scope, GraftDenoiserInputs in)
 static void
 find_whole_layers(GraftModel *model)
 {
-  GraftWeights *weights = model->parts[GRAFT_NETWORK_DENOISER].weights;
+  GraftWeights *weights = model->denoiser->weights;
   const char *pattern = model->family->targets.whole;
 
   for (guint i = 0; pattern != NULL && i < model->layers->len; i++) {
@@ -91,79 +210,64 @@ find_whole_layers(GraftModel *model)
 }
 
 gboolean
-graft_model_list_layers(GraftModel *model, GError **error)
+graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error)
 {
-  g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
-  GraftScope scopes[GRAFT_N_PARTS];
-  const GraftFamily *family = model->family;
-  GraftWeights *denoiser = model->parts[GRAFT_NETWORK_DENOISER].weights;
+  /* With enough frames for every weight that looks back in time. */
+  GraftSize size = {64, 64, graft_model_is_video(model) ? 1 + 3 * model->video.step : 0};
+  GraftDenoiserInputs in = {
+    &(GraftBatchShape){1, size, .text_capacity = model->text.step},
+    .latents = graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, size, 1))};
+  GraftScope scopes[GRAFT_MAX_NETWORKS], *end = scopes;
+  guint id = 0;
 
-  for (int part = 0; part < GRAFT_N_PARTS; part++) {
-    scopes[part] = graft_model_scope(model, part, graph, NULL);
-    if (part == GRAFT_NETWORK_DENOISER || model->comfy_prefixes[part] != NULL) {
-      scopes[part].layers = model->layers;
-      scopes[part].tensors = model->tensors;
+  graft_model_add_inputs(model, &in);
+  GRAFT_FOR_NETWORKS (network, model) {
+    gboolean is_listed = network->role == GRAFT_NETWORK_DENOISER || network->comfy_prefix != NULL;
+
+    *end = graft_network_scope(network, graph);
+    end->layers = is_listed ? model->layers : NULL;
+    end++->tensors = is_listed ? model->tensors : NULL;
+  }
+  for (const GraftScope *scope = scopes; scope < end; scope++) {
+    GraftNetworkRole role = model->networks[scope - scopes]->role;
+
+    for (record_network(model, scope, &in); id < graph->tensors->len; id++) {
+      const GraftTensor *tensor = graph->tensors->pdata[id];
+
+      model->sizes[role].parameters +=
+        tensor->role == GRAFT_ROLE_FROZEN ? graft_elements(tensor) : 0;
+      model->sizes[role].bytes += tensor->role == GRAFT_ROLE_FROZEN ? graft_bytes(tensor) : 0;
     }
   }
-
-  /* With enough frames for every weight that looks back in time. */
-  GraftBatchShape shape = {1,
-                           {64, 64, graft_model_is_video(model) ? 1 + 3 * model->video.step : 0},
-                           .text_capacity = model->text.step};
-  GraftDenoiserInputs in = {
-    &shape,
-    graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, shape.size, 1)),
-    .text = family->encode_text(model, scopes, shape.text_capacity)};
-  guint first = count_parameters(&model->parts[GRAFT_NETWORK_TEXT_ENCODER], graph, 0);
-  family->encode_image(
-    model, scopes[GRAFT_NETWORK_VAE],
-    graft_graph_input(graph, "pixels", GRAFT_F32, graft_pixel_shape(model, shape.size, 1)));
-  family->decode_image(model, scopes[GRAFT_NETWORK_VAE], in.latents);
-  first = count_parameters(&model->parts[GRAFT_NETWORK_VAE], graph, first);
-  if (graft_model_has_first_frame(model)) {
-    GraftShape view = GRAFT_SHAPE(1, model->first_frame.side, model->first_frame.side, 3);
-
-    in.first_frame.latents = in.latents;
-    in.first_frame.rows =
-      family->encode_first_frame(model, scopes[GRAFT_NETWORK_IMAGE_ENCODER],
-                                 graft_graph_input(graph, "view", GRAFT_F32, view));
-    first = count_parameters(&model->parts[GRAFT_NETWORK_IMAGE_ENCODER], graph, first);
-  }
-  survey_denoiser(model, scopes[GRAFT_NETWORK_DENOISER], in);
   find_whole_layers(model);
-  count_parameters(&model->parts[GRAFT_NETWORK_DENOISER], graph, first);
   return graft_graph_check(graph, error) &&
-         (denoiser == NULL || graft_weights_check_all_claimed(denoiser, error));
+         (model->denoiser->weights == NULL ||
+          graft_weights_check_all_claimed(model->denoiser->weights, error));
 }
 
-void
-graft_part_clear(GraftPart *part)
+gboolean
+graft_model_check_widths(const GraftModel *model, int text_width, int latent_channels,
+                         GError **error)
 {
-  g_clear_pointer(&part->conversion, graft_conversion_free);
-  g_clear_pointer(&part->weights, graft_weights_free);
-  g_clear_pointer(&part->config, graft_config_free);
-}
-
-void
-graft_model_free(GraftModel *model)
-{
-  model->family->clear(model);
-  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
-    graft_part_clear(&model->parts[part]);
-  g_clear_pointer(&model->index, graft_config_free);
-  g_clear_pointer(&model->scheduler, graft_config_free);
-  g_ptr_array_unref(model->layers);
-  g_ptr_array_unref(model->tensors);
-  g_free(model->variant_reason);
-  g_free(model->objective);
-  g_free(model);
+  if (model->text.width != text_width)
+    return graft_refuse_option(
+      error, "text-encoder",
+      _("“%s” makes embeddings %d wide, but the denoiser takes %d. Use this model’s own "
+        "text encoder."),
+      model->text_encoder->config->path, model->text.width, text_width);
+  return model->latents.channels == latent_channels ||
+         graft_refuse_option(
+           error, "vae",
+           _("“%s” has %d latent channels, but the denoiser takes %d. Use a VAE made "
+             "for this model."),
+           model->vae->config->path, model->latents.channels, latent_channels);
 }
 
 gboolean
 graft_model_has_weights(const GraftModel *model)
 {
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (has_part(model, part) && model->parts[part].weights == NULL)
+  GRAFT_FOR_NETWORKS (network, model)
+    if (network->weights == NULL)
       return FALSE;
   return TRUE;
 }
@@ -171,11 +275,10 @@ graft_model_has_weights(const GraftModel *model)
 gboolean
 graft_model_can_run(const GraftModel *model)
 {
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (model->parts[part].conversion != NULL &&
-        !graft_conversion_is_done(model->parts[part].conversion))
+  GRAFT_FOR_NETWORKS (network, model)
+    if (network->weights == NULL || !graft_conversion_is_done(network->conversion))
       return FALSE;
-  return graft_model_has_weights(model);
+  return TRUE;
 }
 
 guint64
@@ -183,56 +286,9 @@ graft_model_conversion_bytes(const GraftModel *model)
 {
   guint64 bytes = 0;
 
-  for (int part = model->borrows ? GRAFT_NETWORK_DENOISER : 0; part < GRAFT_N_PARTS; part++)
-    if (model->parts[part].conversion != NULL)
-      bytes += graft_conversion_disk_need(model->parts[part].conversion);
+  GRAFT_FOR_NETWORKS (network, model)
+    bytes += graft_model_owns(model, network) ? graft_conversion_disk_need(network->conversion) : 0;
   return bytes;
-}
-
-gboolean
-graft_model_check_text_width(const GraftModel *model, int wanted, GError **error)
-{
-  return model->text.width == wanted ||
-         graft_refuse(error,
-                      _("“%s” makes text %d wide, but the denoiser takes %d. Use this model’s own "
-                        "text encoder."),
-                      model->parts[GRAFT_NETWORK_TEXT_ENCODER].config->path, model->text.width,
-                      wanted);
-}
-
-gboolean
-graft_model_check_latent_channels(const GraftModel *model, int wanted, GError **error)
-{
-  return model->latents.channels == wanted ||
-         graft_refuse(error,
-                      _("“%s” has %d latent channels, but the denoiser takes %d. Use a VAE made "
-                        "for this model."),
-                      model->parts[GRAFT_NETWORK_VAE].config->path, model->latents.channels,
-                      wanted);
-}
-
-void
-graft_model_rest(const GraftModel *model, GraftNetworkRole part)
-{
-  if (has_part(model, part))
-    graft_weights_evict(model->parts[part].weights);
-  if (model->parts[part].conversion != NULL)
-    graft_conversion_evict(model->parts[part].conversion);
-}
-
-GraftScope
-graft_model_scope(const GraftModel *model, GraftNetworkRole part, GraftGraph *graph,
-                  const GraftLora *lora)
-{
-  return (GraftScope){
-    graph,        model->family->parts[part].folder, .weights = model->parts[part].weights,
-    .lora = lora, .assumed = model->published[part], .conversion = model->parts[part].conversion};
-}
-
-static GraftDigest
-add_storage(const GraftPart *part, GraftDigest before)
-{
-  return part->conversion != NULL ? graft_conversion_digest(part->conversion, before) : before;
 }
 
 GraftDigest
@@ -240,24 +296,34 @@ graft_model_fingerprint(const GraftModel *model)
 {
   GraftDigest fingerprint = {0};
 
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (has_part(model, part))
-      fingerprint = graft_weights_fingerprint(model->parts[part].weights,
-                                              add_storage(&model->parts[part], fingerprint));
+  GRAFT_FOR_NETWORKS (network, model)
+    fingerprint = graft_network_fingerprint(network, fingerprint);
   return fingerprint;
 }
 
-gboolean
-graft_model_digest(const GraftModel *model, GraftNetworkRole part, GraftDigest *digest,
-                   GCancellable *cancellable, GError **error)
+static GraftDigest
+add_config(GraftDigest digest, const GraftConfig *config)
 {
-  if (!has_part(model, part))
-    return TRUE;
+  g_autofree char *text = config != NULL ? graft_json_to_text(config->root) : g_strdup("");
+  return graft_digest_add_text(digest, text);
+}
 
-  g_autofree char *config = graft_json_to_text(model->parts[part].config->root);
+/* Checkpoints hold this digest. It has an empty text for a second text encoder, and for any role,
+ * that the model lacks. */
+GraftDigest
+graft_model_digest_configs(const GraftModel *model, GraftDigest digest)
+{
+  GraftNetwork *const *next = model->networks;
 
-  *digest = add_storage(&model->parts[part], graft_digest_add_text(*digest, config));
-  return graft_weights_digest(model->parts[part].weights, digest, cancellable, error);
+  for (GraftNetworkRole role = 0; role < GRAFT_N_NETWORK_ROLES; role++) {
+    int count = 0;
+
+    for (; *next != NULL && (*next)->role == role; count++)
+      digest = add_config(digest, (*next++)->config);
+    for (; count < (role == GRAFT_NETWORK_TEXT_ENCODER ? 2 : 1); count++)
+      digest = add_config(digest, NULL);
+  }
+  return add_config(digest, model->scheduler_config);
 }
 
 static const char *
@@ -314,12 +380,14 @@ graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_
     if (chosen != NULL && g_regex_match(chosen, layer->path, 0, NULL))
       graft_lora_add(lora, layer, rank, (float) (alpha / rank));
   }
-  if (lora->elements == unasked)
-    return graft_refuse_null(
-      error,
+  if (lora->elements == unasked) {
+    (void) graft_refuse_option(
+      error, "layers",
       _("--layers “%s” matches no layer that can be trained. Use attention, linear, all, or a "
         "regular expression for names such as “%s”."),
       layers, example);
+    return NULL;
+  }
   for (guint i = 0; i < model->layers->len; i++)
     if (((const GraftLayer *) model->layers->pdata[i])->is_whole)
       graft_lora_add(lora, model->layers->pdata[i], 0, 1);

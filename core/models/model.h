@@ -1,49 +1,140 @@
-/* Finding, recognising and loading a model. */
+/* A diffusion model: a family's networks, and what they take and give together. */
 #pragma once
 
 #include "models/family.h"
 
-/* Stands for the model that ships with Graft. */
-#define GRAFT_PRACTICE_MODEL "practice"
-
-/* Each is a folder, a single file, a hub id or GRAFT_PRACTICE_MODEL. All but the first may be NULL.
- */
+/* What options that are set to "auto" become. */
 typedef struct {
-  const char *model, *text_encoder, *vae;
+  int resolution;
+  double learning_rate;
+  int sample_steps;
+  double guidance;
+} GraftModelDefaults;
+
+/* What the CFG scale means. Unless said otherwise here, the prediction is
+ * negative + guidance · (positive − negative). */
+typedef struct {
+  gboolean embedded;      /* it is an input of the denoiser, and there is no negative */
+  gboolean ignored;       /* the model was distilled with it */
+  float offset;           /* is added to it */
+  int rescaled_side;      /* each square of so many latents keeps the positive's length */
+  gboolean zero_negative; /* an empty negative prompt is all zeros */
+} GraftGuidanceSpec;
+
+struct GraftModel {
+  const GraftFamily *family;
+  GraftNetwork *networks[GRAFT_MAX_NETWORKS + 1]; /* as the family lists them; ends with NULL */
+  GraftNetwork *text_encoder, *vae, *image_encoder, *denoiser; /* the first of each role, or NULL */
+  gboolean borrows;                                            /* all networks but the denoisers */
+  const GraftInput *inputs;                                    /* ends with {0} */
+  GraftConfig *index, *scheduler_config; /* model_index.json and scheduler_config.json */
   GraftOverrides overrides;
-  const char *tokenizer; /* never a single file */
-  const char *image_encoder;
-  const char *variant; /* a name, or NULL to go by the files */
+  const GraftVariant *variant; /* NULL unless it was chosen, or guessed for a single file */
+  char *variant_reason;        /* why it was guessed, or NULL */
 
-  /* If not NULL, only the denoiser and its sampler are loaded. The other parts are borrowed from
-   * this model, which must be of the same family, and there is no tokenizer. */
-  const GraftModel *lender;
+  /* The family's configure() fills in these. */
+  const char *name;  /* for scripts */
+  const char *title; /* for people */
+  GraftScheduler *scheduler;
+  GraftModelDefaults defaults;
+  GraftTextSpec text;
+  GraftLatentSpec latents;
+  GraftVideoSpec video; /* zeros for a model of images */
+  GraftImageEmbeddingSpec image_embedding;
+  GraftGuidanceSpec guidance;
+  gboolean takes_clip_skip;
+  gboolean overflows_fp16; /* its denoiser's activations may pass 65,504 */
+  const char *distilled;   /* if it samples in few steps: the hub id of a better base to train on */
 
-  GraftStorage storage; /* of the large matrices of all parts but the VAE */
-} GraftModelSource;
+  /* graft_model_list_layers() fills in these. */
+  GPtrArray *layers;       /* GraftLayer: the text encoders', then the denoiser's */
+  GPtrArray *tensors;      /* GraftLayer: every tensor of those networks */
+  gint64 modulation_width; /* of what embed_modulations() gives */
+  struct {
+    gint64 parameters; /* that are used */
+    guint64 bytes;     /* that those take as they are stored or converted */
+  } sizes[GRAFT_N_NETWORK_ROLES];
+};
 
-typedef enum {
-  GRAFT_LOAD_ALL,
-  GRAFT_LOAD_SHAPES, /* config files, and weights only if they are on disk: enough to plan */
-  GRAFT_LOAD_TEXT,   /* the same and the tokenizer */
-} GraftLoadDepth;
+#define GRAFT_FOR_NETWORKS(network, model)                              \
+  for (GraftNetwork *const *network##_at = (model)->networks, *network; \
+       ((network) = *network##_at) != NULL; network##_at++)
 
-/* Ends with NULL. */
-extern const GraftFamily *const graft_families[];
+#define GRAFT_FOR_INPUTS(input, model) \
+  for (const GraftInput *input = (model)->inputs; (input)->port != NULL; (input)++)
 
-/* Every tensor of a model that this returns has been found, in the right shape. */
-GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
-                             const GraftProgress *progress, GError **error);
+/* Its networks have no configs yet. If there is a @lender of the same family, all but the denoisers
+ * are the lender's. */
+GraftModel *graft_model_new(const GraftFamily *family, const GraftModel *lender);
 void graft_model_free(GraftModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
 
-/* The variants that a single file could be, or NULL. Then it also gives the @reason for its guess.
- */
-const GraftVariant *graft_model_list_variants(const char *path, char **reason);
+static inline gboolean
+graft_model_owns(const GraftModel *model, const GraftNetwork *network)
+{
+  return !model->borrows || network->role == GRAFT_NETWORK_DENOISER;
+}
 
-/* The last step of first frame: records every network once, which checks each tensor and lists the
- * layers. */
-gboolean graft_model_list_layers(GraftModel *model, GError **error);
+/* The network that @layer is in. */
+const GraftNetwork *graft_layer_network(const GraftModel *model, const GraftLayer *layer);
+
+/* Whether any of its inputs is made from one of these GraftSource. */
+gboolean graft_model_takes(const GraftModel *model, guint sources);
+
+static inline gboolean
+graft_model_can_train_text(const GraftModel *model)
+{
+  return model->text_encoder->kohya_prefix != NULL;
+}
+
+/* A video model has an axis of frames in its pixels and latents, even for a still image. */
+static inline gboolean
+graft_model_is_video(const GraftModel *model)
+{
+  return model->video.step > 0;
+}
+
+/* The first frame has a frame of latents to itself. */
+static inline int
+graft_latent_frames(const GraftModel *model, GraftSize size)
+{
+  return graft_model_is_video(model) ? 1 + (graft_size_frames(size) - 1) / model->video.step : 1;
+}
+
+/* [batch, [frames], rows, columns, channels] */
+GraftShape graft_pixel_shape(const GraftModel *model, GraftSize size, int batch);
+GraftShape graft_latent_shape(const GraftModel *model, GraftSize size, int batch);
+
+/* For one image or clip: the floats of its latents, and the denoiser's tokens. */
+gsize graft_latent_count(const GraftModel *model, GraftSize size);
+gint64 graft_patch_count(const GraftModel *model, GraftSize size);
+
+/* In floats, where the latents of reference @index start among those of one sample. */
+gsize graft_reference_offset(const GraftModel *model, const GraftBatchShape *shape, int index);
+
+/* As the denoiser takes it. For references it has no elements if the batch has none. */
+GraftShape graft_input_shape(const GraftModel *model, const GraftInput *input,
+                             const GraftBatchShape *shape);
+
+/* Gives @in the inputs besides the latents and the text. */
+void graft_model_add_inputs(const GraftModel *model, GraftDenoiserInputs *in);
+
+GraftTokens graft_model_tokenize(const GraftModel *model, const char *text);
+
+/* Each records a forward pass. @scopes has one for each network. */
+GraftText graft_model_encode_text(const GraftModel *model, const GraftScope *scopes,
+                                  const GraftBatchShape *shape);
+GraftTensor *graft_model_encode_image(const GraftModel *model, GraftScope vae, GraftTensor *pixels);
+GraftTensor *graft_model_decode_image(const GraftModel *model, GraftScope vae,
+                                      GraftTensor *latents);
+
+/* The last step of loading: records every network once into @graph, which checks each tensor, and
+ * lists the layers. */
+gboolean graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error);
+
+/* For configure(): refuses a text encoder or a VAE that does not give what the denoiser takes. */
+gboolean graft_model_check_widths(const GraftModel *model, int text_width, int latent_channels,
+                                  GError **error);
 
 gboolean graft_model_has_weights(const GraftModel *model);
 
@@ -54,19 +145,11 @@ gboolean graft_model_can_run(const GraftModel *model);
 /* The bytes that converting its weights would yet add to graft_conversion_folder(). */
 guint64 graft_model_conversion_bytes(const GraftModel *model);
 
-/* The root of one part's names, for recording it into @graph. @lora may be NULL. */
-GraftScope graft_model_scope(const GraftModel *model, GraftNetworkRole part, GraftGraph *graph,
-                             const GraftLora *lora);
-
 /* Quick, and enough to tell models apart. */
 GraftDigest graft_model_fingerprint(const GraftModel *model);
 
-/* Lets the system take back a part's pages until they are next needed. */
-void graft_model_rest(const GraftModel *model, GraftNetworkRole part);
-
-/* Covers a part's config and weights, if the model has that part. */
-gboolean graft_model_digest(const GraftModel *model, GraftNetworkRole part, GraftDigest *digest,
-                            GCancellable *cancellable, GError **error);
+/* Continues @digest with the configs of the networks and the scheduler. */
+GraftDigest graft_model_digest_configs(const GraftModel *model, GraftDigest digest);
 
 /* Adapters on the layers that @layers names: "attention", "linear", "all" or a pattern. If
  * @with_text, also on the text encoders': those of the same kind, or that the pattern matches, or

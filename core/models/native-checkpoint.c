@@ -1,7 +1,5 @@
 #include "models/native-checkpoint.h"
 
-#include "models/model.h"
-
 const GraftFamily *
 graft_native_checkpoint_recognise(const GraftConfig *config)
 {
@@ -16,14 +14,12 @@ graft_native_checkpoint_recognise(const GraftConfig *config)
 
 /* An adapter's folder looks like a model's, and does not hold the base that it was trained on. */
 static gboolean
-check_is_model(const GraftModel *model, const GraftWeights *denoiser, GError **error)
+check_is_model(const GraftModel *model, const char *prefix, GError **error)
 {
-  const char *adapted =
-    model->family->lora.native_prefix +
-    strlen(model->family->native_checkpoint->parts[GRAFT_NETWORK_DENOISER].prefix);
+  const char *adapted = model->family->lora.native_prefix + strlen(prefix);
   g_autofree char *folder = g_path_get_dirname(model->index->path);
 
-  return !graft_weights_has(denoiser, adapted) ||
+  return !graft_weights_has(model->denoiser->weights, adapted) ||
          graft_refuse(error,
                       _("“%s” holds an adapter, not a model. Give it to --init-lora, and give "
                         "--model the very model that it was trained on."),
@@ -31,48 +27,46 @@ check_is_model(const GraftModel *model, const GraftWeights *denoiser, GError **e
 }
 
 static gboolean
-open_part(GraftModel *model, GraftRepository *repository, GraftNetworkRole kind,
-          gboolean needs_weights, GError **error)
+open_network(GraftModel *model, GraftRepository *repository, int index, gboolean needs_weights,
+             GError **error)
 {
-  const GraftNativeCheckpoint *native_checkpoint = model->family->native_checkpoint;
-  const GraftKeyMap *key_map = model->family->parts[kind].native;
-  GraftPart *part = &model->parts[kind];
+  const GraftNativeCheckpoint *checkpoint = model->family->native_checkpoint;
+  GraftNetwork *network = model->networks[index];
+  const GraftNetworkClass *class = network->class;
 
-  part->weights =
-    graft_weights_open(repository, "", model->family->parts[kind].stem,
-                       native_checkpoint->parts[kind].prefix, needs_weights ? error : NULL);
-  if (part->weights == NULL && needs_weights)
+  network->weights = graft_weights_open(repository, "", "model", checkpoint->prefixes[index],
+                                        needs_weights ? error : NULL);
+  if (network->weights == NULL && needs_weights)
     return FALSE;
-  part->config = graft_config_new(model->index->path, json_object());
-  if (part->weights != NULL) {
-    if (kind == GRAFT_NETWORK_DENOISER && !check_is_model(model, part->weights, error))
+  network->config = graft_config_new(model->index->path, json_object());
+  if (network->weights != NULL) {
+    if (network == model->denoiser && !check_is_model(model, checkpoint->prefixes[index], error))
       return FALSE;
-    graft_weights_map_keys(part->weights,
-                           key_map != NULL ? key_map
-                                           : native_checkpoint->parts[kind].network->key_maps[0],
-                           part->config->root);
+    graft_weights_map_keys(network->weights,
+                           class->lora_keys != NULL ? class->lora_keys : class->file->key_maps[0],
+                           network->config->root);
   }
-  native_checkpoint->describe(model->index, kind,
-                              (GraftConfigInference){part->weights, part->config});
-  return graft_config_check(part->config, error);
+  checkpoint->describe(model->index, network,
+                       (GraftConfigInference){network->weights, network->config});
+  return graft_config_check(network->config, error);
 }
 
 gboolean
-graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository, GraftNetworkRole first,
-                             gboolean needs_weights, GError **error)
+graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository, gboolean needs_weights,
+                             GError **error)
 {
   g_autoptr(GraftConfig) early = graft_config_new(model->index->path, json_object());
 
-  model->family->native_checkpoint->describe(model->index, GRAFT_NETWORK_DENOISER,
+  model->family->native_checkpoint->describe(model->index, model->denoiser,
                                              (GraftConfigInference){NULL, early});
   if (!graft_config_check(early, error)) /* before gigabytes are downloaded */
     return FALSE;
   if (!needs_weights)
     graft_repository_stay_offline(repository);
-  model->scheduler = graft_config_new(model->index->path, json_object());
-  for (int part = GRAFT_NETWORK_DENOISER; part >= (int) first; part--)
-    if (model->family->parts[part].folder != NULL &&
-        !open_part(model, repository, part, needs_weights, error))
+  model->scheduler_config = graft_config_new(model->index->path, json_object());
+  for (int i = GRAFT_MAX_NETWORKS; i-- > 0;) /* the denoiser first, which tells an adapter */
+    if (model->networks[i] != NULL && graft_model_owns(model, model->networks[i]) &&
+        !open_network(model, repository, i, needs_weights, error))
       return FALSE;
   return TRUE;
 }

@@ -9,10 +9,10 @@ graft_count_chunks(const GraftModel *model, const GraftBatchShape *shape)
 }
 
 GraftShape
-graft_action_shape(const GraftModel *model, const GraftBatchShape *frame)
+graft_action_shape(const GraftModel *model, const GraftBatchShape *shape)
 {
-  gint64 steps = (gint64) graft_count_chunks(model, frame) * model->video.chunk_actions;
-  return GRAFT_SHAPE(frame->batch, steps, model->video.action_width);
+  gint64 steps = (gint64) graft_count_chunks(model, shape) * model->video.chunk_actions;
+  return GRAFT_SHAPE(shape->batch, steps, model->video.action_width);
 }
 
 GraftShape
@@ -21,22 +21,14 @@ graft_state_shape(const GraftModel *model, const GraftBatchShape *shape)
   return GRAFT_SHAPE(shape->batch, graft_count_chunks(model, shape), model->video.state_width);
 }
 
-static GraftTensor *
-input(GraftGraph *graph, const char *port, GraftShape shape)
-{
-  return graft_op_cast(graft_graph_input(graph, port, GRAFT_F32, shape), graph->precision);
-}
-
 void
-graft_add_motion_inputs(const GraftModel *model, GraftDenoiserInputs *in)
+graft_add_action_inputs(const GraftModel *model, GraftDenoiserInputs *in)
 {
-  GraftGraph *graph = in->latents->graph;
-
   if (in->shape->pass == GRAFT_ROLLOUT_NONE)
-    in->motion.clean = input(graph, "clean", in->latents->shape);
+    graft_denoiser_add_input(in, "clean", in->latents->shape);
   if (in->shape->pass != GRAFT_ROLLOUT_OBSERVE) {
-    in->motion.actions = input(graph, "actions", graft_action_shape(model, in->shape));
-    in->motion.states = input(graph, "states", graft_state_shape(model, in->shape));
+    graft_denoiser_add_input(in, "actions", graft_action_shape(model, in->shape));
+    graft_denoiser_add_input(in, "states", graft_state_shape(model, in->shape));
   }
 }
 
@@ -53,9 +45,9 @@ graft_kv_cache(GraftScope scope, const GraftBatchShape *shape, GraftTensor *x, g
   GraftShape past = GRAFT_SHAPE(graft_batch(x), shape->past * tokens, graft_channels(x));
 
   if (shape->pass == GRAFT_ROLLOUT_OBSERVE)
-    graft_graph_output(x, name_port(scope, GRAFT_PORT_KEPT));
+    graft_graph_output(x, name_port(scope, GRAFT_PORT_PRESENT));
   if (shape->past == 0)
     return x;
   return graft_op_join(
-    graft_graph_input(scope.graph, name_port(scope, GRAFT_PORT_RECALLED), x->type, past), x);
+    graft_graph_input(scope.graph, name_port(scope, GRAFT_PORT_PAST), x->type, past), x);
 }

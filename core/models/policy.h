@@ -4,7 +4,7 @@
 #pragma once
 
 #include "dataset/robot/robot.h"
-#include "models/family.h"
+#include "models/model.h"
 
 typedef struct {
   GraftTensor *latents; /* like the noisy ones */
@@ -12,15 +12,14 @@ typedef struct {
 } GraftJointPrediction;
 
 struct GraftPolicy {
-  /* In place of the family's predict(). A turn that observes predicts nothing. */
-  GraftJointPrediction (*predict)(const GraftModel *model, GraftScope scope,
-                                  const GraftDenoiserInputs *in);
+  /* In place of the denoiser's predict(). A turn that observes predicts nothing. */
+  GraftJointPrediction (*predict)(GraftScope scope, const GraftDenoiserInputs *in);
 
   /* What a chunk's loss is multiplied by, besides its level's own weight. */
   float (*weigh)(float timestep);
 
   /* Whether step @index of @count asks the denoiser. If not, it takes the last prediction again. */
-  gboolean (*asks)(int index, int count);
+  gboolean (*runs_step)(int index, int count);
   const char *negative_prompt; /* unless one is given */
 
   /* The files, by their paths, that its makers' server wants beside @lora, which has the scale in B
@@ -49,11 +48,11 @@ GraftShape graft_action_shape(const GraftModel *model, const GraftBatchShape *sh
 GraftShape graft_state_shape(const GraftModel *model, const GraftBatchShape *shape);
 
 /* Gives @in the ports "clean", "actions" and "states", where its pass takes them. */
-void graft_add_motion_inputs(const GraftModel *model, GraftDenoiserInputs *in);
+void graft_add_action_inputs(const GraftModel *model, GraftDenoiserInputs *in);
 
 /* What starts the ports of the KV cache. Those are in the graph's own precision. */
-#define GRAFT_PORT_KEPT "kept:"
-#define GRAFT_PORT_RECALLED "recalled:"
+#define GRAFT_PORT_PRESENT "present:"
+#define GRAFT_PORT_PAST "past:"
 
 /* @x behind what earlier turns have kept under @scope's name, which is @tokens for each frame of
  * latents. A turn that observes keeps @x too. Outside a rollout, this is just @x. */

@@ -34,7 +34,7 @@ static const GraftKeyRule vae_rules[] = {
 static const GraftKeyMap wan = {vae_rules, renumber_vae};
 
 static void
-measure_vae(GraftConfigInference m)
+infer_vae(GraftConfigInference m)
 {
   int base = graft_infer_side(m, 0, "encoder.conv_in.weight");
   int blocks = graft_infer_count(m, "encoder.down_blocks.", ".conv1.");
@@ -56,7 +56,7 @@ measure_vae(GraftConfigInference m)
 }
 
 const GraftNetworkFile graft_causal_vae_file = {
-  "decoder.norm_out.gamma", {&wan}, .measure = measure_vae};
+  "decoder.norm_out.gamma", {&wan}, .infer_config = infer_vae};
 
 const char graft_causal_vae_constants[] =
   "{'latents_mean': [-0.7571, -0.7089, -0.9113, 0.1075, -0.1745, 0.9653, -0.1517, 1.5508,"

@@ -16,14 +16,15 @@ configure_time(GraftCausalVae *vae, GraftConfig *config)
   }
 }
 
-gboolean
-graft_causal_vae_configure(GraftCausalVae *vae, GraftConfig *config, const char *class_name,
-                           GraftLatentSpec *latents, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
+  GraftCausalVae *vae = network;
+  GraftLatentSpec *latents = &vae->latents;
   g_autofree char *expected = g_strdup_printf(
     "{\"_class_name\": \"%s\", \"attn_scales\": [], \"input_channels\": 3, \"in_channels\": 3,"
     " \"out_channels\": 3, \"is_residual\": false, \"patch_size\": 1}",
-    class_name);
+    vae->parent.class_name);
 
   graft_config_expect(config, expected);
   vae->base_width = graft_config_int(config, "base_dim", 96, 1, 1024);
@@ -34,10 +35,9 @@ graft_causal_vae_configure(GraftCausalVae *vae, GraftConfig *config, const char 
   for (int level = 0; level < vae->levels; level++)
     vae->widths[level] = vae->base_width * graft_config_int_at(config, "dim_mult", level, 1, 16);
   vae->blocks = graft_config_int(config, "num_res_blocks", 2, 1, 8);
-  vae->latent_channels = graft_config_int(config, "z_dim", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
+  vae->latents.channels = graft_config_int(config, "z_dim", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
   configure_time(vae, config);
 
-  latents->channels = vae->latent_channels;
   latents->multiple = latents->stride = 1 << (vae->levels - 1);
   graft_config_numbers(config, "latents_mean", latents->mean, latents->channels);
   graft_config_numbers(config, "latents_std", latents->scale, latents->channels);
@@ -45,7 +45,6 @@ graft_causal_vae_configure(GraftCausalVae *vae, GraftConfig *config, const char 
     graft_config_require(config, "latents_std", latents->scale[c] > 0);
     latents->scale[c] = 1 / latents->scale[c];
   }
-  return graft_config_check(config, error);
 }
 
 /* What a layer keeps from frame to frame. Each is indexed by how many frames it lies back. */
@@ -201,7 +200,7 @@ encode_frame(Pass *pass, GraftTensor *x)
       return;
   }
   x = middle(pass, graft_in(encoder, "mid_block"), x);
-  x = head(pass, encoder, x, 2 * vae->latent_channels);
+  x = head(pass, encoder, x, 2 * vae->latents.channels);
   g_ptr_array_add(pass->results,
                   conv(pass, graft_in(pass->root, "quant_conv"), x, point, graft_channels(x)));
 }
@@ -240,7 +239,7 @@ decode_frame(Pass *pass, GraftTensor *x)
   const GraftCausalVae *vae = pass->vae;
   GraftScope decoder = graft_in(pass->root, "decoder");
 
-  x = conv(pass, graft_in(pass->root, "post_quant_conv"), x, point, vae->latent_channels);
+  x = conv(pass, graft_in(pass->root, "post_quant_conv"), x, point, vae->latents.channels);
   x = conv(pass, graft_in(decoder, "conv_in"), x, cube, vae->widths[vae->levels - 1]);
   decode_from(pass, decoder, vae->levels - 1, middle(pass, graft_in(decoder, "mid_block"), x));
 }
@@ -257,12 +256,11 @@ join_all(GraftTensor **frames, guint count)
 }
 
 static GraftTensor *
-frame_by_frame(const GraftCausalVae *vae, GraftScope scope, GraftTensor *clip,
-               void (*take)(Pass *pass, GraftTensor *x))
+frame_by_frame(GraftScope scope, GraftTensor *clip, void (*take)(Pass *pass, GraftTensor *x))
 {
   g_autoptr(GHashTable) layers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
   g_autoptr(GPtrArray) results = g_ptr_array_new();
-  Pass pass = {vae, scope, layers, results};
+  Pass pass = {scope.network, scope, layers, results};
   const gint64 *dims = clip->shape.dims;
 
   if (clip->shape.rank == 4) {
@@ -278,14 +276,18 @@ frame_by_frame(const GraftCausalVae *vae, GraftScope scope, GraftTensor *clip,
                          GRAFT_SHAPE(1, results->len, dims[1], dims[2], dims[3]));
 }
 
-GraftTensor *
-graft_causal_vae_encode(const GraftCausalVae *vae, GraftScope scope, GraftTensor *pixels)
+static GraftTensor *
+encode(GraftScope scope, GraftTensor *pixels)
 {
-  return frame_by_frame(vae, scope, pixels, encode_frame);
+  return frame_by_frame(scope, pixels, encode_frame);
 }
 
-GraftTensor *
-graft_causal_vae_decode(const GraftCausalVae *vae, GraftScope scope, GraftTensor *latents)
+static GraftTensor *
+decode(GraftScope scope, GraftTensor *latents)
 {
-  return frame_by_frame(vae, scope, latents, decode_frame);
+  return frame_by_frame(scope, latents, decode_frame);
 }
+
+const GraftNetworkClass graft_causal_vae_class = {
+  sizeof(GraftCausalVae), "diffusion_pytorch_model", .file = &graft_causal_vae_file,
+  .configure = configure, .encode = encode,          .decode = decode};

@@ -28,7 +28,7 @@ static const GraftKeyRule open_clip_rules[] = {
 static const GraftKeyMap open_clip = {.rules = open_clip_rules};
 
 static void
-measure(GraftConfigInference m)
+infer_config(GraftConfigInference m)
 {
   int width = graft_infer_side(m, 1, "embeddings.token_embedding.weight");
 
@@ -47,4 +47,4 @@ measure(GraftConfigInference m)
 }
 
 const GraftNetworkFile graft_clip_file = {
-  "final_layer_norm.weight", {&graft_clip_native, &open_clip}, .measure = measure};
+  "final_layer_norm.weight", {&graft_clip_native, &open_clip}, .infer_config = infer_config};

@@ -1,72 +1,109 @@
 #include "networks/clip.h"
 
 void
-graft_clip_configure_layers(GraftClip *clip, GraftConfig *config)
+graft_clip_layers_configure(GraftClipLayers *self, GraftConfig *config)
 {
-  clip->width = graft_config_int(config, "hidden_size", 512, 1, 16384);
-  clip->hidden_width = graft_config_int(config, "intermediate_size", 2048, 1, 65536);
-  clip->layers = graft_config_int(config, "num_hidden_layers", 12, 1, 128);
-  clip->heads = graft_config_int(config, "num_attention_heads", 8, 1, 256);
-  clip->epsilon = (float) graft_config_positive(config, "layer_norm_eps", 1e-5);
-  clip->activation =
+  self->width = graft_config_int(config, "hidden_size", 512, 1, 16384);
+  self->hidden_width = graft_config_int(config, "intermediate_size", 2048, 1, 65536);
+  self->depth = graft_config_int(config, "num_hidden_layers", 12, 1, 128);
+  self->heads = graft_config_int(config, "num_attention_heads", 8, 1, 256);
+  self->epsilon = (float) graft_config_positive(config, "layer_norm_eps", 1e-5);
+  self->activation =
     graft_config_choice(config, "hidden_act", GRAFT_STRINGS("quick_gelu", "gelu")) == 0
       ? GRAFT_QUICK_GELU
       : GRAFT_GELU;
 }
 
-gboolean
-graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
+  GraftClip *clip = network;
+
   graft_config_expect(config,
                       "{\"model_type\": \"clip_text_model\", \"use_attention_mask\": false}");
   clip->vocabulary = graft_config_int(config, "vocab_size", 49408, 1, 1 << 22);
   clip->positions = graft_config_int(config, "max_position_embeddings", 77, 3, 4096);
-  graft_clip_configure_layers(clip, config);
+  graft_clip_layers_configure(&clip->layers, config);
   clip->projected_width = graft_config_int(config, "projection_dim", 512, 1, 16384);
-  clip->tap = clip->layers + 1 - skip;
-  return graft_config_check(config, error) &&
-         (clip->tap >= 0 || graft_refuse(error, _("“%s” has only %d layers. Lower --clip-skip."),
-                                         config->path, clip->layers));
+  clip->layers.tap = clip->layers.depth;
+  clip->layers.causal = TRUE;
+}
+
+gboolean
+graft_clip_skip(GraftClip *clip, int skip, GError **error)
+{
+  clip->layers.tap = clip->layers.depth + 1 - skip;
+  return clip->layers.tap >= 0 ||
+         graft_refuse_option(error, "clip-skip", _("“%s” has only %d layers. Lower --clip-skip."),
+                             clip->parent.config->path, clip->layers.depth);
+}
+
+static void
+clear(gpointer network)
+{
+  g_clear_pointer(&((GraftClip *) network)->tokenizer, graft_clip_tokenizer_free);
+}
+
+static gboolean
+load_tokenizer(gpointer network, GraftRepository *repository, const char *folder, GError **error)
+{
+  GraftClip *clip = network;
+
+  clip->tokenizer = graft_clip_tokenizer_open(repository, folder, clip->vocabulary, error);
+  return clip->tokenizer != NULL;
 }
 
 /* Published files have this prefix, and freshly saved ones do not. */
-void
-graft_clip_rename_keys(GraftWeights *weights)
+static void
+rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, "text_model.", "");
 }
 
 void
-graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipSpecialIds marks, int pieces,
-                   int positions)
+graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *words, int chunks)
 {
-  for (guint piece = 0, room = positions - 2; piece < (guint) pieces; piece++) {
-    guint first = MIN(piece * room, words->len), count = MIN(room, words->len - first);
+  GraftClipSpecialIds special = graft_clip_tokenizer_special_ids(clip->tokenizer);
 
-    g_array_append_val(ids, marks.start);
+  for (guint chunk = 0, room = clip->positions - 2; chunk < (guint) chunks; chunk++) {
+    guint first = MIN(chunk * room, words->len), count = MIN(room, words->len - first);
+
+    g_array_append_val(ids, special.start);
     if (count > 0)
       g_array_append_vals(ids, &g_array_index(words, gint32, first), count);
-    g_array_append_val(ids, marks.end);
+    g_array_append_val(ids, special.end);
     for (; count < room; count++)
-      g_array_append_val(ids, marks.pad);
+      g_array_append_val(ids, special.pad);
   }
 }
 
+static GraftTokens
+tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
+{
+  const GraftClip *clip = network;
+  g_autoptr(GArray) words = graft_clip_tokenizer_encode(clip->tokenizer, text);
+  GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = (int) words->len,
+                        .length = clip->positions};
+
+  graft_clip_add_chunks(clip, tokens.ids, words, 1);
+  return tokens;
+}
+
 static GraftTensor *
-encoder_layer(const GraftClip *clip, GraftScope scope, GraftTensor *x)
+encoder_layer(const GraftClipLayers *self, GraftScope scope, GraftTensor *x)
 {
   graft_graph_begin_block(scope.graph);
 
-  GraftTensor *h = graft_layer_norm(graft_in(scope, "layer_norm1"), x, clip->epsilon);
-  GraftTensor *q = graft_linear(graft_in(scope, "self_attn.q_proj"), h, clip->width);
-  GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, clip->width);
-  GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, clip->width);
-  h = graft_op_attention(q, k, v, clip->heads, (GraftAttentionMask){.causal = !clip->sees_all});
+  GraftTensor *h = graft_layer_norm(graft_in(scope, "layer_norm1"), x, self->epsilon);
+  GraftTensor *q = graft_linear(graft_in(scope, "self_attn.q_proj"), h, self->width);
+  GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, self->width);
+  GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, self->width);
+  h = graft_op_attention(q, k, v, self->heads, (GraftAttentionMask){.causal = self->causal});
   x = graft_linear_onto(graft_in(scope, "self_attn.out_proj"), h, x);
 
-  h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, clip->epsilon);
-  h = graft_linear(graft_in(scope, "mlp.fc1"), h, clip->hidden_width);
-  h = graft_op_activate(h, clip->activation);
+  h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, self->epsilon);
+  h = graft_linear(graft_in(scope, "mlp.fc1"), h, self->hidden_width);
+  h = graft_op_activate(h, self->activation);
   x = graft_linear_onto(graft_in(scope, "mlp.fc2"), h, x);
 
   graft_graph_end_block(scope.graph);
@@ -74,33 +111,42 @@ encoder_layer(const GraftClip *clip, GraftScope scope, GraftTensor *x)
 }
 
 GraftTensor *
-graft_clip_encode(const GraftClip *clip, GraftScope scope, GraftTensor *ids)
+graft_clip_encode(GraftScope scope, GraftTensor *ids)
 {
+  const GraftClip *clip = scope.network;
   GraftTensor *tokens = graft_weight(graft_in(scope, "embeddings.token_embedding.weight"),
-                                     GRAFT_SHAPE(clip->vocabulary, clip->width));
+                                     GRAFT_SHAPE(clip->vocabulary, clip->layers.width));
   GraftTensor *positions = graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
-                                        GRAFT_SHAPE(clip->positions, clip->width));
+                                        GRAFT_SHAPE(clip->positions, clip->layers.width));
 
-  return graft_clip_tap(clip, scope, graft_op_embed(ids, tokens, positions));
+  return graft_clip_layers_forward(&clip->layers, scope, graft_op_embed(ids, tokens, positions));
 }
 
 GraftTensor *
-graft_clip_tap(const GraftClip *clip, GraftScope scope, GraftTensor *x)
+graft_clip_layers_forward(const GraftClipLayers *self, GraftScope scope, GraftTensor *x)
 {
-  for (int i = 0; i < clip->tap; i++)
-    x = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), x);
+  for (int i = 0; i < self->tap; i++)
+    x = encoder_layer(self, graft_in(scope, "encoder.layers.%d", i), x);
   return x;
 }
 
-GraftTensor *
-graft_clip_final_norm(const GraftClip *clip, GraftScope scope, GraftTensor *states)
+static GraftTensor *
+final_norm(GraftScope scope, GraftTensor *states)
 {
-  return graft_layer_norm(graft_in(scope, "final_layer_norm"), states, clip->epsilon);
+  const GraftClip *clip = scope.network;
+  return graft_layer_norm(graft_in(scope, "final_layer_norm"), states, clip->layers.epsilon);
+}
+
+static GraftText
+encode_text(GraftScope scope, const GraftBatchShape *shape)
+{
+  GraftTensor *ids = graft_derived(scope, "ids", GRAFT_I32,
+                                   GRAFT_SHAPE(shape->batch, shape->text_capacity), graft_fill_ids);
+  return (GraftText){.rows = final_norm(scope, graft_clip_encode(scope, ids))};
 }
 
 static void
-fill_zeros(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-           gint64 count)
+fill_zeros(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   memset(values, 0, count * sizeof(float));
 }
@@ -108,23 +154,31 @@ fill_zeros(const GraftModel *model, const GraftConditions *conditions, int sampl
 /* Attention that sees one key gives exactly its value, and a query of zeros sends the gradient back
  * to that value alone. */
 static GraftTensor *
-pick_marked(const GraftClip *clip, GraftTensor *states, GraftTensor *marks)
+gather_marked(GraftScope scope, GraftTensor *states, GraftTensor *marks)
 {
+  const GraftClip *clip = scope.network;
   gint64 texts = graft_batch(marks);
-  GraftTensor *query = graft_derived(states->graph, "no_query", GRAFT_F32,
-                                     GRAFT_SHAPE(texts, 1, clip->width), fill_zeros);
+  GraftTensor *query = graft_derived(scope, "no_query", GRAFT_F32,
+                                     GRAFT_SHAPE(texts, 1, clip->layers.width), fill_zeros);
 
-  states = graft_op_tokens(states, 0, GRAFT_SHAPE(texts, graft_channels(marks), clip->width));
-  states = graft_op_attention(graft_op_cast(query, states->type), states, states, clip->heads,
-                              (GraftAttentionMask){.mask = marks});
-  return graft_op_tokens(states, 0, GRAFT_SHAPE(texts, clip->width));
+  states =
+    graft_op_tokens(states, 0, GRAFT_SHAPE(texts, graft_channels(marks), clip->layers.width));
+  states = graft_op_attention(graft_op_cast(query, states->type), states, states,
+                              clip->layers.heads, (GraftAttentionMask){.mask = marks});
+  return graft_op_tokens(states, 0, GRAFT_SHAPE(texts, clip->layers.width));
 }
 
 GraftTensor *
-graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states, GraftTensor *ends)
+graft_clip_pool(GraftScope scope, GraftTensor *states, GraftTensor *ends)
 {
-  for (int i = clip->tap; i < clip->layers; i++)
-    states = encoder_layer(clip, graft_in(scope, "encoder.layers.%d", i), states);
-  states = graft_clip_final_norm(clip, scope, pick_marked(clip, states, ends));
+  const GraftClip *clip = scope.network;
+
+  for (int i = clip->layers.tap; i < clip->layers.depth; i++)
+    states = encoder_layer(&clip->layers, graft_in(scope, "encoder.layers.%d", i), states);
+  states = final_norm(scope, gather_marked(scope, states, ends));
   return graft_linear_unbiased(graft_in(scope, "text_projection"), states, clip->projected_width);
 }
+
+const GraftNetworkClass graft_clip_class = {
+  sizeof(GraftClip), "model", rename_keys,    &graft_clip_file, &graft_clip_native,
+  configure,         clear,   load_tokenizer, tokenize,         .encode_text = encode_text};

@@ -1,37 +1,46 @@
 /* CLIP's text transformer (Radford et al., 2021). */
 #pragma once
 
-#include "models/single-file.h"
-#include "networks/conditions.h"
+#include "networks/network.h"
 #include "text/clip-tokenizer.h"
 
+/* The vision transformer has the same layers. */
 typedef struct {
-  int vocabulary, positions, width, hidden_width, layers, heads;
-  int projected_width;
-  int tap; /* the layers that the denoiser's states have been through */
+  int width, hidden_width, depth, heads;
+  int tap; /* the layers that the hidden states have been through */
   float epsilon;
   GraftActivation activation;
-  gboolean sees_all; /* as in the vision transformer, which has the same layers */
+  gboolean causal;
+} GraftClipLayers;
+
+void graft_clip_layers_configure(GraftClipLayers *layers, GraftConfig *config);
+GraftTensor *graft_clip_layers_forward(const GraftClipLayers *layers, GraftScope scope,
+                                       GraftTensor *x);
+
+typedef struct {
+  GraftNetwork parent;
+  GraftClipLayers layers;
+  int vocabulary, positions, projected_width;
+  GraftClipTokenizer *tokenizer;
 } GraftClip;
 
-extern const GraftKeyMap graft_clip_native;
+extern const GraftNetworkClass graft_clip_class;
 extern const GraftNetworkFile graft_clip_file;
 
-/* A @skip of 1 takes the last layer's states, 2 those before, and so on. */
-gboolean graft_clip_configure(GraftClip *clip, GraftConfig *config, int skip, GError **error);
-void graft_clip_configure_layers(GraftClip *clip, GraftConfig *config);
-void graft_clip_rename_keys(GraftWeights *weights);
+/* ComfyUI and LoRA files have these keys, "text_model.…", even where a checkpoint has OpenCLIP's.
+ */
+extern const GraftKeyMap graft_clip_native;
 
-/* Appends to @ids the first @pieces of @words, each between marks and padded to @positions. */
-void graft_clip_lay_out(GArray *ids, const GArray *words, GraftClipSpecialIds marks, int pieces,
-                        int positions);
+/* A @skip of 1 takes the last layer's hidden states, 2 those before, and so on. */
+gboolean graft_clip_skip(GraftClip *clip, int skip, GError **error);
 
-/* Ids [pieces, tokens] → the tapped states. */
-GraftTensor *graft_clip_encode(const GraftClip *clip, GraftScope scope, GraftTensor *ids);
-GraftTensor *graft_clip_tap(const GraftClip *clip, GraftScope scope, GraftTensor *embedded);
-GraftTensor *graft_clip_final_norm(const GraftClip *clip, GraftScope scope, GraftTensor *states);
+/* Appends to @ids the first @chunks of @words, each between the start and end tokens, and padded.
+ */
+void graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *words, int chunks);
+
+/* Ids [chunks, positions] → the tapped hidden states, without the final norm. */
+GraftTensor *graft_clip_encode(GraftScope scope, GraftTensor *ids);
 
 /* Takes the tapped @states through the remaining layers, and projects for each text the one that
  * @ends [texts, all of a text's tokens] marks with a 1. */
-GraftTensor *graft_clip_pool(const GraftClip *clip, GraftScope scope, GraftTensor *states,
-                             GraftTensor *ends);
+GraftTensor *graft_clip_pool(GraftScope scope, GraftTensor *states, GraftTensor *ends);

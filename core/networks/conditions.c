@@ -1,44 +1,61 @@
 #include "networks/conditions.h"
 
-#include "graph/ops.h"
+void
+graft_denoiser_add_input(GraftDenoiserInputs *in, const char *port, GraftShape shape)
+{
+  GraftGraph *graph = in->latents->graph;
+
+  g_assert(in->n_named < GRAFT_MAX_NAMED_INPUTS);
+  in->named[in->n_named].name = port;
+  in->named[in->n_named++].tensor =
+    graft_op_cast(graft_graph_input(graph, port, GRAFT_F32, shape), graph->precision);
+}
 
 GraftTensor *
-graft_derived(GraftGraph *graph, const char *port, GraftDataType type, GraftShape shape,
+graft_denoiser_input(const GraftDenoiserInputs *in, const char *port)
+{
+  for (int i = 0; i < in->n_named; i++)
+    if (g_str_equal(in->named[i].name, port))
+      return in->named[i].tensor;
+  return NULL;
+}
+
+GraftTensor *
+graft_derived(GraftScope scope, const char *port, GraftDataType type, GraftShape shape,
               GraftFill *fill)
 {
-  GraftTensor *input = graft_graph_input(graph, port, type, shape);
+  GraftTensor *input = graft_graph_input(scope.graph, port, type, shape);
 
   input->fill = G_CALLBACK(fill);
+  input->fill_data = scope.network;
   return input;
 }
 
 void
-graft_fill_derived(const GraftTensor *input, const GraftModel *model,
-                   const GraftConditions *conditions, void *values)
+graft_fill_derived(const GraftTensor *input, GraftConditions conditions, void *values)
 {
   gint64 count = graft_elements(input) / graft_batch(input);
 
+  conditions.network = input->fill_data;
   for (int sample = 0; sample < graft_batch(input); sample++)
-    ((GraftFill *) input->fill)(model, conditions, sample,
-                                (char *) values + sample * count * graft_type_size(input->type),
-                                count);
+    ((GraftFill *) input->fill)(
+      &conditions, sample, (char *) values + sample * count * graft_type_size(input->type), count);
 }
 
 static void
-fill_timestep(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-              gint64 count)
+fill_timestep(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   *(float *) values = conditions->info[sample].timestep;
 }
 
 GraftTensor *
-graft_derived_timesteps(GraftGraph *graph, const GraftBatchShape *shape)
+graft_derived_timesteps(GraftScope scope, const GraftBatchShape *shape)
 {
-  return graft_derived(graph, "timesteps", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_timestep);
+  return graft_derived(scope, "timesteps", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_timestep);
 }
 
 GraftTensor *
-graft_derived_angles(GraftGraph *graph, const char *port, gint64 batch, gint64 tokens,
+graft_derived_angles(GraftScope scope, const char *port, gint64 batch, gint64 tokens,
                      GraftRotary rotary, GraftFill *fill_positions)
 {
   int axes = 1;
@@ -46,20 +63,18 @@ graft_derived_angles(GraftGraph *graph, const char *port, gint64 batch, gint64 t
   while (axes < GRAFT_MAX_AXES && rotary.channels[axes] > 0)
     axes++;
   return graft_op_angles(
-    graft_derived(graph, port, GRAFT_F32, GRAFT_SHAPE(batch, tokens, axes), fill_positions),
+    graft_derived(scope, port, GRAFT_F32, GRAFT_SHAPE(batch, tokens, axes), fill_positions),
     rotary);
 }
 
 void
-graft_fill_ids(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-               gint64 count)
+graft_fill_ids(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   memcpy(values, conditions->tokens[sample].ids->data, count * sizeof(gint32));
 }
 
 void
-graft_fill_text_mask(const GraftModel *model, const GraftConditions *conditions, int sample,
-                     void *values, gint64 count)
+graft_fill_text_mask(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   for (gint64 i = 0; i < count; i++)
     ((gint32 *) values)[i] =

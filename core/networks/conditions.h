@@ -1,14 +1,16 @@
-/* What one pass through a network depends on besides its large inputs: a frame, which decides the
- * plan, and facts about each sample, which are data. */
+/* What one forward pass is conditioned on: the batch's shape, which decides the plan, and the facts
+ * about each sample, which are data. */
 #pragma once
 
 #include "base/limits.h"
-#include "graph/graph.h"
 #include "io/image/image.h"
+#include "nn/layers.h"
 
 #define GRAFT_MAX_CHUNKS 16
+#define GRAFT_MAX_LATENT_CHANNELS 256
+#define GRAFT_MAX_NAMED_INPUTS 8
 
-/* What a model that acts does in one pass of a rollout; see policy.h. */
+/* What one pass of a rollout does; see models/policy.h. */
 typedef enum { GRAFT_ROLLOUT_NONE, GRAFT_ROLLOUT_OBSERVE, GRAFT_ROLLOUT_ACT } GraftRolloutPass;
 
 /* Sizes are in pixels. */
@@ -19,15 +21,51 @@ typedef struct {
   int n_references;
   GraftSize references[GRAFT_MAX_REFERENCES];
   GraftRolloutPass pass;
-  int past; /* frames of latents that earlier turns have observed */
+  int past; /* frames of latents in the KV cache */
 } GraftBatchShape;
 
-/* A text on its way into the encoders. */
+/* A text's embedding is a pooled vector, if any, and then rows. */
+typedef struct {
+  int width, pooled_width;
+  int step, capacity; /* a plan has room for a multiple of @step rows, up to @capacity */
+  int max_tokens;     /* what GraftTokens.wanted may be before the text is truncated */
+  gboolean is_padded; /* the denoiser always takes @capacity rows, with zeros after the text */
+} GraftTextSpec;
+
+/* The rows that the encoder gives for a text of @length, and those that the denoiser takes. */
+static inline int
+graft_text_capacity(const GraftTextSpec *spec, int length)
+{
+  return (int) graft_round_up(length, spec->step);
+}
+
+static inline int
+graft_text_room(const GraftTextSpec *spec, int length)
+{
+  return spec->is_padded ? spec->capacity : graft_text_capacity(spec, length);
+}
+
+/* latents = (what the VAE gives − mean) · scale, which has about unit variance */
+typedef struct {
+  int channels;
+  int stride;       /* pixels along one side of a latent */
+  int multiple;     /* of an image's sides, in pixels */
+  gboolean patched; /* each four channels in a row are one of the VAE's, at 2×2 places */
+  gboolean sampled; /* from the posterior at each step, rather than its mean */
+  float mean[GRAFT_MAX_LATENT_CHANNELS], scale[GRAFT_MAX_LATENT_CHANNELS];
+} GraftLatentSpec;
+
+/* An image encoder turns [side, side, 3] into [rows, width]. */
+typedef struct {
+  int side, rows, width;
+} GraftImageEmbeddingSpec;
+
+/* A tokenized text. */
 typedef struct {
   GArray *ids; /* gint32: all that the encoders see, laid out as the family likes */
   int used;    /* of those, how many are not padding */
-  int wanted;  /* tokens in the whole text, which the model may have cut */
-  int length;  /* rows of the encoded text that the denoiser is to see */
+  int wanted;  /* tokens in the whole text, before any truncation */
+  int length;  /* rows of the embedding that the denoiser is to see */
 } GraftTokens;
 
 static inline void
@@ -39,37 +77,58 @@ graft_tokens_clear(GraftTokens *tokens)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftTokens, graft_tokens_clear)
 
 typedef struct {
-  float timestep;
-  int text_length;
-  GraftSize original; /* of the image, before it was scaled */
-  int top, left;      /* of its crop */
-  float
-    chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* if the model acts; the first frame's comes first */
-} GraftSampleInfo;
+  GraftTensor *rows;   /* [batch, capacity, width] */
+  GraftTensor *pooled; /* [batch, pooled width], or NULL */
+} GraftText;
 
 typedef struct {
-  GraftBatchShape shape;
-  const GraftTokens *tokens;   /* for the text encoders, one for each text */
-  const GraftSampleInfo *info; /* for the denoiser, one for each sample */
-  float guidance;              /* where that is an input */
-} GraftConditions;
+  const GraftBatchShape *shape;
+  GraftTensor *latents; /* noisy */
+  GraftText text;
+  GraftTensor *modulations; /* from embed_modulations(), or NULL */
+  int n_named;              /* the further inputs that the family declares */
+  struct {
+    const char *name;
+    GraftTensor *tensor;
+  } named[GRAFT_MAX_NAMED_INPUTS];
+} GraftDenoiserInputs;
+
+/* Adds an fp32 port, and gives it to the denoiser in the graph's precision. */
+void graft_denoiser_add_input(GraftDenoiserInputs *in, const char *port, GraftShape shape);
+GraftTensor *graft_denoiser_input(const GraftDenoiserInputs *in, const char *port); /* or NULL */
+
+typedef struct {
+  float timestep;
+  int text_length;
+  GraftSize original;                          /* of the image, before it was scaled */
+  int top, left;                               /* of its crop */
+  float chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* where each chunk of a clip has its own */
+} GraftSampleInfo;
 
 typedef struct GraftModel GraftModel;
 
+typedef struct {
+  GraftBatchShape shape;
+  const GraftTokens *tokens;      /* for the text encoders, one for each text */
+  const float *const *references; /* their pixels, for a text encoder that reads them */
+  const GraftSampleInfo *info;    /* for the denoiser, one for each sample */
+  float guidance;                 /* where that is an input */
+  const GraftModel *model;        /* NULL for a network that runs alone */
+  gconstpointer network;          /* within a fill: the network that has the input */
+} GraftConditions;
+
 /* Fills one sample's share of an input: @count floats or integers. */
-typedef void GraftFill(const GraftModel *model, const GraftConditions *conditions, int sample,
-                       void *values, gint64 count);
+typedef void GraftFill(const GraftConditions *conditions, int sample, void *values, gint64 count);
 
-/* An input that follows from the conditions, such as positions or a mask. The family says how, and
+/* An input that follows from the conditions, such as positions or a mask. The network says how, and
  * nothing else needs to know that it exists. */
-GraftTensor *graft_derived(GraftGraph *graph, const char *port, GraftDataType type,
-                           GraftShape shape, GraftFill *fill);
-void graft_fill_derived(const GraftTensor *input, const GraftModel *model,
-                        const GraftConditions *conditions, void *values);
+GraftTensor *graft_derived(GraftScope scope, const char *port, GraftDataType type, GraftShape shape,
+                           GraftFill *fill);
+void graft_fill_derived(const GraftTensor *input, GraftConditions conditions, void *values);
 
-/* Those that many families have. */
-GraftTensor *graft_derived_timesteps(GraftGraph *graph, const GraftBatchShape *shape);
-GraftTensor *graft_derived_angles(GraftGraph *graph, const char *port, gint64 batch, gint64 tokens,
+/* Those that many networks have. */
+GraftTensor *graft_derived_timesteps(GraftScope scope, const GraftBatchShape *shape);
+GraftTensor *graft_derived_angles(GraftScope scope, const char *port, gint64 batch, gint64 tokens,
                                   GraftRotary rotary, GraftFill *fill_positions);
 GraftFill graft_fill_ids;       /* each text's ids */
 GraftFill graft_fill_text_mask; /* 1 for each row of the text, and for all after its capacity */

@@ -4,68 +4,68 @@
 #define MAX_COUNT 300
 
 int
-graft_infer_side(GraftConfigInference measure, int axis, const char *format, ...)
+graft_infer_side(GraftConfigInference inference, int axis, const char *format, ...)
 {
-  GError **error = measure.config->error == NULL ? &measure.config->error : NULL;
+  GError **error = inference.config->error == NULL ? &inference.config->error : NULL;
   va_list arguments;
 
   va_start(arguments, format);
   g_autofree char *name = g_strdup_vprintf(format, arguments);
   va_end(arguments);
 
-  GraftShape shape = graft_weights_shape(measure.weights, name, error);
+  GraftShape shape = graft_weights_shape(inference.weights, name, error);
   return axis < shape.rank ? (int) CLAMP(shape.dims[axis], 1, MAX_SIDE) : 1;
 }
 
 gboolean
-graft_infer_has(GraftConfigInference measure, const char *format, ...)
+graft_infer_has(GraftConfigInference inference, const char *format, ...)
 {
   va_list arguments;
 
   va_start(arguments, format);
   g_autofree char *start = g_strdup_vprintf(format, arguments);
   va_end(arguments);
-  return graft_weights_has(measure.weights, start);
+  return graft_weights_has(inference.weights, start);
 }
 
 int
-graft_infer_count(GraftConfigInference measure, const char *before, const char *after)
+graft_infer_count(GraftConfigInference inference, const char *before, const char *after)
 {
   int count = 0;
 
-  while (count < MAX_COUNT && graft_infer_has(measure, "%s%d%s", before, count, after))
+  while (count < MAX_COUNT && graft_infer_has(inference, "%s%d%s", before, count, after))
     count++;
   return count;
 }
 
 void
-graft_infer_depth(GraftConfigInference measure, const char *key, const char *before, int width,
+graft_infer_depth(GraftConfigInference inference, const char *key, const char *before, int width,
                   const GraftDepth *published)
 {
-  int count = graft_infer_count(measure, before, ".");
+  int count = graft_infer_count(inference, before, ".");
 
   for (; published->width != 0; published++)
     if (published->width == width)
       count = MAX(count, published->blocks);
-  graft_infer_assume(measure, json_pack("{s:i}", key, count));
+  graft_infer_assume(inference, json_pack("{s:i}", key, count));
 }
 
 void
-graft_infer_set(GraftConfigInference measure, const char *key, json_t *value)
+graft_infer_set(GraftConfigInference inference, const char *key, json_t *value)
 {
-  json_object_set_new(measure.config->root, key, value);
+  json_object_set_new(inference.config->root, key, value);
 }
 
 void
-graft_infer_set_int(GraftConfigInference measure, const char *key, int value)
+graft_infer_set_int(GraftConfigInference inference, const char *key, int value)
 {
-  graft_infer_set(measure, key, json_integer(value));
+  graft_infer_set(inference, key, json_integer(value));
 }
 
 void
-graft_infer_assume(GraftConfigInference measure, json_t *object)
+graft_infer_assume(GraftConfigInference inference, json_t *object)
 {
-  json_object_update_missing(measure.config->root, object);
+  json_object_update_missing(inference.config->root, object);
   json_decref(object);
 }
 

@@ -11,14 +11,15 @@ typedef struct {
 } GraftConfigInference;
 
 /* One side of a tensor; or 1, and an error, if the file lacks it. */
-int graft_infer_side(GraftConfigInference measure, int axis, const char *format, ...)
+int graft_infer_side(GraftConfigInference inference, int axis, const char *format, ...)
   G_GNUC_PRINTF(3, 4);
 
 /* Whether any tensor's name starts like this. */
-gboolean graft_infer_has(GraftConfigInference measure, const char *format, ...) G_GNUC_PRINTF(2, 3);
+gboolean graft_infer_has(GraftConfigInference inference, const char *format, ...)
+  G_GNUC_PRINTF(2, 3);
 
 /* For how many numbers in a row, from 0, some name starts with @before, the number, and @after. */
-int graft_infer_count(GraftConfigInference measure, const char *before, const char *after);
+int graft_infer_count(GraftConfigInference inference, const char *before, const char *after);
 
 /* How many blocks a published network of this width has. A list of them ends with {0}. */
 typedef struct {
@@ -27,17 +28,17 @@ typedef struct {
 
 /* Gives @key the number of blocks whose names start with @before, unless the config has one. At a
  * @published width it is at least the published number, so that missing blocks are an error. */
-void graft_infer_depth(GraftConfigInference measure, const char *key, const char *before, int width,
-                       const GraftDepth *published);
+void graft_infer_depth(GraftConfigInference inference, const char *key, const char *before,
+                       int width, const GraftDepth *published);
 
 #define GRAFT_DEPTHS(...) ((const GraftDepth[]){__VA_ARGS__, {0}})
 
 /* What shapes tell replaces what was known. Each takes its JSON value. */
-void graft_infer_set(GraftConfigInference measure, const char *key, json_t *value);
-void graft_infer_set_int(GraftConfigInference measure, const char *key, int value);
+void graft_infer_set(GraftConfigInference inference, const char *key, json_t *value);
+void graft_infer_set_int(GraftConfigInference inference, const char *key, int value);
 
 /* What they do not tell only fills gaps. */
-void graft_infer_assume(GraftConfigInference measure, json_t *object);
+void graft_infer_assume(GraftConfigInference inference, json_t *object);
 
 /* Reads constants: JSON that is written with single quotes. */
 json_t *graft_constants(const char *text);

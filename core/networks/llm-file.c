@@ -4,7 +4,7 @@
 #define ATTENTION "layers.0.self_attn."
 
 static int
-measure_head_size(GraftConfigInference m, int all_heads)
+infer_head_size(GraftConfigInference m, int all_heads)
 {
   int heads = graft_config_int(m.config, "num_attention_heads", 0, 1, all_heads);
 
@@ -14,11 +14,11 @@ measure_head_size(GraftConfigInference m, int all_heads)
 }
 
 static void
-measure(GraftConfigInference m)
+infer_config(GraftConfigInference m)
 {
   int width = graft_infer_side(m, 1, "embed_tokens.weight");
   int all_heads = graft_infer_side(m, 0, ATTENTION "q_proj.weight");
-  int head_size = measure_head_size(m, all_heads);
+  int head_size = infer_head_size(m, all_heads);
   gboolean normed =
              graft_infer_has(m, ATTENTION "q_norm.") || graft_infer_has(m, ATTENTION "k_norm."),
            biased = graft_infer_has(m, ATTENTION "q_proj.bias") ||
@@ -43,4 +43,4 @@ measure(GraftConfigInference m)
                                           : "{'rope_theta': 1e9, 'rms_norm_eps': 1e-5}"));
 }
 
-const GraftNetworkFile graft_llm_file = {"embed_tokens.weight", .measure = measure};
+const GraftNetworkFile graft_llm_file = {"embed_tokens.weight", .infer_config = infer_config};

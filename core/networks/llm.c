@@ -16,10 +16,11 @@ read_rotary(GraftLlm *llm, GraftConfig *config)
   llm->rotary_base = base > 0 ? base : graft_config_positive(config, "rope_theta", 10000);
 }
 
-gboolean
-graft_llm_configure(GraftLlm *llm, GraftConfig *whole, GError **error)
+static void
+configure(gpointer network, GraftConfig *whole)
 {
   enum { QWEN3, MISTRAL, LLAMA };
+  GraftLlm *llm = network;
   g_autoptr(GraftConfig) config = graft_config_within(whole, "text_config");
   int kind = graft_config_choice(
     config, "model_type",
@@ -43,23 +44,30 @@ graft_llm_configure(GraftLlm *llm, GraftConfig *whole, GError **error)
   graft_config_require(config, "num_key_value_heads", llm->heads % llm->key_heads == 0);
   graft_config_require(config, "hidden_size", llm->head_size >= 2);
   read_rotary(llm, config);
-  return graft_config_check(config, error);
+  llm->format.taps[0] = llm->layers;
+  if (whole->error == NULL)
+    whole->error = g_steal_pointer(&config->error);
 }
 
 int
-graft_llm_tap(GraftLlm *llm, const GraftConfig *config, const int *taps, int count, GError **error)
+graft_llm_set_format(GraftLlm *llm, GraftPromptFormat format, GError **error)
 {
-  if (taps[0] < 1 || taps[count - 1] > llm->layers)
-    return graft_refuse(
-      error, _("“%s” has too few layers for this model. Use the model’s own text encoder."),
-      config->path);
-  memcpy(llm->taps, taps, count * sizeof *taps);
+  int count = 1;
+
+  while (count < GRAFT_MAX_TAPS && format.taps[count] > 0)
+    count++;
+  if (format.taps[0] < 1 || format.taps[count - 1] > llm->layers)
+    return graft_refuse_option(
+      error, "text-encoder",
+      _("“%s” has too few layers for this model. Use the model’s own text encoder."),
+      llm->parent.config->path);
+  llm->format = format;
   return count * llm->width;
 }
 
 /* Each version of transformers, and each wrapper around the model, has its own prefix. */
-void
-graft_llm_rename_keys(GraftWeights *weights)
+static void
+rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, "language_model.", "");
   graft_weights_rename(weights, "model.", "");
@@ -71,17 +79,27 @@ const GraftTokenizerClass graft_llm_tokenizer_class = {
   "?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|"
   "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"};
 
-gboolean
-graft_llm_load_tokenizer(GraftLlm *llm, GraftRepository *repository, const char *marker,
-                         GError **error)
+static gboolean
+load_tokenizer(gpointer network, GraftRepository *repository, const char *folder, GError **error)
 {
-  llm->tokenizer =
-    graft_byte_tokenizer_load(repository, "tokenizer", &graft_llm_tokenizer_class, error);
+  GraftLlm *llm = network;
+  const char *marker = llm->format.marker;
+
+  llm->tokenizer = graft_byte_tokenizer_load(repository, folder, &graft_llm_tokenizer_class, error);
   if (llm->tokenizer == NULL)
     return FALSE;
 
-  g_autoptr(GArray) ids = graft_byte_tokenizer_encode(llm->tokenizer, marker);
-  if (ids->len != 1)
+  g_autoptr(GraftConfig) config =
+    llm->format.keeps_padding
+      ? graft_repository_config(repository, folder, "tokenizer_config.json", NULL)
+      : NULL;
+  const char *side = config != NULL ? graft_json_get_string(config->root, "padding_side") : NULL;
+  g_autoptr(GArray) ids =
+    marker != NULL ? graft_byte_tokenizer_encode(llm->tokenizer, marker) : NULL;
+
+  if (side != NULL)
+    llm->pads_left = g_str_equal(side, "left") ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
+  if (ids != NULL && ids->len != 1)
     return graft_refuse(
       error, _("The tokenizer has no token “%s”, so it is another model’s. Check --tokenizer."),
       marker);
@@ -91,30 +109,40 @@ graft_llm_load_tokenizer(GraftLlm *llm, GraftRepository *repository, const char 
   return TRUE;
 }
 
-void
-graft_llm_clear(GraftLlm *llm)
+static void
+clear(gpointer network)
 {
-  g_clear_pointer(&llm->tokenizer, graft_byte_tokenizer_free);
+  g_clear_pointer(&((GraftLlm *) network)->tokenizer, graft_byte_tokenizer_free);
 }
 
-GraftTokens
-graft_llm_tokenize(const GraftLlm *llm, const char *before, const char *text, const char *after,
-                   int most)
+static gboolean
+pads_left(const GraftLlm *llm)
 {
-  g_autofree char *whole = g_strconcat(before, text, after, NULL);
-  GArray *ids = graft_byte_tokenizer_encode(llm->tokenizer, whole);
-  int wanted = (int) ids->len, used = MIN(wanted, most);
-
-  return (GraftTokens){g_array_set_size(ids, used), used, wanted, used};
+  return graft_toggle_or(llm->pads_left, llm->format.pads_left);
 }
 
-void
-graft_llm_pad(const GraftLlm *llm, GraftTokens *tokens, int count, gboolean on_the_left)
+static GraftTokens
+tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
 {
+  const GraftLlm *llm = network;
+  const GraftPromptFormat *format = &llm->format;
+  g_autoptr(GString) prompt = g_string_new(text);
+
+  if (format->removed != NULL)
+    g_string_replace(prompt, format->removed, "", 0);
+  if (format->before != NULL)
+    g_string_append(g_string_prepend(prompt, format->before), format->after);
+
+  GArray *ids = graft_byte_tokenizer_encode(llm->tokenizer, prompt->str);
   gint32 pad = graft_byte_tokenizer_pad_id(llm->tokenizer);
+  int used = MIN((int) ids->len, format->dropped + spec->capacity);
+  GraftTokens tokens = {ids, used, (int) ids->len - format->dropped,
+                        format->keeps_padding ? spec->capacity : MAX(used - format->dropped, 1)};
 
-  while ((int) tokens->ids->len < count)
-    g_array_insert_val(tokens->ids, on_the_left ? 0 : tokens->ids->len, pad);
+  g_array_set_size(ids, used);
+  while ((int) ids->len < format->dropped + graft_text_capacity(spec, tokens.length))
+    g_array_insert_val(ids, pads_left(llm) ? 0 : ids->len, pad);
+  return tokens;
 }
 
 static GraftTensor *
@@ -126,7 +154,7 @@ project(const GraftLlm *llm, GraftScope scope, const char *name, GraftTensor *x,
 
 static GraftTensor *
 attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angles,
-       GraftAttentionMask attention_mask)
+       GraftAttentionMask mask)
 {
   int sharing = llm->heads / llm->key_heads;
   GraftTensor *q = project(llm, scope, "q", x, llm->heads);
@@ -140,18 +168,18 @@ attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angle
   q = graft_op_rotate(q, angles, TRUE);
   k = graft_op_repeat_heads(graft_op_rotate(k, angles, TRUE), llm->head_size, sharing);
   v = graft_op_repeat_heads(v, llm->head_size, sharing);
-  return graft_op_attention(q, k, v, llm->heads, attention_mask);
+  return graft_op_attention(q, k, v, llm->heads, mask);
 }
 
 static GraftTensor *
 decoder_layer(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angles,
-              GraftAttentionMask attention_mask)
+              GraftAttentionMask mask)
 {
   GraftTensor *h;
 
   graft_graph_begin_block(scope.graph);
   h = graft_rms_norm(graft_in(scope, "input_layernorm"), x, llm->epsilon);
-  h = attend(llm, graft_in(scope, "self_attn"), h, angles, attention_mask);
+  h = attend(llm, graft_in(scope, "self_attn"), h, angles, mask);
   x = graft_linear_unbiased_onto(graft_in(scope, "self_attn.o_proj"), h, x);
 
   h = graft_rms_norm(graft_in(scope, "post_attention_layernorm"), x, llm->epsilon);
@@ -164,34 +192,53 @@ decoder_layer(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor
 }
 
 static void
-fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-               gint64 count)
+fill_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   for (gint64 i = 0; i < count; i++)
     ((float *) values)[i] = (float) i;
 }
 
-GraftTensor *
-graft_llm_encode(const GraftLlm *llm, GraftScope scope, int count, GraftFill *mask)
+static void
+fill_mask(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  GraftGraph *graph = scope.graph;
+  for (gint64 i = 0; i < count; i++)
+    ((gint32 *) values)[pads_left(conditions->network) ? count - 1 - i : i] =
+      i < conditions->tokens->used;
+}
+
+/* Padding on the right needs no mask while its own rows do not matter. */
+static GraftText
+encode_text(GraftScope scope, const GraftBatchShape *shape)
+{
+  const GraftLlm *llm = scope.network;
+  const GraftPromptFormat *format = &llm->format;
+  gint64 count = format->dropped + shape->text_capacity;
   GraftShape each = GRAFT_SHAPE(1, count);
-  GraftAttentionMask attention_mask = {
-    TRUE, .mask = mask != NULL ? graft_derived(graph, "mask", GRAFT_I32, each, mask) : NULL};
-  GraftTensor *angles = graft_derived_angles(
-    graph, "order", 1, count, (GraftRotary){{llm->head_size}, llm->rotary_base}, fill_positions);
+  GraftAttentionMask mask = {
+    TRUE, .mask = format->keeps_padding ? graft_derived(scope, "mask", GRAFT_I32, each, fill_mask)
+                                        : NULL};
+  GraftTensor *angles =
+    graft_derived_angles(scope, "positions", 1, count,
+                         (GraftRotary){{llm->head_size}, llm->rotary_base}, fill_positions);
   GraftTensor *table =
     graft_weight(graft_in(scope, "embed_tokens.weight"), GRAFT_SHAPE(llm->vocabulary, llm->width));
   GraftTensor *x =
-    graft_op_embed(graft_derived(graph, "ids", GRAFT_I32, each, graft_fill_ids), table, NULL);
+    graft_op_embed(graft_derived(scope, "ids", GRAFT_I32, each, graft_fill_ids), table, NULL);
   GraftTensor *states = NULL;
 
-  for (int tap = 0, done = 0; tap < GRAFT_MAX_TAPS && llm->taps[tap] > 0; tap++) {
-    for (; done < llm->taps[tap]; done++)
-      x = decoder_layer(llm, graft_in(scope, "layers.%d", done), x, angles, attention_mask);
+  for (int tap = 0, done = 0; tap < GRAFT_MAX_TAPS && format->taps[tap] > 0; tap++) {
+    for (; done < format->taps[tap]; done++)
+      x = decoder_layer(llm, graft_in(scope, "layers.%d", done), x, angles, mask);
     if (done == llm->layers)
       x = graft_rms_norm(graft_in(scope, "norm"), x, llm->epsilon);
     states = states != NULL ? graft_op_concat(states, x) : x;
   }
-  return states;
+  if (states != NULL && format->dropped > 0)
+    states = graft_op_tokens(states, format->dropped,
+                             GRAFT_SHAPE(1, shape->text_capacity, graft_channels(states)));
+  return (GraftText){.rows = states};
 }
+
+const GraftNetworkClass graft_llm_class = {
+  sizeof(GraftLlm), "model", rename_keys,    &graft_llm_file, NULL,
+  configure,        clear,   load_tokenizer, tokenize,        .encode_text = encode_text};

@@ -7,29 +7,6 @@ linear(const GraftMmditSpec *spec, GraftScope scope, const char *name, GraftTens
                                                                width);
 }
 
-GraftAdaLn
-graft_adaln_chunk(GraftTensor *vectors, gint64 width, int index)
-{
-  GraftTensor *parts[3];
-
-  for (int i = 0; i < 3; i++)
-    parts[i] = graft_op_channels(vectors, (3L * index + i) * width, width);
-  return (GraftAdaLn){parts[0], parts[1], parts[2]};
-}
-
-GraftTensor *
-graft_adaln(const GraftMmditSpec *spec, GraftTensor *x, GraftAdaLn modulation)
-{
-  return graft_op_modulate(graft_op_layer_norm(x, NULL, NULL, spec->epsilon),
-                           (GraftModulation){1, modulation.scale, .shift = modulation.shift});
-}
-
-GraftTensor *
-graft_adaln_gate(GraftTensor *x, GraftTensor *h, GraftAdaLn modulation)
-{
-  return graft_op_modulate(h, (GraftModulation){0, modulation.gate, .addend = x});
-}
-
 /* What diffusers calls the attention's layers, for each stream. */
 typedef struct {
   const char *qkv[4], *norms[2], *out;
@@ -43,7 +20,7 @@ static void
 project(const GraftMmditSpec *spec, GraftScope scope, const Names *names,
         const GraftMmditStream *stream, GraftTensor *qkv[3])
 {
-  GraftTensor *h = graft_adaln(spec, stream->x, stream->attention);
+  GraftTensor *h = graft_adaln(stream->x, stream->attention, spec->epsilon);
 
   graft_linears(scope, names->qkv, h, graft_channels(h), spec->biased, qkv);
   for (int i = 0; i < 2; i++) {
@@ -75,7 +52,8 @@ graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream
 
     h = linear(spec, attention, (i == 0 ? image_names : text_names).out, h, graft_channels(x));
     x = graft_adaln_gate(x, h, stream->attention);
-    h = mlp(data, graft_in(scope, "%s", stream->mlp_name), graft_adaln(spec, x, stream->mlp));
+    h = mlp(data, graft_in(scope, "%s", stream->mlp_name),
+            graft_adaln(x, stream->mlp, spec->epsilon));
     stream->x = graft_adaln_gate(x, h, stream->mlp);
   }
 }
@@ -103,8 +81,8 @@ graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x, G
   GraftTensor *scale = graft_op_channels(vectors, 0, width),
               *shift = graft_op_channels(vectors, width, width);
 
-  return linear(spec, scope, "proj_out", graft_adaln(spec, x, (GraftAdaLn){shift, scale, NULL}),
-                channels);
+  return linear(spec, scope, "proj_out",
+                graft_adaln(x, (GraftAdaLn){shift, scale, NULL}, spec->epsilon), channels);
 }
 
 void

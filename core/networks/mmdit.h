@@ -2,7 +2,8 @@
  * in attention (Esser et al., 2024). */
 #pragma once
 
-#include "models/family.h"
+#include "networks/network.h"
+#include "nn/adaln.h"
 
 /* What every block of one pass shares. */
 typedef struct {
@@ -11,18 +12,6 @@ typedef struct {
   gboolean biased;
   GraftAttentionMask attention_mask;
 } GraftMmditSpec;
-
-/* [batch, width] each */
-typedef struct {
-  GraftTensor *shift, *scale, *gate;
-} GraftAdaLn;
-
-/* The @index-th three of @vectors [batch, n × 3 × width]. */
-GraftAdaLn graft_adaln_chunk(GraftTensor *vectors, gint64 width, int index);
-
-/* Normalises @x and adapts it, on its way into a layer; and adds that layer's result @h to @x. */
-GraftTensor *graft_adaln(const GraftMmditSpec *spec, GraftTensor *x, GraftAdaLn modulation);
-GraftTensor *graft_adaln_gate(GraftTensor *x, GraftTensor *h, GraftAdaLn modulation);
 
 typedef struct {
   GraftTensor *x, *angles;

@@ -5,13 +5,14 @@
 
 #include <math.h>
 
-#define MAX_ROWS 512
 #define BUCKETS 32
 #define TABLE "shared.weight"
 
-gboolean
-graft_t5_configure(GraftT5 *self, GraftConfig *config, GraftTextSpec *spec, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
+  GraftT5 *self = network;
+
   graft_config_expect(config, "{\"model_type\": \"umt5\", \"feed_forward_proj\": \"gated-gelu\","
                               " \"relative_attention_num_buckets\": 32,"
                               " \"relative_attention_max_distance\": 128}");
@@ -22,38 +23,31 @@ graft_t5_configure(GraftT5 *self, GraftConfig *config, GraftTextSpec *spec, GErr
   self->heads = graft_config_int(config, "num_heads", 6, 1, 256);
   self->head_size = graft_config_int(config, "d_kv", 64, 1, 256);
   self->epsilon = (float) graft_config_positive(config, "layer_norm_epsilon", 1e-6);
-  *spec = (GraftTextSpec){self->width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = TRUE};
-  return graft_config_check(config, error);
 }
 
-/* The table of tokens has two names, and a file may have either or both. */
-void
-graft_t5_rename_keys(GraftWeights *weights)
+static gboolean
+load_tokenizer(gpointer network, GraftRepository *repository, const char *folder, GError **error)
 {
-  if (!graft_weights_has(weights, "shared."))
-    graft_weights_rename(weights, "encoder.embed_tokens.", "shared.");
-}
+  GraftT5 *self = network;
 
-gboolean
-graft_t5_load_tokenizer(GraftT5 *self, GraftRepository *repository, GError **error)
-{
-  self->tokenizer = graft_unigram_load(repository, "tokenizer", error);
+  self->tokenizer = graft_unigram_load(repository, folder, error);
   return self->tokenizer != NULL &&
          (graft_unigram_largest_id(self->tokenizer) < self->vocabulary ||
           graft_refuse(error, _("The tokenizer has more tokens than the text encoder. Check "
                                 "--tokenizer and --text-encoder.")));
 }
 
-void
-graft_t5_clear(GraftT5 *self)
+static void
+clear(gpointer network)
 {
-  g_clear_pointer(&self->tokenizer, graft_unigram_free);
+  g_clear_pointer(&((GraftT5 *) network)->tokenizer, graft_unigram_free);
 }
 
 /* The padding is masked, so its id does not matter. */
-GraftTokens
-graft_t5_tokenize(const GraftT5 *self, const GraftTextSpec *spec, const char *text)
+static GraftTokens
+tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
 {
+  const GraftT5 *self = network;
   g_autofree char *tidy = graft_text_tidy(text);
   GArray *ids = graft_unigram_encode(self->tokenizer, tidy);
   gint32 end = graft_unigram_end_id(self->tokenizer), padding = 0;
@@ -68,13 +62,13 @@ graft_t5_tokenize(const GraftT5 *self, const GraftTextSpec *spec, const char *te
 /* The table is larger than all else that a small GPU must hold, so the host looks the tokens up.
  */
 static void
-fill_embeddings(const GraftModel *model, const GraftConditions *conditions, int sample,
-                void *values, gint64 count)
+fill_embeddings(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  GraftWeights *weights = model->parts[GRAFT_NETWORK_TEXT_ENCODER].weights;
+  const GraftT5 *self = conditions->network;
+  GraftWeights *weights = self->parent.weights;
   const GraftStoredTensor *table =
     graft_weights_claim(weights, TABLE, graft_weights_shape(weights, TABLE, NULL), NULL);
-  gint64 width = model->text.width;
+  gint64 width = self->width;
 
   for (gint64 row = 0; row < count / width; row++)
     graft_stored_expand(table, g_array_index(conditions->tokens[sample].ids, gint32, row) * width,
@@ -82,8 +76,7 @@ fill_embeddings(const GraftModel *model, const GraftConditions *conditions, int 
 }
 
 static void
-fill_mask(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-          gint64 count)
+fill_mask(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   for (gint64 i = 0; i < count; i++)
     ((gint32 *) values)[i] = i < conditions->tokens[sample].used;
@@ -105,8 +98,7 @@ bucket_of(int offset)
 
 /* [keys, queries] */
 static void
-fill_buckets(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-             gint64 count)
+fill_buckets(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   int rows = conditions->shape.text_capacity;
 
@@ -116,8 +108,7 @@ fill_buckets(const GraftModel *model, const GraftConditions *conditions, int sam
 
 /* [queries, heads, queries]: 1 at each query's own place */
 static void
-fill_places(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-            gint64 count)
+fill_one_hot(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   gint64 rows = conditions->shape.text_capacity;
 
@@ -126,7 +117,7 @@ fill_places(const GraftModel *model, const GraftConditions *conditions, int samp
 }
 
 typedef struct {
-  GraftTensor *buckets, *places, *mask;
+  GraftTensor *buckets, *one_hot, *mask;
 } Positions;
 
 /* Gives each head of @x the channels of @more [1, rows × heads, rows] besides its own. */
@@ -150,13 +141,13 @@ attend(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions position
     graft_weight(graft_in(scope, "relative_attention_bias.weight"), GRAFT_SHAPE(BUCKETS, heads));
   GraftTensor *biases =
     graft_op_transpose(graft_op_embed(positions.buckets, table, NULL),
-                       (GraftMatrices){rows, heads, 1}, positions.places->shape);
+                       (GraftMatrices){rows, heads, 1}, positions.one_hot->shape);
   GraftTensor *qkv[3];
 
   for (int i = 0; i < 3; i++)
     qkv[i] = widen_heads(
       self, graft_linear_unbiased(graft_in(scope, "%c", "qkv"[i]), x, heads * self->head_size),
-      i == 0 ? positions.places : biases);
+      i == 0 ? positions.one_hot : biases);
   x = graft_op_modulate(qkv[0], (GraftModulation){.offset = sqrtf((float) size)});
   x = graft_op_attention(x, qkv[1], qkv[2], self->heads,
                          (GraftAttentionMask){.mask = positions.mask});
@@ -185,30 +176,36 @@ block(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions positions
   return x;
 }
 
-GraftTensor *
-graft_t5_encode(const GraftT5 *self, GraftScope scope, int capacity)
+static GraftText
+encode_text(GraftScope scope, const GraftBatchShape *shape)
 {
+  const GraftT5 *self = scope.network;
   GraftGraph *graph = scope.graph;
-  gint64 rows = capacity;
+  gint64 rows = shape->text_capacity;
   GraftScope of_table = graft_in(scope, TABLE);
 
   of_table.tensors = NULL; /* its rows are looked up on the host, where no LoRA can change them */
 
   GraftTensor *table = graft_weight(of_table, GRAFT_SHAPE(self->vocabulary, self->width));
-  GraftTensor *x = graft_op_cast(graft_derived(graph, "embeddings", GRAFT_F32,
+  GraftTensor *x = graft_op_cast(graft_derived(scope, "embeddings", GRAFT_F32,
                                                GRAFT_SHAPE(1, rows, self->width), fill_embeddings),
                                  graph->precision);
   Positions positions;
 
   graft_require_fit(table, GRAFT_OP_EMBED, self->width % graft_type_block(table->type) == 0);
   positions.buckets =
-    graft_derived(graph, "buckets", GRAFT_I32, GRAFT_SHAPE(1, rows * rows), fill_buckets);
-  positions.places =
-    graft_op_cast(graft_derived(graph, "places", GRAFT_F32,
-                                GRAFT_SHAPE(1, rows * self->heads, rows), fill_places),
+    graft_derived(scope, "buckets", GRAFT_I32, GRAFT_SHAPE(1, rows * rows), fill_buckets);
+  positions.one_hot =
+    graft_op_cast(graft_derived(scope, "places", GRAFT_F32,
+                                GRAFT_SHAPE(1, rows * self->heads, rows), fill_one_hot),
                   graph->precision);
-  positions.mask = graft_derived(graph, "used", GRAFT_I32, GRAFT_SHAPE(1, rows), fill_mask);
+  positions.mask = graft_derived(scope, "used", GRAFT_I32, GRAFT_SHAPE(1, rows), fill_mask);
   for (int i = 0; i < self->layers; i++)
     x = block(self, graft_in(scope, "encoder.block.%d.layer", i), x, positions);
-  return graft_rms_norm(graft_in(scope, "encoder.final_layer_norm"), x, self->epsilon);
+  return (GraftText){
+    .rows = graft_rms_norm(graft_in(scope, "encoder.final_layer_norm"), x, self->epsilon)};
 }
+
+const GraftNetworkClass graft_t5_class = {
+  sizeof(GraftT5), "model", graft_t5_rename_keys, &graft_t5_file, NULL,
+  configure,       clear,   load_tokenizer,       tokenize,       .encode_text = encode_text};

@@ -75,7 +75,7 @@ static const GraftKeyRule rules[] = {
 const GraftKeyMap graft_unet_native = {rules, renumber};
 
 static void
-measure_attention(GraftConfigInference m, int levels)
+infer_attention(GraftConfigInference m, int levels)
 {
   json_t *down = json_array(), *up = json_array(), *depths = json_array();
   int text_width =
@@ -102,7 +102,7 @@ measure_attention(GraftConfigInference m, int levels)
 
 /* In this order, since each step lets renumber() find more. */
 static void
-measure(GraftConfigInference m)
+infer_config(GraftConfigInference m)
 {
   graft_infer_set_int(m, "layers_per_block",
                       graft_infer_count(m, "down_blocks.0.resnets.", ".conv1."));
@@ -114,13 +114,13 @@ measure(GraftConfigInference m)
     json_array_append_new(
       widths, json_integer(graft_infer_side(m, 0, "down_blocks.%d.resnets.0.conv1.weight", i)));
   graft_infer_set(m, "block_out_channels", widths);
-  measure_attention(m, levels);
+  infer_attention(m, levels);
   graft_infer_set_int(m, "in_channels", graft_infer_side(m, 1, "conv_in.weight"));
   graft_infer_set_int(m, "out_channels", graft_infer_side(m, 0, "conv_out.weight"));
 }
 
 const GraftNetworkFile graft_unet_file = {
-  "time_embedding.linear_1.weight", {&graft_unet_native}, .measure = measure};
+  "time_embedding.linear_1.weight", {&graft_unet_native}, .infer_config = infer_config};
 
 void
 graft_unet_assume_head_size(GraftConfigInference unet, int size)

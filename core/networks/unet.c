@@ -15,14 +15,16 @@ static const char plain_unet[] =
   " \"encoder_hid_dim\": null, \"reverse_transformer_layers_per_block\": null,"
   " \"conv_in_kernel\": 3, \"conv_out_kernel\": 3}";
 
-gboolean
-graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
+  GraftUnet *unet = network;
+  const char *addition = graft_json_get_string(config->root, "addition_embed_type");
+
   graft_config_expect(config, plain_unet);
   graft_config_require(config, "addition_embed_type",
-                       g_strcmp0(graft_json_get_string(config->root, "addition_embed_type"),
-                                 adds_to_time ? "text_time" : NULL) == 0);
-  if (adds_to_time) {
+                       addition == NULL || g_str_equal(addition, "text_time"));
+  if (addition != NULL) {
     unet->added_width =
       graft_config_int(config, "projection_class_embeddings_input_dim", 1, 1, 65536);
     unet->size_channels = graft_config_int(config, "addition_time_embed_dim", 256, 2, 4096);
@@ -48,7 +50,6 @@ graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time
   unet->norm.groups = graft_config_int(config, "norm_num_groups", 32, 1, 8192);
   unet->norm.epsilon = (float) graft_config_positive(config, "norm_eps", 1e-5);
   unet->linear_projections = graft_config_flag(config, "use_linear_projection", FALSE);
-  return graft_config_check(config, error);
 }
 
 int
@@ -118,8 +119,8 @@ transformer(const Context *context, GraftScope scope, GraftTensor *x, const Graf
 
 /* Residual block @index of a level, and the transformer after it. */
 static GraftTensor *
-stage(const Context *context, GraftScope scope, int index, GraftTensor *x,
-      const GraftUnetLevel *level, gboolean attends)
+resnet_and_transformer(const Context *context, GraftScope scope, int index, GraftTensor *x,
+                       const GraftUnetLevel *level, gboolean attends)
 {
   x = graft_resnet_block(graft_in(scope, "resnets.%d", index), x, context->time, level->width,
                          context->unet->norm);
@@ -144,14 +145,43 @@ embed_time(GraftScope scope, GraftTensor *timesteps, GraftTensor *added, gint64 
   return graft_op_activate(time, GRAFT_SILU);
 }
 
-GraftTensor *
-graft_unet_predict(const GraftUnet *unet, GraftScope scope, const GraftDenoiserInputs *in,
-                   GraftTensor *text_mask, GraftTensor *added)
+void
+graft_fill_time_ids(const GraftConditions *conditions, int index, void *values, gint64 count)
 {
+  const GraftSampleInfo *info = &conditions->info[index / GRAFT_N_TIME_IDS];
+  int ids[] = {info->original.height,         info->original.width,        info->top, info->left,
+               conditions->shape.size.height, conditions->shape.size.width};
+
+  *(float *) values = (float) ids[index % GRAFT_N_TIME_IDS];
+}
+
+static Context
+condition(GraftScope scope, const GraftDenoiserInputs *in)
+{
+  const GraftUnet *unet = scope.network;
+  const GraftBatchShape *shape = in->shape;
+  GraftTensor *added = NULL, *mask = NULL;
+
+  if (unet->added_width > 0) {
+    GraftTensor *ids =
+      graft_derived(scope, "time_ids", GRAFT_F32,
+                    GRAFT_SHAPE((gint64) shape->batch * GRAFT_N_TIME_IDS), graft_fill_time_ids);
+    added = graft_op_concat(in->text.pooled, graft_op_sinusoid(ids, unet->size_channels));
+  }
+  if (shape->batch > 1 && shape->text_capacity > unet->unmasked_rows)
+    mask = graft_derived(scope, "text_mask", GRAFT_I32,
+                         GRAFT_SHAPE(shape->batch, shape->text_capacity), graft_fill_text_mask);
+  return (Context){
+    unet, embed_time(scope, graft_derived_timesteps(scope, shape), added, unet->level->width),
+    in->text.rows, mask};
+}
+
+static GraftTensor *
+predict(GraftScope scope, const GraftDenoiserInputs *in)
+{
+  const GraftUnet *unet = scope.network;
   const GraftUnetLevel *top = unet->level, *bottom = top + unet->levels - 1;
-  Context context = {
-    unet, embed_time(scope, graft_derived_timesteps(scope.graph, in->shape), added, top->width),
-    in->text.rows, text_mask};
+  Context context = condition(scope, in);
   g_auto(GQueue) skips = G_QUEUE_INIT;
   GraftTensor *x = graft_conv(graft_in(scope, "conv_in"), in->latents, 3, top->width);
 
@@ -160,23 +190,23 @@ graft_unet_predict(const GraftUnet *unet, GraftScope scope, const GraftDenoiserI
 
     g_queue_push_tail(&skips, x);
     for (int i = 0; i < level->blocks; i++) {
-      x = stage(&context, down, i, x, level, level->attends_down);
+      x = resnet_and_transformer(&context, down, i, x, level, level->attends_down);
       g_queue_push_tail(&skips, x);
     }
     if (level != bottom)
       x = graft_conv_halving(graft_in(down, "downsamplers.0.conv"), x, 1);
   }
 
-  x = stage(&context, graft_in(scope, "mid_block"), 0, x, bottom, TRUE);
-  x = stage(&context, graft_in(scope, "mid_block"), 1, x, bottom, FALSE);
+  x = resnet_and_transformer(&context, graft_in(scope, "mid_block"), 0, x, bottom, TRUE);
+  x = resnet_and_transformer(&context, graft_in(scope, "mid_block"), 1, x, bottom, FALSE);
 
   for (int rise = 0; rise < unet->levels; rise++) {
     const GraftUnetLevel *level = bottom - rise;
     GraftScope up = graft_in(scope, "up_blocks.%d", rise);
 
     for (int i = 0; i <= level->blocks; i++)
-      x = stage(&context, up, i, graft_op_concat(x, g_queue_pop_tail(&skips)), level,
-                level->attends_up);
+      x = resnet_and_transformer(&context, up, i, graft_op_concat(x, g_queue_pop_tail(&skips)),
+                                 level, level->attends_up);
     if (level != top) {
       const GraftTensor *next = g_queue_peek_tail(&skips);
 
@@ -189,3 +219,7 @@ graft_unet_predict(const GraftUnet *unet, GraftScope scope, const GraftDenoiserI
                        GRAFT_SILU);
   return graft_conv(graft_in(scope, "conv_out"), x, 3, unet->channels);
 }
+
+const GraftNetworkClass graft_unet_class = {sizeof(GraftUnet), "diffusion_pytorch_model", NULL,
+                                            &graft_unet_file,  &graft_unet_native,        configure,
+                                            .predict = predict};

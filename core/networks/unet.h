@@ -12,6 +12,7 @@ typedef struct {
 } GraftUnetLevel;
 
 typedef struct {
+  GraftNetwork parent;
   int levels;
   GraftUnetLevel level[GRAFT_MAX_LEVELS];
   int channels, text_width, sample_size;
@@ -19,6 +20,7 @@ typedef struct {
   gboolean linear_projections; /* or else 1×1 convolutions: the same, but for a LoRA's shapes */
   /* Of a vector that is added to the time, and of the sinusoids for each size in it; or 0. */
   int added_width, size_channels;
+  int unmasked_rows; /* a batch of texts that are no longer than this has no padding to mask */
 } GraftUnet;
 
 #define GRAFT_UNET_TARGETS                                               \
@@ -27,16 +29,15 @@ typedef struct {
     .all = "^unet\\.(down_blocks|mid_block|up_blocks)\\."                \
   }
 
-gboolean graft_unet_configure(GraftUnet *unet, GraftConfig *config, gboolean adds_to_time,
-                              GError **error);
+extern const GraftNetworkClass graft_unet_class;
 
 /* The side of the images that it was trained on. */
 int graft_unet_resolution(const GraftUnet *unet, const GraftLatentSpec *latents);
 
-/* @text_mask and @added may be NULL. */
-GraftTensor *graft_unet_predict(const GraftUnet *unet, GraftScope scope,
-                                const GraftDenoiserInputs *in, GraftTensor *text_mask,
-                                GraftTensor *added);
+/* SDXL's time_ids: the original size, the crop's corner and the target size. Each number counts as
+ * a sample of its own. */
+#define GRAFT_N_TIME_IDS 6
+GraftFill graft_fill_time_ids;
 
 /* unet-file.c */
 extern const GraftKeyMap graft_unet_native;

@@ -31,6 +31,16 @@ static const GraftKeyRule rules[] = {
 
 static const GraftKeyMap native = {rules, renumber};
 
+/* Published files have the attention's older names. */
+void
+graft_vae_rename_keys(GraftWeights *weights)
+{
+  graft_weights_rename(weights, ".query.", ".to_q.");
+  graft_weights_rename(weights, ".key.", ".to_k.");
+  graft_weights_rename(weights, ".value.", ".to_v.");
+  graft_weights_rename(weights, ".proj_attn.", ".to_out.0.");
+}
+
 static void
 rename_keys(GraftWeights *weights)
 {
@@ -43,7 +53,7 @@ rename_keys(GraftWeights *weights)
 }
 
 static void
-measure(GraftConfigInference m)
+infer_config(GraftConfigInference m)
 {
   int levels = MAX(graft_infer_count(m, "encoder.down_blocks.", "."), 1);
   json_t *widths = json_array(), *decoder_widths = json_array();
@@ -66,4 +76,4 @@ measure(GraftConfigInference m)
 }
 
 const GraftNetworkFile graft_vae_file = {
-  "decoder.conv_norm_out.weight", {&native}, measure, rename_keys};
+  "decoder.conv_norm_out.weight", {&native}, infer_config, rename_keys};

@@ -4,10 +4,12 @@
 
 #define EPSILON 1e-6F
 
-gboolean
-graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
-  graft_config_choice(config, "_class_name", GRAFT_STRINGS(class_name));
+  GraftVae *vae = network;
+
+  graft_config_choice(config, "_class_name", GRAFT_STRINGS(vae->parent.class_name));
   graft_config_expect(config, "{\"act_fn\": \"silu\", \"in_channels\": 3, \"out_channels\": 3,"
                               " \"latents_mean\": null, \"latents_std\": null}");
   vae->levels = graft_config_length(config, "block_out_channels", 4);
@@ -20,35 +22,16 @@ graft_vae_configure(GraftVae *vae, GraftConfig *config, const char *class_name, 
   }
   vae->blocks = graft_config_int(config, "layers_per_block", 1, 1, 8);
   vae->groups = graft_config_int(config, "norm_num_groups", 32, 1, 8192);
-  vae->latent_channels =
+  vae->latents.channels =
     graft_config_int(config, "latent_channels", 4, 1, GRAFT_MAX_LATENT_CHANNELS / 4);
   vae->middle_attention = graft_config_flag(config, "mid_block_add_attention", TRUE);
   vae->quant_conv = graft_config_flag(config, "use_quant_conv", TRUE);
   vae->post_quant_conv = graft_config_flag(config, "use_post_quant_conv", TRUE);
-  vae->scaling_factor = (float) graft_config_positive(config, "scaling_factor", 0.18215);
-  vae->shift_factor = (float) graft_config_number(config, "shift_factor", 0);
-  return graft_config_check(config, error);
-}
-
-void
-graft_vae_describe(const GraftVae *vae, GraftLatentSpec *latents)
-{
-  latents->channels = vae->latent_channels;
-  latents->multiple = latents->stride = 1 << (vae->levels - 1);
-  for (int c = 0; c < latents->channels; c++) {
-    latents->mean[c] = vae->shift_factor;
-    latents->scale[c] = vae->scaling_factor;
+  vae->latents.multiple = vae->latents.stride = 1 << (vae->levels - 1);
+  for (int c = 0; c < vae->latents.channels; c++) {
+    vae->latents.scale[c] = (float) graft_config_positive(config, "scaling_factor", 0.18215);
+    vae->latents.mean[c] = (float) graft_config_number(config, "shift_factor", 0);
   }
-}
-
-/* Published files have the attention's older names. */
-void
-graft_vae_rename_keys(GraftWeights *weights)
-{
-  graft_weights_rename(weights, ".query.", ".to_q.");
-  graft_weights_rename(weights, ".key.", ".to_k.");
-  graft_weights_rename(weights, ".value.", ".to_v.");
-  graft_weights_rename(weights, ".proj_attn.", ".to_out.0.");
 }
 
 static GraftTensor *
@@ -93,9 +76,10 @@ head(const GraftVae *vae, GraftScope scope, GraftTensor *x, int channels)
   return graft_conv(graft_in(scope, "conv_out"), x, 3, channels);
 }
 
-GraftTensor *
-graft_vae_encode(const GraftVae *vae, GraftScope scope, GraftTensor *pixels)
+static GraftTensor *
+encode(GraftScope scope, GraftTensor *pixels)
 {
+  const GraftVae *vae = scope.network;
   GraftScope encoder = graft_in(scope, "encoder");
   GraftTensor *x = graft_conv(graft_in(encoder, "conv_in"), pixels, 3, vae->widths[0]);
 
@@ -108,13 +92,14 @@ graft_vae_encode(const GraftVae *vae, GraftScope scope, GraftTensor *pixels)
       x = graft_conv_halving(graft_in(down, "downsamplers.0.conv"), x, 0);
   }
   x = middle(vae, graft_in(encoder, "mid_block"), x);
-  x = head(vae, encoder, x, 2 * vae->latent_channels);
+  x = head(vae, encoder, x, 2 * vae->latents.channels);
   return vae->quant_conv ? graft_conv(graft_in(scope, "quant_conv"), x, 1, graft_channels(x)) : x;
 }
 
-GraftTensor *
-graft_vae_decode(const GraftVae *vae, GraftScope scope, GraftTensor *latents)
+static GraftTensor *
+decode(GraftScope scope, GraftTensor *latents)
 {
+  const GraftVae *vae = scope.network;
   GraftScope decoder = graft_in(scope, "decoder");
   GraftTensor *x = latents;
 
@@ -135,3 +120,7 @@ graft_vae_decode(const GraftVae *vae, GraftScope scope, GraftTensor *latents)
   }
   return head(vae, decoder, x, 3);
 }
+
+const GraftNetworkClass graft_vae_class = {
+  sizeof(GraftVae),       "diffusion_pytorch_model", graft_vae_rename_keys, &graft_vae_file,
+  .configure = configure, .encode = encode,          .decode = decode};

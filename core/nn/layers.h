@@ -11,6 +11,7 @@ typedef struct {
   GraftGraph *graph;
   const char *component; /* such as "unet" */
   const char *path;      /* within the component; NULL at its root */
+  gconstpointer network; /* whose names these are */
   GraftWeights *weights; /* NULL when only planning */
   const GraftLora *lora; /* or NULL */
   GPtrArray *layers;     /* if not NULL, collects a GraftLayer for each that is recorded */

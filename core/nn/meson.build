@@ -1,4 +1,5 @@
 core_sources += files(
+  'adaln.c',
   'dora-norms.c',
   'layers.c',
   'lora-forward.c',

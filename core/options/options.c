@@ -5,7 +5,7 @@
 #include "base/host.h"
 #include "base/saved-path.h"
 #include "dataset/caption.h"
-#include "models/model.h"
+#include "models/loader.h"
 
 #include <math.h>
 

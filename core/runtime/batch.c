@@ -1,7 +1,5 @@
 #include "runtime/batch.h"
 
-#include "models/policy.h"
-
 static void *
 allocate(GraftBatch *batch, gsize each)
 {
@@ -9,49 +7,54 @@ allocate(GraftBatch *batch, gsize each)
   return batch->memory->pdata[batch->memory->len - 1];
 }
 
-static void
-allocate_motion(GraftBatch *batch, const GraftModel *model)
+float *
+graft_batch_add_array(GraftBatch *batch, const char *name, gsize count)
 {
-  GraftBatchMotion *motion = &batch->motion;
-  float **like_actions[] = {&motion->actions, &motion->noise, &motion->noisy, &motion->target,
-                            &motion->roots};
-  gsize chunks = graft_count_chunks(model, &batch->conditions.shape);
+  float *array = allocate(batch, count * sizeof(float));
 
-  for (gsize i = 0; i < G_N_ELEMENTS(like_actions); i++)
-    *like_actions[i] = allocate(batch, sizeof(float) * chunks * model->video.chunk_actions *
-                                         model->video.action_width);
-  motion->states = allocate(batch, sizeof(float) * chunks * model->video.state_width);
-  motion->losses = allocate(batch, sizeof(float));
+  g_array_append_vals(batch->ports, &(GraftPort){name, array, array}, 1);
+  return array;
+}
+
+float *
+graft_batch_array(const GraftBatch *batch, const char *name)
+{
+  for (const GraftPort *port = &g_array_index(batch->ports, GraftPort, 0); port->name != NULL;
+       port++)
+    if (g_str_equal(port->name, name))
+      return port->output;
+  return NULL;
+}
+
+static gsize
+count_each(const GraftModel *model, const GraftInput *input, const GraftBatchShape *shape)
+{
+  return graft_shape_elements(graft_input_shape(model, input, shape)) / shape->batch;
 }
 
 GraftBatch *
 graft_batch_new(const GraftModel *model, GraftBatchShape most, gboolean keeps_pixels)
 {
   GraftBatch *batch = g_new0(GraftBatch, 1);
-  float **like_latents[] = {&batch->noisy,   &batch->target, &batch->mean,
-                            &batch->latents, &batch->noise,  &batch->mask_roots};
-  gsize pixels = 3 * graft_size_pixels(most.size);
+  gsize latents = graft_latent_count(model, most.size), pixels = 3 * graft_size_pixels(most.size);
 
   batch->conditions.shape = most;
+  batch->ports = g_array_new(TRUE, TRUE, sizeof(GraftPort));
   batch->memory = g_ptr_array_new_with_free_func(g_free);
-  for (gsize i = 0; i < G_N_ELEMENTS(like_latents); i++)
-    *like_latents[i] = allocate(batch, sizeof(float) * graft_latent_count(model, most.size));
+  GRAFT_FOR_INPUTS (input, model)
+    graft_batch_add_array(batch, input->port, count_each(model, input, &most));
+  batch->noisy = graft_batch_array(batch, "latents");
+  batch->text = graft_batch_array(batch, "text");
+  batch->pooled = graft_batch_add_array(batch, "pooled", model->text.pooled_width);
+  batch->modulations = graft_batch_add_array(batch, "modulations", model->modulation_width);
+  batch->target = graft_batch_add_array(batch, "target", latents);
+  batch->weights = graft_batch_add_array(batch, "weights", 1);
+  batch->mask_roots = graft_batch_add_array(batch, "mask_roots", latents);
+  batch->shares = graft_batch_add_array(batch, "shares", 1);
+  batch->mean = graft_batch_add_array(batch, "mean", latents);
+  batch->latents = graft_batch_add_array(batch, "clean", latents);
+  batch->noise = graft_batch_add_array(batch, "noise", latents);
   batch->conditions.info = batch->info = allocate(batch, sizeof(GraftSampleInfo));
-  batch->references =
-    allocate(batch, sizeof(float) * graft_reference_offset(model, &most, most.n_references));
-  batch->text = allocate(batch, sizeof(float) * most.text_capacity * model->text.width);
-  batch->pooled = allocate(batch, sizeof(float) * model->text.pooled_width);
-  batch->modulations = allocate(batch, sizeof(float) * model->modulation_width);
-  if (graft_model_has_first_frame(model)) {
-    batch->first_frame_latents =
-      allocate(batch, sizeof(float) * graft_latent_count(model, most.size));
-    batch->first_frame_rows =
-      allocate(batch, sizeof(float) * model->first_frame.rows * model->first_frame.width);
-  }
-  if (graft_model_acts(model))
-    allocate_motion(batch, model);
-  batch->weights = allocate(batch, sizeof(float));
-  batch->shares = allocate(batch, sizeof(float));
   batch->captions = allocate(batch, sizeof(char *));
   batch->pixels =
     keeps_pixels ? allocate(batch, sizeof(float) * (1 + most.n_references) * pixels) : NULL;
@@ -61,50 +64,33 @@ graft_batch_new(const GraftModel *model, GraftBatchShape most, gboolean keeps_pi
 void
 graft_batch_free(GraftBatch *batch)
 {
+  g_array_unref(batch->ports);
   g_ptr_array_unref(batch->memory);
   g_free(batch);
 }
 
 void
-graft_batch_put_text(GraftBatch *batch, const GraftModel *model, int slot, const float *encoded,
-                     int length)
-{
-  gsize width = model->text.width, room = batch->conditions.shape.text_capacity * width;
-  gsize pooled = model->text.pooled_width;
-
-  batch->info[slot].text_length = length;
-  memset(batch->pooled + slot * pooled, 0, pooled * sizeof(float));
-  memset(batch->text + slot * room, 0, room * sizeof(float));
-  if (encoded != NULL) {
-    memcpy(batch->pooled + slot * pooled, encoded, pooled * sizeof(float));
-    memcpy(batch->text + slot * room, encoded + pooled, length * width * sizeof(float));
-  }
-}
-
-void
-graft_batch_put_reference(GraftBatch *batch, const GraftModel *model, int slot, int index,
-                          const float *posterior)
+graft_batch_put(GraftBatch *batch, const GraftModel *model, int sample,
+                const GraftEncoding *encoding, const float *result)
 {
   const GraftBatchShape *shape = &batch->conditions.shape;
-  gsize channels = model->latents.channels,
-        count = graft_latent_count(model, shape->references[index]);
-  float *means = batch->references +
-                 slot * graft_reference_offset(model, shape, shape->n_references) +
-                 graft_reference_offset(model, shape, index);
+  gsize each = count_each(model, encoding->input, shape), pooled = model->text.pooled_width;
+  float *row = graft_batch_array(batch, encoding->input->port) + sample * each;
 
-  for (gsize at = 0; at < count; at += channels)
-    memcpy(means + at, posterior + 2 * at, channels * sizeof(float));
-}
-
-void
-graft_batch_put_first_frame(GraftBatch *batch, const GraftModel *model, int slot,
-                            const float *first_frame)
-{
-  gsize latents = graft_latent_count(model, batch->conditions.shape.size),
-        rows = (gsize) model->first_frame.rows * model->first_frame.width;
-
-  memcpy(batch->first_frame_latents + slot * latents, first_frame, latents * sizeof(float));
-  memcpy(batch->first_frame_rows + slot * rows, first_frame + latents, rows * sizeof(float));
+  if (graft_encodes_text(encoding)) {
+    batch->info[sample].text_length = encoding->length;
+    memset(batch->pooled + sample * pooled, 0, pooled * sizeof(float));
+    memset(row, 0, each * sizeof(float));
+    if (result == NULL)
+      return;
+    memcpy(batch->pooled + sample * pooled, result, pooled * sizeof(float));
+    memcpy(row, result + pooled, (encoding->count - pooled) * sizeof(float));
+  } else if (encoding->input->sources == GRAFT_SOURCE_REFERENCES) {
+    graft_posterior_means(model, result, encoding->count / 2,
+                          row + graft_reference_offset(model, shape, encoding->reference));
+  } else {
+    memcpy(row, result, each * sizeof(float));
+  }
 }
 
 gboolean
@@ -114,29 +100,11 @@ graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKi
   guint64 key = kind == GRAFT_WORK_TRAIN
                   ? graft_lora_dropout_key(pipeline->lora, batch->index, batch->is_class)
                   : 0;
-  GraftPort ports[] = {
-    {"latents", .input = batch->noisy},
-    {"references", .input = batch->references},
-    {"text", .input = batch->text},
-    {"pooled", .input = batch->pooled},
-    {"target", .input = batch->target},
-    {"weights", .input = batch->weights},
-    {"mask_roots", .input = batch->mask_roots},
-    {"shares", .input = batch->shares},
-    {"dropout", .input = &key},
-    {"prediction", .output = results},
-    {"losses", .output = results},
-    {"adaptations", .input = batch->modulations},
-    {"opening_latents", .input = batch->first_frame_latents},
-    {"opening_rows", .input = batch->first_frame_rows},
-    {"clean", .input = batch->latents},
-    {"states", .input = batch->motion.states},
-    {"actions", .input = batch->motion.noisy},
-    {"action_target", .input = batch->motion.target},
-    {"action_roots", .input = batch->motion.roots},
-    {"action_losses", .output = batch->motion.losses},
-    {0},
-  };
+  GraftPort more[] = {
+    {"dropout", .input = &key}, {"prediction", .output = results}, {"losses", .output = results}};
+  g_autoptr(GArray) ports =
+    g_array_append_vals(g_array_copy(batch->ports), more, G_N_ELEMENTS(more));
 
-  return graft_pipeline_submit(pipeline, kind, &batch->conditions, ports, cancellable, error);
+  return graft_pipeline_submit(pipeline, kind, &batch->conditions,
+                               &g_array_index(ports, GraftPort, 0), cancellable, error);
 }

@@ -1,24 +1,14 @@
 /* What the denoiser takes in one pass, in host memory. Every array has a row for each sample. */
 #pragma once
 
-#include "runtime/pipeline.h"
-
-/* For a model that acts. */
-typedef struct {
-  float *states;
-  float *actions, *noise;        /* from which these three follow: */
-  float *noisy, *target, *roots; /* like the video's, with its mask_roots */
-  float *losses;                 /* after evaluating: the actions' part in each sample's loss */
-} GraftBatchMotion;
+#include "runtime/encoders.h"
 
 typedef struct {
   gint64 index;      /* in the run, from 0 */
-  gboolean is_class; /* it preserves the prior, beside another batch with that index */
+  gboolean is_class; /* it is of regularisation images, beside another batch with that index */
   GraftConditions conditions;
   GraftSampleInfo *info;
-  float *noisy, *references, *text, *pooled, *modulations;
-  float *first_frame_latents, *first_frame_rows;
-  GraftBatchMotion motion;
+  float *noisy, *text, *pooled, *modulations;
   float *target, *weights;
   float *mask_roots; /* like the target, which is multiplied by them too */
   float *shares;     /* of each sample in the step's loss, times the loss scale */
@@ -28,25 +18,23 @@ typedef struct {
   float *mean, *latents, *noise;
   float *pixels; /* [1 + references, batch, …]; NULL unless asked for */
 
+  GArray *ports; /* GraftPort: the arrays that have names, such as the family's further inputs */
   GPtrArray *memory;
 } GraftBatch;
 
-/* It has room for any frame that is no larger than @most, which is also its first. */
+/* It has room for any shape that is no larger than @most, which is also its first. */
 GraftBatch *graft_batch_new(const GraftModel *model, GraftBatchShape most, gboolean keeps_pixels);
 void graft_batch_free(GraftBatch *batch);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftBatch, graft_batch_free)
 
-/* Takes an encoded text of @length rows, or zeros for NULL. The frame must be set. */
-void graft_batch_put_text(GraftBatch *batch, const GraftModel *model, int slot,
-                          const float *encoded, int length);
+/* Adds an array with @count floats for each sample. It serves any port of that @name. */
+float *graft_batch_add_array(GraftBatch *batch, const char *name, gsize count);
+float *graft_batch_array(const GraftBatch *batch, const char *name); /* or NULL */
 
-/* Takes the means of @posterior as reference @index. */
-void graft_batch_put_reference(GraftBatch *batch, const GraftModel *model, int slot, int index,
-                               const float *posterior);
-
-/* Takes what graft_pipeline_encode_first_frame() gave. */
-void graft_batch_put_first_frame(GraftBatch *batch, const GraftModel *model, int slot,
-                                 const float *first_frame);
+/* Takes the @result of an encoding other than the target's. For a text, NULL stands for zeros. The
+ * batch's shape must be set. */
+void graft_batch_put(GraftBatch *batch, const GraftModel *model, int sample,
+                     const GraftEncoding *encoding, const float *result);
 
 /* Queues the batch. After the next wait, @results has the prediction, or each sample's loss. */
 gboolean graft_batch_submit(const GraftBatch *batch, GraftPipeline *pipeline, GraftWorkKind kind,

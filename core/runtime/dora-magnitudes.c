@@ -1,6 +1,5 @@
 #include "runtime/dora-magnitudes.h"
 
-#include "lora-files/key-names.h"
 #include "nn/lora-forward.h"
 
 static char *
@@ -20,7 +19,7 @@ list_doras(const GraftLora *lora)
   return doras;
 }
 
-/* Each port has the inverse lengths of an adapted weight's rows, and then those of the plain one.
+/* Each port has the inverse norms of an adapted weight's rows, and then those of the plain one.
  */
 void
 graft_magnitudes_record(const GraftPipeline *pipeline, GraftGraph *graph)
@@ -30,14 +29,13 @@ graft_magnitudes_record(const GraftPipeline *pipeline, GraftGraph *graph)
   for (guint i = 0; i < doras->len; i++) {
     GraftAttachment attached = {.adapter = doras->pdata[i]};
     const GraftLayer *layer = attached.adapter->layer;
-    GraftScope part =
-      graft_model_scope(pipeline->model, graft_layer_part(pipeline->model, layer), graph, NULL);
+    GraftScope scope = graft_network_scope(graft_layer_network(pipeline->model, layer), graph);
     g_autofree char *port = port_name(attached.adapter);
 
     graft_graph_begin_block(graph);
 
     GraftTensor *weight =
-      graft_weight(graft_in(part, "%s.weight", strchr(layer->path, '.') + 1), layer->shape);
+      graft_weight(graft_in(scope, "%s.weight", strchr(layer->path, '.') + 1), layer->shape);
     GraftTensor *adapted = graft_dora_inverse_norms(weight, attached, GRAFT_DORA_ADAPTED);
     graft_graph_output(
       graft_op_concat(adapted, graft_dora_inverse_norms(weight, attached, GRAFT_DORA_BASE)), port);
@@ -86,10 +84,14 @@ convert(GraftPipeline *pipeline, float *values, gboolean is_start, GCancellable 
 }
 
 gboolean
-graft_magnitudes_start(GraftPipeline *pipeline, float *values, GCancellable *cancellable,
-                       GError **error)
+graft_magnitudes_start(GraftPipeline *pipeline, GCancellable *cancellable, GError **error)
 {
-  return convert(pipeline, values, TRUE, cancellable, error);
+  if (!pipeline->lora->has_magnitudes)
+    return TRUE;
+  if (!convert(pipeline, pipeline->lora->values, TRUE, cancellable, error))
+    return FALSE;
+  graft_pipeline_upload_lora(pipeline);
+  return TRUE;
 }
 
 gboolean

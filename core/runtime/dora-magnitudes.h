@@ -1,4 +1,4 @@
-/* A DoRA's magnitudes mean something only beside the lengths of the weights' rows. The device
+/* A DoRA's magnitudes mean something only beside the norms of the weights' rows. The device
  * measures those, since the weights are there. */
 #pragma once
 
@@ -6,9 +6,9 @@
 
 void graft_magnitudes_record(const GraftPipeline *pipeline, GraftGraph *graph);
 
-/* Each changes the magnitudes among @values, which the parameter buffer's result slot must hold
- * too: from what training starts from to what it works with, and from that to what ComfyUI takes.
- */
-gboolean graft_magnitudes_start(GraftPipeline *pipeline, float *values, GCancellable *cancellable,
-                                GError **error);
+/* Once the pipeline has started: turns the LoRA's initial magnitudes, if it has any, into those
+ * that training works with. */
+gboolean graft_magnitudes_start(GraftPipeline *pipeline, GCancellable *cancellable, GError **error);
+
+/* Turns those among @values, which the device must hold too, into what ComfyUI takes. */
 gboolean graft_magnitudes_rebase(GraftPipeline *pipeline, float *values, GError **error);

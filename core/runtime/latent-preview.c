@@ -1,6 +1,6 @@
 /* Encodes a chart of coloured squares, and fits colour = matrix · latent + offset to it. That works
  * for any VAE, with no table of constants for each. */
-#include "runtime/sampler.h"
+#include "runtime/latent-preview.h"
 
 #include "base/random.h"
 
@@ -77,12 +77,6 @@ graft_latent_previewer_new(GraftPipeline *pipeline, GCancellable *cancellable, G
   return previewer;
 }
 
-void
-graft_latent_previewer_free(GraftLatentPreviewer *previewer)
-{
-  g_free(previewer);
-}
-
 GraftImage *
 graft_latent_previewer_decode(const GraftLatentPreviewer *previewer, const float *latents,
                               GraftShape shape)
@@ -91,7 +85,7 @@ graft_latent_previewer_decode(const GraftLatentPreviewer *previewer, const float
   gsize count = 3 * graft_size_pixels(size);
   g_autofree float *colours = g_new(float, count);
 
-  if (shape.rank == 5) /* a clip is sketched by its middle frame */
+  if (shape.rank == 5) /* a clip is previewed by its middle frame */
     latents += shape.dims[1] / 2 * graft_size_pixels(size) * previewer->channels;
   for (gsize i = 0; i < count; i++) {
     double colour = previewer->map[previewer->channels][i % 3];

@@ -1,6 +1,6 @@
-/* Some denoisers spend many of their weights on turning the timestep into vectors that adapt each
- * block. Unless those layers are trained, the vectors are made for a page of timesteps at a time,
- * so their weights are needed once in so many samples rather than in every step.
+/* Some denoisers spend many of their weights on turning the timestep into vectors that modulate
+ * each block. Unless those layers are trained, the vectors are made for a page of timesteps at a
+ * time, so their weights are needed once in so many samples rather than in every step.
  *
  * That is done whatever the memory, and a timestep's row follows from its index, so rounding is
  * too. */
@@ -12,9 +12,9 @@
  */
 typedef float GraftTimestepAt(gconstpointer data, gint64 index);
 
-/* Gives @slot of @batch what follows from the timestep at @index, if the pipeline has a modulation
- * cache.
+/* Gives @sample of @batch what follows from the timestep at @index, if the pipeline has a
+ * modulation cache.
  */
-gboolean graft_modulation_cache_look_up(GraftPipeline *pipeline, GraftBatch *batch, int slot,
+gboolean graft_modulation_cache_look_up(GraftPipeline *pipeline, GraftBatch *batch, int sample,
                                         gint64 index, GraftTimestepAt *at, gconstpointer data,
                                         GCancellable *cancellable, GError **error);

@@ -2,7 +2,7 @@
 #include "runtime/pipeline.h"
 
 #include "runtime/dora-magnitudes.h"
-#include "train/robot/action-loss.h"
+#include "runtime/objective.h"
 
 static GraftTensor *
 input(GraftGraph *graph, const char *port, GraftShape shape)
@@ -24,10 +24,11 @@ output(GraftTensor *tensor, const char *port)
 }
 
 static GraftScope
-scope_of(const GraftPipeline *pipeline, GraftNetworkRole part, GraftGraph *graph)
+scope_of(const GraftPipeline *pipeline, const GraftNetwork *network, GraftGraph *graph)
 {
-  GraftScope scope = graft_model_scope(pipeline->model, part, graph, pipeline->lora);
+  GraftScope scope = graft_network_scope(network, graph);
 
+  scope.lora = pipeline->lora;
   scope.frozen = pipeline->frozen;
   scope.keeps_weights_apart = pipeline->keeps_weights_apart;
   if (pipeline->lora != NULL && pipeline->lora->dropout > 0)
@@ -38,68 +39,35 @@ scope_of(const GraftPipeline *pipeline, GraftNetworkRole part, GraftGraph *graph
 static GraftText
 record_text(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
 {
-  const GraftModel *reader = pipeline->reader;
+  const GraftModel *model = pipeline->model;
   const GraftBatchShape *shape = &work.shape;
-  GraftScope scopes[GRAFT_N_PARTS];
+  GraftScope scopes[GRAFT_MAX_NETWORKS];
   GraftText text = {0};
 
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    scopes[part] = scope_of(pipeline, part, graph);
-  if (work.kind == GRAFT_WORK_ENCODE_TEXT)
-    return reader->family->encode_text(reader, scopes, shape->text_capacity);
-  if (work.kind == GRAFT_WORK_TRAIN && pipeline->trains_text)
-    return reader->family->encode_texts(reader, scopes, shape);
+  for (int i = 0; model->networks[i] != NULL; i++)
+    scopes[i] = scope_of(pipeline, model->networks[i], graph);
+  if (work.kind == GRAFT_WORK_ENCODE_TEXT ||
+      (work.kind == GRAFT_WORK_TRAIN && pipeline->trains_text))
+    return graft_model_encode_text(model, scopes, shape);
 
-  text.rows = input_activations(
-    graph, "text", GRAFT_SHAPE(shape->batch, shape->text_capacity, reader->text.width));
-  if (reader->text.pooled_width > 0)
+  text.rows = input_activations(graph, "text",
+                                GRAFT_SHAPE(shape->batch, shape->text_capacity, model->text.width));
+  if (model->text.pooled_width > 0)
     text.pooled =
-      input_activations(graph, "pooled", GRAFT_SHAPE(shape->batch, reader->text.pooled_width));
+      input_activations(graph, "pooled", GRAFT_SHAPE(shape->batch, model->text.pooled_width));
   return text;
 }
 
-/* Sampling, evaluating and training record the same forward pass, and differ in what follows. */
-static void
-record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
+static GraftTensor *
+record_diffusion_loss(const GraftPipeline *pipeline, GraftScope scope, GraftWorkKind kind,
+                      const GraftDenoiserInputs *in)
 {
-  const GraftModel *model = pipeline->model;
-  const GraftBatchShape *frame = &work.shape;
-  gint64 channels = model->latents.channels;
-  gint64 references = (gint64) graft_reference_offset(model, frame, frame->n_references) / channels;
-  GraftShape each = GRAFT_SHAPE(frame->batch);
-  GraftDenoiserInputs in = {.shape = frame};
+  GraftGraph *graph = scope.graph;
+  GraftTensor *prediction = pipeline->model->denoiser->class->predict(scope, in);
 
-  in.latents =
-    input_activations(graph, "latents", graft_latent_shape(model, frame->size, frame->batch));
-  in.text = record_text(pipeline, work, graph);
-  if (references > 0)
-    in.references =
-      input_activations(graph, "references", GRAFT_SHAPE(frame->batch, references, channels));
-  if (graft_model_has_first_frame(model)) {
-    in.first_frame.latents = input_activations(graph, "opening_latents", in.latents->shape);
-    in.first_frame.rows = input_activations(
-      graph, "opening_rows",
-      GRAFT_SHAPE(frame->batch, model->first_frame.rows, model->first_frame.width));
-  }
-
-  GraftScope scope = scope_of(pipeline, GRAFT_NETWORK_DENOISER, graph);
-  if (pipeline->modulation_cache.is_used)
-    in.modulations =
-      input_activations(graph, "adaptations", GRAFT_SHAPE(frame->batch, model->modulation_width));
-  else if (model->family->embed_modulations != NULL)
-    in.modulations = model->family->embed_modulations(model, scope, frame);
-
-  if (graft_model_acts(model)) {
-    graft_action_loss_record(model, scope, work.kind, &in, pipeline->device->backend->capabilities);
-    return;
-  }
-
-  GraftTensor *prediction = model->family->predict(model, scope, &in);
-
-  if (work.kind == GRAFT_WORK_PREDICT) {
+  if (kind == GRAFT_WORK_PREDICT) {
     output(prediction, "prediction");
-    graft_graph_simplify(graph, pipeline->device->backend->capabilities);
-    return;
+    return NULL;
   }
 
   /* mask·(prediction − target)² is the plain loss of both, each times the mask's root. */
@@ -107,12 +75,37 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
     prediction = graft_op_gated(input(graph, "mask_roots", prediction->shape),
                                 graft_op_cast(prediction, GRAFT_F32), GRAFT_IDENTITY);
 
-  GraftTensor *target = input(graph, "target", in.latents->shape);
-  GraftTensor *losses = graft_op_loss(prediction, target, input(graph, "weights", each));
-  graft_graph_output(losses, "losses");
+  GraftTensor *target = input(graph, "target", in->latents->shape);
+  return graft_op_loss(prediction, target, input(graph, "weights", GRAFT_SHAPE(in->shape->batch)));
+}
+
+/* Sampling, evaluating and training record the same forward pass, and differ in what follows. */
+static void
+record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *graph)
+{
+  const GraftModel *model = pipeline->model;
+  const GraftBatchShape *shape = &work.shape;
+  GraftScope scope = scope_of(pipeline, model->denoiser, graph);
+  GraftDenoiserInputs in = {.shape = shape};
+
+  in.latents =
+    input_activations(graph, "latents", graft_latent_shape(model, shape->size, shape->batch));
+  in.text = record_text(pipeline, work, graph);
+  graft_model_add_inputs(model, &in);
+  if (pipeline->caches_modulations)
+    in.modulations =
+      input_activations(graph, "modulations", GRAFT_SHAPE(shape->batch, model->modulation_width));
+  else if (model->denoiser->class->embed_modulations != NULL)
+    in.modulations = model->denoiser->class->embed_modulations(scope, shape);
+
+  GraftTensor *losses = pipeline->objective != NULL
+                          ? pipeline->objective->record(model, scope, work.kind, &in)
+                          : record_diffusion_loss(pipeline, scope, work.kind, &in);
+  if (losses != NULL)
+    graft_graph_output(losses, "losses");
   graft_graph_simplify(graph, pipeline->device->backend->capabilities);
   if (work.kind == GRAFT_WORK_TRAIN)
-    graft_graph_derive(losses, input(graph, "shares", each));
+    graft_graph_derive(losses, input(graph, "shares", GRAFT_SHAPE(shape->batch)));
 }
 
 static void
@@ -153,7 +146,8 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
   gboolean is_encoder = graft_work_is_for_images(work.kind) || work.kind == GRAFT_WORK_ENCODE_TEXT;
   GraftGraph *graph = graft_graph_new(is_encoder ? graft_safe_precision(precision) : precision);
   GraftSize size = work.shape.size;
-  GraftScope vae = scope_of(pipeline, GRAFT_NETWORK_VAE, graph);
+  GraftScope vae = scope_of(pipeline, model->vae, graph);
+  int side = model->image_embedding.side;
   GraftTensor *x = NULL;
 
   graph->int8 = pipeline->device->int8 && !is_encoder;
@@ -166,23 +160,21 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
     break;
   case GRAFT_WORK_ENCODE_IMAGE:
     x = input_activations(graph, "pixels", graft_pixel_shape(model, size, 1));
-    output(model->family->encode_image(model, vae, x), "posterior");
+    output(graft_model_encode_image(model, vae, x), "posterior");
     break;
   case GRAFT_WORK_DECODE_IMAGE:
     x = input_activations(graph, "latents", graft_latent_shape(model, size, 1));
-    output(model->family->decode_image(model, vae, x), "pixels");
+    output(graft_model_decode_image(model, vae, x), "pixels");
     break;
-  case GRAFT_WORK_ENCODE_FIRST_FRAME:
-    x = input_activations(graph, "view",
-                          GRAFT_SHAPE(1, model->first_frame.side, model->first_frame.side, 3));
-    output(model->family->encode_first_frame(
-             model, scope_of(pipeline, GRAFT_NETWORK_IMAGE_ENCODER, graph), x),
-           "opening_rows");
+  case GRAFT_WORK_EMBED_IMAGE:
+    x = input_activations(graph, "pixels", GRAFT_SHAPE(1, side, side, 3));
+    output(model->image_encoder->class->encode(scope_of(pipeline, model->image_encoder, graph), x),
+           "embedding");
     break;
   case GRAFT_WORK_MODULATIONS:
-    output(model->family->embed_modulations(
-             model, scope_of(pipeline, GRAFT_NETWORK_DENOISER, graph), &work.shape),
-           "adaptations");
+    output(model->denoiser->class->embed_modulations(scope_of(pipeline, model->denoiser, graph),
+                                                     &work.shape),
+           "modulations");
     break;
   case GRAFT_WORK_DORA_NORMS:
     graft_magnitudes_record(pipeline, graph);

@@ -31,26 +31,27 @@ load_reference(const char *path, GError **error)
 
   GraftImage *image = graft_image_decode(content, GRAFT_AS_COLOURS, 0, NULL, &cause);
   if (image == NULL)
-    return graft_refuse_null(error, _("“%s” cannot be read: %s. Give --reference a still picture."),
+    return graft_refuse_null(error, _("“%s” cannot be read: %s. Give --reference a still image."),
                              path, cause->message);
   return image;
 }
 
 /* With a @bucket, the reference is scaled to that, as in training. */
 static gboolean
-add_reference(GraftSampleSpec *sample_spec, const GraftModel *model, const char *path,
+add_reference(GraftSampleSpec *spec, const GraftModel *model, const char *path,
               const GraftSize *bucket, GError **error)
 {
-  GraftBatchShape *shape = &sample_spec->shape;
+  GraftBatchShape *shape = &spec->shape;
 
-  if (!model->edits)
-    return graft_refuse(
-      error,
-      _("%s takes no reference pictures. Leave out --reference, or choose a model that edits."),
+  if (!graft_model_takes(model, GRAFT_SOURCE_REFERENCES))
+    return graft_refuse_option(
+      error, "reference",
+      _("%s takes no reference images. Leave out --reference, or choose a model that edits."),
       model->title);
   if (shape->n_references == GRAFT_MAX_REFERENCES)
-    return graft_refuse(error, _("“%s” takes at most %d pictures. Remove some."), "reference",
-                        GRAFT_MAX_REFERENCES);
+    return graft_refuse_option(error, "reference",
+                               _("--reference takes at most %d images. Remove some."),
+                               GRAFT_MAX_REFERENCES);
 
   g_autoptr(GraftImage) image = load_reference(path, error);
   if (image == NULL)
@@ -59,12 +60,13 @@ add_reference(GraftSampleSpec *sample_spec, const GraftModel *model, const char 
   GraftCrop crop = bucket != NULL ? graft_bucket_crop(image->size, *bucket, NULL)
                                   : fit_reference(image->size, model->latents.multiple);
   if (crop.size.width == 0 || crop.size.height == 0)
-    return graft_refuse(
-      error, _("“%s” is too small or too narrow for a reference. Choose another picture."), path);
+    return graft_refuse_option(
+      error, "reference",
+      _("“%s” is too small or too narrow for a reference. Choose another image."), path);
 
-  float *pixels = sample_spec->references[shape->n_references] =
-    g_new(float, 3UL * crop.size.width * crop.size.height);
+  float *pixels = g_new(float, 3UL * crop.size.width * crop.size.height);
   graft_image_crop(image, crop, pixels);
+  spec->sources.references[shape->n_references] = pixels;
   shape->references[shape->n_references++] = crop.size;
   return TRUE;
 }
@@ -80,7 +82,8 @@ size_like(GraftSize image, const GraftOptions *options, const GraftModel *model)
 gboolean
 graft_sample_spec_refuse_first_frames(const GraftModel *model, GError **error)
 {
-  return graft_refuse(error, _("%s continues one picture. Give --reference once."), model->title);
+  return graft_refuse_option(
+    error, "reference", _("%s makes a video from one image. Give --reference once."), model->title);
 }
 
 /* Other programs scale an image in 8 bits, and so can be given exactly this one. */
@@ -93,14 +96,14 @@ round_to_levels(float *pixels, gsize count)
 
 /* The image decides the clip's proportions, and is scaled to cover it. */
 static gboolean
-add_first_frame(GraftSampleSpec *sample_spec, const GraftOptions *options, const GraftModel *model,
+add_first_frame(GraftSampleSpec *spec, const GraftOptions *options, const GraftModel *model,
                 const GraftItem *example, GError **error)
 {
   const char *path = options->references[0];
   g_autoptr(GraftImage) image = NULL;
 
   if (path == NULL && example == NULL) { /* a plan without images */
-    sample_spec->first_frame = g_new0(float, 3 * graft_size_pixels(sample_spec->shape.size));
+    spec->sources.first_frame = g_new0(float, 3 * graft_size_pixels(spec->shape.size));
     return TRUE;
   }
   if (path != NULL && options->references[1] != NULL)
@@ -109,29 +112,30 @@ add_first_frame(GraftSampleSpec *sample_spec, const GraftOptions *options, const
     return FALSE;
 
   GraftSize size = size_like(image != NULL ? image->size : example->image->size, options, model);
-  sample_spec->shape.size = size;
-  sample_spec->first_frame = g_new(float, 3 * graft_size_pixels(size));
+  float *pixels = g_new(float, 3 * graft_size_pixels(size));
+
+  spec->shape.size = size;
+  spec->sources.first_frame = pixels;
   if (image != NULL) {
-    graft_image_crop(image, graft_bucket_crop(image->size, size, NULL), sample_spec->first_frame);
-    round_to_levels(sample_spec->first_frame, 3 * graft_size_pixels(size));
+    graft_image_crop(image, graft_bucket_crop(image->size, size, NULL), pixels);
+    round_to_levels(pixels, 3 * graft_size_pixels(size));
     return TRUE;
   }
-  return graft_image_file_load_crop(example->image,
-                                    graft_bucket_crop(example->image->size, size, NULL),
-                                    sample_spec->first_frame, error);
+  return graft_image_file_load_crop(
+    example->image, graft_bucket_crop(example->image->size, size, NULL), pixels, error);
 }
 
 /* A clip has the proportions of the example, since few are square. */
 static gboolean
-arrange_clip(GraftSampleSpec *sample_spec, const GraftOptions *options, const GraftModel *model,
+set_up_video(GraftSampleSpec *spec, const GraftOptions *options, const GraftModel *model,
              const GraftItem *example, GError **error)
 {
-  if (graft_model_has_first_frame(model) &&
-      !add_first_frame(sample_spec, options, model, example, error))
+  if (graft_model_takes(model, GRAFT_SOURCE_FIRST_FRAME) &&
+      !add_first_frame(spec, options, model, example, error))
     return FALSE;
-  if (sample_spec->first_frame == NULL && example != NULL)
-    sample_spec->shape.size = size_like(example->image->size, options, model);
-  sample_spec->shape.size.frames = graft_options_square(options).frames;
+  if (spec->sources.first_frame == NULL && example != NULL)
+    spec->shape.size = size_like(example->image->size, options, model);
+  spec->shape.size.frames = graft_options_square(options).frames;
   return TRUE;
 }
 
@@ -139,12 +143,12 @@ GraftSampleSpec *
 graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
                       const GraftItem *example, GError **error)
 {
-  g_autoptr(GraftSampleSpec) sample_spec = g_new0(GraftSampleSpec, 1);
-  GraftBatchShape *shape = &sample_spec->shape;
+  g_autoptr(GraftSampleSpec) spec = g_new0(GraftSampleSpec, 1);
+  GraftBatchShape *shape = &spec->shape;
 
-  for (char **path = options->references; *path != NULL && !graft_model_has_first_frame(model);
-       path++)
-    if (!add_reference(sample_spec, model, *path, NULL, error))
+  for (char **path = options->references;
+       *path != NULL && !graft_model_takes(model, GRAFT_SOURCE_FIRST_FRAME); path++)
+    if (!add_reference(spec, model, *path, NULL, error))
       return NULL;
 
   gboolean of_example = options->references[0] == NULL && example != NULL;
@@ -152,7 +156,7 @@ graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
     GraftSize size =
       graft_item_reference_size(example, example->image->references[i], graft_item_bucket(example));
 
-    if (!add_reference(sample_spec, model, example->image->references[i]->path, &size, error))
+    if (!add_reference(spec, model, example->image->references[i]->path, &size, error))
       return NULL;
   }
 
@@ -160,16 +164,16 @@ graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
   if (shape->n_references > 0)
     shape->size =
       size_like(of_example ? graft_item_bucket(example) : shape->references[0], options, model);
-  if (graft_model_is_video(model) && !arrange_clip(sample_spec, options, model, example, error))
+  if (graft_model_is_video(model) && !set_up_video(spec, options, model, example, error))
     return NULL;
-  return g_steal_pointer(&sample_spec);
+  return g_steal_pointer(&spec);
 }
 
 void
-graft_sample_spec_free(GraftSampleSpec *sample_spec)
+graft_sample_spec_free(GraftSampleSpec *spec)
 {
-  for (int i = 0; i < sample_spec->shape.n_references; i++)
-    g_free(sample_spec->references[i]);
-  g_free(sample_spec->first_frame);
-  g_free(sample_spec);
+  for (int i = 0; i < spec->shape.n_references; i++)
+    g_free((float *) spec->sources.references[i]);
+  g_free((float *) spec->sources.first_frame);
+  g_free(spec);
 }

@@ -1,14 +1,12 @@
-/* What samples are drawn on: their size, and the images that an edit or a clip starts from. */
+/* The size of generated samples, and the images that an edit or a video starts from. */
 #pragma once
 
 #include "dataset/collection.h"
-#include "models/model.h"
-#include "options/options.h"
+#include "runtime/encoders.h"
 
 typedef struct {
-  GraftBatchShape shape;                   /* the sizes only */
-  float *references[GRAFT_MAX_REFERENCES]; /* pixels */
-  float *first_frame; /* the pixels of a clip's first frame, if the model takes that */
+  GraftBatchShape shape;   /* the sizes only */
+  GraftSourceData sources; /* the references or the first frame, whose pixels it owns */
 } GraftSampleSpec;
 
 /* The size of an image or clip when nothing gives it proportions. @options are resolved. */
@@ -22,7 +20,7 @@ graft_options_square(const GraftOptions *options)
 /* The references are those of @options, or else those of @example, which may be NULL. */
 GraftSampleSpec *graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
                                        const GraftItem *example, GError **error);
-void graft_sample_spec_free(GraftSampleSpec *sample_spec);
+void graft_sample_spec_free(GraftSampleSpec *spec);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSampleSpec, graft_sample_spec_free)
 
 /* Says that @model takes exactly one reference. */

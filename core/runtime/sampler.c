@@ -8,76 +8,74 @@
 #include <math.h>
 
 typedef struct {
-  int length;
+  GraftEncoding encoding;
   float values[];
-} Encoding;
+} Embedding;
 
 void
-graft_sampler_cache_clear(GraftSamplerCache *cache)
+graft_sampler_clear(GraftSampler *self)
 {
-  g_clear_pointer(&cache->previewer, graft_latent_previewer_free);
-  g_clear_pointer(&cache->encodings, g_hash_table_unref);
+  g_clear_pointer(&self->previewer, g_free);
+  g_clear_pointer(&self->embeddings, g_hash_table_unref);
 }
 
-/* NULL if drawing takes none. */
+/* NULL if sampling takes none. */
 static const char *
-negative_prompt(const GraftModel *model, const GraftOptions *options)
+negative_prompt(const GraftSampler *self)
 {
-  const GraftGuidanceSpec *spec = &model->guidance;
+  const GraftGuidanceSpec *spec = &self->pipeline->model->guidance;
 
-  if (spec->embedded || spec->ignored || options->guidance + spec->offset <= 1)
+  if (spec->embedded || spec->ignored || self->options->guidance + spec->offset <= 1)
     return NULL;
-  return options->negative_prompt != NULL ? options->negative_prompt : "";
+  return self->options->negative_prompt != NULL ? self->options->negative_prompt : "";
 }
 
-/* With guidance, the prompt and the negative prompt go through the denoiser as one batch. */
+/* With CFG, the prompt and the negative prompt go through the denoiser as one batch. */
 static GraftBatchShape
-denoising_shape(const GraftModel *model, const GraftOptions *options,
-                const GraftSampleSpec *sample_spec, int capacity)
+denoising_shape(const GraftSampler *self, int text_length)
 {
-  GraftBatchShape shape = sample_spec->shape;
+  GraftBatchShape shape = self->spec->shape;
 
-  shape.batch = negative_prompt(model, options) != NULL ? 2 : 1;
-  shape.text_capacity = capacity;
+  shape.batch = negative_prompt(self) != NULL ? 2 : 1;
+  shape.text_capacity = graft_text_room(&self->pipeline->model->text, text_length);
   return shape;
 }
 
-gboolean
-graft_sampler_plan(GraftPipeline *pipeline, const GraftOptions *options,
-                   const GraftSampleSpec *sample_spec, GError **error)
+/* The prompt is encoded ahead, and there is no target. */
+static gboolean
+is_image_condition(const GraftEncoding *encoding)
 {
+  return !graft_encodes_text(encoding) && encoding->input->sources != GRAFT_SOURCE_TARGET;
+}
+
+gboolean
+graft_sampler_plan(const GraftSampler *self, GError **error)
+{
+  GraftPipeline *pipeline = self->pipeline;
   const GraftModel *model = pipeline->model;
-  const GraftBatchShape *shape = &sample_spec->shape;
+  const GraftBatchShape *shape = &self->spec->shape;
+  GraftEncodings encodings = graft_list_encodings(model, shape, 0);
 
   if (!graft_pipeline_plan_modulation_cache(pipeline, error))
     return FALSE;
 
   /* Prompts can change during a run, so there are plans for any. */
-  for (int capacity = model->text.step; capacity <= model->text.capacity;
-       capacity += model->text.step)
-    if (graft_pipeline_plan(pipeline, graft_text_work(capacity), error) == NULL ||
+  for (int length = model->text.step; length <= model->text.capacity; length += model->text.step)
+    if (graft_pipeline_plan(pipeline, graft_text_encoding(model, shape, length).work, error) ==
+          NULL ||
         graft_pipeline_plan(
-          pipeline,
-          (GraftWork){GRAFT_WORK_PREDICT, denoising_shape(model, options, sample_spec,
-                                                          graft_text_room(&model->text, capacity))},
-          error) == NULL)
+          pipeline, (GraftWork){GRAFT_WORK_PREDICT, denoising_shape(self, length)}, error) == NULL)
       return FALSE;
-  for (int i = 0; i < shape->n_references; i++)
-    if (graft_pipeline_plan(
-          pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, shape->references[i]), error) == NULL)
+  GRAFT_FOR_ENCODINGS (encoding, encodings)
+    if (is_image_condition(encoding) &&
+        graft_pipeline_plan(pipeline, encoding->work, error) == NULL)
       return FALSE;
-  if (sample_spec->first_frame != NULL &&
-      (graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, shape->size),
-                           error) == NULL ||
-       graft_pipeline_plan(pipeline, (GraftWork){.kind = GRAFT_WORK_ENCODE_FIRST_FRAME}, error) ==
-         NULL))
-    return FALSE;
   return graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_DECODE_IMAGE, shape->size),
                              error) != NULL &&
          graft_pipeline_plan(pipeline, graft_latent_previewer_work(model), error) != NULL;
 }
 
-/* Gives each square of latents in @guided the length that it has in @positive. */
+/* Gives each square of latents in @guided the norm that it has in @positive. */
 static void
 rescale(float *guided, const float *positive, GraftShape shape, gint64 side)
 {
@@ -115,7 +113,7 @@ guide(const GraftModel *model, const GraftConditions *conditions, float *predict
 }
 
 typedef struct {
-  const GraftScheduler *objective;
+  const GraftScheduler *scheduler;
   int steps;
   gint64 tokens;
 } Schedule;
@@ -123,8 +121,8 @@ typedef struct {
 static GraftSamplerStep
 step_at(const Schedule *schedule, gint64 index)
 {
-  return schedule->objective->sampler_step(
-    schedule->objective, (int) MIN(index, schedule->steps - 1), schedule->steps, schedule->tokens);
+  return schedule->scheduler->sampler_step(
+    schedule->scheduler, (int) MIN(index, schedule->steps - 1), schedule->steps, schedule->tokens);
 }
 
 static float
@@ -135,29 +133,29 @@ timestep_at(gconstpointer schedule, gint64 index)
 
 /* Takes the batch's first sample from noise to clean latents. */
 static gboolean
-denoise(GraftPipeline *pipeline, const GraftSampleRequest *request, GraftBatch *batch,
+denoise(const GraftSampler *self, const GraftSampleRequest *request, GraftBatch *batch,
         GError **error)
 {
+  GraftPipeline *pipeline = self->pipeline;
   const GraftModel *model = pipeline->model;
-  const GraftBatchShape *frame = &batch->conditions.shape;
-  gsize count = graft_latent_count(model, frame->size);
+  const GraftBatchShape *shape = &batch->conditions.shape;
+  gsize count = graft_latent_count(model, shape->size);
   g_autofree float *predictions = g_new(float, 2 * count);
   g_autofree float *memory = g_new0(float, GRAFT_SAMPLER_MEMORY *count);
   float *x = batch->noisy;
-  int steps = request->options->sample_steps;
-
-  Schedule schedule = {model->objective, steps, graft_patch_count(model, frame->size)};
+  int steps = self->options->sample_steps;
+  Schedule schedule = {model->scheduler, steps, graft_patch_count(model, shape->size)};
 
   for (int index = 0; index < steps; index++) {
     GraftSamplerStep step = step_at(&schedule, index);
 
-    for (int slot = 0; slot < frame->batch; slot++) {
-      batch->info[slot].timestep = step.timestep;
-      if (!graft_modulation_cache_look_up(pipeline, batch, slot, index, timestep_at, &schedule,
+    for (int sample = 0; sample < shape->batch; sample++) {
+      batch->info[sample].timestep = step.timestep;
+      if (!graft_modulation_cache_look_up(pipeline, batch, sample, index, timestep_at, &schedule,
                                           graft_progress_cancellable(request->progress), error))
         return FALSE;
     }
-    memcpy(x + count, x, (frame->batch - 1) * count * sizeof(float));
+    memcpy(x + count, x, (shape->batch - 1) * count * sizeof(float));
     if (!graft_progress_report(request->progress, GRAFT_PHASE_SAMPLING, index, steps,
                                request->prompt, error) ||
         !graft_batch_submit(batch, pipeline, GRAFT_WORK_PREDICT, predictions,
@@ -166,139 +164,126 @@ denoise(GraftPipeline *pipeline, const GraftSampleRequest *request, GraftBatch *
       return FALSE;
 
     graft_sampler_step_take(step, x, guide(model, &batch->conditions, predictions), memory, count);
-    if (request->watch != NULL)
-      request->watch(request->data, memory, graft_latent_shape(model, frame->size, 1));
+    if (request->show_preview != NULL) {
+      g_autoptr(GraftImage) preview = graft_latent_previewer_decode(
+        self->previewer, memory, graft_latent_shape(model, shape->size, 1));
+      request->show_preview(request->data, preview);
+    }
   }
   return graft_progress_report(request->progress, GRAFT_PHASE_SAMPLING, steps, steps,
                                request->prompt, error);
 }
 
-static Encoding *
-encode(GraftPipeline *pipeline, const char *prompt, GCancellable *cancellable, GError **error)
+static Embedding *
+embed(const GraftSampler *self, const char *prompt, GCancellable *cancellable, GError **error)
 {
-  const GraftModel *reader = pipeline->reader;
+  const GraftModel *model = self->pipeline->model;
   g_autofree char *text = graft_caption_substitute(prompt, NULL); /* as captions are read */
-  g_auto(GraftTokens) tokens = reader->family->tokenize(reader, text);
-  gsize count = graft_text_count(reader, graft_text_capacity(&reader->text, tokens.length));
-  g_autofree Encoding *encoding = g_malloc(sizeof *encoding + count * sizeof(float));
+  g_auto(GraftTokens) tokens = graft_model_tokenize(model, text);
+  GraftEncoding encoding = graft_text_encoding(model, &self->spec->shape, tokens.length);
+  g_autofree Embedding *embedding = g_malloc(sizeof *embedding + encoding.count * sizeof(float));
+  GraftSourceData sources = self->spec->sources;
 
-  /* The denoiser and the encoder then never fill memory together. */
-  graft_model_rest(pipeline->model, GRAFT_NETWORK_DENOISER);
-  encoding->length = tokens.length;
-  return graft_pipeline_encode_text(pipeline, &tokens, encoding->values, cancellable, error)
-           ? g_steal_pointer(&encoding)
+  graft_network_evict(model->denoiser); /* so that it never fills RAM together with the encoder */
+  embedding->encoding = encoding;
+  sources.tokens = &tokens;
+  return graft_pipeline_encode(self->pipeline, &encoding, &sources, embedding->values, cancellable,
+                               error)
+           ? g_steal_pointer(&embedding)
            : NULL;
 }
 
 gboolean
-graft_sampler_encode_prompts(GraftPipeline *pipeline, GraftSamplerCache *cache,
-                             const GraftOptions *options, const char *const *prompts,
+graft_sampler_encode_prompts(GraftSampler *self, const char *const *prompts,
                              GCancellable *cancellable, GError **error)
 {
-  g_autoptr(GHashTable) before = cache->encodings;
+  g_autoptr(GHashTable) before = self->embeddings;
   guint count = g_strv_length((GStrv) prompts);
 
-  cache->encodings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  self->embeddings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   for (guint i = 0; i <= count; i++) {
-    const char *prompt = i < count ? prompts[i] : negative_prompt(pipeline->model, options);
+    const char *prompt = i < count ? prompts[i] : negative_prompt(self);
     g_autofree char *key = NULL;
-    Encoding *encoding = NULL;
+    Embedding *embedding = NULL;
 
-    if (prompt == NULL || g_hash_table_contains(cache->encodings, prompt))
+    if (prompt == NULL || g_hash_table_contains(self->embeddings, prompt))
       continue;
     if (before != NULL)
-      g_hash_table_steal_extended(before, prompt, (gpointer *) &key, (gpointer *) &encoding);
-    if (encoding == NULL && (encoding = encode(pipeline, prompt, cancellable, error)) == NULL)
+      g_hash_table_steal_extended(before, prompt, (gpointer *) &key, (gpointer *) &embedding);
+    if (embedding == NULL && (embedding = embed(self, prompt, cancellable, error)) == NULL)
       return FALSE;
-    g_hash_table_insert(cache->encodings, g_strdup(prompt), encoding);
+    g_hash_table_insert(self->embeddings, g_strdup(prompt), embedding);
   }
-  graft_pipeline_rest_encoders(pipeline);
+  graft_pipeline_evict_encoders(self->pipeline);
   return TRUE;
 }
 
-static void
-put_prompts(const GraftModel *model, const GraftSampleRequest *request, GraftBatch *batch)
+/* With the prompt, and in its second row any negative prompt. */
+static GraftBatch *
+new_batch(const GraftSampler *self, const char *prompt)
 {
-  const char *negative = negative_prompt(model, request->options);
-  gboolean zeros = request->options->negative_prompt == NULL && model->guidance.zero_negative;
-  GraftBatchShape *shape = &batch->conditions.shape;
-  const Encoding *first = g_hash_table_lookup(request->cache->encodings, request->prompt),
-                 *last = negative != NULL ? g_hash_table_lookup(request->cache->encodings, negative)
-                                          : first;
+  const GraftModel *model = self->pipeline->model;
+  const char *negative = negative_prompt(self);
+  gboolean zeros = self->options->negative_prompt == NULL && model->guidance.zero_negative;
+  const Embedding *first = g_hash_table_lookup(self->embeddings, prompt),
+                  *last =
+                    negative != NULL ? g_hash_table_lookup(self->embeddings, negative) : first;
+  GraftBatchShape shape = denoising_shape(self, MAX(first->encoding.length, last->encoding.length));
+  GraftBatch *batch = graft_batch_new(model, shape, FALSE);
 
-  shape->text_capacity = graft_text_room(&model->text, MAX(first->length, last->length));
-  graft_batch_put_text(batch, model, 0, first->values, first->length);
+  graft_batch_put(batch, model, 0, &first->encoding, first->values);
   if (negative != NULL)
-    graft_batch_put_text(batch, model, 1, zeros ? NULL : last->values, last->length);
-  for (int slot = 0; slot < shape->batch; slot++)
-    batch->info[slot].original = shape->size;
+    graft_batch_put(batch, model, 1, &last->encoding, zeros ? NULL : last->values);
+  for (int sample = 0; sample < shape.batch; sample++)
+    batch->info[sample].original = shape.size;
+  batch->conditions.guidance = (float) self->options->guidance;
+  return batch;
 }
 
 static gboolean
-put_references(GraftPipeline *pipeline, const GraftSampleRequest *request, GraftBatch *batch,
-               GError **error)
+put_images(const GraftSampler *self, GraftBatch *batch, GCancellable *cancellable, GError **error)
 {
-  const GraftBatchShape *shape = &batch->conditions.shape;
+  const GraftModel *model = self->pipeline->model;
+  GraftEncodings encodings = graft_list_encodings(model, &self->spec->shape, 0);
 
-  for (int i = 0; i < shape->n_references; i++) {
-    g_autofree float *posterior =
-      g_new(float, 2 * graft_latent_count(pipeline->model, shape->references[i]));
+  GRAFT_FOR_ENCODINGS (encoding, encodings) {
+    if (!is_image_condition(encoding))
+      continue;
 
-    if (!graft_pipeline_encode_image(pipeline, request->sample_spec->references[i],
-                                     shape->references[i], posterior,
-                                     graft_progress_cancellable(request->progress), error))
+    g_autofree float *result = g_new(float, encoding->count);
+    if (!graft_pipeline_encode(self->pipeline, encoding, &self->spec->sources, result, cancellable,
+                               error))
       return FALSE;
-    for (int slot = 0; slot < shape->batch; slot++)
-      graft_batch_put_reference(batch, pipeline->model, slot, i, posterior);
+    for (int sample = 0; sample < batch->conditions.shape.batch; sample++)
+      graft_batch_put(batch, model, sample, encoding, result);
   }
-  return TRUE;
-}
-
-static gboolean
-put_first_frame(GraftPipeline *pipeline, const GraftSampleRequest *request, GraftBatch *batch,
-                GError **error)
-{
-  const GraftBatchShape *shape = &batch->conditions.shape;
-
-  if (request->sample_spec->first_frame == NULL)
-    return TRUE;
-
-  g_autofree float *first_frame =
-    g_new(float, graft_first_frame_count(pipeline->model, shape->size));
-  if (!graft_pipeline_encode_first_frame(pipeline, request->sample_spec->first_frame, shape->size,
-                                         first_frame, graft_progress_cancellable(request->progress),
-                                         error))
-    return FALSE;
-  for (int slot = 0; slot < shape->batch; slot++)
-    graft_batch_put_first_frame(batch, pipeline->model, slot, first_frame);
   return TRUE;
 }
 
 GraftImage *
-graft_sampler_generate(GraftPipeline *pipeline, const GraftSampleRequest *request, GError **error)
+graft_sampler_generate(GraftSampler *self, const GraftSampleRequest *request, GError **error)
 {
-  const GraftModel *model = pipeline->model;
-  const GraftOptions *options = request->options;
-  GraftBatchShape frame =
-    denoising_shape(model, options, request->sample_spec, model->text.capacity);
-  g_autoptr(GraftBatch) batch = graft_batch_new(model, frame, FALSE);
-  gsize count = graft_latent_count(model, frame.size);
+  const GraftModel *model = self->pipeline->model;
+  GCancellable *cancellable = graft_progress_cancellable(request->progress);
+  GraftSize size = self->spec->shape.size;
+  g_autoptr(GraftBatch) batch = new_batch(self, request->prompt);
+  gsize count = graft_latent_count(model, size);
 
-  batch->conditions.guidance = (float) options->guidance;
-  graft_random_normals(graft_random(options->seed, GRAFT_RANDOM_SAMPLE_NOISE, 0, request->index),
-                       batch->noise, count);
+  if (request->show_preview != NULL && self->previewer == NULL &&
+      (self->previewer = graft_latent_previewer_new(self->pipeline, cancellable, error)) == NULL)
+    return NULL;
+  graft_random_normals(
+    graft_random(self->options->seed, GRAFT_RANDOM_SAMPLE_NOISE, 0, request->index), batch->noise,
+    count);
   memcpy(batch->noisy, batch->noise, count * sizeof(float));
-  put_prompts(model, request, batch);
-  if (!put_references(pipeline, request, batch, error) ||
-      !put_first_frame(pipeline, request, batch, error) ||
-      !denoise(pipeline, request, batch, error))
+  if (!put_images(self, batch, cancellable, error) || !denoise(self, request, batch, error))
     return NULL;
 
-  g_autoptr(GraftImage) image = graft_pipeline_decode_image(
-    pipeline, batch->noisy, frame.size, graft_progress_cancellable(request->progress), error);
+  g_autoptr(GraftImage) image =
+    graft_pipeline_decode_image(self->pipeline, batch->noisy, size, cancellable, error);
   if (image == NULL ||
-      (request->trace != NULL && !graft_trace_sample(request->trace, model, options,
-                                                     request->sample_spec, batch, image, error)))
+      (request->trace != NULL &&
+       !graft_trace_sample(request->trace, model, self->options, self->spec, batch, image, error)))
     return NULL;
   return g_steal_pointer(&image);
 }

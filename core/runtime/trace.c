@@ -1,7 +1,7 @@
 #include "runtime/trace.h"
 
 #include "base/format.h"
-#include "models/policy.h"
+#include "runtime/objective.h"
 
 /* A convolution's factors are flattened to matrices. */
 static GraftShape
@@ -50,55 +50,47 @@ describe_adapters(GraftTensorWriter *file, const GraftLora *lora, const GraftBat
 }
 
 static void
-add_first_frame(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch,
-                int count)
+add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch,
+               const float *references)
 {
-  if (!graft_model_has_first_frame(model))
-    return;
-  graft_tensor_writer_add_planar(file,
-                                 graft_latent_shape(model, batch->conditions.shape.size, count),
-                                 batch->first_frame_latents, "opening_latents");
-  graft_tensor_writer_add(file,
-                          GRAFT_SHAPE(count, model->first_frame.rows, model->first_frame.width),
-                          batch->first_frame_rows, "opening_rows");
-}
+  const GraftBatchShape *shape = &batch->conditions.shape;
+  gsize pixels = graft_shape_elements(graft_pixel_shape(model, shape->size, shape->batch));
+  gsize all = graft_reference_offset(model, shape, shape->n_references);
 
-static void
-add_motion(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
-{
-  const GraftBatchShape *frame = &batch->conditions.shape;
-  gsize count = 1 + graft_count_chunks(model, frame);
-  float *timesteps =
-    graft_tensor_writer_add_new(file, GRAFT_SHAPE(frame->batch, count), "chunk_timesteps");
-
-  for (int slot = 0; slot < frame->batch; slot++)
-    memcpy(timesteps + slot * count, batch->info[slot].chunk_timesteps, count * sizeof(float));
-  graft_tensor_writer_add(file, graft_state_shape(model, frame), batch->motion.states, "states");
-  graft_tensor_writer_add(file, graft_action_shape(model, frame), batch->motion.actions, "actions");
-  graft_tensor_writer_add(file, graft_action_shape(model, frame), batch->motion.noise,
-                          "action_noise");
-}
-
-static void
-add_references(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch)
-{
-  const GraftBatchShape *frame = &batch->conditions.shape;
-  gsize parameter_slot = graft_shape_elements(graft_pixel_shape(model, frame->size, frame->batch));
-  gsize all = graft_reference_offset(model, frame, frame->n_references);
-
-  for (int i = 0; i < frame->n_references; i++) {
-    GraftSize size = frame->references[i];
-    gsize count = graft_latent_count(model, size), first = graft_reference_offset(model, frame, i);
-    g_autofree float *latents = g_new(float, frame->batch *count);
+  for (int i = 0; i < shape->n_references; i++) {
+    GraftSize size = shape->references[i];
+    gsize count = graft_latent_count(model, size), first = graft_reference_offset(model, shape, i);
+    g_autofree float *latents = g_new(float, shape->batch *count);
     g_autofree char *pixels_name = g_strdup_printf("reference_pixels.%d", i);
     g_autofree char *latents_name = g_strdup_printf("reference_latents.%d", i);
 
-    for (gsize slot = 0; slot < (gsize) frame->batch; slot++)
-      memcpy(latents + slot * count, batch->references + slot * all + first, count * sizeof(float));
-    graft_tensor_writer_add_planar(file, graft_pixel_shape(model, size, frame->batch),
-                                   batch->pixels + (1 + i) * parameter_slot, pixels_name);
-    graft_tensor_writer_add_planar(file, graft_latent_shape(model, size, frame->batch), latents,
+    for (gsize sample = 0; sample < (gsize) shape->batch; sample++)
+      memcpy(latents + sample * count, references + sample * all + first, count * sizeof(float));
+    graft_tensor_writer_add_planar(file, graft_pixel_shape(model, size, shape->batch),
+                                   batch->pixels + (1 + i) * pixels, pixels_name);
+    graft_tensor_writer_add_planar(file, graft_latent_shape(model, size, shape->batch), latents,
                                    latents_name);
+  }
+}
+
+/* The inputs that are made from these @sources alone, for the batch's first @count samples. */
+static void
+add_inputs(GraftTensorWriter *file, const GraftModel *model, const GraftBatch *batch, guint sources,
+           int count)
+{
+  GRAFT_FOR_INPUTS (input, model) {
+    const float *values = graft_batch_array(batch, input->port);
+    GraftShape shape = graft_input_shape(model, input, &batch->conditions.shape);
+
+    shape.dims[0] = count;
+    if ((input->sources & ~sources) != 0)
+      continue;
+    if (input->sources == GRAFT_SOURCE_REFERENCES)
+      add_references(file, model, batch, values);
+    else if (input->encoder == GRAFT_NETWORK_VAE)
+      graft_tensor_writer_add_planar(file, shape, values, input->port);
+    else
+      graft_tensor_writer_add(file, shape, values, "%s", input->port);
   }
 }
 
@@ -155,11 +147,11 @@ graft_trace_step(const char *folder, int step, const GraftBatch *batch, double l
   graft_tensor_writer_add(file, GRAFT_SHAPE(shape->batch), batch->weights, "loss_weights");
   graft_tensor_writer_add(file, GRAFT_SHAPE(1), &mean_loss, "loss");
 
-  add_references(file, pipeline->model, batch);
-  add_first_frame(file, pipeline->model, batch, shape->batch);
+  add_inputs(file, pipeline->model, batch, GRAFT_SOURCE_REFERENCES | GRAFT_SOURCE_FIRST_FRAME,
+             shape->batch);
   add_conditions(file, pipeline->model, batch);
-  if (graft_model_acts(pipeline->model))
-    add_motion(file, pipeline->model, batch);
+  if (pipeline->objective != NULL)
+    pipeline->objective->trace(batch, pipeline->model, file);
   graft_tensor_writer_set(file, "scale", "%s", graft_format_float(first->scale).text);
   describe_adapters(file, pipeline->lora, batch);
 
@@ -182,27 +174,26 @@ add_frames(GraftTensorWriter *file, const GraftModel *model, const GraftImage *i
 
 gboolean
 graft_trace_sample(const char *folder, const GraftModel *model, const GraftOptions *options,
-                   const GraftSampleSpec *sample_spec, const GraftBatch *batch,
-                   const GraftImage *image, GError **error)
+                   const GraftSampleSpec *spec, const GraftBatch *batch, const GraftImage *image,
+                   GError **error)
 {
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autofree char *path = g_build_filename(folder, "sample.safetensors", NULL);
-  g_autoptr(json_t) scheduler = model->objective->describe_sampler(model->objective);
-  GraftShape shape = graft_latent_shape(model, sample_spec->shape.size, 1);
+  g_autoptr(json_t) scheduler = model->scheduler->describe_sampler(model->scheduler);
+  GraftShape shape = graft_latent_shape(model, spec->shape.size, 1);
 
   graft_tensor_writer_add_planar(file, shape, batch->noise, "noise");
   graft_tensor_writer_add_planar(file, shape, batch->noisy, "latents");
-  for (int i = 0; i < sample_spec->shape.n_references; i++) {
+  for (int i = 0; i < spec->shape.n_references; i++) {
     g_autofree char *name = g_strdup_printf("reference_pixels.%d", i);
-    graft_tensor_writer_add_planar(file,
-                                   graft_pixel_shape(model, sample_spec->shape.references[i], 1),
-                                   sample_spec->references[i], name);
+    graft_tensor_writer_add_planar(file, graft_pixel_shape(model, spec->shape.references[i], 1),
+                                   spec->sources.references[i], name);
   }
-  if (sample_spec->first_frame != NULL)
+  if (spec->sources.first_frame != NULL)
     graft_tensor_writer_add_planar(
-      file, GRAFT_SHAPE(1, sample_spec->shape.size.height, sample_spec->shape.size.width, 3),
-      sample_spec->first_frame, "reference_pixels.0");
-  add_first_frame(file, model, batch, 1);
+      file, GRAFT_SHAPE(1, spec->shape.size.height, spec->shape.size.width, 3),
+      spec->sources.first_frame, "reference_pixels.0");
+  add_inputs(file, model, batch, GRAFT_SOURCE_FIRST_FRAME, 1);
   if (graft_model_is_video(model))
     add_frames(file, model, image);
   graft_tensor_writer_set(file, "scheduler_class", "%s",

@@ -10,5 +10,5 @@ gboolean graft_trace_step(const char *folder, int step, const GraftBatch *batch,
 
 /* The first sample of @batch has been denoised. */
 gboolean graft_trace_sample(const char *folder, const GraftModel *model,
-                            const GraftOptions *options, const GraftSampleSpec *sample_spec,
+                            const GraftOptions *options, const GraftSampleSpec *spec,
                             const GraftBatch *batch, const GraftImage *image, GError **error);

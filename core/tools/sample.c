@@ -1,10 +1,11 @@
-/* Work outside a run: fetching a model, and drawing one image with it. */
+/* Work outside a run: fetching a model, and generating one sample with it. */
 #include "train/trainer.h"
 
 #include "base/file.h"
 #include "lora-files/lora-file.h"
+#include "train/generation.h"
 #include "train/setup/defaults.h"
-#include "train/validator.h"
+#include "train/setup/resolve.h"
 
 GraftEvent *
 graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **error)
@@ -22,15 +23,16 @@ has_ending(const char *path, const char *ending)
 }
 
 static gboolean
-check_output(const char *path, gboolean moves, GError **error)
+check_output(const char *path, gboolean is_video, GError **error)
 {
-  if (path == NULL || has_ending(path, moves ? ".webp" : ".png"))
+  if (path == NULL || has_ending(path, is_video ? ".webp" : ".png"))
     return TRUE;
   return graft_refuse(
     error,
-    moves ? _("“%s” is not a name for an animation. Give --output a file name that ends in .webp, "
-              "or set --frames 1.")
-          : _("“%s” is not a name for a PNG file. Give --output a file name that ends in .png."),
+    is_video
+      ? _("“%s” is not a name for an animation. Give --output a file name that ends in .webp, "
+          "or set --frames 1.")
+      : _("“%s” is not a name for a PNG file. Give --output a file name that ends in .png."),
     path);
 }
 
@@ -38,7 +40,7 @@ static gboolean
 check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 {
   if (options->sample_steps == 0)
-    return graft_refuse(error, _("A picture takes at least one step. Raise --sample-steps."));
+    return graft_refuse(error, _("A sample takes at least one step. Raise --sample-steps."));
   if (options->lora != NULL) {
     g_autofree char *source = options->lora;
 
@@ -55,7 +57,7 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
   if (!has_ending(options->output, ".png") && !has_ending(options->output, ".webp"))
     return graft_refuse(error,
                         _("“%s” is not a name for a PNG file or an animation. Give --output a file "
-                          "name that ends in .png, or for a clip in .webp."),
+                          "name that ends in .png, or for a video in .webp."),
                         options->output);
   for (char **reference = options->references; *reference != NULL; reference++)
     if (graft_path_is_same(*reference, options->output))
@@ -66,7 +68,7 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 }
 
 static gboolean
-fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
+check_fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
 {
   GraftBudget budget = graft_forecast_budget(pipeline->device, 0);
 
@@ -81,41 +83,40 @@ fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
 
   if (on_gpu && vram.total > vram.free)
     return graft_refuse(error,
-                        _("The picture needs %s of graphics memory, which is more than is free. "
+                        _("The sample needs %s of VRAM, which is more than is free. "
                           "Close other programs, or lower --resolution."),
                         needed);
   if (!on_gpu && vram.total > pipeline->device->host_budget)
     return graft_refuse(
-      error, _("The picture needs %s of memory, which is more than is free. Lower --resolution."),
+      error, _("The sample needs %s of RAM, which is more than is free. Lower --resolution."),
       needed);
   return TRUE;
 }
 
 static gboolean
-draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *channel,
-     GError **error)
+generate(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *channel,
+         GError **error)
 {
   GraftEvent event = {GRAFT_EVENT_SAMPLE, .text = options->prompt != NULL ? options->prompt : ""};
-  g_auto(GraftSamplerCache) cache = {0};
   GraftProfile profile = {0};
-  g_autoptr(GraftSampleSpec) sample_spec =
-    graft_sample_spec_new(options, pipeline->model, NULL, error);
+  g_autoptr(GraftSampleSpec) spec = graft_sample_spec_new(options, pipeline->model, NULL, error);
+  g_auto(GraftSampler) sampler = {pipeline, options, .spec = spec};
 
-  if (sample_spec != NULL && sample_spec->first_frame != NULL && options->references[0] == NULL)
+  if (spec != NULL && spec->sources.first_frame != NULL && options->references[0] == NULL)
     return graft_sample_spec_refuse_first_frames(pipeline->model, error);
-  if (sample_spec == NULL || !graft_sampler_plan(pipeline, options, sample_spec, error) ||
-      !fit(pipeline, options, error) || !graft_pipeline_start(pipeline, &channel->progress, error))
+  if (spec == NULL || !graft_sampler_plan(&sampler, error) ||
+      !check_fit(pipeline, options, error) ||
+      !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
 
-  if (!graft_sampler_encode_prompts(pipeline, &cache, options, GRAFT_STRINGS(event.text),
+  if (!graft_sampler_encode_prompts(&sampler, GRAFT_STRINGS(event.text),
                                     channel->progress.cancellable, error) ||
-      !graft_pin_weights(pipeline, channel, error))
+      !graft_pipeline_pin(pipeline, &channel->progress, error))
     return FALSE;
 
   graft_engine_set_profile(pipeline->engine, options->profile ? &profile : NULL);
 
-  g_autoptr(GraftImage) image = graft_generate_with_previews(pipeline, &cache, options, sample_spec,
-                                                             channel, event, options->trace, error);
+  g_autoptr(GraftImage) image = graft_generate(&sampler, channel, event, options->trace, error);
   graft_engine_set_profile(pipeline->engine, NULL);
   if (image == NULL ||
       (options->output != NULL && !graft_sample_save(image, options, options->output, error)))
@@ -130,9 +131,10 @@ draw(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *c
 }
 
 static void
-warn_of_cut(const GraftModel *model, const char *key, const char *prompt, GPtrArray *warnings)
+warn_of_truncation(const GraftModel *model, const char *key, const char *prompt,
+                   GPtrArray *warnings)
 {
-  g_auto(GraftTokens) tokens = model->family->tokenize(model, prompt != NULL ? prompt : "");
+  g_auto(GraftTokens) tokens = graft_model_tokenize(model, prompt != NULL ? prompt : "");
 
   if (tokens.wanted > model->text.max_tokens)
     g_ptr_array_add(warnings,
@@ -158,12 +160,10 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
       (lora = graft_lora_file_load(options->lora, model, options->lora_strength, NULL, error)) ==
         NULL)
     return NULL;
-  if (graft_model_acts(model))
-    return graft_refuse_null(
-      error,
-      _("%s draws only from a robot’s episodes. Train it with --rollouts to see what it predicts."),
-      model->title);
-  if (!graft_options_resolve(options, model, device, error) ||
+
+  const GraftTask *task = graft_task_of(model);
+  if ((task->check_prompting != NULL && !task->check_prompting(model, error)) ||
+      !graft_options_resolve(options, model, device, error) ||
       !check_output(options->output, options->frames > 1, error))
     return NULL;
 
@@ -177,11 +177,11 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
     g_ptr_array_add(warnings, g_strdup(lora->notice));
   graft_device_add_warnings(device, warnings);
   graft_warn_of_unused_options(given, model, warnings);
-  warn_of_cut(model, "prompt", options->prompt, warnings);
-  warn_of_cut(model, "negative-prompt", options->negative_prompt, warnings);
+  warn_of_truncation(model, "prompt", options->prompt, warnings);
+  warn_of_truncation(model, "negative-prompt", options->negative_prompt, warnings);
   for (guint i = 0; i < warnings->len; i++)
     graft_channel_notice(channel, "%s", (const char *) warnings->pdata[i]);
-  if (!draw(pipeline, options, channel, error))
+  if (!generate(pipeline, options, channel, error))
     return NULL;
   return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .path = options->output});
 }

@@ -2,26 +2,25 @@
 
 #include "base/file.h"
 #include "runs/run-folder.h"
-#include "runtime/sampler.h"
 
 static gboolean
 has_work(const GraftSetup *setup)
 {
-  return setup->images.regularisation != NULL && setup->images.regularisation->generated->len > 0;
+  return setup->data.regularisation != NULL && setup->data.regularisation->generated->len > 0;
 }
 
 static GraftSampleSpec
-canvas_for(const GraftSetup *setup)
+spec_for(const GraftSetup *setup)
 {
   return (GraftSampleSpec){
     .shape.size = graft_size_round_down(
-      ((const GraftImageFile *) setup->images.regularisation->generated->pdata[0])->size,
+      ((const GraftImageFile *) setup->data.regularisation->generated->pdata[0])->size,
       setup->model->latents.multiple)};
 }
 
 /* It owns nothing. */
 static GraftOptions
-drawing_options(const GraftSetup *setup)
+sampling_options(const GraftSetup *setup)
 {
   return (GraftOptions){.sample_steps = setup->model->defaults.sample_steps,
                         .guidance = setup->model->defaults.guidance,
@@ -33,26 +32,26 @@ graft_class_images_plan(GraftSetup *setup, GError **error)
 {
   if (!has_work(setup))
     return TRUE;
-  if (graft_model_has_first_frame(setup->model))
-    return graft_refuse(error,
-                        _("%s cannot draw class pictures from a prompt alone. Give enough of them "
-                          "in --class-images."),
-                        setup->model->title);
+  if (graft_model_takes(setup->model, GRAFT_SOURCE_FIRST_FRAME))
+    return graft_refuse_option(error, "class-images",
+                               _("%s cannot generate regularisation images from a prompt alone. "
+                                 "Give enough of them in --class-images."),
+                               setup->model->title);
 
-  GraftOptions options = drawing_options(setup);
-  GraftSampleSpec sample_spec = canvas_for(setup);
+  GraftOptions options = sampling_options(setup);
+  GraftSampleSpec spec = spec_for(setup);
 
   setup->untrained = graft_pipeline_new_view(setup->pipeline, setup->model, (GraftFrozenLoras){0});
   setup->untrained->lora = NULL;
-  return graft_sampler_plan(setup->untrained, &options, &sample_spec, error);
+  return graft_sampler_plan(&(GraftSampler){setup->untrained, &options, .spec = &spec}, error);
 }
 
-/* The name covers what an image is drawn from, so a resumed run never takes a stale one. */
+/* The name covers what an image is generated from, so a resumed run never takes a stale one. */
 static char *
 name_image(const GraftSetup *setup, const char *folder, guint index)
 {
   GraftDigest recipe = graft_digest_add_text((GraftDigest){0}, setup->options->class_prompt);
-  GraftSize size = canvas_for(setup).shape.size;
+  GraftSize size = spec_for(setup).shape.size;
 
   recipe = graft_digest_add(recipe, &size, graft_size_bytes(size));
   recipe = graft_digest_add(recipe, &setup->options->seed, sizeof setup->options->seed);
@@ -62,7 +61,7 @@ name_image(const GraftSetup *setup, const char *folder, guint index)
 guint
 graft_class_images_count_missing(const GraftSetup *setup)
 {
-  guint count = has_work(setup) ? setup->images.regularisation->generated->len : 0, missing = count;
+  guint count = has_work(setup) ? setup->data.regularisation->generated->len : 0, missing = count;
   g_autofree char *folder =
     setup->options->output != NULL ? graft_run_class_path(setup->options) : NULL;
 
@@ -75,15 +74,14 @@ graft_class_images_count_missing(const GraftSetup *setup)
 
 /* FALSE if its file is missing or damaged. */
 static gboolean
-adopt(GraftImageFile *image_file, GError **error)
+read_back(GraftImageFile *file, GError **error)
 {
-  g_autoptr(GBytes) content = graft_file_read(image_file->path, GRAFT_MAX_IMAGE_BYTES, error);
+  g_autoptr(GBytes) content = graft_file_read(file->path, GRAFT_MAX_IMAGE_BYTES, error);
   g_autoptr(GraftImage) image =
-    content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, 1, &image_file->size, error)
-                    : NULL;
+    content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, 1, &file->size, error) : NULL;
 
   if (image != NULL)
-    image_file->digest = graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content));
+    file->digest = graft_digest(g_bytes_get_data(content, NULL), g_bytes_get_size(content));
   return image != NULL;
 }
 
@@ -93,34 +91,31 @@ graft_class_images_generate(GraftSetup *setup, const GraftProgress *progress, GE
   if (!has_work(setup))
     return TRUE;
 
-  const GPtrArray *images = setup->images.regularisation->generated;
+  const GPtrArray *images = setup->data.regularisation->generated;
   const char *prompts[] = {setup->options->class_prompt, NULL};
   g_autofree char *folder = graft_run_class_path(setup->options);
-  g_auto(GraftSamplerCache) cache = {0};
-  GraftOptions options = drawing_options(setup);
-  GraftSampleSpec sample_spec = canvas_for(setup);
+  GraftOptions options = sampling_options(setup);
+  GraftSampleSpec spec = spec_for(setup);
+  g_auto(GraftSampler) sampler = {setup->untrained, &options, .spec = &spec};
   GraftProgress quiet = {.cancellable = graft_progress_cancellable(progress)};
 
   if (!graft_folder_make(folder, error))
     return FALSE;
   for (guint i = 0; i < images->len; i++) {
-    GraftImageFile *image_file = images->pdata[i];
-    GraftSampleRequest request = {&cache,     &options, &sample_spec,
-                                  prompts[0], (int) i,  .progress = &quiet};
+    GraftImageFile *file = images->pdata[i];
+    GraftSampleRequest request = {prompts[0], (int) i, .progress = &quiet};
 
-    g_free(image_file->path);
-    image_file->path = name_image(setup, folder, i);
-    if (adopt(image_file, NULL))
+    g_free(file->path);
+    file->path = name_image(setup, folder, i);
+    if (read_back(file, NULL))
       continue;
     if (!graft_progress_report(progress, GRAFT_PHASE_GENERATING_CLASS, i, images->len, NULL,
                                error) ||
-        !graft_sampler_encode_prompts(setup->untrained, &cache, &options, prompts,
-                                      quiet.cancellable, error))
+        !graft_sampler_encode_prompts(&sampler, prompts, quiet.cancellable, error))
       return FALSE;
 
-    g_autoptr(GraftImage) image = graft_sampler_generate(setup->untrained, &request, error);
-    if (image == NULL || !graft_image_save_png(image, image_file->path, error) ||
-        !adopt(image_file, error))
+    g_autoptr(GraftImage) image = graft_sampler_generate(&sampler, &request, error);
+    if (image == NULL || !graft_image_save_png(image, file->path, error) || !read_back(file, error))
       return FALSE;
   }
   return TRUE;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runs/metrics.h"
-#include "train/setup/setup.h"
+#include "train/setup/forecast.h"
 
 typedef enum {
   GRAFT_EVENT_PROGRESS, /* phase, done, total, text (or NULL) */

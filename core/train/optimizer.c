@@ -74,7 +74,7 @@ find_text_end(const GraftPipeline *pipeline)
   for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
     const GraftAdapter *adapter = pipeline->lora->adapters->pdata[i];
 
-    if (graft_layer_part(pipeline->model, adapter->layer) == GRAFT_NETWORK_DENOISER)
+    if (graft_layer_network(pipeline->model, adapter->layer)->role == GRAFT_NETWORK_DENOISER)
       return adapter->a.offset;
   }
   return pipeline->lora->elements;

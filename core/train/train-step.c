@@ -8,19 +8,19 @@
 typedef struct {
   gboolean exists;
   guint item; /* among the run's own images */
-  float timestep, emphasis, loss;
-} Outcome;
+  float timestep, weight, loss;
+} SampleLoss;
 
 /* Replicas share the work. Then each makes up for what went to a cache that it does not see. */
 static gboolean
 fill_caches(GraftTrainStep *self, GraftDataLoader *loader, int step, GError **error)
 {
   if (self->group != NULL) {
-    graft_encode_cache_share_work(self->encoder, TRUE);
+    graft_encode_cache_share_work(self->cache, TRUE);
     if (!graft_dataloader_prepare(loader, step, error) ||
         !graft_process_group_agree(self->group, error))
       return FALSE;
-    graft_encode_cache_share_work(self->encoder, FALSE);
+    graft_encode_cache_share_work(self->cache, FALSE);
   }
   return graft_dataloader_prepare(loader, step, error);
 }
@@ -30,7 +30,6 @@ graft_train_step_open(GraftTrainStep *self, GraftSetup *setup, int step,
                       const GraftProgress *progress, GError **error)
 {
   const GraftOptions *options = setup->options;
-  const GraftTrainingData *images = &setup->images;
   gsize rows = 2UL * options->accumulate;
 
   self->setup = setup;
@@ -38,36 +37,31 @@ graft_train_step_open(GraftTrainStep *self, GraftSetup *setup, int step,
   self->losses = g_new(float, rows * options->batch_size);
   self->seen_items = g_new(GraftSeenItem, rows * options->batch_size);
   self->counts = g_new0(int, rows);
-  self->encoder = graft_encode_cache_new(
-    setup->pipeline, options,
-    graft_size_larger(images->main->largest, images->regularisation != NULL
-                                               ? images->regularisation->largest
-                                               : (GraftSize){0}),
-    progress, error);
-  if (self->encoder == NULL)
+  self->cache = graft_encode_cache_new(setup->pipeline, options, progress, error);
+  if (self->cache == NULL)
     return FALSE;
-  self->loader = graft_dataloader_new(setup->pipeline, self->encoder, images->main, FALSE, options,
-                                      self->cancellable);
+  self->loader = graft_dataloader_new(setup->pipeline, self->cache, setup->data.main, FALSE,
+                                      options, self->cancellable);
   return fill_caches(self, self->loader, step, error);
 }
 
 gboolean
-graft_train_step_open_prior(GraftTrainStep *self, int step, const GraftProgress *progress,
-                            GError **error)
+graft_train_step_open_regularisation(GraftTrainStep *self, int step, const GraftProgress *progress,
+                                     GError **error)
 {
   GraftSetup *setup = self->setup;
 
-  if (setup->images.regularisation == NULL)
+  if (setup->data.regularisation == NULL)
     return TRUE;
   self->class_loader =
-    graft_dataloader_new(setup->pipeline, self->encoder, setup->images.regularisation, TRUE,
+    graft_dataloader_new(setup->pipeline, self->cache, setup->data.regularisation, TRUE,
                          setup->options, self->cancellable);
 
-  /* The other replicas find them drawn. */
-  gboolean leads = graft_is_main_process(self->group);
-  return (!leads || graft_class_images_generate(setup, progress, error)) &&
+  /* The other replicas find them generated. */
+  gboolean is_main = graft_is_main_process(self->group);
+  return (!is_main || graft_class_images_generate(setup, progress, error)) &&
          graft_process_group_agree(self->group, error) &&
-         (leads || graft_class_images_generate(setup, progress, error)) &&
+         (is_main || graft_class_images_generate(setup, progress, error)) &&
          fill_caches(self, self->class_loader, step, error);
 }
 
@@ -77,45 +71,45 @@ graft_train_step_clear(GraftTrainStep *self)
   g_clear_pointer(&self->all_reduce, graft_all_reduce_free);
   g_clear_pointer(&self->loader, graft_dataloader_free);
   g_clear_pointer(&self->class_loader, graft_dataloader_free);
-  g_clear_pointer(&self->encoder, graft_encode_cache_free);
+  g_clear_pointer(&self->cache, graft_encode_cache_free);
   g_clear_pointer(&self->losses, g_free);
   g_clear_pointer(&self->seen_items, g_free);
   g_clear_pointer(&self->counts, g_free);
 }
 
-/* [rows, batch size, replicas], which is each batch in the order that it was dealt. Without a
+/* [rows, batch size, replicas], which is each batch in the batch sampler's order. Without a
  * @group they are this replica's alone. */
-static Outcome *
-gather_outcomes(const GraftTrainStep *self, GraftProcessGroup *group, GError **error)
+static SampleLoss *
+gather_losses(const GraftTrainStep *self, GraftProcessGroup *group, GError **error)
 {
   const GraftOptions *options = self->setup->options;
   gsize batch_size = options->batch_size, each = 2 * batch_size * options->accumulate,
         replicas = group != NULL ? group->size : 1;
-  g_autofree Outcome *mine = g_new0(Outcome, each), *all = g_new(Outcome, each * replicas);
+  g_autofree SampleLoss *mine = g_new0(SampleLoss, each), *all = g_new(SampleLoss, each * replicas);
 
   for (gsize at = 0; at < each; at++) {
     const GraftSeenItem *seen = &self->seen_items[at];
 
     if ((int) (at % batch_size) >= self->counts[at / batch_size])
       continue;
-    mine[at] = (Outcome){TRUE, 0, seen->timestep, seen->emphasis, self->losses[at]};
+    mine[at] = (SampleLoss){TRUE, 0, seen->timestep, seen->weight, self->losses[at]};
     if (at < each / 2)
-      g_ptr_array_find(self->setup->images.main->items, seen->item, &mine[at].item);
+      g_ptr_array_find(self->setup->data.main->items, seen->item, &mine[at].item);
   }
-  if (!graft_process_group_gather(group, mine, all, each * sizeof(Outcome), error))
+  if (!graft_process_group_gather(group, mine, all, each * sizeof(SampleLoss), error))
     return NULL;
 
-  Outcome *dealt = g_new(Outcome, each * replicas);
+  SampleLoss *ordered = g_new(SampleLoss, each * replicas);
   for (gsize at = 0; at < each * replicas; at++)
-    dealt[at] = all[at % replicas * each + at / replicas];
-  return dealt;
+    ordered[at] = all[at % replicas * each + at / replicas];
+  return ordered;
 }
 
 /* Of a step's own batches, or of its class batches, each of which has @room for so many samples. */
 static double
-mean_loss(const GraftOptions *options, const Outcome *outcomes, gsize room, gboolean of_class)
+mean_loss(const GraftOptions *options, const SampleLoss *losses, gsize room, gboolean of_class)
 {
-  const Outcome *batch = outcomes + (of_class ? room * options->accumulate : 0);
+  const SampleLoss *batch = losses + (of_class ? room * options->accumulate : 0);
   double sum = 0;
 
   for (int i = 0; i < options->accumulate; i++, batch += room) {
@@ -123,8 +117,8 @@ mean_loss(const GraftOptions *options, const Outcome *outcomes, gsize room, gboo
 
     while (count < room && batch[count].exists)
       count++;
-    for (gsize slot = 0; slot < count; slot++)
-      sum += (double) batch[slot].loss / (double) count;
+    for (gsize sample = 0; sample < count; sample++)
+      sum += (double) batch[sample].loss / (double) count;
   }
   return sum / options->accumulate;
 }
@@ -132,8 +126,8 @@ mean_loss(const GraftOptions *options, const Outcome *outcomes, gsize room, gboo
 static double
 own_loss(const GraftTrainStep *self, gboolean of_class)
 {
-  g_autofree Outcome *outcomes = gather_outcomes(self, NULL, NULL);
-  return mean_loss(self->setup->options, outcomes, self->setup->options->batch_size, of_class);
+  g_autofree SampleLoss *losses = gather_losses(self, NULL, NULL);
+  return mean_loss(self->setup->options, losses, self->setup->options->batch_size, of_class);
 }
 
 /* A short batch may leave this replica with nothing to do. */
@@ -150,8 +144,8 @@ queue_batch(GraftTrainStep *self, GraftDataLoader *loader, gint64 index, gint64 
   if (*batch == NULL || !graft_batch_submit(*batch, self->setup->pipeline, GRAFT_WORK_TRAIN,
                                             self->losses + first, self->cancellable, error))
     return FALSE;
-  for (int slot = 0; slot < self->counts[row]; slot++)
-    self->seen_items[first + slot] = graft_dataloader_seen(loader, slot);
+  for (int sample = 0; sample < self->counts[row]; sample++)
+    self->seen_items[first + sample] = graft_dataloader_seen(loader, sample);
   return TRUE;
 }
 
@@ -172,7 +166,7 @@ trace(GraftTrainStep *self, int step, const GraftBatch *batch, const GraftBatch 
 
 /* Queues the step's batches. Only a trace waits for them. */
 static gboolean
-find_gradients(GraftTrainStep *self, const GraftTrainerState *state, GError **error)
+forward_backward(GraftTrainStep *self, const GraftTrainerState *state, GError **error)
 {
   const GraftOptions *options = self->setup->options;
   float scale = graft_optimizer_loss_scale(&state->optimizer);
@@ -193,7 +187,7 @@ find_gradients(GraftTrainStep *self, const GraftTrainerState *state, GError **er
 }
 
 gboolean
-graft_train_step_revisit(GraftTrainStep *self, int step, double *loss, GError **error)
+graft_train_step_measure_again(GraftTrainStep *self, int step, double *loss, GError **error)
 {
   gint64 count = self->setup->options->accumulate;
   const GraftBatch *batch = NULL;
@@ -201,8 +195,7 @@ graft_train_step_revisit(GraftTrainStep *self, int step, double *loss, GError **
   for (gint64 i = 0; i < count; i++)
     if (!queue_batch(self, self->loader, (step - 1) * count + i, i, 0, &batch, error))
       return FALSE;
-  if (!graft_engine_wait(self->setup->pipeline->engine, error) ||
-      !graft_pipeline_check_model(self->setup->pipeline, error))
+  if (!graft_runner_wait(self->setup->pipeline->runner, error))
     return FALSE;
   *loss = own_loss(self, FALSE);
   return TRUE;
@@ -225,23 +218,23 @@ update(GraftTrainStep *self, GraftOptimizer *optimizer, GraftMetric *row, GError
 }
 
 static gboolean
-tally(const GraftTrainStep *self, GraftLogger *logger, GraftMetric *row, GError **error)
+log_losses(const GraftTrainStep *self, GraftLogger *logger, GraftMetric *row, GError **error)
 {
   const GraftOptions *options = self->setup->options;
   gsize room = graft_options_global_batch(options);
-  g_autofree Outcome *outcomes = gather_outcomes(self, self->group, error);
+  g_autofree SampleLoss *losses = gather_losses(self, self->group, error);
 
-  if (outcomes == NULL)
+  if (losses == NULL)
     return FALSE;
-  row->loss = (float) (mean_loss(options, outcomes, room, FALSE) +
-                       options->prior_weight * mean_loss(options, outcomes, room, TRUE));
+  row->loss = (float) (mean_loss(options, losses, room, FALSE) +
+                       options->prior_weight * mean_loss(options, losses, room, TRUE));
   for (gsize at = 0; logger != NULL && at < room * options->accumulate; at++) {
-    Outcome outcome = outcomes[at];
-    GraftSeenItem seen = {self->setup->images.main->items->pdata[outcome.item], outcome.timestep,
-                          outcome.emphasis};
+    SampleLoss each = losses[at];
+    GraftSeenItem seen = {self->setup->data.main->items->pdata[each.item], each.timestep,
+                          each.weight};
 
-    if (outcome.exists)
-      graft_logger_add_loss(logger, row->step, seen, outcome.loss);
+    if (each.exists)
+      graft_logger_add_loss(logger, row->step, seen, each.loss);
   }
   return TRUE;
 }
@@ -254,8 +247,8 @@ graft_train_step_run(GraftTrainStep *self, GraftTrainerState *state, GraftLogger
   GError *cause = NULL;
 
   *row = graft_metric_blank(state->step + 1);
-  if (!find_gradients(self, state, error) ||
-      !graft_pipeline_check_model(self->setup->pipeline, error) ||
+  if (!forward_backward(self, state, error) ||
+      !graft_runner_check_files(self->setup->pipeline->runner, error) ||
       (self->all_reduce != NULL && !graft_all_reduce_gradients(self->all_reduce, error)))
     return FALSE;
   if (!update(self, &state->optimizer, row, &cause)) {
@@ -264,7 +257,7 @@ graft_train_step_run(GraftTrainStep *self, GraftTrainerState *state, GraftLogger
     g_propagate_error(error, cause);
     return FALSE;
   }
-  if (!tally(self, logger, row, error))
+  if (!log_losses(self, logger, row, error))
     return FALSE;
   state->step = row->step;
   row->learning_rate = graft_optimizer_rate(&state->optimizer, self->setup->options, row->step);

@@ -13,7 +13,7 @@ typedef struct {
 
   GraftSetup *setup;
   GCancellable *cancellable;
-  GraftEncodeCache *encoder;
+  GraftEncodeCache *cache;
   GraftDataLoader *loader;
   GraftDataLoader *class_loader; /* or NULL */
 
@@ -27,14 +27,14 @@ typedef struct {
 gboolean graft_train_step_open(GraftTrainStep *train_step, GraftSetup *setup, int step,
                                const GraftProgress *progress, GError **error);
 /* The same for the class images, if there are any. Some may have to be drawn first. */
-gboolean graft_train_step_open_prior(GraftTrainStep *train_step, int step,
-                                     const GraftProgress *progress, GError **error);
+gboolean graft_train_step_open_regularisation(GraftTrainStep *train_step, int step,
+                                              const GraftProgress *progress, GError **error);
 void graft_train_step_clear(GraftTrainStep *train_step);
 
 /* Finds the loss of an earlier @step's batches with the adapter as it is now. It changes nothing.
  */
-gboolean graft_train_step_revisit(GraftTrainStep *train_step, int step, double *loss,
-                                  GError **error);
+gboolean graft_train_step_measure_again(GraftTrainStep *train_step, int step, double *loss,
+                                        GError **error);
 
 /* Moves @state on, and fills the step's @row and any @logger with what all replicas saw. Until
  * the update, all that a step changes is the gradients, which the next one clears. */

@@ -5,8 +5,12 @@
 #include "lora-files/lora-file.h"
 #include "runs/manifest.h"
 #include "runs/run-folder.h"
+#include "runtime/dora-magnitudes.h"
 #include "train/checkpoint/checkpointer.h"
 #include "train/distributed/sync-check.h"
+#include "train/setup/prepare.h"
+#include "train/setup/resolve.h"
+#include "train/setup/warnings.h"
 #include "train/train-step.h"
 #include "train/validator.h"
 
@@ -16,12 +20,12 @@
 #define PATIENCE 10
 
 /* An adapter that is still empty at this step will stay so. */
-#define TRIAL_STEPS 100
+#define EMPTY_CHECK_STEP 100
 
 typedef struct {
   GraftProcessGroup *group;
   const GraftChannel *channel;
-  GraftRunLock *lock; /* the leader's */
+  GraftRunLock *lock; /* the main process's */
   GraftSetup *setup;
   GraftOptions *options;
   GraftTrainerState state;
@@ -30,7 +34,7 @@ typedef struct {
   GraftCheckpointer checkpointer;
   GraftProfile profile;
   int bad_steps;        /* in a row */
-  gboolean is_in_doubt; /* a bad step has yet to be laid to its batch */
+  gboolean is_in_doubt; /* it is not yet known whether a bad step was its batch's fault */
   int sound_step;       /* the last whose update was made since the program started; or 0 */
 } Trainer;
 
@@ -55,7 +59,7 @@ is_due(const Trainer *self, int every)
 /* Looking at a run is not worth ending it for. If the device is at fault, the next step will tell.
  */
 static gboolean
-shrug_off(const Trainer *self, GError *taken, const char *what, GError **error)
+tolerate(const Trainer *self, GError *taken, const char *what, GError **error)
 {
   g_autoptr(GError) cause = taken;
 
@@ -72,21 +76,21 @@ measure(Trainer *self, GraftMetric *row, GError **error)
 {
   GError *cause = NULL;
   return graft_validator_measure(&self->validator, row, &cause) ||
-         shrug_off(self, cause, _("The validation loss could not be measured."), error);
+         tolerate(self, cause, _("The validation loss could not be measured."), error);
 }
 
 static gboolean
-draw(Trainer *self, gboolean only_missing, GError **error)
+sample(Trainer *self, gboolean only_missing, GError **error)
 {
   GError *cause = NULL;
-  return graft_validator_sample(&self->validator, self->state.step, only_missing, &cause) ||
-         shrug_off(self, cause, _("The validation pictures could not be made."), error);
+  return self->setup->task->sample(&self->validator, self->state.step, only_missing, &cause) ||
+         tolerate(self, cause, _("The samples could not be generated."), error);
 }
 
 /* Images may have moved, along with the run folder, while a step was reading them. It has changed
  * nothing then, and can be taken again, unless other replicas have been told of its failure. */
 static gboolean
-step_or_follow(Trainer *self, GraftMetric *row, GError **error)
+step_or_retry(Trainer *self, GraftMetric *row, GError **error)
 {
   for (;;) {
     g_autoptr(GError) cause = NULL;
@@ -108,7 +112,7 @@ take_step(Trainer *self, GraftMetric *row, GError **error)
   GraftEngine *engine = self->setup->pipeline->engine;
 
   graft_engine_set_profile(engine, self->options->profile ? &self->profile : NULL);
-  if (!step_or_follow(self, row, error))
+  if (!step_or_retry(self, row, error))
     return FALSE;
   graft_engine_set_profile(engine, NULL);
 
@@ -141,7 +145,7 @@ check_adapter(Trainer *self, GError **error)
   double loss = 0;
 
   if (self->sound_step > 0 &&
-      !graft_train_step_revisit(&self->train_step, self->sound_step, &loss, error))
+      !graft_train_step_measure_again(&self->train_step, self->sound_step, &loss, error))
     return FALSE;
   self->is_in_doubt = !isfinite(loss);
   if (!self->is_in_doubt)
@@ -161,7 +165,7 @@ check_health(Trainer *self, const GraftMetric *row, GError **error)
 {
   /* No further step will show what the last one's update has done. */
   gboolean is_untried = row->step == last_step(self->options) && !isfinite(row->validation_loss);
-  g_autoptr(GError) cache_error = graft_encode_cache_take_cache_error(self->train_step.encoder);
+  g_autoptr(GError) cache_error = graft_encode_cache_take_error(self->train_step.cache);
 
   if (cache_error != NULL)
     graft_channel_notice(self->channel, _("%s Training goes on without that cache."),
@@ -171,7 +175,7 @@ check_health(Trainer *self, const GraftMetric *row, GError **error)
     return report_overflow(self, error);
   if ((self->bad_steps == 1 || is_untried) && !check_adapter(self, error))
     return FALSE;
-  if (row->step == TRIAL_STEPS &&
+  if (row->step == EMPTY_CHECK_STEP &&
       !graft_best_checkpoint_check_not_empty(&self->checkpointer.best, row->step, error))
     return FALSE;
   if (self->bad_steps == 1)
@@ -187,11 +191,11 @@ set_prompts(Trainer *self, const char *prompts, GError **error)
   GError *cause = NULL;
   return (graft_options_set_key(self->options, "sample-prompt", prompts, &cause) &&
           graft_run_begin(self->options, &cause)) ||
-         shrug_off(self, cause, _("The prompts could not be saved."), error);
+         tolerate(self, cause, _("The prompts could not be saved."), error);
 }
 
 static gboolean
-obey_commands(Trainer *self, gboolean can_sample, GError **error)
+run_commands(Trainer *self, gboolean can_sample, GError **error)
 {
   for (gboolean ok = TRUE; ok;) {
     g_autoptr(GraftCommand) command = g_async_queue_try_pop(self->channel->commands);
@@ -203,9 +207,9 @@ obey_commands(Trainer *self, gboolean can_sample, GError **error)
     else if (!can_sample)
       graft_channel_notice(
         self->channel,
-        _("This run set aside no memory for pictures. Stop it, add a prompt and resume."));
+        _("This run set aside no memory for samples. Stop it, add a sample prompt and resume."));
     else if (command->kind == GRAFT_COMMAND_SAMPLE)
-      ok = draw(self, FALSE, error);
+      ok = sample(self, FALSE, error);
     else
       ok = set_prompts(self, command->prompts, error);
   }
@@ -232,7 +236,7 @@ catch_up(Trainer *self, GArray *rows, GError **error)
   }
   return graft_checkpointer_save(&self->checkpointer, FALSE, error) &&
          (!graft_options_can_sample(options) || !is_due(self, options->sample_every) ||
-          draw(self, TRUE, error));
+          sample(self, TRUE, error));
 }
 
 static gboolean
@@ -255,9 +259,9 @@ run_steps(Trainer *self, GError **error)
         !graft_checkpointer_save(&self->checkpointer, is_due(self, options->checkpoint_every),
                                  error))
       return FALSE;
-    if (can_sample && is_due(self, options->sample_every) && !draw(self, FALSE, error))
+    if (can_sample && is_due(self, options->sample_every) && !sample(self, FALSE, error))
       return FALSE;
-    if (!obey_commands(self, can_sample, error))
+    if (!run_commands(self, can_sample, error))
       return FALSE;
   }
   return TRUE;
@@ -273,15 +277,15 @@ load_adapter(Trainer *self, GError **error)
   if (self->options->resume && !graft_checkpoint_restore(self->setup, &self->state, notices, error))
     return FALSE;
   if (self->state.step > 0)
-    graft_manifest_compare(self->options->output, self->setup->images.main,
-                           self->setup->images.regularisation, notices);
+    graft_manifest_compare(self->options->output, self->setup->data.main,
+                           self->setup->data.regularisation, notices);
   for (guint i = 0; i < notices->len; i++)
     graft_channel_notice(self->channel, "%s", (const char *) notices->pdata[i]);
   return TRUE;
 }
 
 static gboolean
-line_up(Trainer *self, GError **error)
+join_process_group(Trainer *self, GError **error)
 {
   if (self->group == NULL)
     return TRUE;
@@ -296,7 +300,7 @@ line_up(Trainer *self, GError **error)
 static void
 announce_start(const Trainer *self)
 {
-  const GPtrArray *items = self->setup->images.main->items;
+  const GPtrArray *items = self->setup->data.main->items;
   int held_out = 0;
 
   for (guint i = 0; i < items->len; i++)
@@ -318,8 +322,9 @@ prepare(Trainer *self, GError **error)
     graft_checkpoint_follow_device(self->setup);
   if (!graft_sync_check_setups(self->group, self->setup, error) ||
       !graft_setup_check_fit(self->setup, error) ||
-      !graft_pipeline_start(self->setup->pipeline, progress, error) || !load_adapter(self, error) ||
-      !line_up(self, error) ||
+      !graft_pipeline_start(self->setup->pipeline, progress, error) ||
+      !graft_magnitudes_start(self->setup->pipeline, progress->cancellable, error) ||
+      !load_adapter(self, error) || !join_process_group(self, error) ||
       (self->options->trace != NULL && !graft_folder_make(self->options->trace, error)))
     return FALSE;
 
@@ -331,13 +336,13 @@ prepare(Trainer *self, GError **error)
   announce_start(self);
   if (!graft_train_step_open(&self->train_step, self->setup, self->state.step, progress, error))
     return FALSE;
-  self->validator =
-    (GraftValidator){self->setup, self->train_step.loader, .channel = self->channel};
+  self->validator = (GraftValidator){self->setup, self->train_step.loader, self->channel,
+                                     .sampler = graft_setup_sampler(self->setup)};
   self->checkpointer =
     (GraftCheckpointer){self->setup, self->channel, .state = &self->state, .lock = self->lock};
-  return (!graft_is_main_process(self->group) ||
-          graft_validator_encode_prompts(&self->validator, error)) &&
-         graft_pin_weights(self->setup->pipeline, self->channel, error);
+  return (!graft_is_main_process(self->group) || !graft_options_can_sample(self->options) ||
+          self->setup->task->encode_prompts(&self->validator, error)) &&
+         graft_pipeline_pin(self->setup->pipeline, progress, error);
 }
 
 /* A stopped run may yet recover, so only a finished one is judged. */
@@ -354,11 +359,11 @@ static GraftEvent *
 describe_result(const Trainer *self, gboolean finished)
 {
   g_autofree char *path = graft_run_lora_path(self->options);
-  g_autofree char *policy =
-    graft_model_acts(self->setup->model) ? graft_run_policy_path(self->options) : NULL;
+  const GraftTask *task = self->setup->task;
+  g_autofree char *exported = task->export != NULL ? task->export_path(self->options) : NULL;
 
   return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
-                                        .step = self->state.step, .text = policy, .path = path});
+                                        .step = self->state.step, .text = exported, .path = path});
 }
 
 static GraftEvent *
@@ -374,8 +379,8 @@ run(Trainer *self, GError **error)
       !graft_checkpointer_open(&self->checkpointer, rows, error))
     return NULL;
 
-  gboolean ok = graft_train_step_open_prior(&self->train_step, self->state.step,
-                                            &self->channel->progress, &cause) &&
+  gboolean ok = graft_train_step_open_regularisation(&self->train_step, self->state.step,
+                                                     &self->channel->progress, &cause) &&
                 catch_up(self, rows, &cause) && run_steps(self, &cause) &&
                 check_result(self, &cause);
   gboolean finished = ok && self->state.step == options->steps;
@@ -404,14 +409,15 @@ run(Trainer *self, GError **error)
   return NULL;
 }
 
-/* The other ranks only take steps. While the leader does the rest, they wait within the next. */
+/* The other ranks only take steps. While the main process does the rest, they wait within the next.
+ */
 static GraftEvent *
-follow(Trainer *self, GError **error)
+run_worker(Trainer *self, GError **error)
 {
   const GraftProgress *progress = &self->channel->progress;
   GraftMetric row;
 
-  if (!graft_train_step_open_prior(&self->train_step, self->state.step, progress, error))
+  if (!graft_train_step_open_regularisation(&self->train_step, self->state.step, progress, error))
     return NULL;
   while (self->state.step < last_step(self->options)) {
     if (g_cancellable_set_error_if_cancelled(progress->cancellable, error) ||
@@ -454,13 +460,13 @@ set_up(Trainer *self, const GraftOptions *options, GError **error)
 static GraftEvent *
 train(Trainer *self, const GraftOptions *options, GError **error)
 {
-  gboolean leads = graft_is_main_process(self->group);
+  gboolean is_main = graft_is_main_process(self->group);
   GraftEvent *last = NULL;
 
-  if (leads && options->epochs == 0 && (last = find_finished(options, self->channel)) != NULL)
+  if (is_main && options->epochs == 0 && (last = find_finished(options, self->channel)) != NULL)
     return last;
   if (!graft_options_has_dataset(options))
-    return graft_refuse_null(error, _("No pictures are chosen. Set --images to their folder."));
+    return graft_refuse_null(error, _("No dataset is chosen. Set --images to a folder of images."));
   if (options->trace != NULL && options->accumulate > 1)
     return graft_refuse_null(error,
                              _("--trace holds one batch for each step. Set --accumulate 1."));
@@ -471,11 +477,11 @@ train(Trainer *self, const GraftOptions *options, GError **error)
   if (!set_up(self, options, error))
     return NULL;
   self->options = self->setup->options; /* in which the epochs have become steps */
-  if (leads && (last = find_finished(self->options, self->channel)) != NULL)
+  if (is_main && (last = find_finished(self->options, self->channel)) != NULL)
     return last;
   if (!prepare(self, error))
     return NULL;
-  return leads ? run(self, error) : follow(self, error);
+  return is_main ? run(self, error) : run_worker(self, error);
 }
 
 GraftEvent *
@@ -483,10 +489,10 @@ graft_train_rank(const GraftOptions *options, GraftProcessGroup *group, const Gr
                  GError **error)
 {
   GError *cause = NULL;
-  gboolean leads = graft_is_main_process(group);
-  g_autoptr(GraftRunLock) lock = leads ? graft_run_lock_new(options, &cause) : NULL;
+  gboolean is_main = graft_is_main_process(group);
+  g_autoptr(GraftRunLock) lock = is_main ? graft_run_lock_new(options, &cause) : NULL;
   g_auto(Trainer) self = {group, channel, lock, .setup = NULL};
-  GraftEvent *last = lock != NULL || !leads ? train(&self, options, &cause) : NULL;
+  GraftEvent *last = lock != NULL || !is_main ? train(&self, options, &cause) : NULL;
 
   graft_process_group_leave(group, cause);
   if (cause != NULL)

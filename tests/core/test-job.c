@@ -7,6 +7,7 @@
 #include "options/preset.h"
 #include "runs/run-folder.h"
 #include "tools/example.h"
+#include "train/setup/prepare.h"
 #include "train/train-step.h"
 
 #include <glib/gstdio.h>

@@ -1,6 +1,7 @@
 /* The planner and the verifier, on random graphs and on the practice model. */
 #include "support.h"
 
+#include "models/loader.h"
 #include "runtime/pipeline.h"
 
 #define WIDTH 24L

@@ -1,4 +1,4 @@
-/* Runs a model that acts on windows that are already encoded, as the trainer would.
+/* Runs a robot policy on windows that are already encoded, as the trainer would.
  *
  *   probe-policy OUT.safetensors ADAPTER WINDOW.safetensors… -- KEY=VALUE…
  *
@@ -11,40 +11,43 @@
 #include "models/policy.h"
 #include "train/robot/action-loss.h"
 #include "train/robot/rollout.h"
+#include "train/setup/resolve.h"
 
 #include <stdio.h>
 
 static gsize
-read_tensor(const GraftSafetensors *file, const char *name, float *to, int slot)
+read_tensor(const GraftSafetensors *file, const char *name, float *to, int sample)
 {
   const GraftStoredTensor *tensor = graft_safetensors_find(file, name);
 
-  memcpy((char *) to + slot * tensor->size, tensor->data, tensor->size);
+  memcpy((char *) to + sample * tensor->size, tensor->data, tensor->size);
   return tensor->shape.dims[0];
 }
 
 /* Level n of upstream's 1000 lies n/999 of the way from noise to data. */
 static void
-put_window(GraftBatch *batch, const GraftModel *model, int slot, const GraftSafetensors *file)
+put_window(GraftBatch *batch, const GraftModel *model, int sample, const GraftSafetensors *file)
 {
   const GraftStoredTensor *text = graft_safetensors_find(file, "text");
+  GraftEncoding encoding =
+    graft_text_encoding(model, &batch->conditions.shape, (int) text->shape.dims[0]);
   GraftNoiseLevel levels[1 + GRAFT_MAX_CHUNKS];
   float numbers[1 + GRAFT_MAX_CHUNKS], joints = 0;
 
-  read_tensor(file, "latents", batch->latents, slot);
-  read_tensor(file, "noise", batch->noise, slot);
-  read_tensor(file, "opening", batch->first_frame_latents, slot);
-  read_tensor(file, "image", batch->first_frame_rows, slot);
-  read_tensor(file, "states", batch->motion.states, slot);
-  read_tensor(file, "actions", batch->motion.actions, slot);
-  read_tensor(file, "action_noise", batch->motion.noise, slot);
+  read_tensor(file, "latents", batch->latents, sample);
+  read_tensor(file, "noise", batch->noise, sample);
+  read_tensor(file, "opening", graft_batch_array(batch, "opening_latents"), sample);
+  read_tensor(file, "image", graft_batch_array(batch, "opening_rows"), sample);
+  read_tensor(file, "states", graft_batch_array(batch, "states"), sample);
+  read_tensor(file, "actions", graft_batch_array(batch, "clean_actions"), sample);
+  read_tensor(file, "action_noise", graft_batch_array(batch, "action_noise"), sample);
   read_tensor(file, "joints", &joints, 0);
-  graft_batch_put_text(batch, model, slot, text->data, (int) text->shape.dims[0]);
+  graft_batch_put(batch, model, sample, &encoding, text->data);
   for (gsize i = 0, count = read_tensor(file, "levels", numbers, 0); i < count; i++)
-    levels[i] = model->objective->noise_level(model->objective, 1 - numbers[i] / 999.0, 0);
-  graft_action_loss_add_noise(batch, model, slot, levels, (int) joints);
-  batch->weights[slot] = 1;
-  batch->shares[slot] = 1 / (float) batch->conditions.shape.batch;
+    levels[i] = model->scheduler->noise_level(model->scheduler, 1 - numbers[i] / 999.0, 0);
+  graft_action_loss_add_noise(batch, model, sample, levels, (int) joints);
+  batch->weights[sample] = 1;
+  batch->shares[sample] = 1 / (float) batch->conditions.shape.batch;
 }
 
 static gboolean
@@ -59,7 +62,7 @@ measure(GraftPipeline *pipeline, GraftBatch *batch, GraftTensorWriter *out, GErr
                           graft_tensor_writer_add_new(out, each, "evaluated"), NULL, error) ||
       !graft_engine_read_slot(pipeline->engine, GRAFT_SLOT_GRADIENTS, gradients, error))
     return FALSE;
-  graft_tensor_writer_add(out, each, batch->motion.losses, "action_losses");
+  graft_tensor_writer_add(out, each, graft_batch_array(batch, "part_losses"), "action_losses");
   graft_native_layout_write(out, pipeline->model, pipeline->lora, gradients);
   return TRUE;
 }
@@ -107,8 +110,10 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
   g_autoptr(GraftBatch) batch = graft_batch_new(model, shape, FALSE);
   g_autoptr(GraftTensorWriter) out = graft_tensor_writer_new();
 
-  for (int slot = 0; slot < shape.batch; slot++)
-    put_window(batch, model, slot, windows->pdata[slot]);
+  pipeline->objective = &graft_action_objective;
+  pipeline->objective->add_arrays(batch, model);
+  for (int sample = 0; sample < shape.batch; sample++)
+    put_window(batch, model, sample, windows->pdata[sample]);
   return graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_TRAIN, shape}, error) != NULL &&
          graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_EVALUATE, shape}, error) != NULL &&
          (!rolls_out || graft_rollout_plan(pipeline, shape.size, error)) &&

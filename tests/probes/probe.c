@@ -2,16 +2,17 @@
  *
  *   probe tokenize KIND FOLDER TEXTS.json     prints the ids of {"texts": […]}, a line for each
  *   probe autoencode MODEL VAE IN.png OUT.png
- *   probe configs MODEL                       prints each part's config, by its folder's name
+ *   probe configs MODEL                       prints each network's config, by its folder's name
  *   probe weight FILE NAME                    writes a matrix in fp32, as kernels would read it
  *
  * KIND is "clip" (padded to 77), "clip-words" (after a line with the start, end and pad ids),
  * "bytes" (after a line with the pad id and the largest), "unigram" or "tidy-unigram".
  */
 #include "cpu/cpu.h"
+#include "models/loader.h"
 #include "networks/clip.h"
 #include "networks/llm.h"
-#include "runtime/pipeline.h"
+#include "runtime/encoders.h"
 #include "text/clip-tokenizer.h"
 #include "text/tidy.h"
 #include "text/unigram.h"
@@ -44,7 +45,8 @@ tokenize_clip(GraftRepository *repository, const json_t *texts, gboolean padded,
     g_autoptr(GArray) ids = padded ? g_array_new(FALSE, FALSE, sizeof(gint32)) : g_array_ref(words);
 
     if (padded)
-      graft_clip_lay_out(ids, words, marks, 1, TOKENS);
+      graft_clip_add_chunks(&(GraftClip){.positions = TOKENS, .tokenizer = tokenizer}, ids, words,
+                            1);
     print_ids((gint32 *) (void *) ids->data, ids->len);
   }
   return TRUE;
@@ -165,10 +167,9 @@ print_configs(const char *source, GError **error)
   if (model == NULL)
     return FALSE;
 
-  g_autoptr(json_t) configs = json_pack("{s:O}", "scheduler", model->scheduler->root);
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (model->parts[part].config != NULL)
-      json_object_set(configs, model->family->parts[part].folder, model->parts[part].config->root);
+  g_autoptr(json_t) configs = json_pack("{s:O}", "scheduler", model->scheduler_config->root);
+  GRAFT_FOR_NETWORKS (network, model)
+    json_object_set(configs, network->name, network->config->root);
   return json_dumpf(configs, stdout, 0) == 0;
 }
 

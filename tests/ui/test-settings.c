@@ -1,6 +1,7 @@
 /* The wizard's settings do what they show. */
 #include "journey.h"
 
+#include "train/setup/prepare.h"
 #include "wording.h"
 
 #include <glib/gstdio.h>
@@ -124,7 +125,7 @@ test_holding_out_is_offered_and_shown(void)
   /* The run holds out the very images that were named. */
   g_autoptr(GHashTable) named = g_hash_table_ref(settled_draft()->check->usage.held_out);
   g_autoptr(GraftSetup) setup = graft_setup_new(draft->options, GRAFT_LOAD_SHAPES, NULL, NULL);
-  const GPtrArray *items = setup->images.main->items;
+  const GPtrArray *items = setup->data.main->items;
   g_assert_cmpuint(items->len, ==, 24);
   for (guint i = 0; i < items->len; i++) {
     const GraftItem *item = items->pdata[i];

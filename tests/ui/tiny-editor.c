@@ -1,6 +1,7 @@
 #include "journey.h"
 
 #include "base/file.h"
+#include "models/loader.h"
 
 /* JSON, with ' for ". */
 static const char *const files[][2] = {
@@ -49,43 +50,19 @@ write_vocabulary(void)
   write_file("tokenizer/vocab.json", text);
 }
 
-/* Without weights on disk, a graph names the ones that it wants. */
-static GraftGraph *
-record(const GraftModel *model)
-{
-  GraftGraph *graph = graft_graph_new(GRAFT_F32);
-  GraftBatchShape frame = {1, {64, 64, 0}, .text_capacity = model->text.step};
-  GraftScope scopes[GRAFT_N_PARTS];
-
-  for (int part = 0; part < GRAFT_N_PARTS; part++) {
-    scopes[part] = graft_model_scope(model, part, graph, NULL);
-    scopes[part].keeps_weights_apart = TRUE;
-  }
-
-  GraftDenoiserInputs in = {
-    &frame, graft_graph_input(graph, "latents", GRAFT_F32, GRAFT_SHAPE(1, 8, 8, 16)),
-    .text = model->family->encode_text(model, scopes, frame.text_capacity)};
-  model->family->encode_image(
-    model, scopes[GRAFT_NETWORK_VAE],
-    graft_graph_input(graph, "pixels", GRAFT_F32, GRAFT_SHAPE(1, 64, 64, 3)));
-  model->family->decode_image(model, scopes[GRAFT_NETWORK_VAE], in.latents);
-  model->family->predict(model, scopes[GRAFT_NETWORK_DENOISER], &in);
-  return graph;
-}
-
 static void
 add_random(GraftTensorWriter *file, const char *name, GraftShape shape, double mean)
 {
   test_fill(graft_tensor_writer_add_new(file, shape, name), graft_shape_elements(shape), mean, 0.1);
 }
 
+/* Without weights on disk, a graph names the ones that it wants. */
 static void
-write_weights(const GraftModel *model, const GraftGraph *graph, int part, const char *folder)
+write_weights(const GraftNetwork *network, const GraftGraph *graph, const char *folder)
 {
-  g_autofree char *prefix = g_strconcat(model->family->parts[part].folder, ".", NULL);
+  g_autofree char *prefix = g_strconcat(network->name, ".", NULL);
   g_autofree char *path =
-    g_strdup_printf("%s/%s/%s.safetensors", folder, model->family->parts[part].folder,
-                    model->family->parts[part].stem);
+    g_strdup_printf("%s/%s/%s.safetensors", folder, network->name, network->class->stem);
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autoptr(GHashTable) written = g_hash_table_new(NULL, NULL);
 
@@ -97,7 +74,7 @@ write_weights(const GraftModel *model, const GraftGraph *graph, int part, const 
       add_random(file, name + strlen(prefix), tensor->shape,
                  tensor->shape.rank == 1 && g_str_has_suffix(name, "weight"));
   }
-  if (part == GRAFT_NETWORK_VAE) {
+  if (network->role == GRAFT_NETWORK_VAE) {
     add_random(file, "bn.running_mean", GRAFT_SHAPE(16), 0);
     add_random(file, "bn.running_var", GRAFT_SHAPE(16), 1);
   }
@@ -122,10 +99,10 @@ write_tiny_editor(void)
     graft_model_open((GraftModelSource){.model = folder}, GRAFT_LOAD_TEXT, NULL, &error);
   g_assert_no_error(error);
 
-  g_autoptr(GraftGraph) graph = record(model);
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    if (model->family->parts[part].folder != NULL)
-      write_weights(model, graph, part, folder);
+  g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
+  g_assert_true(graft_model_list_layers(model, graph, NULL));
+  GRAFT_FOR_NETWORKS (network, model)
+    write_weights(network, graph, folder);
   return folder;
 }
 

@@ -1,6 +1,7 @@
 /* The training images by their loss, with those that stand out first. */
 #include "base/background.h"
 #include "dataset/caption.h"
+#include "options/dataset-folders.h"
 #include "run/views.h"
 #include "runs/manifest.h"
 #include "thumbnail.h"

@@ -5,6 +5,7 @@
 #include "models/catalogue.h"
 #include "runs/run-folder.h"
 #include "train/setup/defaults.h"
+#include "train/setup/resolve.h"
 #include "wording.h"
 
 #define CHECK_DELAY_MS 200
@@ -292,7 +293,7 @@ adopt_check(gpointer owner, gpointer data)
     draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
   g_free(draft->unheeded);
   draft->unheeded = model != NULL ? graft_list_unused_options(model) : NULL;
-  draft->model_edits = model != NULL && model->edits;
+  draft->model_edits = model != NULL && graft_model_takes(model, GRAFT_SOURCE_REFERENCES);
   draft->model_title = model != NULL ? model->title : NULL;
   draft->model_on_disk = model != NULL && graft_model_has_weights(model);
   if (model != NULL) {

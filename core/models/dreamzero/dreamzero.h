@@ -7,13 +7,14 @@
 #include "models/wan/wan.h"
 
 typedef struct {
-  GraftWan parent;
-  int hidden_width; /* of the state's encoder and the actions' decoder */
+  GraftWanTransformer parent;
+  const GraftModel *model; /* which has the sizes of its chunks */
+  int hidden_width;        /* of the state's encoder and the actions' decoder */
 } GraftDreamZero;
 
 /* transformer.c */
-GraftJointPrediction graft_dreamzero_predict(const GraftModel *model, GraftScope scope,
-                                             const GraftDenoiserInputs *in);
+extern const GraftNetworkClass graft_dreamzero_class;
+GraftJointPrediction graft_dreamzero_predict(GraftScope scope, const GraftDenoiserInputs *in);
 
 /* file.c */
 extern const GraftKeyMap graft_dreamzero_key_map;

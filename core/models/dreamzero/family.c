@@ -7,14 +7,14 @@
 #define SAMPLE_STEPS 16
 
 static GraftSamplerStep
-sampler_step(const GraftScheduler *objective, int index, int count, gint64 tokens)
+sampler_step(const GraftScheduler *scheduler, int index, int count, gint64 tokens)
 {
   return graft_unipc_step_between(index, count, SHIFT, (float) (1 - 1.0 / LEVELS), 0);
 }
 
 /* With its usual number of steps, a robot saves half of them. */
 static gboolean
-asks(int index, int count)
+runs_step(int index, int count)
 {
   return count != SAMPLE_STEPS || "+++---+---+--+++"[index] == '+';
 }
@@ -40,7 +40,7 @@ weigh(float timestep)
 static gboolean
 configure_chunks(GraftModel *model, GError **error)
 {
-  GraftConfig *config = model->parts[GRAFT_NETWORK_DENOISER].config;
+  GraftConfig *config = model->denoiser->config;
   GraftVideoSpec *video = &model->video;
   int chunks = graft_config_int(config, "max_chunk_size", -1, 1, GRAFT_MAX_CHUNKS);
   int multiple = model->latents.multiple;
@@ -53,7 +53,7 @@ configure_chunks(GraftModel *model, GError **error)
   video->state_width = graft_config_int(config, "max_state_dim", 64, 1, 1024);
   video->canvas_width = graft_config_int(config, "target_video_width", 640, 16, 2048);
   video->canvas_height = graft_config_int(config, "target_video_height", 352, 16, 2048);
-  ((GraftDreamZero *) model)->hidden_width =
+  ((GraftDreamZero *) model->denoiser)->hidden_width =
     graft_config_int(config, "hidden_size", 1024, 1, 16384);
 
   graft_config_require(config, "num_action_per_block",
@@ -69,28 +69,22 @@ configure_chunks(GraftModel *model, GError **error)
 static gboolean
 configure(GraftModel *model, GError **error)
 {
-  if (!graft_wan_configure_parts(model, error) || !configure_chunks(model, error))
+  if (!graft_wan_configure_model(model, error) || !configure_chunks(model, error))
     return FALSE;
 
   model->name = "dreamzero";
   model->title = "DreamZero";
   model->defaults = (GraftModelDefaults){model->video.canvas_width, 1e-5, SAMPLE_STEPS, 5};
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    model->published[part] = GRAFT_BF16;
+  ((GraftDreamZero *) model->denoiser)->model = model;
+  ((GraftVit *) model->image_encoder)->antialias = FALSE;
   if (model->overrides.timesteps == GRAFT_TIMESTEPS_AUTO)
     model->overrides.timesteps = GRAFT_TIMESTEPS_UNIFORM;
   if (model->overrides.shift <= 0 && model->overrides.dynamic_shift != GRAFT_TOGGLE_ON)
     model->overrides.shift = SHIFT;
-  model->objective = graft_flow_unipc_new(model->scheduler, &model->overrides, error);
-  if (model->objective != NULL)
-    model->objective->sampler_step = sampler_step;
-  return model->objective != NULL;
-}
-
-static void
-view_first_frame(const GraftModel *model, const float *pixels, GraftSize size, float *view)
-{
-  graft_vit_view(&((const GraftWan *) model)->vision, pixels, size, FALSE, view);
+  model->scheduler = graft_flow_unipc_new(model->scheduler_config, &model->overrides, error);
+  if (model->scheduler != NULL)
+    model->scheduler->sampler_step = sampler_step;
+  return model->scheduler != NULL;
 }
 
 static void
@@ -102,7 +96,7 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
 static const GraftPolicy policy = {
   .predict = graft_dreamzero_predict,
   .weigh = weigh,
-  .asks = asks,
+  .runs_step = runs_step,
   .negative_prompt =
     "Vibrant colors, overexposed, static, blurry details, text, subtitles, style, artwork, "
     "painting, image, still, grayscale, dull, worst quality, low quality, JPEG artifacts, ugly, "
@@ -127,26 +121,20 @@ const GraftFamily graft_family_dreamzero = {
   .pipeline_classes = (const char *const[]){NULL},
   .native_checkpoint = &graft_dreamzero_native_checkpoint,
   .policy = &policy,
-  .model_size = sizeof(GraftDreamZero),
-  .parts =
+  .task = "robot",
+  .networks =
     {
-      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, NULL, NULL},
-      [GRAFT_NETWORK_VAE] = {"vae", "model", NULL, NULL, NULL},
-      [GRAFT_NETWORK_IMAGE_ENCODER] = {"image_encoder", "model", NULL, NULL, NULL},
-      [GRAFT_NETWORK_DENOISER] = {"transformer", "model", "lora_unet", NULL,
-                                  &graft_dreamzero_key_map},
+      {&graft_t5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, .published = GRAFT_BF16},
+      {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_BF16,
+       .class_name = "AutoencoderKLWan"},
+      {&graft_vit_class, "image_encoder", GRAFT_NETWORK_IMAGE_ENCODER, .published = GRAFT_BF16},
+      {&graft_dreamzero_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
+       .kohya_prefix = "lora_unet"},
     },
+  .inputs = GRAFT_WAN_I2V_INPUTS,
   .targets = {ATTENTION, ATTENTION "|\\.ffn\\.", "\\.blocks\\.",
               "\\.(action_encoder|state_encoder|action_decoder)\\."},
   .lora = {.native_prefix = "action_head.model.base_model.model."},
   .configure = configure,
-  .load_tokenizer = graft_wan_load_tokenizer,
-  .clear = graft_wan_clear,
-  .tokenize = graft_wan_tokenize,
-  .encode_text = graft_wan_encode_text,
-  .encode_image = graft_wan_encode_image,
-  .decode_image = graft_wan_decode_image,
-  .view_first_frame = view_first_frame,
-  .encode_first_frame = graft_wan_encode_first_frame,
   .describe_lora = describe_lora,
 };

@@ -1,11 +1,10 @@
 /* DreamZero's checkpoints: the names in them, and their config.json. */
 #include "models/dreamzero/dreamzero.h"
-#include "models/native-names.h"
 
 #include <math.h>
 
 static void
-spell_as_wan(const json_t *config, GString *name)
+map_as_wan(const json_t *config, GString *name)
 {
   g_auto(GraftNativeName) native = graft_key_map_apply(&graft_wan_key_map, config, name->str);
   g_string_assign(name, native.name);
@@ -17,7 +16,7 @@ static const GraftKeyRule head_rules[] = {
   {0},
 };
 
-const GraftKeyMap graft_dreamzero_key_map = {head_rules, spell_as_wan};
+const GraftKeyMap graft_dreamzero_key_map = {head_rules, map_as_wan};
 
 /* The settings of the policy itself. NULL if there are none. */
 static json_t *
@@ -62,11 +61,11 @@ describe_transformer(json_t *settings, GraftConfigInference m)
 /* The encoders' sizes are in no config. Their depths are not measured, so that one that lacks its
  * last layers is refused. */
 static void
-describe(const GraftConfig *whole, GraftNetworkRole part, GraftConfigInference m)
+describe(const GraftConfig *whole, const GraftNetwork *network, GraftConfigInference m)
 {
   json_t *settings = find_settings(whole->root);
   json_t *layers = json_object_get(json_object_get(settings, "text_encoder_cfg"), "num_layers");
-  const char *published[GRAFT_N_PARTS] = {
+  const char *published[GRAFT_N_NETWORK_ROLES] = {
     [GRAFT_NETWORK_TEXT_ENCODER] =
       "{'vocab_size': 256384, 'd_model': 4096, 'd_ff': 10240, 'num_heads': 64, 'd_kv': 64}",
     [GRAFT_NETWORK_VAE] = graft_causal_vae_constants,
@@ -75,17 +74,17 @@ describe(const GraftConfig *whole, GraftNetworkRole part, GraftConfigInference m
       " 'image_size': 224, 'num_attention_heads': 16, 'hidden_act': 'gelu'}",
   };
 
-  if (part == GRAFT_NETWORK_DENOISER) {
+  if (network->role == GRAFT_NETWORK_DENOISER) {
     describe_transformer(settings, m);
     return;
   }
-  graft_infer_assume(m, graft_constants(published[part]));
+  graft_infer_assume(m, graft_constants(published[network->role]));
   if (m.weights != NULL)
-    graft_dreamzero_native_checkpoint.parts[part].network->measure(m);
-  else if (part == GRAFT_NETWORK_VAE)
+    network->class->file->infer_config(m);
+  else if (network->role == GRAFT_NETWORK_VAE)
     graft_infer_assume(m, graft_constants("{'dim_mult': [1, 2, 4, 4],"
                                           " 'temperal_downsample': [false, true, true]}"));
-  if (part == GRAFT_NETWORK_TEXT_ENCODER)
+  if (network->role == GRAFT_NETWORK_TEXT_ENCODER)
     graft_infer_set(m, "num_layers", layers != NULL ? json_incref(layers) : json_integer(24));
 }
 
@@ -103,12 +102,8 @@ read_scale(const json_t *config)
 const GraftNativeCheckpoint graft_dreamzero_native_checkpoint = {
   "vla",
   "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
-  {
-    [GRAFT_NETWORK_TEXT_ENCODER] = {"action_head.text_encoder.", &graft_t5_file},
-    [GRAFT_NETWORK_VAE] = {"action_head.vae.model.", &graft_causal_vae_file},
-    [GRAFT_NETWORK_IMAGE_ENCODER] = {"action_head.image_encoder.model.visual.", &graft_vit_file},
-    [GRAFT_NETWORK_DENOISER] = {"action_head.model.", &graft_wan_transformer_file},
-  },
+  {"action_head.text_encoder.", "action_head.vae.model.", "action_head.image_encoder.model.visual.",
+   "action_head.model."},
   describe,
   read_scale,
 };
@@ -124,7 +119,7 @@ graft_dreamzero_describe_adapter(const GraftModel *model, const GraftLora *lora,
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
     g_auto(GraftNativeName) native =
-      graft_native_name(model, GRAFT_NETWORK_DENOISER, strchr(adapter->layer->path, '.') + 1);
+      graft_network_native_name(model->denoiser, strchr(adapter->layer->path, '.') + 1);
 
     if (!graft_is_whole(adapter))
       g_string_append_printf(targets, "%s%s", targets->len > 0 ? "," : "", native.name);

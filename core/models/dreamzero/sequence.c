@@ -1,16 +1,16 @@
 #include "models/dreamzero/sequence.h"
 
 GraftSequence
-graft_sequence_of(const GraftModel *model, const GraftBatchShape *frame)
+graft_sequence_of(const GraftModel *model, const GraftBatchShape *shape)
 {
-  int frames = graft_latent_frames(model, frame->size), used = model->video.chunk_actions + 1;
-  GraftSequence self = {.rows = frame->size.height / model->latents.multiple,
-                        .columns = frame->size.width / model->latents.multiple,
-                        .chunks = graft_count_chunks(model, frame)};
+  int frames = graft_latent_frames(model, shape->size), used = model->video.chunk_actions + 1;
+  GraftSequence self = {.rows = shape->size.height / model->latents.multiple,
+                        .columns = shape->size.width / model->latents.multiple,
+                        .chunks = graft_count_chunks(model, shape)};
 
-  self.noisy = frame->pass == GRAFT_ROLLOUT_OBSERVE ? 0 : frames;
+  self.noisy = shape->pass == GRAFT_ROLLOUT_OBSERVE ? 0 : frames;
   self.clean =
-    frame->pass == GRAFT_ROLLOUT_NONE ? frames - graft_chunk_length(model) : frames - self.noisy;
+    shape->pass == GRAFT_ROLLOUT_NONE ? frames - graft_chunk_length(model) : frames - self.noisy;
   self.frame_tokens = self.rows * self.columns;
   self.video = (self.clean + self.noisy) * self.frame_tokens;
 
@@ -32,37 +32,27 @@ typedef struct {
 } Token;
 
 static Token
-token_at(const GraftModel *model, const GraftBatchShape *frame, const GraftSequence *self, int at)
+token_at(const GraftModel *model, const GraftBatchShape *shape, const GraftSequence *self, int at)
 {
   if (at < self->video) {
     gboolean is_clean = at < self->clean * self->frame_tokens;
-    int number = frame->past + at / self->frame_tokens - (is_clean ? 0 : self->clean);
+    int number = shape->past + at / self->frame_tokens - (is_clean ? 0 : self->clean);
 
     return (Token){is_clean ? CLEAN : NOISY, number, graft_chunk_at(model, number),
                    at % self->frame_tokens};
   }
 
   int index = (at - self->video) % self->each_register;
-  int first_chunk = MAX(graft_chunk_at(model, frame->past), 1);
+  int first_chunk = MAX(graft_chunk_at(model, shape->past), 1);
   return (Token){index < model->video.chunk_actions ? ACTION : STATE,
                  .chunk = first_chunk + (at - self->video) / self->each_register, .index = index};
 }
 
 void
-graft_sequence_fill_given(const GraftModel *model, const GraftConditions *conditions, int sample,
-                          void *values, gint64 count)
+graft_sequence_fill_timesteps(const GraftConditions *conditions, int sample, void *values,
+                              gint64 count)
 {
-  const GraftBatchShape *frame = &conditions->shape;
-  gint64 given = frame->past == 0 ? count / graft_latent_frames(model, frame->size) : 0;
-
-  for (gint64 i = 0; i < count; i++)
-    ((float *) values)[i] = i < given ? 1 : 0;
-}
-
-void
-graft_sequence_fill_timesteps(const GraftModel *model, const GraftConditions *conditions,
-                              int sample, void *values, gint64 count)
-{
+  const GraftModel *model = conditions->model;
   GraftSequence self = graft_sequence_of(model, &conditions->shape);
 
   for (int i = 0; i < count; i++) {
@@ -74,9 +64,10 @@ graft_sequence_fill_timesteps(const GraftModel *model, const GraftConditions *co
 }
 
 void
-graft_sequence_fill_action_timesteps(const GraftModel *model, const GraftConditions *conditions,
-                                     int sample, void *values, gint64 count)
+graft_sequence_fill_action_timesteps(const GraftConditions *conditions, int sample, void *values,
+                                     gint64 count)
 {
+  const GraftModel *model = conditions->model;
   GraftSequence self = graft_sequence_of(model, &conditions->shape);
 
   for (int i = 0; i < count; i++) {
@@ -88,9 +79,10 @@ graft_sequence_fill_action_timesteps(const GraftModel *model, const GraftConditi
 }
 
 void
-graft_sequence_fill_places(const GraftModel *model, const GraftConditions *conditions, int sample,
-                           void *values, gint64 count)
+graft_sequence_fill_places(const GraftConditions *conditions, int sample, void *values,
+                           gint64 count)
 {
+  const GraftModel *model = conditions->model;
   GraftSequence self = graft_sequence_of(model, &conditions->shape);
   float *place = values;
 
@@ -106,9 +98,9 @@ graft_sequence_fill_places(const GraftModel *model, const GraftConditions *condi
 
 /* Actions and states are each counted through the window. */
 void
-graft_sequence_fill_steps(const GraftModel *model, const GraftConditions *conditions, int sample,
-                          void *values, gint64 count)
+graft_sequence_fill_steps(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
+  const GraftModel *model = conditions->model;
   GraftSequence self = graft_sequence_of(model, &conditions->shape);
 
   for (int i = 0; i < count; i++) {
@@ -150,9 +142,10 @@ ranges_at(const GraftModel *model, const GraftBatchShape *shape, const GraftSequ
 }
 
 void
-graft_sequence_fill_ranges(const GraftModel *model, const GraftConditions *conditions, int sample,
-                           void *values, gint64 count)
+graft_sequence_fill_ranges(const GraftConditions *conditions, int sample, void *values,
+                           gint64 count)
 {
+  const GraftModel *model = conditions->model;
   GraftSequence self = graft_sequence_of(model, &conditions->shape);
 
   for (int at = 0; at < self.length; at++)

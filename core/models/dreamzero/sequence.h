@@ -21,7 +21,6 @@ typedef struct {
 GraftSequence graft_sequence_of(const GraftModel *model, const GraftBatchShape *shape);
 
 /* For graft_derived(), with the shape of one sample. */
-GraftFill graft_sequence_fill_given;            /* like the latents: 1 in a window's first frame */
 GraftFill graft_sequence_fill_timesteps;        /* [segments] */
 GraftFill graft_sequence_fill_action_timesteps; /* [actions] */
 GraftFill graft_sequence_fill_places;           /* [video, 3]: frame, row, column */

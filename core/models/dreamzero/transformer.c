@@ -3,7 +3,7 @@
 
 /* What all parts of one pass share. */
 typedef struct {
-  const GraftDreamZero *model;
+  const GraftDreamZero *network;
   const GraftWanTransformer *sizes;
   const GraftBatchShape *shape;
   GraftSequence sequence;
@@ -24,15 +24,15 @@ reshape(GraftTensor *x, GraftShape shape)
 static GraftTensor *
 two_layers(const Pass *pass, GraftScope scope, GraftTensor *x, gint64 width)
 {
-  x = graft_linear(graft_in(scope, "layer1"), x, pass->model->hidden_width);
+  x = graft_linear(graft_in(scope, "layer1"), x, pass->network->hidden_width);
   return graft_linear(graft_in(scope, "layer2"), graft_op_activate(x, GRAFT_RELU), width);
 }
 
 /* @count timesteps for each sample, all in a row. */
 static GraftTensor *
-timesteps(const Pass *pass, GraftGraph *graph, const char *port, gint64 count, GraftFill *fill)
+timesteps(const Pass *pass, GraftScope scope, const char *port, gint64 count, GraftFill *fill)
 {
-  return reshape(graft_derived(graph, port, GRAFT_F32, GRAFT_SHAPE(pass->batch, count), fill),
+  return reshape(graft_derived(scope, port, GRAFT_F32, GRAFT_SHAPE(pass->batch, count), fill),
                  GRAFT_SHAPE(pass->batch * count));
 }
 
@@ -40,7 +40,7 @@ static GraftTensor *
 encode_actions(const Pass *pass, GraftScope scope, GraftTensor *actions)
 {
   gint64 half = pass->width / 2;
-  GraftTensor *times = timesteps(pass, scope.graph, "action_timesteps", graft_tokens(actions),
+  GraftTensor *times = timesteps(pass, scope, "action_timesteps", graft_tokens(actions),
                                  graft_sequence_fill_action_timesteps);
   GraftTensor *waves = graft_op_sinusoid(times, pass->width);
   GraftTensor *x = graft_linear(graft_in(scope, "W1"), actions, pass->width);
@@ -53,12 +53,13 @@ encode_actions(const Pass *pass, GraftScope scope, GraftTensor *actions)
 
 /* [batch, chunks × each register, width]. Copies of the state serve as padding. */
 static GraftTensor *
-embed_registers(const Pass *pass, GraftScope scope, GraftMotion motion)
+embed_registers(const Pass *pass, GraftScope scope, const GraftDenoiserInputs *in)
 {
   gint64 chunks = pass->sequence.chunks, each = pass->sequence.each_register;
-  GraftTensor *actions = encode_actions(pass, graft_in(scope, "action_encoder"), motion.actions);
-  GraftTensor *states =
-    two_layers(pass, graft_in(scope, "state_encoder"), motion.states, pass->width);
+  GraftTensor *actions =
+    encode_actions(pass, graft_in(scope, "action_encoder"), graft_denoiser_input(in, "actions"));
+  GraftTensor *states = two_layers(pass, graft_in(scope, "state_encoder"),
+                                   graft_denoiser_input(in, "states"), pass->width);
 
   actions = reshape(actions, GRAFT_SHAPE(pass->batch, chunks, pass->chunk_actions * pass->width));
   states = graft_op_repeat_heads(states, pass->width, (int) (each - pass->chunk_actions));
@@ -71,21 +72,17 @@ static GraftTensor *
 embed_video(const Pass *pass, GraftScope scope, const GraftDenoiserInputs *in)
 {
   const GraftSequence *sequence = &pass->sequence;
-  GraftTensor *given =
-    graft_derived(scope.graph, "given", GRAFT_F32,
-                  graft_shape_with_channels(in->latents->shape,
-                                            pass->sizes->in_channels - 2 * pass->sizes->channels),
-                  graft_sequence_fill_given);
-  GraftTensor *first_frame =
-    graft_op_concat(graft_op_cast(given, in->latents->type), in->first_frame.latents);
+  GraftTensor *clean_latents = graft_denoiser_input(in, "clean");
+  GraftTensor *first_frame = graft_op_concat(graft_wan_first_frame_mask(scope, in),
+                                             graft_denoiser_input(in, "opening_latents"));
   GraftTensor *x = graft_op_concat(in->latents, first_frame);
 
-  if (in->motion.clean != NULL) {
+  if (clean_latents != NULL) {
     GraftShape clean = x->shape, both = x->shape;
 
     clean.dims[1] = sequence->clean;
     both.dims[1] += sequence->clean;
-    x = graft_op_join(graft_op_tokens(graft_op_concat(in->motion.clean, first_frame), 0, clean), x);
+    x = graft_op_join(graft_op_tokens(graft_op_concat(clean_latents, first_frame), 0, clean), x);
     x = reshape(x, both);
   }
   return reshape(graft_wan_embed_video(pass->sizes, scope, x),
@@ -98,7 +95,7 @@ embed_time(const Pass *pass, GraftScope scope)
   gint64 segments = pass->sequence.length / pass->sequence.segment;
   GraftWanTime time = graft_wan_embed_time(
     pass->sizes, scope,
-    timesteps(pass, scope.graph, "timesteps", segments, graft_sequence_fill_timesteps));
+    timesteps(pass, scope, "timesteps", segments, graft_sequence_fill_timesteps));
 
   return (GraftWanTime){reshape(time.embedding, GRAFT_SHAPE(pass->batch, segments, pass->width)),
                         reshape(time.vectors, GRAFT_SHAPE(pass->batch, segments, 6 * pass->width))};
@@ -106,16 +103,16 @@ embed_time(const Pass *pass, GraftScope scope)
 
 /* Video turns along three axes, and a register along one. */
 static GraftTensor *
-find_angles(const Pass *pass, GraftGraph *graph)
+find_angles(const Pass *pass, GraftScope scope)
 {
   const GraftSequence *sequence = &pass->sequence;
   GraftRotary along_time = {{pass->sizes->head_size}, pass->sizes->rotary.base};
-  GraftTensor *angles = graft_derived_angles(graph, "places", pass->batch, sequence->video,
+  GraftTensor *angles = graft_derived_angles(scope, "places", pass->batch, sequence->video,
                                              pass->sizes->rotary, graft_sequence_fill_places);
 
   if (sequence->chunks == 0)
     return angles;
-  return graft_op_join(angles, graft_derived_angles(graph, "steps", pass->batch,
+  return graft_op_join(angles, graft_derived_angles(scope, "steps", pass->batch,
                                                     sequence->length - sequence->video, along_time,
                                                     graft_sequence_fill_steps));
 }
@@ -123,12 +120,12 @@ find_angles(const Pass *pass, GraftGraph *graph)
 static GraftTensor *
 block(const Pass *pass, GraftScope scope, GraftTensor *x)
 {
-  GraftMmditSpec spec = {.epsilon = pass->sizes->epsilon};
   GraftTensor *vectors = graft_wan_block_vectors(scope, pass->time), *qkv[3];
   GraftAdaLn attention = graft_adaln_chunk(vectors, pass->width, 0),
              mlp = graft_adaln_chunk(vectors, pass->width, 1);
 
-  graft_wan_project(pass->sizes, scope, graft_adaln(&spec, x, attention), pass->angles, qkv);
+  graft_wan_project(pass->sizes, scope, graft_adaln(x, attention, pass->sizes->epsilon),
+                    pass->angles, qkv);
 
   GraftTensor *k =
     graft_kv_cache(graft_in(scope, "keys"), pass->shape, qkv[1], pass->sequence.frame_tokens);
@@ -139,7 +136,7 @@ block(const Pass *pass, GraftScope scope, GraftTensor *x)
   x =
     graft_adaln_gate(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, pass->width), attention);
   x = graft_wan_attend_context(pass->sizes, scope, x, pass->context);
-  h = graft_wan_feed_forward(pass->sizes, scope, graft_adaln(&spec, x, mlp));
+  h = graft_wan_feed_forward(pass->sizes, scope, graft_adaln(x, mlp, pass->sizes->epsilon));
   return graft_adaln_gate(x, h, mlp);
 }
 
@@ -156,7 +153,7 @@ decode_video(const Pass *pass, GraftScope scope, GraftTensor *x, GraftShape late
   last.scale = graft_op_channels(vectors, pass->width, pass->width);
   x = graft_op_tokens(
     x, first, GRAFT_SHAPE(pass->batch, count / sequence->columns, sequence->columns, pass->width));
-  x = graft_adaln(&(GraftMmditSpec){.epsilon = pass->sizes->epsilon}, x, last);
+  x = graft_adaln(x, last, pass->sizes->epsilon);
   x = graft_linear(graft_in(scope, "proj_out"), x, 4L * pass->sizes->channels);
   return reshape(graft_op_unpatch(x, TRUE), latents);
 }
@@ -175,26 +172,28 @@ decode_actions(const Pass *pass, GraftScope scope, GraftTensor *x, GraftShape ac
 }
 
 GraftJointPrediction
-graft_dreamzero_predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
+graft_dreamzero_predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
-  const GraftDreamZero *self = (const GraftDreamZero *) model;
+  const GraftDreamZero *self = scope.network;
+  const GraftModel *model = self->model;
   Pass pass = {self,
-               &self->parent.transformer,
+               &self->parent,
                in->shape,
                graft_sequence_of(model, in->shape),
                .batch = in->shape->batch,
-               .width = self->parent.transformer.width,
+               .width = self->parent.width,
                .chunk_actions = model->video.chunk_actions};
   GraftTensor *x = embed_video(&pass, scope, in);
   GraftJointPrediction prediction = {0};
 
   if (pass.sequence.chunks > 0)
-    x = graft_op_join(x, embed_registers(&pass, scope, in->motion));
+    x = graft_op_join(x, embed_registers(&pass, scope, in));
   pass.time = embed_time(&pass, scope);
-  pass.context = graft_wan_embed_context(pass.sizes, scope, in->text.rows, in->first_frame.rows);
-  pass.angles = find_angles(&pass, scope.graph);
+  pass.context = graft_wan_embed_context(pass.sizes, scope, in->text.rows,
+                                         graft_denoiser_input(in, "opening_rows"));
+  pass.angles = find_angles(&pass, scope);
   pass.attention_mask.ranges =
-    graft_derived(scope.graph, "ranges", GRAFT_I32,
+    graft_derived(scope, "ranges", GRAFT_I32,
                   GRAFT_SHAPE(pass.batch, pass.sequence.length, GRAFT_SEQUENCE_RANGES, 2),
                   graft_sequence_fill_ranges);
   pass.attention_mask.hidden = (float) (1 - graft_sequence_density(model, in->shape));
@@ -206,7 +205,25 @@ graft_dreamzero_predict(const GraftModel *model, GraftScope scope, const GraftDe
   }
   if (pass.sequence.chunks > 0) {
     prediction.latents = decode_video(&pass, scope, x, in->latents->shape);
-    prediction.actions = decode_actions(&pass, scope, x, in->motion.actions->shape);
+    prediction.actions =
+      decode_actions(&pass, scope, x, graft_denoiser_input(in, "actions")->shape);
   }
   return prediction;
 }
+
+/* A pass that acts uses every layer. */
+static GraftTensor *
+predict_video(GraftScope scope, const GraftDenoiserInputs *given)
+{
+  GraftBatchShape shape = *given->shape;
+  GraftDenoiserInputs in = *given;
+
+  shape.pass = GRAFT_ROLLOUT_ACT;
+  in.shape = &shape;
+  graft_add_action_inputs(((const GraftDreamZero *) scope.network)->model, &in);
+  return graft_dreamzero_predict(scope, &in).latents;
+}
+
+const GraftNetworkClass graft_dreamzero_class = {
+  sizeof(GraftDreamZero), .lora_keys = &graft_dreamzero_key_map, .configure = graft_wan_configure,
+  .predict = predict_video};

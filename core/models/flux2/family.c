@@ -1,22 +1,27 @@
-/* FLUX.2 dev, which reads with Mistral, and FLUX.2 Klein, which reads with Qwen3. Both also edit.
- */
-#include "models/family.h"
-
+/* FLUX.2 dev, whose text encoder is Mistral, and FLUX.2 Klein, with Qwen3. Both also edit. */
 #include "models/flux2/transformer.h"
 #include "networks/llm.h"
 #include "networks/vae.h"
 
 #include <math.h>
 
-#define TEXT_ROWS 512 /* the denoiser sees them all, padding included */
+#define TEXT_ROWS 512
 
-typedef struct {
-  GraftModel parent;
-  GraftLlm llm;
-  GraftVae vae;
-  GraftFlux2Transformer transformer;
-  gboolean klein, pads_left;
-} Flux2;
+static const GraftPromptFormat klein_format = {
+  "<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n", "<think>",
+  .keeps_padding = TRUE, .taps = {9, 18, 27}};
+
+/* Left is the default of the class of Mistral's tokenizer, so its config need not say so. */
+static const GraftPromptFormat dev_format = {
+  "<s>[SYSTEM_PROMPT]You are an AI that reasons about image descriptions. You give structured "
+  "responses focusing on object relationships, object\nattribution and actions without "
+  "speculation.[/SYSTEM_PROMPT][INST]",
+  "[/INST]",
+  "[INST]",
+  "[IMG]",
+  .keeps_padding = TRUE,
+  .pads_left = TRUE,
+  .taps = {10, 20, 30}};
 
 /* Black Forest Labs' fit: lines in the tokens for 10 and for 200 steps, and a line between those.
  */
@@ -29,27 +34,23 @@ sampling_shift(gint64 tokens, int steps)
 }
 
 static gboolean
-is_large(const Flux2 *self)
+is_large(const GraftModel *model)
 {
-  return self->transformer.heads * self->transformer.head_size > 3072;
+  const GraftFlux2Transformer *transformer = (GraftFlux2Transformer *) model->denoiser;
+  return transformer->heads * transformer->head_size > 3072;
 }
 
 static void
-describe(Flux2 *self)
+describe(GraftModel *model, gboolean klein)
 {
-  GraftModel *model = &self->parent;
-  gboolean large = is_large(self);
+  gboolean large = is_large(model);
 
-  model->name = self->klein ? "flux2-klein" : "flux2-dev";
-  model->title = !self->klein ? "FLUX.2 dev" : large ? "FLUX.2 Klein 9B" : "FLUX.2 Klein 4B";
+  model->name = klein ? "flux2-klein" : "flux2-dev";
+  model->title = !klein ? "FLUX.2 dev" : large ? "FLUX.2 Klein 9B" : "FLUX.2 Klein 4B";
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
-  model->guidance.embedded = self->transformer.embeds_guidance;
-  model->edits = TRUE;
   model->overflows_fp16 = TRUE; /* diffusers and ComfyUI both clip its streams in fp16 */
-  model->published[GRAFT_NETWORK_TEXT_ENCODER] = model->published[GRAFT_NETWORK_DENOISER] =
-    GRAFT_BF16;
-  if (self->klein && graft_toggle_or(model->overrides.distilled,
-                                     graft_config_flag(model->index, "is_distilled", FALSE))) {
+  if (klein && graft_toggle_or(model->overrides.distilled,
+                               graft_config_flag(model->index, "is_distilled", FALSE))) {
     model->distilled =
       large ? "black-forest-labs/FLUX.2-klein-base-9B" : "black-forest-labs/FLUX.2-klein-base-4B";
     model->title = large ? "FLUX.2 Klein 9B distilled" : "FLUX.2 Klein 4B distilled";
@@ -80,41 +81,56 @@ list_variants(const json_t *index)
 }
 
 static gboolean
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
+{
+  *pipeline = (GraftPipelineConfig){
+    "black-forest-labs/FLUX.2-dev",
+    .index = "{'_class_name': 'Flux2Pipeline'}",
+    .scheduler = graft_constants("{'use_dynamic_shifting': true}"),
+    .networks = {{"transformer", .constants = "{'axes_dims_rope': [32, 32, 32, 32]}"},
+                 {"text_encoder", .constants = "{'num_hidden_layers': 40}"}},
+  };
+  if (graft_config_flag(transformer.config, "guidance_embeds", FALSE))
+    return TRUE;
+
+  pipeline->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
+  pipeline->repository = graft_infer_side(transformer, 0, "x_embedder.weight") > 3072
+                           ? "black-forest-labs/FLUX.2-klein-base-9B"
+                           : pipeline->tokenizers;
+  pipeline->index = "{'_class_name': 'Flux2KleinPipeline'}";
+  pipeline->networks[1].constants = NULL;
+  return TRUE;
+}
+
+static gboolean
 configure(GraftModel *model, GError **error)
 {
-  Flux2 *self = (Flux2 *) model;
-  GraftConfig *llm = model->parts[GRAFT_NETWORK_TEXT_ENCODER].config;
+  const GraftFlux2Transformer *transformer = (GraftFlux2Transformer *) model->denoiser;
+  gboolean klein = is_klein(model->index->root);
+  int width = graft_llm_set_format((GraftLlm *) model->text_encoder,
+                                   klein ? klein_format : dev_format, error);
 
-  self->klein = is_klein(model->index->root);
-  if (!graft_llm_configure(&self->llm, llm, error) ||
-      !graft_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config, "AutoencoderKLFlux2",
-                           error) ||
-      !graft_flux2_configure(&self->transformer, model->parts[GRAFT_NETWORK_DENOISER].config,
-                             error))
-    return FALSE;
-
-  int width = graft_llm_tap(&self->llm, llm, self->klein ? (int[]){9, 18, 27} : (int[]){10, 20, 30},
-                            3, error);
-  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
+  describe(model, klein);
+  model->guidance.embedded = transformer->embeds_guidance;
   model->text = (GraftTextSpec){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS, .is_padded = FALSE};
 
   /* The latents are patched first, and normalised after. */
-  graft_vae_describe(&self->vae, &model->latents);
+  model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.channels *= 4;
   model->latents.patched = TRUE;
   model->latents.multiple = model->latents.stride *= 2;
-  model->objective =
-    width > 0 ? graft_flow_new(model->scheduler, &model->overrides, sampling_shift, error) : NULL;
-  describe(self);
-  return model->objective != NULL &&
-         graft_model_check_text_width(model, self->transformer.text_width, error) &&
-         graft_model_check_latent_channels(model, self->transformer.channels, error);
+  model->scheduler =
+    width > 0 ? graft_flow_new(model->scheduler_config, &model->overrides, sampling_shift, error)
+              : NULL;
+  return model->scheduler != NULL &&
+         graft_model_check_widths(model, transformer->text_width, transformer->channels, error);
 }
 
 static gboolean
 calibrate(GraftModel *model, GError **error)
 {
-  GraftPart *vae = &model->parts[GRAFT_NETWORK_VAE];
+  const GraftNetwork *vae = model->vae;
   GraftLatentSpec *latents = &model->latents;
   float epsilon = (float) graft_config_positive(vae->config, "batch_norm_eps", 1e-4);
 
@@ -127,92 +143,12 @@ calibrate(GraftModel *model, GError **error)
   return TRUE;
 }
 
-static gboolean
-load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
-{
-  Flux2 *self = (Flux2 *) model;
-  g_autoptr(GraftConfig) config =
-    graft_repository_config(repository, "tokenizer", "tokenizer_config.json", NULL);
-  const char *side = config != NULL ? graft_json_get_string(config->root, "padding_side") : NULL;
-
-  /* Left is the default of the class of Mistral's tokenizer, so its config need not say so. */
-  self->pads_left = side != NULL ? g_str_equal(side, "left") : !self->klein;
-  return graft_llm_load_tokenizer(&self->llm, repository, self->klein ? "<think>" : "[INST]",
-                                  error);
-}
-
-static void
-clear(GraftModel *model)
-{
-  graft_llm_clear(&((Flux2 *) model)->llm);
-}
-
-static GraftTokens
-tokenize(const GraftModel *model, const char *text)
-{
-  const Flux2 *self = (const Flux2 *) model;
-  g_autoptr(GString) plain = g_string_new(text);
-  GraftTokens tokens;
-
-  if (self->klein) {
-    tokens =
-      graft_llm_tokenize(&self->llm, "<|im_start|>user\n", text,
-                         "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n", TEXT_ROWS);
-  } else {
-    g_string_replace(plain, "[IMG]", "", 0);
-    tokens = graft_llm_tokenize(
-      &self->llm,
-      "<s>[SYSTEM_PROMPT]You are an AI that reasons about image descriptions. You give structured "
-      "responses focusing on object relationships, object\nattribution and actions without "
-      "speculation.[/SYSTEM_PROMPT][INST]",
-      plain->str, "[/INST]", TEXT_ROWS);
-  }
-  graft_llm_pad(&self->llm, &tokens, TEXT_ROWS, self->pads_left);
-  tokens.length = TEXT_ROWS;
-  return tokens;
-}
-
-static void
-fill_mask(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-          gint64 count)
-{
-  for (gint64 i = 0; i < count; i++)
-    ((gint32 *) values)[((const Flux2 *) model)->pads_left ? count - 1 - i : i] =
-      i < conditions->tokens->used;
-}
-
-static GraftText
-encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
-{
-  return (GraftText){.rows =
-                       graft_llm_encode(&((const Flux2 *) model)->llm,
-                                        scopes[GRAFT_NETWORK_TEXT_ENCODER], capacity, fill_mask)};
-}
-
-/* With the channels first in a patch, the means still come before the log-variances. */
-static GraftTensor *
-encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels)
-{
-  return graft_op_patch(graft_vae_encode(&((const Flux2 *) model)->vae, scope, pixels), FALSE);
-}
-
-static GraftTensor *
-decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
-{
-  return graft_vae_decode(&((const Flux2 *) model)->vae, scope, graft_op_unpatch(latents, FALSE));
-}
-
-static GraftTensor *
-predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
-{
-  return graft_flux2_predict(&((const Flux2 *) model)->transformer, scope, in);
-}
-
 static void
 describe_lora(const GraftModel *model, GraftTensorWriter *file)
 {
-  const Flux2 *self = (const Flux2 *) model;
-  const char *variant = !self->klein ? "dev" : is_large(self) ? "klein-9b" : "klein-4b";
+  const char *variant = !is_klein(model->index->root) ? "dev"
+                        : is_large(model)             ? "klein-9b"
+                                                      : "klein-4b";
   g_autofree char *version = g_strdelimit(g_strdup(variant), "-", '_');
 
   graft_tensor_writer_set(file, "modelspec.architecture", "Flux.2-%s/lora", variant);
@@ -243,15 +179,18 @@ const GraftFamily graft_family_flux2 = {
   .name = "flux2",
   .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("Flux2Pipeline", "Flux2KleinPipeline"),
-  .files = &graft_flux2_files,
-  .model_size = sizeof(Flux2),
-  .parts =
+  .networks =
     {
-      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
-      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
-      [GRAFT_NETWORK_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
-                                  &graft_flux2_native},
+      {&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
+       .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
+      {&graft_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_F32, .class_name = "AutoencoderKLFlux2"},
+      {&graft_flux2_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
+       .kohya_prefix = "lora_unet"},
     },
+  .inputs = {GRAFT_LATENTS_INPUT,
+             GRAFT_TEXT_INPUT,
+             {"references", GRAFT_NETWORK_VAE, GRAFT_SOURCE_REFERENCES}},
+  .recognise = recognise,
   .targets =
     {
       .attention = "\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b",
@@ -264,12 +203,5 @@ const GraftFamily graft_family_flux2 = {
   .list_variants = list_variants,
   .configure = configure,
   .calibrate = calibrate,
-  .load_tokenizer = load_tokenizer,
-  .clear = clear,
-  .tokenize = tokenize,
-  .encode_text = encode_text,
-  .encode_image = encode_image,
-  .decode_image = decode_image,
-  .predict = predict,
   .describe_lora = describe_lora,
 };

@@ -1,7 +1,5 @@
 /* FLUX.2 in single files, with Black Forest Labs' names. */
 #include "models/flux2/transformer.h"
-#include "networks/llm.h"
-#include "networks/vae.h"
 
 static const GraftKeyRule rules[] = {
   {"^x_embedder.", .to = "^img_in."},
@@ -51,7 +49,7 @@ rename_keys(GraftWeights *weights)
 }
 
 static void
-measure(GraftConfigInference m)
+infer_config(GraftConfigInference m)
 {
   int width = graft_infer_side(m, 0, "x_embedder.weight");
   int head_size = graft_infer_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
@@ -68,35 +66,5 @@ measure(GraftConfigInference m)
                   json_boolean(graft_infer_has(m, "time_guidance_embed.guidance_embedder.")));
 }
 
-static const GraftNetworkFile transformer_file = {
-  "double_stream_modulation_img.linear.weight", {&graft_flux2_native}, measure, rename_keys};
-
-static gboolean
-recognise(GraftConfigInference transformer, const GraftSafetensors *file,
-          GraftPipelineConfig *pipeline)
-{
-  pipeline->scheduler = graft_constants("{'use_dynamic_shifting': true}");
-  pipeline->constants[GRAFT_NETWORK_DENOISER] = "{'axes_dims_rope': [32, 32, 32, 32]}";
-  if (graft_config_flag(transformer.config, "guidance_embeds", FALSE)) {
-    pipeline->repository = "black-forest-labs/FLUX.2-dev";
-    pipeline->index = graft_constants("{'_class_name': 'Flux2Pipeline'}");
-    pipeline->constants[GRAFT_NETWORK_TEXT_ENCODER] = "{'num_hidden_layers': 40}";
-    return TRUE;
-  }
-
-  pipeline->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
-  pipeline->repository = graft_infer_side(transformer, 0, "x_embedder.weight") > 3072
-                           ? "black-forest-labs/FLUX.2-klein-base-9B"
-                           : pipeline->tokenizers;
-  pipeline->index = graft_constants("{'_class_name': 'Flux2KleinPipeline'}");
-  return TRUE;
-}
-
-const GraftFamilyFiles graft_flux2_files = {
-  {
-    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_llm_file,
-    [GRAFT_NETWORK_VAE] = &graft_vae_file,
-    [GRAFT_NETWORK_DENOISER] = &transformer_file,
-  },
-  recognise,
-};
+const GraftNetworkFile graft_flux2_transformer_file = {
+  "double_stream_modulation_img.linear.weight", {&graft_flux2_native}, infer_config, rename_keys};

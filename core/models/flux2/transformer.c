@@ -2,9 +2,11 @@
 
 #define AXES 4
 
-gboolean
-graft_flux2_configure(GraftFlux2Transformer *self, GraftConfig *config, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
+  GraftFlux2Transformer *self = network;
+
   graft_config_expect(config, "{\"_class_name\": \"Flux2Transformer2DModel\", \"patch_size\": 1}");
   self->channels = graft_config_int(config, "in_channels", 128, 1, GRAFT_MAX_LATENT_CHANNELS);
   graft_config_int(config, "out_channels", self->channels, self->channels, self->channels);
@@ -20,13 +22,11 @@ graft_flux2_configure(GraftFlux2Transformer *self, GraftConfig *config, GError *
   self->epsilon = (float) graft_config_positive(config, "eps", 1e-6);
   self->rotary.base = graft_config_positive(config, "rope_theta", 2000);
   graft_rotary_configure(&self->rotary, config, "axes_dims_rope", AXES, self->head_size);
-  return graft_config_check(config, error);
 }
 
 /* The text is at (0, 0, 0, index). */
 static void
-fill_text_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                    void *values, gint64 count)
+fill_text_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   for (gint64 i = 0; i < count / AXES; i++)
     memcpy((float *) values + i * AXES, (float[AXES]){0, 0, 0, i}, AXES * sizeof(float));
@@ -35,9 +35,9 @@ fill_text_positions(const GraftModel *model, const GraftConditions *conditions, 
 /* Reference n, from 1, is at (10n, row, column, 0). The image comes last, at (0, row, column, 0).
  */
 static void
-fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                     void *values, gint64 count)
+fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
+  const GraftModel *model = conditions->model;
   const GraftBatchShape *shape = &conditions->shape;
   float(*position)[AXES] = values;
 
@@ -52,8 +52,7 @@ fill_image_positions(const GraftModel *model, const GraftConditions *conditions,
 }
 
 static void
-fill_guidance(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-              gint64 count)
+fill_guidance(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   *(float *) values = 1000 * conditions->guidance;
 }
@@ -65,11 +64,11 @@ embed_time(const GraftFlux2Transformer *self, const GraftMmditSpec *spec, GraftS
   gint64 width = (gint64) self->heads * self->head_size;
   GraftTensor *time =
     graft_embed_number(spec, graft_in(scope, "timestep_embedder"),
-                       graft_derived_timesteps(scope.graph, shape), self->time_channels, width);
+                       graft_derived_timesteps(scope, shape), self->time_channels, width);
 
   if (self->embeds_guidance) {
     GraftTensor *guidance =
-      graft_derived(scope.graph, "guidance", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_guidance);
+      graft_derived(scope, "guidance", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_guidance);
 
     time = graft_op_add(time, graft_embed_number(spec, graft_in(scope, "guidance_embedder"),
                                                  guidance, self->time_channels, width));
@@ -87,14 +86,15 @@ mlp(const void *data, GraftScope scope, GraftTensor *x)
                                graft_channels(x));
 }
 
-/* Attention and the MLP side by side, with one product before them and one after. */
+/* Attention and the MLP side by side, with one matmul before them and one after. */
 static GraftTensor *
 single_block(const GraftFlux2Transformer *self, const GraftMmditSpec *spec, GraftScope scope,
              GraftTensor *x, GraftTensor *angles, GraftAdaLn modulation)
 {
   gint64 width = graft_channels(x), both = 2L * self->hidden_width;
-  GraftTensor *all = graft_linear_unbiased(graft_in(scope, "to_qkv_mlp_proj"),
-                                           graft_adaln(spec, x, modulation), 3 * width + both);
+  GraftTensor *all =
+    graft_linear_unbiased(graft_in(scope, "to_qkv_mlp_proj"),
+                          graft_adaln(x, modulation, self->epsilon), 3 * width + both);
   GraftTensor *qk[2];
 
   for (int i = 0; i < 2; i++) {
@@ -117,7 +117,7 @@ start_stream(const GraftFlux2Transformer *self, GraftScope scope, const char *ki
 {
   gint64 width = graft_channels(x);
   GraftTensor *angles =
-    graft_derived_angles(scope.graph, graft_in(scope, "%s_positions", kind).path, graft_batch(x),
+    graft_derived_angles(scope, graft_in(scope, "%s_positions", kind).path, graft_batch(x),
                          graft_tokens(x), self->rotary, fill_positions);
   GraftTensor *vectors = graft_linear_unbiased(
     graft_in(scope, "double_stream_modulation_%s.linear", kind), time, 6 * width);
@@ -140,14 +140,14 @@ merge_streams(GraftTensor *text, GraftTensor *image, gint64 predicted)
   return graft_op_join(text, image);
 }
 
-GraftTensor *
-graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
-                    const GraftDenoiserInputs *in)
+static GraftTensor *
+predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
+  const GraftFlux2Transformer *self = scope.network;
   GraftGraph *graph = scope.graph;
   gint64 width = (gint64) self->heads * self->head_size, predicted = graft_tokens(in->latents);
-  GraftTensor *x =
-    in->references != NULL ? graft_op_join(in->references, in->latents) : in->latents;
+  GraftTensor *references = graft_denoiser_input(in, "references");
+  GraftTensor *x = references != NULL ? graft_op_join(references, in->latents) : in->latents;
   GraftMmditSpec spec = {self->heads, self->head_size, .epsilon = self->epsilon};
   GraftTensor *time = embed_time(self, &spec, graft_in(scope, "time_guidance_embed"), in->shape);
 
@@ -181,3 +181,11 @@ graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
   return graft_mmdit_head(&spec, scope, x, graft_mmdit_head_vectors(&spec, scope, time),
                           self->channels);
 }
+
+const GraftNetworkClass graft_flux2_transformer_class = {sizeof(GraftFlux2Transformer),
+                                                         "diffusion_pytorch_model",
+                                                         NULL,
+                                                         &graft_flux2_transformer_file,
+                                                         &graft_flux2_native,
+                                                         configure,
+                                                         .predict = predict};

@@ -1,10 +1,12 @@
-/* FLUX.2's transformer: double-stream blocks, then single-stream ones, all adapted to the timestep
- * by the same few vectors. */
+/* FLUX.2's transformer: double-stream blocks, then single-stream ones, all modulated by the same
+ * few vectors. */
 #pragma once
 
+#include "models/model.h"
 #include "networks/mmdit.h"
 
 typedef struct {
+  GraftNetwork parent;
   int channels, text_width, time_channels;
   int heads, head_size, hidden_width;
   int double_blocks, single_blocks;
@@ -13,8 +15,6 @@ typedef struct {
   GraftRotary rotary;
 } GraftFlux2Transformer;
 
+extern const GraftNetworkClass graft_flux2_transformer_class;
+extern const GraftNetworkFile graft_flux2_transformer_file;
 extern const GraftKeyMap graft_flux2_native;
-
-gboolean graft_flux2_configure(GraftFlux2Transformer *self, GraftConfig *config, GError **error);
-GraftTensor *graft_flux2_predict(const GraftFlux2Transformer *self, GraftScope scope,
-                                 const GraftDenoiserInputs *in);

@@ -1,19 +1,9 @@
 /* Qwen-Image: the language model of Qwen2.5-VL, Wan's VAE, and a double-stream transformer. */
-#include "models/family.h"
-
 #include "models/qwen-image/transformer.h"
 #include "networks/causal-vae.h"
 #include "networks/llm.h"
 
-#define PREAMBLE 34 /* tokens of the template, which the denoiser does not see */
-#define MAX_ROWS 512
-
-typedef struct {
-  GraftModel parent;
-  GraftLlm llm;
-  GraftCausalVae vae;
-  GraftQwenTransformer transformer;
-} QwenImage;
+#define MAX_TOKENS 512
 
 static const GraftVariant *
 list_variants(const json_t *index)
@@ -29,97 +19,46 @@ list_variants(const json_t *index)
 }
 
 static gboolean
-configure(GraftModel *model, GError **error)
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
 {
-  QwenImage *self = (QwenImage *) model;
-  GraftConfig *llm = model->parts[GRAFT_NETWORK_TEXT_ENCODER].config;
-
-  if (!graft_llm_configure(&self->llm, llm, error) ||
-      !graft_causal_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config,
-                                  "AutoencoderKLQwenImage", &model->latents, error) ||
-      !graft_qwen_configure(&self->transformer, model->parts[GRAFT_NETWORK_DENOISER].config, error))
+  if (!graft_infer_has(transformer, "transformer_blocks.0.img_mod.1."))
     return FALSE;
-
-  int width = graft_llm_tap(&self->llm, llm, &self->llm.layers, 1, error);
-  model->name = "qwen-image";
-  model->title = "Qwen-Image";
-  model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
-  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
-  model->text = (GraftTextSpec){width, 0, 64, MAX_ROWS, MAX_ROWS, .is_padded = FALSE};
-  model->guidance.rescaled_side = 2;
-  model->overflows_fp16 = TRUE;
-  for (int part = 0; part < GRAFT_N_PARTS; part++)
-    model->published[part] = GRAFT_BF16;
-  model->latents.multiple *= 2;
-  model->latents.sampled = TRUE;
-  model->objective =
-    width > 0 ? graft_flow_new(model->scheduler, &model->overrides, NULL, error) : NULL;
-  return model->objective != NULL &&
-         graft_model_check_text_width(model, self->transformer.text_width, error) &&
-         graft_model_check_latent_channels(model, self->transformer.channels, error);
+  *pipeline = (GraftPipelineConfig){
+    "Qwen/Qwen-Image",
+    .scheduler = graft_constants("{'use_dynamic_shifting': true, 'max_shift': 0.9,"
+                                 " 'max_image_seq_len': 8192, 'shift_terminal': 0.02}"),
+    .networks = {{"vae", .constants = graft_causal_vae_constants},
+                 {"transformer", .constants = "{'axes_dims_rope': [16, 56, 56]}"}},
+  };
+  return TRUE;
 }
 
 static gboolean
-load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
+configure(GraftModel *model, GError **error)
 {
-  return graft_llm_load_tokenizer(&((QwenImage *) model)->llm, repository, "<|im_start|>", error);
-}
-
-static void
-clear(GraftModel *model)
-{
-  graft_llm_clear(&((QwenImage *) model)->llm);
-}
-
-static GraftTokens
-tokenize(const GraftModel *model, const char *text)
-{
-  const GraftLlm *llm = &((const QwenImage *) model)->llm;
-  GraftTokens tokens = graft_llm_tokenize(
-    llm,
+  const GraftQwenTransformer *transformer = (GraftQwenTransformer *) model->denoiser;
+  GraftLlm *llm = (GraftLlm *) model->text_encoder;
+  GraftPromptFormat format = {
     "<|im_start|>system\nDescribe the image by detailing the color, shape, size, texture, "
-    "quantity, "
-    "text, spatial relationships of the objects and background:<|im_end|>\n<|im_start|>user\n",
-    text, "<|im_end|>\n<|im_start|>assistant\n", PREAMBLE + MAX_ROWS);
+    "quantity, text, spatial relationships of the objects and background:<|im_end|>\n"
+    "<|im_start|>user\n",
+    "<|im_end|>\n<|im_start|>assistant\n", "<|im_start|>", .dropped = 34, .taps = {llm->layers}};
+  int width = graft_llm_set_format(llm, format, error);
 
-  tokens.wanted -= PREAMBLE;
-  tokens.length = MAX(tokens.used - PREAMBLE, 1);
-  graft_llm_pad(llm, &tokens, PREAMBLE + graft_text_capacity(&model->text, tokens.length), FALSE);
-  return tokens;
-}
-
-static GraftText
-encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
-{
-  GraftTensor *states =
-    graft_llm_encode(&((const QwenImage *) model)->llm, scopes[GRAFT_NETWORK_TEXT_ENCODER],
-                     PREAMBLE + capacity, NULL);
-  return (GraftText){
-    .rows = graft_op_tokens(states, PREAMBLE, GRAFT_SHAPE(1, capacity, model->text.width))};
-}
-
-static GraftTensor *
-encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels)
-{
-  return graft_causal_vae_encode(&((const QwenImage *) model)->vae, scope, pixels);
-}
-
-static GraftTensor *
-decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
-{
-  return graft_causal_vae_decode(&((const QwenImage *) model)->vae, scope, latents);
-}
-
-static GraftTensor *
-embed_modulations(const GraftModel *model, GraftScope scope, const GraftBatchShape *shape)
-{
-  return graft_qwen_embed_modulations(&((const QwenImage *) model)->transformer, scope, shape);
-}
-
-static GraftTensor *
-predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
-{
-  return graft_qwen_predict(&((const QwenImage *) model)->transformer, scope, in);
+  model->name = "qwen-image";
+  model->title = "Qwen-Image";
+  model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
+  model->text = (GraftTextSpec){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
+  model->guidance.rescaled_side = 2;
+  model->overflows_fp16 = TRUE;
+  model->latents = ((GraftCausalVae *) model->vae)->latents;
+  model->latents.multiple *= 2;
+  model->latents.sampled = TRUE;
+  model->scheduler =
+    width > 0 ? graft_flow_new(model->scheduler_config, &model->overrides, NULL, error) : NULL;
+  return model->scheduler != NULL &&
+         graft_model_check_widths(model, transformer->text_width, transformer->channels, error);
 }
 
 static void
@@ -142,15 +81,17 @@ const GraftFamily graft_family_qwen_image = {
   .name = "qwen-image",
   .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("QwenImagePipeline"),
-  .files = &graft_qwen_image_files,
-  .model_size = sizeof(QwenImage),
-  .parts =
+  .networks =
     {
-      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
-      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, NULL, NULL},
-      [GRAFT_NETWORK_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
-                                  NULL},
+      {&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
+       .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
+      {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_BF16,
+       .class_name = "AutoencoderKLQwenImage"},
+      {&graft_qwen_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
+       .kohya_prefix = "lora_unet"},
     },
+  .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
+  .recognise = recognise,
   .targets =
     {
       .attention = "\\.attn\\.to_(q|k|v|out)\\b",
@@ -160,13 +101,5 @@ const GraftFamily graft_family_qwen_image = {
   .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
   .list_variants = list_variants,
   .configure = configure,
-  .load_tokenizer = load_tokenizer,
-  .clear = clear,
-  .tokenize = tokenize,
-  .encode_text = encode_text,
-  .encode_image = encode_image,
-  .decode_image = decode_image,
-  .embed_modulations = embed_modulations,
-  .predict = predict,
   .describe_lora = describe_lora,
 };

@@ -1,9 +1,8 @@
-/* Qwen-Image in single files. The transformer has the names of diffusers, and the VAE Wan's. */
-#include "networks/causal-vae.h"
-#include "networks/llm.h"
+/* Qwen-Image's transformer in a single file, where it has diffusers' keys. */
+#include "models/qwen-image/transformer.h"
 
 static void
-measure_transformer(GraftConfigInference m)
+infer_config(GraftConfigInference m)
 {
   int width = graft_infer_side(m, 0, "img_in.weight");
   int head_size = graft_infer_side(m, 0, "transformer_blocks.0.attn.norm_q.weight");
@@ -16,34 +15,5 @@ measure_transformer(GraftConfigInference m)
   graft_infer_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({3072, 60}));
 }
 
-static const GraftNetworkFile transformer_file = {"txt_norm.weight",
-                                                  .measure = measure_transformer};
-
-static gboolean
-recognise(GraftConfigInference transformer, const GraftSafetensors *file,
-          GraftPipelineConfig *pipeline)
-{
-  if (!graft_infer_has(transformer, "transformer_blocks.0.img_mod.1."))
-    return FALSE;
-  *pipeline = (GraftPipelineConfig){
-    "Qwen/Qwen-Image",
-    .index = json_object(),
-    .scheduler = graft_constants("{'use_dynamic_shifting': true, 'max_shift': 0.9,"
-                                 " 'max_image_seq_len': 8192, 'shift_terminal': 0.02}"),
-    .constants =
-      {
-        [GRAFT_NETWORK_VAE] = graft_causal_vae_constants,
-        [GRAFT_NETWORK_DENOISER] = "{'axes_dims_rope': [16, 56, 56]}",
-      },
-  };
-  return TRUE;
-}
-
-const GraftFamilyFiles graft_qwen_image_files = {
-  {
-    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_llm_file,
-    [GRAFT_NETWORK_VAE] = &graft_causal_vae_file,
-    [GRAFT_NETWORK_DENOISER] = &transformer_file,
-  },
-  recognise,
-};
+const GraftNetworkFile graft_qwen_transformer_file = {"txt_norm.weight",
+                                                      .infer_config = infer_config};

@@ -3,9 +3,11 @@
 #define AXES 3
 #define EPSILON 1e-6F
 
-gboolean
-graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
+  GraftQwenTransformer *self = network;
+
   graft_config_expect(config,
                       "{\"_class_name\": \"QwenImageTransformer2DModel\", \"patch_size\": 2,"
                       " \"guidance_embeds\": false, \"zero_cond_t\": false,"
@@ -19,14 +21,13 @@ graft_qwen_configure(GraftQwenTransformer *self, GraftConfig *config, GError **e
   self->blocks = graft_config_int(config, "num_layers", 60, 1, 256);
   self->rotary.base = 10000;
   graft_rotary_configure(&self->rotary, config, "axes_dims_rope", AXES, self->head_size);
-  return graft_config_check(config, error);
 }
 
 /* The image is centred on (0, 0, 0). */
 static void
-fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                     void *values, gint64 count)
+fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
+  const GraftModel *model = conditions->model;
   const GraftBatchShape *shape = &conditions->shape;
   int rows = shape->size.height / model->latents.multiple,
       columns = shape->size.width / model->latents.multiple;
@@ -39,14 +40,13 @@ fill_image_positions(const GraftModel *model, const GraftConditions *conditions,
 
 /* The text runs along the diagonal from the image's edge. */
 static void
-fill_text_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                    void *values, gint64 count)
+fill_text_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftBatchShape *frame = &conditions->shape;
-  int edge = MAX(frame->size.height, frame->size.width) / model->latents.multiple / 2;
+  const GraftBatchShape *shape = &conditions->shape;
+  int edge = MAX(shape->size.height, shape->size.width) / conditions->model->latents.multiple / 2;
   float(*position)[AXES] = values;
 
-  for (int i = edge; i < edge + frame->text_capacity; i++)
+  for (int i = edge; i < edge + shape->text_capacity; i++)
     memcpy(position++, (float[AXES]){i, i, i}, sizeof *position);
 }
 
@@ -69,17 +69,18 @@ concat_all(GraftTensor **parts, int count)
   return graft_op_concat(first, concat_all(parts + count / 2, count - count / 2));
 }
 
-GraftTensor *
-graft_qwen_embed_modulations(const GraftQwenTransformer *self, GraftScope scope,
-                             const GraftBatchShape *shape)
+/* For each block, the image's six vectors and the text's; then the head's two. */
+static GraftTensor *
+embed_modulations(GraftScope scope, const GraftBatchShape *shape)
 {
+  const GraftQwenTransformer *self = scope.network;
   GraftMmditSpec spec = {.biased = TRUE};
   gint64 width = (gint64) self->heads * self->head_size;
   int count = 2 * self->blocks;
   g_autofree GraftTensor **parts = g_new(GraftTensor *, count + 1);
   GraftTensor *time =
     graft_embed_number(&spec, graft_in(scope, "time_text_embed.timestep_embedder"),
-                       graft_derived_timesteps(scope.graph, shape), 256, width);
+                       graft_derived_timesteps(scope, shape), 256, width);
 
   time = graft_op_activate(time, GRAFT_SILU);
   for (int i = 0; i < count; i++)
@@ -91,16 +92,16 @@ graft_qwen_embed_modulations(const GraftQwenTransformer *self, GraftScope scope,
 }
 
 static void
-adapt_stream(GraftMmditStream *stream, GraftTensor *modulations, int index)
+set_adaln(GraftMmditStream *stream, GraftTensor *modulations, int index)
 {
   stream->attention = graft_adaln_chunk(modulations, graft_channels(stream->x), 2 * index);
   stream->mlp = graft_adaln_chunk(modulations, graft_channels(stream->x), 2 * index + 1);
 }
 
-GraftTensor *
-graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
-                   const GraftDenoiserInputs *in)
+static GraftTensor *
+predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
+  const GraftQwenTransformer *self = scope.network;
   GraftGraph *graph = scope.graph;
   GraftTensor *patches = graft_op_patch(in->latents, FALSE);
   gint64 width = (gint64) self->heads * self->head_size, batch = in->shape->batch;
@@ -108,7 +109,7 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
   GraftMmditSpec spec = {self->heads, self->head_size, EPSILON, .biased = TRUE};
 
   spec.attention_mask.mask =
-    graft_derived(graph, "text_mask", GRAFT_I32, GRAFT_SHAPE(batch, tokens), graft_fill_text_mask);
+    graft_derived(scope, "text_mask", GRAFT_I32, GRAFT_SHAPE(batch, tokens), graft_fill_text_mask);
 
   GraftTensor *rows = graft_rms_norm(graft_in(scope, "txt_norm"), in->text.rows, EPSILON);
   GraftMmditStream text = {graft_linear(graft_in(scope, "txt_in"), rows, width),
@@ -116,14 +117,14 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
   GraftMmditStream image = {graft_linear(graft_in(scope, "img_in"), patches, width),
                             .mlp_name = "img_mlp"};
 
-  text.angles = graft_derived_angles(graph, "text_positions", batch, graft_tokens(text.x),
+  text.angles = graft_derived_angles(scope, "text_positions", batch, graft_tokens(text.x),
                                      self->rotary, fill_text_positions);
-  image.angles = graft_derived_angles(graph, "picture_positions", batch, graft_tokens(patches),
+  image.angles = graft_derived_angles(scope, "image_positions", batch, graft_tokens(patches),
                                       self->rotary, fill_image_positions);
   for (int i = 0; i < self->blocks; i++) {
     graft_graph_begin_block(graph);
-    adapt_stream(&image, in->modulations, 2 * i);
-    adapt_stream(&text, in->modulations, 2 * i + 1);
+    set_adaln(&image, in->modulations, 2 * i);
+    set_adaln(&text, in->modulations, 2 * i + 1);
     graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image, mlp, NULL);
     graft_graph_end_block(graph);
   }
@@ -132,3 +133,12 @@ graft_qwen_predict(const GraftQwenTransformer *self, GraftScope scope,
   return graft_op_unpatch(graft_mmdit_head(&spec, scope, image.x, last, 4L * self->channels),
                           FALSE);
 }
+
+const GraftNetworkClass graft_qwen_transformer_class = {sizeof(GraftQwenTransformer),
+                                                        "diffusion_pytorch_model",
+                                                        NULL,
+                                                        &graft_qwen_transformer_file,
+                                                        NULL,
+                                                        configure,
+                                                        .predict = predict,
+                                                        .embed_modulations = embed_modulations};

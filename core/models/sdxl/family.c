@@ -1,143 +1,125 @@
 /* Stable Diffusion XL: two CLIPs, the 2D VAE, and a UNet that also knows the image's size. */
-#include "models/family.h"
-
+#include "models/model.h"
 #include "networks/clip.h"
 #include "networks/unet.h"
-#include "text/clip-tokenizer.h"
 
-#define MAX_PIECES 3 /* that a caption is cut into, each as long as CLIP takes */
-#define N_SIZES 6
+#define MAX_CHUNKS 3 /* that a caption is cut into, each as long as CLIP takes */
 
-typedef struct {
-  GraftModel parent;
-  GraftClipTokenizer *tokenizers[2];
-  GraftClip video[2];
-  GraftVae vae;
-  GraftUnet unet;
-} Sdxl;
+static gboolean
+recognise(GraftConfigInference unet, const GraftSafetensors *file, GraftPipelineConfig *pipeline)
+{
+  /* These two mark models of the same shape that are trained for another kind of diffusion. */
+  if (!graft_infer_has(unet, "add_embedding.linear_1.") ||
+      graft_safetensors_find(file, "edm_mean") != NULL ||
+      graft_safetensors_find(file, "edm_vpred.sigma_max") != NULL)
+    return FALSE;
+
+  graft_infer_set_int(unet, "projection_class_embeddings_input_dim",
+                      graft_infer_side(unet, 1, "add_embedding.linear_1.weight"));
+  graft_unet_assume_head_size(unet, 64);
+  *pipeline = (GraftPipelineConfig){
+    "stabilityai/stable-diffusion-xl-base-1.0",
+    .scheduler = graft_unet_file_scheduler(file, graft_unet_file_predicts_velocity(file, FALSE)),
+    .networks = {{"text_encoder", .prefix = "conditioner.embedders.0."},
+                 {"text_encoder_2", "{'hidden_act': 'gelu'}", "conditioner.embedders.1."},
+                 {"vae", "{'scaling_factor': 0.13025}", "first_stage_model."},
+                 {"unet", .constants = "{'addition_embed_type': 'text_time', 'sample_size': 128,"
+                                       " 'use_linear_projection': true}"}},
+  };
+  return TRUE;
+}
 
 static gboolean
 configure(GraftModel *model, GError **error)
 {
-  Sdxl *self = (Sdxl *) model;
-  GraftConfig *second = model->parts[GRAFT_NETWORK_SECOND_TEXT_ENCODER].config;
-  GraftConfig *unet = model->parts[GRAFT_NETWORK_DENOISER].config;
+  GraftClip *first = (GraftClip *) model->networks[0], *second = (GraftClip *) model->networks[1];
+  GraftUnet *unet = (GraftUnet *) model->denoiser;
+  int positions = unet->unmasked_rows = first->positions, pooled = second->projected_width;
+  int skip = model->overrides.clip_skip =
+    model->overrides.clip_skip > 0 ? model->overrides.clip_skip : 2;
 
-  model->overrides.clip_skip = model->overrides.clip_skip > 0 ? model->overrides.clip_skip : 2;
-  for (int i = 0; i < 2; i++)
-    if (!graft_clip_configure(&self->video[i], model->parts[GRAFT_NETWORK_TEXT_ENCODER + i].config,
-                              model->overrides.clip_skip, error))
-      return FALSE;
-  if (!graft_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config, "AutoencoderKL",
-                           error) ||
-      !graft_unet_configure(&self->unet, unet, TRUE, error))
+  graft_config_require(second->parent.config, "max_position_embeddings",
+                       second->positions == positions);
+  graft_config_require(unet->parent.config, "addition_embed_type", unet->added_width > 0);
+  graft_config_require(unet->parent.config, "projection_class_embeddings_input_dim",
+                       unet->added_width == pooled + GRAFT_N_TIME_IDS * unet->size_channels);
+  if (!graft_clip_skip(first, skip, error) || !graft_clip_skip(second, skip, error) ||
+      !graft_config_check(second->parent.config, error) ||
+      !graft_config_check(unet->parent.config, error))
     return FALSE;
 
-  int positions = self->video[0].positions, pooled = self->video[1].projected_width;
-  graft_config_require(second, "max_position_embeddings", self->video[1].positions == positions);
-  graft_config_require(unet, "projection_class_embeddings_input_dim",
-                       self->unet.added_width == pooled + N_SIZES * self->unet.size_channels);
-
   model->name = "sdxl";
-  model->skips_layers = TRUE;
   model->title = "Stable Diffusion XL";
-  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = "text_encoders.clip_l.transformer";
-  model->comfy_prefixes[GRAFT_NETWORK_SECOND_TEXT_ENCODER] = "text_encoders.clip_g.transformer";
-  model->text = (GraftTextSpec){self->video[0].width + self->video[1].width,
+  model->takes_clip_skip = TRUE;
+  model->text = (GraftTextSpec){first->layers.width + second->layers.width,
                                 pooled,
                                 positions,
-                                MAX_PIECES * positions,
-                                MAX_PIECES * (positions - 2),
+                                MAX_CHUNKS * positions,
+                                MAX_CHUNKS * (positions - 2),
                                 .is_padded = FALSE};
   model->guidance.zero_negative =
     graft_config_flag(model->index, "force_zeros_for_empty_prompt", TRUE);
-  graft_vae_describe(&self->vae, &model->latents);
+  model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.sampled = TRUE;
-  model->defaults =
-    (GraftModelDefaults){graft_unet_resolution(&self->unet, &model->latents), 1e-4, 25, 5};
-  if (!graft_config_check(second, error) || !graft_config_check(unet, error))
-    return FALSE;
-  model->objective = graft_ddpm_new(model->scheduler, &model->overrides, error);
-  return model->objective != NULL &&
-         graft_model_check_text_width(model, self->unet.text_width, error) &&
-         graft_model_check_latent_channels(model, self->unet.channels, error);
+  model->defaults = (GraftModelDefaults){graft_unet_resolution(unet, &model->latents), 1e-4, 25, 5};
+  model->scheduler = graft_ddpm_new(model->scheduler_config, &model->overrides, error);
+  return model->scheduler != NULL &&
+         graft_model_check_widths(model, unet->text_width, unet->channels, error);
 }
 
-static gboolean
-load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
-{
-  Sdxl *self = (Sdxl *) model;
-
-  for (int i = 0; i < 2; i++) {
-    self->tokenizers[i] = graft_clip_tokenizer_open(
-      repository, i == 0 ? "tokenizer" : "tokenizer_2", self->video[i].vocabulary, error);
-    if (self->tokenizers[i] == NULL)
-      return FALSE;
-  }
-  return TRUE;
-}
-
-static void
-clear(GraftModel *model)
-{
-  for (int i = 0; i < 2; i++)
-    g_clear_pointer(&((Sdxl *) model)->tokenizers[i], graft_clip_tokenizer_free);
-}
-
-/* The ids are the first encoder's pieces, then the second's. */
+/* The ids are the first encoder's chunks, then the second's. */
 static GraftTokens
 tokenize(const GraftModel *model, const char *text)
 {
-  const Sdxl *self = (const Sdxl *) model;
-  g_autoptr(GArray) first = graft_clip_tokenizer_encode(self->tokenizers[0], text);
-  g_autoptr(GArray) second = graft_clip_tokenizer_encode(self->tokenizers[1], text);
-  int wanted = (int) MAX(first->len, second->len), positions = model->text.step;
-  int pieces = (int) CLAMP(graft_divide_up(wanted, positions - 2), 1, MAX_PIECES);
+  const GraftClip *first = (GraftClip *) model->networks[0],
+                  *second = (GraftClip *) model->networks[1];
+  g_autoptr(GArray) words = graft_clip_tokenizer_encode(first->tokenizer, text);
+  g_autoptr(GArray) more = graft_clip_tokenizer_encode(second->tokenizer, text);
+  int wanted = (int) MAX(words->len, more->len), positions = model->text.step;
+  int chunks = (int) CLAMP(graft_divide_up(wanted, positions - 2), 1, MAX_CHUNKS);
   GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = wanted,
-                        .length = pieces * positions};
+                        .length = chunks * positions};
 
-  graft_clip_lay_out(tokens.ids, first, graft_clip_tokenizer_special_ids(self->tokenizers[0]),
-                     pieces, positions);
-  graft_clip_lay_out(tokens.ids, second, graft_clip_tokenizer_special_ids(self->tokenizers[1]),
-                     pieces, positions);
+  graft_clip_add_chunks(first, tokens.ids, words, chunks);
+  graft_clip_add_chunks(second, tokens.ids, more, chunks);
   return tokens;
 }
 
-/* Row @index of an input that has as many pieces for each text. A text with fewer repeats its last,
+/* Row @index of an input that has as many chunks for each text. A text with fewer repeats its last,
  * which the denoiser does not see. */
 static const gint32 *
-find_piece(const GraftConditions *conditions, int encoder, int index, gint64 positions)
+find_chunk(const GraftConditions *conditions, int encoder, int index, gint64 positions)
 {
-  gint64 pieces = conditions->shape.text_capacity / positions;
-  const GraftTokens *tokens = &conditions->tokens[index / pieces];
+  gint64 chunks = conditions->shape.text_capacity / positions;
+  const GraftTokens *tokens = &conditions->tokens[index / chunks];
 
   return &g_array_index(tokens->ids, gint32,
                         (gint64) encoder * tokens->length +
-                          MIN(index % pieces * positions, tokens->length - positions));
+                          MIN(index % chunks * positions, tokens->length - positions));
 }
 
 static void
-fill_first_ids(const GraftModel *model, const GraftConditions *conditions, int index, void *values,
-               gint64 count)
+fill_first_ids(const GraftConditions *conditions, int index, void *values, gint64 count)
 {
-  memcpy(values, find_piece(conditions, 0, index, count), count * sizeof(gint32));
+  memcpy(values, find_chunk(conditions, 0, index, count), count * sizeof(gint32));
 }
 
 static void
-fill_second_ids(const GraftModel *model, const GraftConditions *conditions, int index, void *values,
-                gint64 count)
+fill_second_ids(const GraftConditions *conditions, int index, void *values, gint64 count)
 {
-  memcpy(values, find_piece(conditions, 1, index, count), count * sizeof(gint32));
+  memcpy(values, find_chunk(conditions, 1, index, count), count * sizeof(gint32));
 }
 
-/* The pooled vector is the state at the first piece's end mark. */
+/* The pooled vector is the state at the first chunk's end token. */
 static void
-fill_end(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-         gint64 count)
+fill_end(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   const GraftTokens *tokens = &conditions->tokens[sample];
   const gint32 *ids = &g_array_index(tokens->ids, gint32, tokens->length);
-  gint32 end = graft_clip_tokenizer_special_ids(((const Sdxl *) model)->tokenizers[1]).end, at = 0;
+  gint32 end =
+           graft_clip_tokenizer_special_ids(((const GraftClip *) conditions->network)->tokenizer)
+             .end,
+         at = 0;
 
   while (ids[at] != end)
     at++;
@@ -146,73 +128,33 @@ fill_end(const GraftModel *model, const GraftConditions *conditions, int sample,
 }
 
 static GraftText
-encode_texts(const GraftModel *model, const GraftScope *scopes, const GraftBatchShape *shape)
+encode_text(const GraftModel *model, const GraftScope *scopes, const GraftBatchShape *shape)
 {
-  const Sdxl *self = (const Sdxl *) model;
-  GraftScope second = scopes[GRAFT_NETWORK_SECOND_TEXT_ENCODER];
   gint64 batch = shape->batch, capacity = shape->text_capacity;
-  GraftShape pieces = GRAFT_SHAPE(batch * capacity / model->text.step, model->text.step);
-  GraftTensor *ids = graft_derived(second.graph, "ids", GRAFT_I32, pieces, fill_first_ids);
-  GraftTensor *rows = graft_clip_encode(&self->video[0], scopes[GRAFT_NETWORK_TEXT_ENCODER], ids);
+  GraftShape chunks = GRAFT_SHAPE(batch * capacity / model->text.step, model->text.step);
+  GraftTensor *ids = graft_derived(scopes[0], "ids", GRAFT_I32, chunks, fill_first_ids);
+  GraftTensor *rows = graft_clip_encode(scopes[0], ids);
 
-  ids = graft_derived(second.graph, "second_ids", GRAFT_I32, pieces, fill_second_ids);
+  ids = graft_derived(scopes[1], "second_ids", GRAFT_I32, chunks, fill_second_ids);
 
-  GraftTensor *more = graft_clip_encode(&self->video[1], second, ids);
+  GraftTensor *more = graft_clip_encode(scopes[1], ids);
   GraftTensor *ends =
-    graft_derived(second.graph, "ends", GRAFT_I32, GRAFT_SHAPE(batch, capacity), fill_end);
-  GraftTensor *pooled = graft_clip_pool(&self->video[1], second, more, ends);
+    graft_derived(scopes[1], "ends", GRAFT_I32, GRAFT_SHAPE(batch, capacity), fill_end);
+  GraftTensor *pooled = graft_clip_pool(scopes[1], more, ends);
 
   rows = graft_op_concat(rows, more);
   return (GraftText){graft_op_tokens(rows, 0, GRAFT_SHAPE(batch, capacity, model->text.width)),
                      pooled};
 }
 
-static GraftText
-encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
-{
-  return encode_texts(model, scopes, &(GraftBatchShape){1, .text_capacity = capacity});
-}
-
-static GraftTensor *
-encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels)
-{
-  return graft_vae_encode(&((const Sdxl *) model)->vae, scope, pixels);
-}
-
-static GraftTensor *
-decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
-{
-  return graft_vae_decode(&((const Sdxl *) model)->vae, scope, latents);
-}
-
-/* The input is [batch × N_SIZES], so each of those counts as a sample here. */
 static void
-fill_size(const GraftModel *model, const GraftConditions *conditions, int index, void *values,
-          gint64 count)
+describe_step(const GraftModel *model, const GraftConditions *conditions, GraftTensorWriter *file)
 {
-  const GraftSampleInfo *info = &conditions->info[index / N_SIZES];
-  int sizes[N_SIZES] = {
-    info->original.height,         info->original.width,        info->top, info->left,
-    conditions->shape.size.height, conditions->shape.size.width};
+  float *ids = graft_tensor_writer_add_new(
+    file, GRAFT_SHAPE(conditions->shape.batch, GRAFT_N_TIME_IDS), "time_ids");
 
-  *(float *) values = (float) sizes[index % N_SIZES];
-}
-
-static GraftTensor *
-predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
-{
-  const GraftUnet *unet = &((const Sdxl *) model)->unet;
-  const GraftBatchShape *shape = in->shape;
-  GraftTensor *sizes = graft_derived(scope.graph, "sizes", GRAFT_F32,
-                                     GRAFT_SHAPE((gint64) shape->batch * N_SIZES), fill_size);
-  GraftTensor *added =
-    graft_op_concat(in->text.pooled, graft_op_sinusoid(sizes, unet->size_channels));
-  GraftTensor *mask = NULL;
-
-  if (shape->batch > 1 && shape->text_capacity > model->text.step)
-    mask = graft_derived(scope.graph, "text_mask", GRAFT_I32,
-                         GRAFT_SHAPE(shape->batch, shape->text_capacity), graft_fill_text_mask);
-  return graft_unet_predict(unet, scope, in, mask, added);
+  for (int i = 0; i < conditions->shape.batch * GRAFT_N_TIME_IDS; i++)
+    graft_fill_time_ids(conditions, i, ids + i, 1);
 }
 
 static void
@@ -227,16 +169,6 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
   graft_tensor_writer_set(file, "ss_clip_skip", "%d", model->overrides.clip_skip);
 }
 
-static void
-describe_step(const GraftModel *model, const GraftConditions *conditions, GraftTensorWriter *file)
-{
-  float *sizes =
-    graft_tensor_writer_add_new(file, GRAFT_SHAPE(conditions->shape.batch, N_SIZES), "time_ids");
-
-  for (int i = 0; i < conditions->shape.batch * N_SIZES; i++)
-    fill_size(model, conditions, i, sizes + i, 1);
-}
-
 static const GraftCatalogueEntry catalogue[] = {
   {"stabilityai/stable-diffusion-xl-base-1.0", "Stable Diffusion XL",
    N_("Older and lighter, with a great many community models that its LoRAs suit."),
@@ -248,29 +180,22 @@ const GraftFamily graft_family_sdxl = {
   .name = "sdxl",
   .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("StableDiffusionXLPipeline"),
-  .files = &graft_sdxl_files,
-  .model_size = sizeof(Sdxl),
-  .parts =
+  .networks =
     {
-      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", "lora_te1", graft_clip_rename_keys,
-                                      &graft_clip_native},
-      [GRAFT_NETWORK_SECOND_TEXT_ENCODER] = {"text_encoder_2", "model", "lora_te2",
-                                             graft_clip_rename_keys, &graft_clip_native},
-      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
-      [GRAFT_NETWORK_DENOISER] = {"unet", "diffusion_pytorch_model", "lora_unet", NULL,
-                                  &graft_unet_native},
+      {&graft_clip_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_F32, "lora_te1",
+       .comfy_prefix = "text_encoders.clip_l.transformer"},
+      {&graft_clip_class, "text_encoder_2", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_F32, "lora_te2",
+       .comfy_prefix = "text_encoders.clip_g.transformer"},
+      {&graft_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_F32, .class_name = "AutoencoderKL"},
+      {&graft_unet_class, "unet", GRAFT_NETWORK_DENOISER, GRAFT_F32, .kohya_prefix = "lora_unet"},
     },
+  .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
+  .recognise = recognise,
   .targets = GRAFT_UNET_TARGETS,
   .lora = {.prefers_kohya = TRUE, .kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
-  .load_tokenizer = load_tokenizer,
-  .clear = clear,
   .tokenize = tokenize,
   .encode_text = encode_text,
-  .encode_texts = encode_texts,
-  .encode_image = encode_image,
-  .decode_image = decode_image,
-  .predict = predict,
-  .describe_lora = describe_lora,
   .describe_step = describe_step,
+  .describe_lora = describe_lora,
 };

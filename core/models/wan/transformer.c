@@ -3,9 +3,11 @@
 #define AXES 3
 #define IMAGE_EPSILON 1e-5F
 
-gboolean
-graft_wan_configure(GraftWanTransformer *self, GraftConfig *config, GError **error)
+void
+graft_wan_configure(gpointer network, GraftConfig *config)
 {
+  GraftWanTransformer *self = network;
+
   graft_config_expect(config,
                       "{\"_class_name\": \"WanTransformer3DModel\", \"patch_size\": [1, 2, 2],"
                       " \"cross_attn_norm\": true, \"qk_norm\": \"rms_norm_across_heads\","
@@ -28,29 +30,27 @@ graft_wan_configure(GraftWanTransformer *self, GraftConfig *config, GError **err
 
   int across = self->head_size / 6 * 2;
   self->rotary = (GraftRotary){{self->head_size - 2 * across, across, across}, 10000};
-  return graft_config_check(config, error);
 }
 
-/* 1 in the first frame of latents. */
 static void
-fill_given(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-           gint64 count)
+fill_given(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  gint64 first = count / graft_latent_frames(model, conditions->shape.size);
+  const GraftBatchShape *shape = &conditions->shape;
+  gint64 given = shape->past == 0 ? count / graft_latent_frames(conditions->model, shape->size) : 0;
 
   for (gint64 i = 0; i < count; i++)
-    ((float *) values)[i] = i < first ? 1 : 0;
+    ((float *) values)[i] = i < given ? 1 : 0;
 }
 
 GraftTensor *
-graft_wan_join_first_frame(const GraftWanTransformer *self, const GraftDenoiserInputs *in)
+graft_wan_first_frame_mask(GraftScope scope, const GraftDenoiserInputs *in)
 {
-  GraftTensor *x = in->latents;
-  GraftShape shape = graft_shape_with_channels(x->shape, self->in_channels - 2 * self->channels);
-  GraftTensor *given = graft_derived(x->graph, "given", GRAFT_F32, shape, fill_given);
+  const GraftWanTransformer *self = scope.network;
+  GraftShape shape =
+    graft_shape_with_channels(in->latents->shape, self->in_channels - 2 * self->channels);
 
-  return graft_op_concat(graft_op_concat(x, graft_op_cast(given, x->type)),
-                         in->first_frame.latents);
+  return graft_op_cast(graft_derived(scope, "given", GRAFT_F32, shape, fill_given),
+                       in->latents->type);
 }
 
 /* A patch lies within one frame, so the frames are cut up as one tall image. */
@@ -172,9 +172,9 @@ graft_wan_feed_forward(const GraftWanTransformer *self, GraftScope scope, GraftT
 }
 
 static void
-fill_positions(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-               gint64 count)
+fill_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
+  const GraftModel *model = conditions->model;
   int rows = conditions->shape.size.height / model->latents.multiple,
       columns = conditions->shape.size.width / model->latents.multiple;
   float(*position)[AXES] = values;
@@ -189,31 +189,35 @@ static GraftTensor *
 block(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x, GraftWanTime time,
       GraftWanContext context, GraftTensor *angles)
 {
-  GraftMmditSpec spec = {.epsilon = self->epsilon};
   GraftTensor *vectors = graft_wan_block_vectors(scope, time), *qkv[3], *h;
   GraftAdaLn attention = graft_adaln_chunk(vectors, self->width, 0),
              mlp = graft_adaln_chunk(vectors, self->width, 1);
 
-  graft_wan_project(self, scope, graft_adaln(&spec, x, attention), angles, qkv);
+  graft_wan_project(self, scope, graft_adaln(x, attention, self->epsilon), angles, qkv);
   h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftAttentionMask){0});
   x =
     graft_adaln_gate(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, self->width), attention);
   x = graft_wan_attend_context(self, scope, x, context);
-  return graft_adaln_gate(x, graft_wan_feed_forward(self, scope, graft_adaln(&spec, x, mlp)), mlp);
+  return graft_adaln_gate(
+    x, graft_wan_feed_forward(self, scope, graft_adaln(x, mlp, self->epsilon)), mlp);
 }
 
-GraftTensor *
-graft_wan_predict(const GraftWanTransformer *self, GraftScope scope, const GraftDenoiserInputs *in)
+static GraftTensor *
+predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
+  const GraftWanTransformer *self = scope.network;
   GraftGraph *graph = scope.graph;
-  GraftTensor *x = graft_wan_embed_video(
-    self, scope,
-    in->first_frame.latents != NULL ? graft_wan_join_first_frame(self, in) : in->latents);
-  GraftTensor *angles = graft_derived_angles(graph, "positions", graft_batch(x), graft_tokens(x),
+  GraftTensor *x = in->latents, *first_frame = graft_denoiser_input(in, "opening_latents");
+
+  if (first_frame != NULL)
+    x = graft_op_concat(graft_op_concat(x, graft_wan_first_frame_mask(scope, in)), first_frame);
+  x = graft_wan_embed_video(self, scope, x);
+
+  GraftTensor *angles = graft_derived_angles(scope, "positions", graft_batch(x), graft_tokens(x),
                                              self->rotary, fill_positions);
-  GraftWanTime time = graft_wan_embed_time(self, scope, graft_derived_timesteps(graph, in->shape));
+  GraftWanTime time = graft_wan_embed_time(self, scope, graft_derived_timesteps(scope, in->shape));
   GraftWanContext context =
-    graft_wan_embed_context(self, scope, in->text.rows, in->first_frame.rows);
+    graft_wan_embed_context(self, scope, in->text.rows, graft_denoiser_input(in, "opening_rows"));
 
   for (int i = 0; i < self->blocks; i++) {
     graft_graph_begin_block(graph);
@@ -224,7 +228,12 @@ graft_wan_predict(const GraftWanTransformer *self, GraftScope scope, const Graft
   GraftTensor *vectors = graft_wan_head_vectors(scope, time);
   GraftAdaLn last = {.shift = graft_op_channels(vectors, 0, self->width)};
   last.scale = graft_op_channels(vectors, self->width, self->width);
-  x = graft_adaln(&(GraftMmditSpec){.epsilon = self->epsilon}, x, last);
+  x = graft_adaln(x, last, self->epsilon);
   x = graft_linear(graft_in(scope, "proj_out"), x, 4L * self->channels);
   return graft_op_tokens(graft_op_unpatch(x, TRUE), 0, in->latents->shape);
 }
+
+const GraftNetworkClass graft_wan_transformer_class = {
+  sizeof(GraftWanTransformer), "diffusion_pytorch_model", NULL,
+  &graft_wan_transformer_file, &graft_wan_key_map,        graft_wan_configure,
+  .predict = predict};

@@ -3,9 +3,11 @@
  * them. */
 #pragma once
 
+#include "models/model.h"
 #include "networks/mmdit.h"
 
 typedef struct {
+  GraftNetwork parent;
   int channels, in_channels; /* of the latents alone, and with a first frame */
   int width, heads, head_size, blocks, mlp_width;
   int text_width, image_width; /* the second is 0 if it takes no first frame */
@@ -23,15 +25,17 @@ typedef struct {
   GraftTensor *text, *image; /* [batch, rows, width]; the second may be NULL */
 } GraftWanContext;
 
-gboolean graft_wan_configure(GraftWanTransformer *self, GraftConfig *config, GError **error);
-GraftTensor *graft_wan_predict(const GraftWanTransformer *self, GraftScope scope,
-                               const GraftDenoiserInputs *in);
+extern const GraftNetworkClass graft_wan_transformer_class;
+extern const GraftNetworkFile graft_wan_transformer_file;
+extern const GraftKeyMap graft_wan_key_map;
+
+void graft_wan_configure(gpointer network, GraftConfig *config);
 
 /* These take the transformer's own scope. */
 
-/* The latents, a mask of the frames that are given, and the first frame's latents, side by side. */
-GraftTensor *graft_wan_join_first_frame(const GraftWanTransformer *self,
-                                        const GraftDenoiserInputs *in);
+/* The channels between the latents and the first frame's: 1 in the frame that is given. */
+GraftTensor *graft_wan_first_frame_mask(GraftScope scope, const GraftDenoiserInputs *in);
+
 /* [batch, frames, rows, columns, in_channels] → [batch, frames × rows / 2, columns / 2, width] */
 GraftTensor *graft_wan_embed_video(const GraftWanTransformer *self, GraftScope scope,
                                    GraftTensor *latents);

@@ -1,4 +1,4 @@
-/* Wan as a model, and the members of its descriptor, for the families that are built on it. */
+/* What the families that are built on Wan share with it. */
 #pragma once
 
 #include "models/wan/transformer.h"
@@ -6,26 +6,16 @@
 #include "networks/t5.h"
 #include "networks/vit.h"
 
-typedef struct {
-  GraftModel parent;
-  GraftT5 umt5;
-  GraftCausalVae vae;
-  GraftVit vision; /* if the family has an image encoder */
-  GraftWanTransformer transformer;
-} GraftWan;
+/* Image-to-video sees a clip's first frame twice: through the VAE, and through the image encoder.
+ */
+#define GRAFT_WAN_I2V_INPUTS                                                \
+  {                                                                         \
+    GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT,                                  \
+      {"opening_latents", GRAFT_NETWORK_VAE, GRAFT_SOURCE_FIRST_FRAME},     \
+    {                                                                       \
+      "opening_rows", GRAFT_NETWORK_IMAGE_ENCODER, GRAFT_SOURCE_FIRST_FRAME \
+    }                                                                       \
+  }
 
-extern const GraftKeyMap graft_wan_key_map; /* of the transformer */
-extern const GraftNetworkFile graft_wan_transformer_file;
-
-/* Configures the networks and the forms, and checks that they fit one another. */
-gboolean graft_wan_configure_parts(GraftModel *model, GError **error);
-
-gboolean graft_wan_load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error);
-void graft_wan_clear(GraftModel *model);
-GraftTokens graft_wan_tokenize(const GraftModel *model, const char *text);
-GraftText graft_wan_encode_text(const GraftModel *model, const GraftScope *scopes, int capacity);
-GraftTensor *graft_wan_encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels);
-GraftTensor *graft_wan_decode_image(const GraftModel *model, GraftScope scope,
-                                    GraftTensor *latents);
-GraftTensor *graft_wan_encode_first_frame(const GraftModel *model, GraftScope scope,
-                                          GraftTensor *view);
+/* Fills in what the networks take and give, and checks that they fit one another. */
+gboolean graft_wan_configure_model(GraftModel *model, GError **error);

@@ -1,18 +1,9 @@
 /* Z-Image and Z-Image Turbo: Qwen3, the 2D VAE of FLUX.1, and a single-stream transformer. */
-#include "models/family.h"
-
 #include "models/z-image/transformer.h"
 #include "networks/llm.h"
 #include "networks/vae.h"
 
 #define MAX_TOKENS 512
-
-typedef struct {
-  GraftModel parent;
-  GraftLlm llm;
-  GraftVae vae;
-  GraftZTransformer transformer;
-} ZImage;
 
 /* Some versions of Turbo have had the distillation undone. */
 static const GraftVariant *
@@ -29,87 +20,49 @@ list_variants(const json_t *index)
 }
 
 static gboolean
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
+{
+  if (!graft_infer_has(transformer, "cap_pad_token") &&
+      !graft_infer_has(transformer, "x_pad_token"))
+    return FALSE;
+  *pipeline = (GraftPipelineConfig){
+    "Tongyi-MAI/Z-Image",
+    .networks = {{"text_encoder", .constants = "{'num_hidden_layers': 36}"},
+                 {"vae", .constants = "{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
+                                      " 'use_quant_conv': false, 'use_post_quant_conv': false}"},
+                 {"transformer", .constants = "{'axes_dims': [32, 48, 48]}"}},
+  };
+  return TRUE;
+}
+
+static gboolean
 configure(GraftModel *model, GError **error)
 {
-  ZImage *self = (ZImage *) model;
-  GraftConfig *llm = model->parts[GRAFT_NETWORK_TEXT_ENCODER].config;
+  const GraftZTransformer *transformer = (GraftZTransformer *) model->denoiser;
+  GraftLlm *llm = (GraftLlm *) model->text_encoder;
+  GraftPromptFormat format = {"<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n",
+                              "<|im_start|>", .taps = {llm->layers - 1}};
+  int width = graft_llm_set_format(llm, format, error);
 
   /* Only its scheduler tells the distilled model from its base, which shifts by 6. */
   gboolean turbo = graft_toggle_or(model->overrides.distilled,
-                                   graft_config_positive(model->scheduler, "shift", 1) == 3);
+                                   graft_config_positive(model->scheduler_config, "shift", 1) == 3);
 
-  if (!graft_llm_configure(&self->llm, llm, error) ||
-      !graft_vae_configure(&self->vae, model->parts[GRAFT_NETWORK_VAE].config, "AutoencoderKL",
-                           error) ||
-      !graft_z_configure(&self->transformer, model->parts[GRAFT_NETWORK_DENOISER].config, error))
-    return FALSE;
-
-  int width = graft_llm_tap(&self->llm, llm, (int[]){self->llm.layers - 1}, 1, error);
   model->name = turbo ? "z-image-turbo" : "z-image";
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
-  model->comfy_prefixes[GRAFT_NETWORK_TEXT_ENCODER] = GRAFT_LLM_COMFY_PREFIX;
   model->text = (GraftTextSpec){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;
-  model->published[GRAFT_NETWORK_TEXT_ENCODER] = model->published[GRAFT_NETWORK_VAE] = GRAFT_BF16;
-  model->published[GRAFT_NETWORK_DENOISER] = turbo ? GRAFT_F32 : GRAFT_BF16;
-  graft_vae_describe(&self->vae, &model->latents);
+  model->denoiser->published = turbo ? GRAFT_F32 : GRAFT_BF16;
+  model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.multiple *= 2;
-  model->objective =
-    width > 0 ? graft_flow_new(model->scheduler, &model->overrides, NULL, error) : NULL;
-  return model->objective != NULL &&
-         graft_model_check_text_width(model, self->transformer.text_width, error) &&
-         graft_model_check_latent_channels(model, self->transformer.channels, error);
-}
-
-static gboolean
-load_tokenizer(GraftModel *model, GraftRepository *repository, GError **error)
-{
-  return graft_llm_load_tokenizer(&((ZImage *) model)->llm, repository, "<|im_start|>", error);
-}
-
-static void
-clear(GraftModel *model)
-{
-  graft_llm_clear(&((ZImage *) model)->llm);
-}
-
-static GraftTokens
-tokenize(const GraftModel *model, const char *text)
-{
-  const GraftLlm *llm = &((const ZImage *) model)->llm;
-  GraftTokens tokens = graft_llm_tokenize(llm, "<|im_start|>user\n", text,
-                                          "<|im_end|>\n<|im_start|>assistant\n", MAX_TOKENS);
-
-  graft_llm_pad(llm, &tokens, graft_text_capacity(&model->text, tokens.length), FALSE);
-  return tokens;
-}
-
-static GraftText
-encode_text(const GraftModel *model, const GraftScope *scopes, int capacity)
-{
-  return (GraftText){.rows = graft_llm_encode(&((const ZImage *) model)->llm,
-                                              scopes[GRAFT_NETWORK_TEXT_ENCODER], capacity, NULL)};
-}
-
-static GraftTensor *
-encode_image(const GraftModel *model, GraftScope scope, GraftTensor *pixels)
-{
-  return graft_vae_encode(&((const ZImage *) model)->vae, scope, pixels);
-}
-
-static GraftTensor *
-decode_image(const GraftModel *model, GraftScope scope, GraftTensor *latents)
-{
-  return graft_vae_decode(&((const ZImage *) model)->vae, scope, latents);
-}
-
-static GraftTensor *
-predict(const GraftModel *model, GraftScope scope, const GraftDenoiserInputs *in)
-{
-  return graft_z_predict(&((const ZImage *) model)->transformer, scope, in);
+  model->scheduler =
+    width > 0 ? graft_flow_new(model->scheduler_config, &model->overrides, NULL, error) : NULL;
+  return model->scheduler != NULL &&
+         graft_model_check_widths(model, transformer->text_width, transformer->channels, error);
 }
 
 static void
@@ -132,15 +85,16 @@ const GraftFamily graft_family_z_image = {
   .name = "z-image",
   .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("ZImagePipeline"),
-  .files = &graft_z_image_files,
-  .model_size = sizeof(ZImage),
-  .parts =
+  .networks =
     {
-      [GRAFT_NETWORK_TEXT_ENCODER] = {"text_encoder", "model", NULL, graft_llm_rename_keys, NULL},
-      [GRAFT_NETWORK_VAE] = {"vae", "diffusion_pytorch_model", NULL, graft_vae_rename_keys, NULL},
-      [GRAFT_NETWORK_DENOISER] = {"transformer", "diffusion_pytorch_model", "lora_unet", NULL,
-                                  &graft_z_native},
+      {&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
+       .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
+      {&graft_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_BF16, .class_name = "AutoencoderKL"},
+      {&graft_z_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
+       .kohya_prefix = "lora_unet"},
     },
+  .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
+  .recognise = recognise,
   .targets =
     {
       .attention = "\\.attention\\.",
@@ -150,12 +104,5 @@ const GraftFamily graft_family_z_image = {
   .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
   .list_variants = list_variants,
   .configure = configure,
-  .load_tokenizer = load_tokenizer,
-  .clear = clear,
-  .tokenize = tokenize,
-  .encode_text = encode_text,
-  .encode_image = encode_image,
-  .decode_image = decode_image,
-  .predict = predict,
   .describe_lora = describe_lora,
 };

@@ -1,7 +1,5 @@
 /* Z-Image in single files, with the names that ComfyUI has for it. */
 #include "models/z-image/transformer.h"
-#include "networks/llm.h"
-#include "networks/vae.h"
 
 static const GraftKeyRule rules[] = {
   {"^all_x_embedder.2-1.", .to = "^x_embedder."},
@@ -25,7 +23,7 @@ rename_keys(GraftWeights *weights)
 }
 
 static void
-measure(GraftConfigInference m)
+infer_config(GraftConfigInference m)
 {
   int width = graft_infer_side(m, 0, "all_x_embedder.2-1.weight");
 
@@ -38,37 +36,5 @@ measure(GraftConfigInference m)
   graft_infer_depth(m, "n_refiner_layers", "noise_refiner.", width, GRAFT_DEPTHS({3840, 2}));
 }
 
-static const GraftNetworkFile transformer_file = {
-  "all_x_embedder.2-1.weight", {&graft_z_native}, measure, rename_keys};
-
-static gboolean
-recognise(GraftConfigInference transformer, const GraftSafetensors *file,
-          GraftPipelineConfig *pipeline)
-{
-  if (!graft_infer_has(transformer, "cap_pad_token") &&
-      !graft_infer_has(transformer, "x_pad_token"))
-    return FALSE;
-
-  *pipeline = (GraftPipelineConfig){
-    "Tongyi-MAI/Z-Image",
-    .index = json_object(),
-    .scheduler = json_object(),
-    .constants =
-      {
-        [GRAFT_NETWORK_TEXT_ENCODER] = "{'num_hidden_layers': 36}",
-        [GRAFT_NETWORK_VAE] = ("{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
-                               " 'use_quant_conv': false, 'use_post_quant_conv': false}"),
-        [GRAFT_NETWORK_DENOISER] = "{'axes_dims': [32, 48, 48]}",
-      },
-  };
-  return TRUE;
-}
-
-const GraftFamilyFiles graft_z_image_files = {
-  {
-    [GRAFT_NETWORK_TEXT_ENCODER] = &graft_llm_file,
-    [GRAFT_NETWORK_VAE] = &graft_vae_file,
-    [GRAFT_NETWORK_DENOISER] = &transformer_file,
-  },
-  recognise,
-};
+const GraftNetworkFile graft_z_transformer_file = {
+  "all_x_embedder.2-1.weight", {&graft_z_native}, infer_config, rename_keys};

@@ -3,13 +3,15 @@
 #define AXES 3
 #define TIME_WIDTH 256
 
-/* Image and caption are each filled up to a multiple of this with a learned token, which is
+/* Image and caption are each padded to a multiple of this with a learned token, which is
  * attended like any other. Only what lies beyond is hidden. */
-#define RUN 32
+#define SEQUENCE_MULTIPLE 32
 
-gboolean
-graft_z_configure(GraftZTransformer *self, GraftConfig *config, GError **error)
+static void
+configure(gpointer network, GraftConfig *config)
 {
+  GraftZTransformer *self = network;
+
   graft_config_expect(config,
                       "{\"_class_name\": \"ZImageTransformer2DModel\", \"all_patch_size\": [2],"
                       " \"all_f_patch_size\": [1], \"qk_norm\": true, \"t_scale\": 1000,"
@@ -23,7 +25,6 @@ graft_z_configure(GraftZTransformer *self, GraftConfig *config, GError **error)
   self->epsilon = (float) graft_config_positive(config, "norm_eps", 1e-5);
   self->rotary.base = graft_config_positive(config, "rope_theta", 256);
   graft_rotary_configure(&self->rotary, config, "axes_dims", AXES, self->width / self->heads);
-  return graft_config_check(config, error);
 }
 
 static gint64
@@ -33,34 +34,33 @@ patches_of(const GraftModel *model, int pixels)
 }
 
 static gint64
-filled_length(const GraftConditions *conditions, int sample)
+padded_length(const GraftConditions *conditions, int sample)
 {
-  return graft_round_up(conditions->info[sample].text_length, RUN);
+  return graft_round_up(conditions->info[sample].text_length, SEQUENCE_MULTIPLE);
 }
 
 /* The caption is at (1 + index, 0, 0). */
 static void
-fill_caption_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                       void *values, gint64 count)
+fill_caption_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   for (gint64 i = 0; i < count / AXES; i++)
     memcpy((float *) values + i * AXES, (float[AXES]){1 + i}, AXES * sizeof(float));
 }
 
-/* The image follows it, at (1 + its length, row, column), and the image's filling is at 0. */
+/* The image follows it, at (1 + its length, row, column), and the image's padding is at 0. */
 static void
-fill_image_positions(const GraftModel *model, const GraftConditions *conditions, int sample,
-                     void *values, gint64 count)
+fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
+  const GraftModel *model = conditions->model;
   float(*position)[AXES] = memset(values, 0, count * sizeof(float));
 
   for (gint64 row = 0; row < patches_of(model, conditions->shape.size.height); row++)
     for (gint64 column = 0; column < patches_of(model, conditions->shape.size.width); column++)
-      memcpy(position++, (float[AXES]){1 + filled_length(conditions, sample), row, column},
+      memcpy(position++, (float[AXES]){1 + padded_length(conditions, sample), row, column},
              sizeof *position);
 }
 
-/* Rows of a table that has the tokens of every sample, and then the filling. */
+/* Rows of a table that has the tokens of every sample, and then the padding. */
 static void
 choose_rows(gint32 *rows, gint64 count, const GraftBatchShape *shape, int sample, gint64 each,
             gint64 length)
@@ -70,37 +70,34 @@ choose_rows(gint32 *rows, gint64 count, const GraftBatchShape *shape, int sample
 }
 
 static void
-fill_caption_rows(const GraftModel *model, const GraftConditions *conditions, int sample,
-                  void *values, gint64 count)
+fill_caption_rows(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   choose_rows(values, count, &conditions->shape, sample, count,
               conditions->info[sample].text_length);
 }
 
 static void
-fill_image_rows(const GraftModel *model, const GraftConditions *conditions, int sample,
-                void *values, gint64 count)
+fill_image_rows(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftBatchShape *frame = &conditions->shape;
-  gint64 patches = patches_of(model, frame->size.height) * patches_of(model, frame->size.width);
+  const GraftModel *model = conditions->model;
+  const GraftBatchShape *shape = &conditions->shape;
+  gint64 patches = patches_of(model, shape->size.height) * patches_of(model, shape->size.width);
 
-  choose_rows(values, count, frame, sample, patches, patches);
+  choose_rows(values, count, shape, sample, patches, patches);
 }
 
 /* The caption comes last, whether alone or after the image. */
 static void
-fill_mask(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-          gint64 count)
+fill_mask(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   for (gint64 i = 0; i < count; i++)
     ((gint32 *) values)[i] =
-      i < count - conditions->shape.text_capacity + filled_length(conditions, sample);
+      i < count - conditions->shape.text_capacity + padded_length(conditions, sample);
 }
 
 /* Its time runs from noise to data. */
 static void
-fill_time(const GraftModel *model, const GraftConditions *conditions, int sample, void *values,
-          gint64 count)
+fill_time(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   *(float *) values = (1000 - conditions->info[sample].timestep) / 1000 * 1000;
 }
@@ -168,38 +165,37 @@ block(const GraftZTransformer *self, GraftScope scope, Sequence *sequence, Graft
   graft_graph_end_block(scope.graph);
 }
 
-/* @name starts those of the filling token and of the inputs. */
+/* @name starts those of the padding token and of the inputs. */
 static Sequence
 start_sequence(const GraftZTransformer *self, GraftScope scope, const char *name, GraftTensor *x,
                GraftFill *rows, GraftFill *positions)
 {
-  gint64 batch = graft_batch(x), tokens = graft_round_up(graft_tokens(x), RUN);
-  GraftTensor *filling =
+  gint64 batch = graft_batch(x), tokens = graft_round_up(graft_tokens(x), SEQUENCE_MULTIPLE);
+  GraftTensor *padding =
     graft_weight(graft_in(scope, "%s_pad_token", name), GRAFT_SHAPE(1, self->width));
-  GraftTensor *ids = graft_derived(scope.graph, graft_in(scope, "%s_rows", name).path, GRAFT_I32,
+  GraftTensor *ids = graft_derived(scope, graft_in(scope, "%s_rows", name).path, GRAFT_I32,
                                    GRAFT_SHAPE(batch, tokens), rows);
-  GraftTensor *angles =
-    graft_derived_angles(scope.graph, graft_in(scope, "%s_positions", name).path, batch, tokens,
-                         self->rotary, positions);
+  GraftTensor *angles = graft_derived_angles(scope, graft_in(scope, "%s_positions", name).path,
+                                             batch, tokens, self->rotary, positions);
 
-  x = graft_op_embed(ids, graft_op_stack(x, filling), NULL);
+  x = graft_op_embed(ids, graft_op_stack(x, padding), NULL);
   return (Sequence){x, .angles = angles};
 }
 
 static GraftTensor *
 embed_time(const GraftZTransformer *self, GraftScope scope, const GraftBatchShape *shape)
 {
-  GraftTensor *h =
-    graft_derived(scope.graph, "time", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_time);
+  GraftTensor *h = graft_derived(scope, "time", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_time);
 
   h = graft_linear(graft_in(scope, "0"), graft_op_sinusoid(h, TIME_WIDTH), 1024);
   return graft_linear(graft_in(scope, "2"), graft_op_activate(h, GRAFT_SILU),
                       MIN(self->width, TIME_WIDTH));
 }
 
-GraftTensor *
-graft_z_predict(const GraftZTransformer *self, GraftScope scope, const GraftDenoiserInputs *in)
+static GraftTensor *
+predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
+  const GraftZTransformer *self = scope.network;
   GraftScope head = graft_in(scope, "all_final_layer.2-1");
   GraftTensor *time = embed_time(self, graft_in(scope, "t_embedder.mlp"), in->shape);
   GraftTensor *x = graft_linear(graft_in(scope, "all_x_embedder.2-1"),
@@ -216,16 +212,16 @@ graft_z_predict(const GraftZTransformer *self, GraftScope scope, const GraftDeno
 
   Sequence caption =
     start_sequence(self, scope, "cap", x, fill_caption_rows, fill_caption_positions);
-  caption.mask = graft_derived(scope.graph, "cap_mask", GRAFT_I32,
-                               GRAFT_SHAPE(batch, graft_tokens(x)), fill_mask);
+  caption.mask =
+    graft_derived(scope, "cap_mask", GRAFT_I32, GRAFT_SHAPE(batch, graft_tokens(x)), fill_mask);
   for (int i = 0; i < self->refiners; i++)
     block(self, graft_in(scope, "context_refiner.%d", i), &caption, NULL);
 
   x = graft_op_join(image.x, caption.x);
 
   Sequence both = {x, .angles = graft_op_join(image.angles, caption.angles)};
-  both.mask = graft_derived(scope.graph, "joint_mask", GRAFT_I32,
-                            GRAFT_SHAPE(batch, graft_tokens(x)), fill_mask);
+  both.mask =
+    graft_derived(scope, "joint_mask", GRAFT_I32, GRAFT_SHAPE(batch, graft_tokens(x)), fill_mask);
   for (int i = 0; i < self->blocks; i++)
     block(self, graft_in(scope, "layers.%d", i), &both, time);
 
@@ -238,3 +234,8 @@ graft_z_predict(const GraftZTransformer *self, GraftScope scope, const GraftDeno
   /* It points from the noise to the data. */
   return graft_op_modulate(graft_op_unpatch(x, TRUE), (GraftModulation){.offset = -1});
 }
+
+const GraftNetworkClass graft_z_transformer_class = {
+  sizeof(GraftZTransformer), "diffusion_pytorch_model", NULL,
+  &graft_z_transformer_file, &graft_z_native,           configure,
+  .predict = predict};

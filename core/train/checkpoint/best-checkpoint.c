@@ -23,7 +23,7 @@ graft_best_checkpoint_open(GraftBestCheckpoint *self, int step)
                              "checkpoint, so the search for the best adapter starts over."));
   }
   self->logger->trend.since = self->validation_id.since;
-  self->logger->trend.is_of_trained = self->setup->images.main->held_out == 0;
+  self->logger->trend.is_of_trained = self->setup->data.main->held_out == 0;
 }
 
 /* Only the adapter of the step that was @beaten is known to be worse. Any other in its place was
@@ -45,7 +45,7 @@ save_best(GraftBestCheckpoint *self, const GraftMetric *row, int beaten)
   graft_retention_drop_copy_of_best(options, row->step);
   graft_channel_send(self->channel,
                      (GraftEvent){GRAFT_EVENT_BEST, .step = row->step, .path = path, .metric = *row,
-                                  .held_out = self->setup->images.main->held_out});
+                                  .held_out = self->setup->data.main->held_out});
   return TRUE;
 }
 
@@ -155,7 +155,7 @@ graft_best_checkpoint_check_not_ruined(const GraftBestCheckpoint *self, GError *
 void
 graft_best_checkpoint_point_out_images(const GraftBestCheckpoint *self)
 {
-  const GPtrArray *items = self->setup->images.main->items;
+  const GPtrArray *items = self->setup->data.main->items;
   g_autoptr(GString) names = g_string_new(NULL);
   g_autofree char *manifest = graft_manifest_path(self->setup->options->output);
   guint count = 0;

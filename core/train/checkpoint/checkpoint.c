@@ -1,7 +1,6 @@
 #include "train/checkpoint/checkpoint.h"
 
 #include "base/format.h"
-#include "dataset/robot/robot.h"
 #include "lora-files/lora-file.h"
 #include "options/preset.h"
 #include "runs/run-folder.h"
@@ -23,16 +22,10 @@ static GraftDigestHex
 digest_configs(const GraftModel *model)
 {
   g_auto(GraftTokens) tokens =
-    model->family->tokenize(model, "A photo of sks, 42 quick foxes: Zoë’s 猫!");
+    graft_model_tokenize(model, "A photo of sks, 42 quick foxes: Zoë’s 猫!");
   GraftDigest digest = graft_digest(tokens.ids->data, tokens.ids->len * sizeof(gint32));
 
-  for (int part = 0; part <= GRAFT_N_PARTS; part++) {
-    const GraftConfig *config = part < GRAFT_N_PARTS ? model->parts[part].config : model->scheduler;
-    g_autofree char *text = config != NULL ? graft_json_to_text(config->root) : g_strdup("");
-
-    digest = graft_digest_add_text(digest, text);
-  }
-  return graft_digest_hex(digest);
+  return graft_digest_hex(graft_model_digest_configs(model, digest));
 }
 
 /* What the user has chosen as the model. Folders do not count, so that it may be moved. */
@@ -57,7 +50,6 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerSta
                GraftDigest seal)
 {
   gboolean is_scaled = setup->device->precision == GRAFT_F16;
-  const GraftRobot *robot = graft_collection_robot(setup->images.main);
   GraftRamp ramp = state.optimizer.ramp;
   char *values[G_N_ELEMENTS(sealed)] = {
     g_strdup_printf("%d", state.step),
@@ -66,9 +58,9 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerSta
     is_scaled ? g_strdup_printf("%d", state.optimizer.growth_tracker) : NULL,
     graft_preset_private_recipe(setup->options),
     g_strdup(setup->device->identity),
-    g_strdup(graft_digest_hex(graft_collection_digest(setup->images.main)).text),
+    g_strdup(graft_digest_hex(graft_collection_digest(setup->data.main)).text),
     g_strdup(graft_digest_hex(setup->fingerprint).text),
-    robot != NULL ? graft_robot_write_statistics(robot) : NULL,
+    graft_setup_statistics(setup),
     ramp.step > 0 ? g_strdup_printf("%d", ramp.step) : NULL,
     ramp.step > 0 ? g_strdup(graft_format_double(ramp.share).text) : NULL,
     g_strdup(digest_configs(setup->model).text),
@@ -237,24 +229,6 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
   return TRUE;
 }
 
-/* The heads have learned what −1 and 1 stand for, so other episodes must not change that. */
-static void
-keep_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notices)
-{
-  GraftRobot *robot = graft_collection_robot(setup->images.main);
-  g_autofree char *measured = graft_robot_write_statistics(robot);
-
-  if (g_str_equal(measured, saved))
-    return;
-  g_ptr_array_add(
-    notices,
-    g_strdup(
-      graft_robot_read_statistics(robot, saved, setup->options->relative_actions)
-        ? _("The episodes now have other statistics. The run keeps those that it began with.")
-        : _("The states or actions are not those of the checkpoint, so they are scaled anew "
-            "and have to be learned again.")));
-}
-
 static gboolean
 has_same_weights(const GraftSetup *setup, const GraftSafetensors *file)
 {
@@ -283,15 +257,15 @@ compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPt
              *configs = graft_safetensors_metadata(file, "configs"),
              *statistics = graft_safetensors_metadata(file, "statistics");
 
-  if (statistics != NULL && graft_collection_robot(setup->images.main) != NULL)
-    keep_statistics(setup, statistics, notices);
+  if (statistics != NULL && setup->task->restore_statistics != NULL)
+    setup->task->restore_statistics(setup, statistics, notices);
   if (!has_same_weights(setup, file) ||
       (configs != NULL && !g_str_equal(configs, digest_configs(setup->model).text)))
     g_ptr_array_add(
       notices,
       g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
   if (g_strcmp0(graft_safetensors_metadata(file, "pictures"),
-                graft_digest_hex(graft_collection_digest(setup->images.main)).text) != 0)
+                graft_digest_hex(graft_collection_digest(setup->data.main)).text) != 0)
     g_ptr_array_add(
       notices, g_strdup(_("The pictures or their captions have changed since the checkpoint.")));
   if (device != NULL && !g_str_equal(device, setup->device->identity))

@@ -4,7 +4,6 @@
 #include "lora-files/lora-file.h"
 #include "options/relocation.h"
 #include "train/checkpoint/retention.h"
-#include "train/robot/policy-export.h"
 
 #define FIRST_PAUSE (100 * G_TIME_SPAN_MILLISECOND)
 #define LONGEST_PAUSE (30 * G_TIME_SPAN_SECOND)
@@ -33,7 +32,7 @@ graft_checkpointer_open(GraftCheckpointer *self, const GArray *rows, GError **er
   }
   self->best = (GraftBestCheckpoint){self->setup, self->channel, .logger = &self->logger};
   graft_best_checkpoint_open(&self->best, step);
-  self->logger.has_parts = graft_model_acts(self->setup->model);
+  self->logger.has_parts = self->setup->task->objective != NULL;
   if (!graft_logger_open(&self->logger, options->output, step, rows, error))
     return FALSE;
   prune(self); /* which a kill may have cut short */
@@ -57,7 +56,7 @@ graft_checkpointer_follow(GraftCheckpointer *self)
 
   g_autofree char *old = g_steal_pointer(&options->output);
   graft_options_relocate(options, old, folder);
-  graft_training_data_relocate(&self->setup->images, old, folder);
+  graft_training_data_relocate(&self->setup->data, old, folder);
   graft_logger_move(&self->logger, folder);
   options->output = folder;
   graft_run_begin(options, NULL);
@@ -117,8 +116,8 @@ write_manifest(GraftCheckpointer *self, GError **error)
   g_autofree char *path = graft_manifest_path(folder);
 
   graft_image_losses_fit(self->logger.image_losses);
-  if (!graft_manifest_write(folder, self->state->step, self->setup->images.main,
-                            self->setup->images.regularisation, self->best.validation_id,
+  if (!graft_manifest_write(folder, self->state->step, self->setup->data.main,
+                            self->setup->data.regularisation, self->best.validation_id,
                             self->logger.image_losses, error))
     return FALSE;
   graft_channel_send(
@@ -192,8 +191,8 @@ write_all_but_the_lora(GraftCheckpointer *self, GError **error)
 {
   return graft_logger_flush(&self->logger, error) &&
          (self->retry_at == 0 || write_checkpoint(self, error)) && write_manifest(self, error) &&
-         (!graft_model_acts(self->setup->model) ||
-          graft_policy_save(self->setup, self->state->step, error));
+         (self->setup->task->export == NULL ||
+          self->setup->task->export(self->setup, self->state->step, error));
 }
 
 /* A stopped run's LoRA must not be newer than its checkpoint, or resuming would replace it. A

@@ -91,7 +91,7 @@ void
 graft_logger_add_loss(GraftLogger *self, int step, GraftSeenItem seen, float loss)
 {
   guint64 image = seen.item->image->digest.low;
-  float plain = loss / seen.emphasis;
+  float plain = loss / seen.weight;
 
   if (!isfinite(plain))
     return;

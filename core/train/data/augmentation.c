@@ -114,7 +114,7 @@ graft_item_count_tokens(const GraftItem *item, const GraftModel *model, const Gr
   for (int line = 0; item->lines[line] != NULL; line++) {
     g_autofree char *caption =
       graft_item_caption(item, (GraftCaptionVariant){line, GRAFT_NO_SHUFFLE}, options);
-    g_auto(GraftTokens) tokens = model->family->tokenize(model, caption);
+    g_auto(GraftTokens) tokens = graft_model_tokenize(model, caption);
 
     most = MAX(most, tokens.wanted);
   }

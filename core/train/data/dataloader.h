@@ -9,18 +9,18 @@
 
 typedef struct GraftDataLoader GraftDataLoader;
 
-/* Borrows all. @options are resolved. A dataloader of class images draws apart from the other. */
-GraftDataLoader *graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *encoder,
+/* Borrows all. @options are resolved. A loader of regularisation images has a seed of its own. */
+GraftDataLoader *graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *cache,
                                       const GraftCollection *collection, gboolean is_class,
                                       const GraftOptions *options, GCancellable *cancellable);
 void graft_dataloader_free(GraftDataLoader *loader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataLoader, graft_dataloader_free)
 
-/* Readies the caches that are on, for the steps after @step. */
+/* Fills the caches that are on, for the steps after @step. */
 gboolean graft_dataloader_prepare(GraftDataLoader *loader, int step, GError **error);
 
 /* How many samples of batch @index fall to this replica: perhaps none, if the batch is short. Of n
- * replicas, each takes every nth sample, and draws for it what one alone would have drawn. */
+ * replicas, each takes every nth sample, with the random choices that one alone would have made. */
 int graft_dataloader_count(GraftDataLoader *loader, gint64 index);
 
 /* Those samples of batch @index of the run, from 0, whose mean loss has @share in the gradients.
@@ -32,23 +32,15 @@ const GraftBatch *graft_dataloader_batch(GraftDataLoader *loader, gint64 index, 
  * the call that asks for the batch, which then tries again. */
 void graft_dataloader_prefetch(GraftDataLoader *loader, gint64 index);
 
-/* What a sample of the last batch showed. Its loss is @emphasis times the plain one, because of
- * weights and masks. */
+/* What a sample of the last batch was. Loss weights and masks multiply its loss by @weight. */
 typedef struct {
   const GraftItem *item;
-  float timestep, emphasis;
+  float timestep, weight;
 } GraftSeenItem;
 
-GraftSeenItem graft_dataloader_seen(const GraftDataLoader *loader, int slot);
+GraftSeenItem graft_dataloader_seen(const GraftDataLoader *loader, int sample);
 
 /* The fixed samples of the validation loss, whose noise levels are evenly spread. */
 int graft_dataloader_count_validation(const GraftDataLoader *loader);
 const GraftBatch *graft_dataloader_validation_batch(GraftDataLoader *loader, int index,
                                                     GError **error);
-
-/* For @count images in @bucket, with room for a text of @length. */
-GraftBatchShape graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references,
-                                      int count, int length);
-/* The same for images like @item, whose sources may have sizes of their own. */
-GraftBatchShape graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item,
-                                           GraftSize bucket, int count, int length);

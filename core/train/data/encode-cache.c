@@ -6,80 +6,95 @@
 /* Rises whenever an image's file comes to be decoded or scaled differently. */
 #define IMAGE_READING "2"
 
-typedef struct {
-  gboolean on;
-  GraftDigest encoder; /* what all keys start from: the device and the encoder's content */
-} Cache;
-
 struct GraftEncodeCache {
   GraftPipeline *pipeline;
   const GraftOptions *options;
   const GraftProgress *progress;
   GCancellable *cancellable;
-  Cache latent_cache, text_cache;
+  gboolean caches_latents, caches_text;
+  GraftDigest encoders[GRAFT_N_NETWORK_ROLES]; /* what the keys of each role start from */
   GraftCacheLease *lease;
-  GError *cache_error;
+  GError *error;
   gboolean shares_work;
-  float *pixels, *posterior, *first_frame, *mask, *text;
-  float *first_pixels; /* of the last clip that was encoded, which saves decoding its first frame */
-  GraftDigest first_frame_key;
-  GHashTable *decoded; /* pixels that wait to be encoded, by their key in hex */
+  GArray *result;
+  GHashTable *pixels; /* of decoded crops, by their key in hex */
 };
 
-/* The family decides how an encoder is used, and so is part of what an entry depends on. */
+GraftBatchShape
+graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references, int count,
+                      int length)
+{
+  GraftBatchShape shape = {count, bucket, graft_text_room(&model->text, length),
+                           .n_references = n_references};
+
+  for (int i = 0; i < n_references; i++)
+    shape.references[i] = bucket;
+  return shape;
+}
+
+GraftBatchShape
+graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item, GraftSize bucket,
+                           int count, int length)
+{
+  GraftBatchShape shape =
+    graft_batch_shape_for(model, bucket, item->image->n_references, count, length);
+
+  for (int i = 0; i < shape.n_references; i++)
+    shape.references[i] = graft_item_reference_size(item, item->image->references[i], bucket);
+  return shape;
+}
+
+/* Embeddings of images go with the latents. */
+static gboolean *
+switch_for(GraftEncodeCache *self, GraftNetworkRole encoder)
+{
+  return encoder == GRAFT_NETWORK_TEXT_ENCODER ? &self->caches_text : &self->caches_latents;
+}
+
+/* The family decides how an encoder is used, and so is part of what an entry depends on. The
+ * device's whole identity is not: encoders never multiply in 8 bits. */
 static gboolean
-identify(GraftEncodeCache *self, Cache *cache, GraftNetworkRole first, GraftNetworkRole last,
-         GError **error)
+digest_encoders(GraftEncodeCache *self, GError **error)
 {
   const GraftModel *model = self->pipeline->model;
-
   const GraftDevice *device = self->pipeline->device;
+  g_autofree char *start =
+    g_strjoin("\n", device->backend->identity, graft_type_name(device->precision), model->name,
+              IMAGE_READING, NULL);
 
-  /* Not the device's whole identity: encoders never multiply in 8 bits. */
-  cache->encoder = graft_digest_add_text((GraftDigest){0}, device->backend->identity);
-  cache->encoder = graft_digest_add_text(cache->encoder, graft_type_name(device->precision));
-  cache->encoder = graft_digest_add_text(cache->encoder, model->name);
-  if (first == GRAFT_NETWORK_TEXT_ENCODER)
-    cache->encoder = graft_digest_add(cache->encoder, &model->overrides.clip_skip, sizeof(int));
-  else
-    cache->encoder = graft_digest_add_text(cache->encoder, IMAGE_READING);
-  for (GraftNetworkRole part = first; cache->on && part <= last; part++) {
-    if (!graft_model_digest(model, part, &cache->encoder, self->cancellable, error))
+  for (GraftNetworkRole role = 0; role < GRAFT_N_NETWORK_ROLES; role++)
+    self->encoders[role] = graft_digest(start, strlen(start));
+  self->encoders[GRAFT_NETWORK_TEXT_ENCODER] = graft_digest_add(
+    self->encoders[GRAFT_NETWORK_TEXT_ENCODER], &model->overrides.clip_skip, sizeof(int));
+  GRAFT_FOR_NETWORKS (network, model) {
+    GraftDigest *digest = &self->encoders[network->role];
+
+    if (network->role == GRAFT_NETWORK_DENOISER || !*switch_for(self, network->role))
+      continue;
+    if (!graft_network_digest(network, digest, self->cancellable, error))
       return FALSE;
-    cache->encoder = graft_pipeline_digest_frozen(self->pipeline, part, cache->encoder);
+    *digest = graft_pipeline_digest_frozen(self->pipeline, network, *digest);
   }
   return TRUE;
 }
 
 GraftEncodeCache *
-graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options, GraftSize largest,
+graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options,
                        const GraftProgress *progress, GError **error)
 {
   g_autoptr(GraftEncodeCache) self = g_new0(GraftEncodeCache, 1);
-  const GraftModel *model = pipeline->model;
-  gsize latents = graft_latent_count(model, largest);
 
   self->pipeline = pipeline;
   self->options = options;
   self->progress = progress;
   self->cancellable = graft_progress_cancellable(progress);
-  self->latent_cache.on = options->cache_latents == GRAFT_TOGGLE_ON;
-  self->text_cache.on = options->cache_text == GRAFT_TOGGLE_ON;
-  if (self->latent_cache.on || self->text_cache.on)
+  self->caches_latents = options->cache_latents == GRAFT_TOGGLE_ON;
+  self->caches_text = options->cache_text == GRAFT_TOGGLE_ON;
+  if (self->caches_latents || self->caches_text)
     self->lease = graft_cache_lease_new();
-
-  self->decoded = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-  self->pixels = g_new(float, 3 * graft_size_pixels(largest));
-  self->posterior = g_new(float, 2 * latents);
-  self->first_frame = g_new(float, graft_first_frame_count(model, largest));
-  self->mask = g_new(float, latents / model->latents.channels);
-  self->text = g_new(float, graft_text_count(model, model->text.capacity));
-  return identify(self, &self->latent_cache, GRAFT_NETWORK_VAE, GRAFT_NETWORK_IMAGE_ENCODER,
-                  error) &&
-             identify(self, &self->text_cache, GRAFT_NETWORK_TEXT_ENCODER,
-                      GRAFT_NETWORK_SECOND_TEXT_ENCODER, error)
-           ? g_steal_pointer(&self)
-           : NULL;
+  self->result = g_array_new(FALSE, FALSE, sizeof(float));
+  self->pixels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  return digest_encoders(self, error) ? g_steal_pointer(&self) : NULL;
 }
 
 void
@@ -89,110 +104,141 @@ graft_encode_cache_free(GraftEncodeCache *self)
     graft_cache_lease_free(self->lease);
     graft_cache_trim();
   }
-  g_hash_table_unref(self->decoded);
-  g_free(self->pixels);
-  g_free(self->first_pixels);
-  g_free(self->posterior);
-  g_free(self->first_frame);
-  g_free(self->mask);
-  g_free(self->text);
-  g_clear_error(&self->cache_error);
+  g_hash_table_unref(self->pixels);
+  g_array_unref(self->result);
+  g_clear_error(&self->error);
   g_free(self);
 }
 
 GError *
-graft_encode_cache_take_cache_error(GraftEncodeCache *self)
+graft_encode_cache_take_error(GraftEncodeCache *self)
 {
-  return g_steal_pointer(&self->cache_error);
+  return g_steal_pointer(&self->error);
+}
+
+/* An item's images are numbered: its own is 0, and its references follow. */
+static const GraftImageFile *
+image_at(const GraftAugmentedItem *item, int number)
+{
+  const GraftImageFile *target = item->bucketed.item->image;
+  return number == 0 ? target : target->references[number - 1];
+}
+
+static gboolean
+reads_image(const GraftEncoding *encoding, int number)
+{
+  guint sources = encoding->input->sources;
+
+  if (number == 0)
+    return (sources & (GRAFT_SOURCE_TARGET | GRAFT_SOURCE_FIRST_FRAME)) != 0;
+  return sources & GRAFT_SOURCE_REFERENCES &&
+         (graft_encodes_text(encoding) || number == 1 + encoding->reference);
 }
 
 static GraftDigest
-latent_key(const GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop)
+add_image(const GraftEncodeCache *self, GraftDigest key, const GraftAugmentedItem *item, int number)
 {
-  GraftDigest key = graft_digest_add(self->latent_cache.encoder, &image->digest, sizeof key);
-  return graft_digest_add(key, &crop, sizeof crop);
+  const GraftImageFile *image = image_at(item, number);
+  GraftCrop crop = graft_augmented_crop(item, image, self->options);
+
+  return graft_digest_add(graft_digest_add(key, &image->digest, sizeof key), &crop, sizeof crop);
 }
 
+/* It covers the encoder and all that the encoder reads. An image has one entry, whether it is a
+ * target or a reference. */
 static GraftDigest
-first_frame_key(const GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop)
+key_of(const GraftEncodeCache *self, const GraftEncoding *encoding, const GraftAugmentedItem *item,
+       const GraftTokens *tokens)
 {
-  return graft_digest_add_text(latent_key(self, image, crop), "opening");
+  GraftDigest key = self->encoders[encoding->input->encoder];
+
+  if (encoding->input->sources & GRAFT_SOURCE_CAPTION) {
+    key = graft_digest_add(key, &tokens->used, sizeof tokens->used);
+    key = graft_digest_add(key, tokens->ids->data, tokens->ids->len * sizeof(gint32));
+  }
+  for (int number = 0; number <= image_at(item, 0)->n_references; number++)
+    if (reads_image(encoding, number))
+      key = add_image(self, key, item, number);
+  return encoding->input->sources & GRAFT_SOURCE_FIRST_FRAME
+           ? graft_digest_add_text(key, "first frame")
+           : key;
 }
 
-static GraftDigest
-text_key(const GraftEncodeCache *self, const GraftTokens *tokens)
+static GraftDigestHex
+name_pixels(const GraftEncodeCache *self, const GraftAugmentedItem *item, int number)
 {
-  GraftDigest key = graft_digest_add(self->text_cache.encoder, &tokens->used, sizeof tokens->used);
-  return graft_digest_add(key, tokens->ids->data, tokens->ids->len * sizeof(gint32));
+  return graft_digest_hex(add_image(self, (GraftDigest){0}, item, number));
 }
 
+/* A clip that is only read for its first frame was most likely decoded for its latents already. */
 static const float *
-remember(GraftEncodeCache *self, Cache *cache, GraftDigest key, const float *values, gsize count)
+load_pixels(GraftEncodeCache *self, const GraftAugmentedItem *item, int number, GError **error)
 {
-  if (cache->on)
-    cache->on =
-      graft_cache_write(key, values, count, self->cache_error == NULL ? &self->cache_error : NULL);
-  return values;
+  GraftDigestHex name = name_pixels(self, item, number);
+  GraftCrop crop = graft_augmented_crop(item, image_at(item, number), self->options);
+
+  if (!g_hash_table_contains(self->pixels, name.text)) {
+    g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(crop.size));
+
+    if (!graft_image_file_load_crop(image_at(item, number), crop, pixels, error))
+      return NULL;
+    g_hash_table_insert(self->pixels, g_strdup(name.text), g_steal_pointer(&pixels));
+  }
+  return g_hash_table_lookup(self->pixels, name.text);
 }
 
 void
-graft_encode_cache_decode_early(GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop)
+graft_encode_cache_prefetch(GraftEncodeCache *self, const GraftAugmentedItem *item)
 {
-  if (self->options->cache_latents == GRAFT_TOGGLE_ON)
-    return;
+  for (int number = 0; number <= image_at(item, 0)->n_references; number++)
+    if (self->options->cache_latents != GRAFT_TOGGLE_ON &&
+        !g_cancellable_is_cancelled(self->cancellable))
+      load_pixels(self, item, number, NULL);
+}
 
-  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(crop.size));
-  if (graft_image_file_load_crop(image, crop, pixels, NULL))
-    g_hash_table_insert(self->decoded,
-                        g_strdup(graft_digest_hex(latent_key(self, image, crop)).text),
-                        g_steal_pointer(&pixels));
+void
+graft_encode_cache_release(GraftEncodeCache *self, const GraftAugmentedItem *item)
+{
+  for (int number = 0; number <= image_at(item, 0)->n_references; number++)
+    g_hash_table_remove(self->pixels, name_pixels(self, item, number).text);
+}
+
+static float *
+make_room(GraftEncodeCache *self, gsize count)
+{
+  return &g_array_index(g_array_set_size(self->result, count), float, 0);
+}
+
+/* A cache that cannot be written is switched off. */
+static const float *
+store(GraftEncodeCache *self, gboolean *is_on, GraftDigest key, const float *values, gsize count)
+{
+  *is_on =
+    *is_on && graft_cache_write(key, values, count, self->error == NULL ? &self->error : NULL);
+  return values;
 }
 
 const float *
-graft_encode_cache_image(GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop,
-                         GError **error)
+graft_encode_cache_get(GraftEncodeCache *self, const GraftEncoding *encoding,
+                       const GraftAugmentedItem *item, const GraftTokens *tokens, GError **error)
 {
-  GraftDigest key = latent_key(self, image, crop);
-  gsize count = 2 * graft_latent_count(self->pipeline->model, crop.size);
+  gboolean *is_on = switch_for(self, encoding->input->encoder);
+  GraftDigest key = key_of(self, encoding, item, tokens);
+  float *result = make_room(self, encoding->count);
+  GraftSourceData sources = {.tokens = tokens};
 
-  if (self->latent_cache.on && graft_cache_read(key, self->posterior, count))
-    return self->posterior;
+  if (*is_on && graft_cache_read(key, result, encoding->count))
+    return result;
+  for (int number = 0; number <= image_at(item, 0)->n_references; number++) {
+    const float **pixels = number == 0 ? &sources.target : &sources.references[number - 1];
 
-  g_autofree char *name = NULL;
-  g_autofree float *early = NULL;
-  g_hash_table_steal_extended(self->decoded, graft_digest_hex(key).text, (gpointer *) &name,
-                              (gpointer *) &early);
-  if ((early == NULL && !graft_image_file_load_crop(image, crop, self->pixels, error)) ||
-      !graft_pipeline_encode_image(self->pipeline, early != NULL ? early : self->pixels, crop.size,
-                                   self->posterior, self->cancellable, error))
-    return NULL;
-  if (graft_model_has_first_frame(self->pipeline->model)) {
-    g_free(self->first_pixels);
-    self->first_pixels = g_memdup2(early != NULL ? early : self->pixels,
-                                   3 * sizeof(float) * crop.size.width * crop.size.height);
-    self->first_frame_key = key;
+    if (reads_image(encoding, number) && (*pixels = load_pixels(self, item, number, error)) == NULL)
+      return NULL;
   }
-  return remember(self, &self->latent_cache, key, self->posterior, count);
-}
-
-const float *
-graft_encode_cache_first_frame(GraftEncodeCache *self, const GraftImageFile *image, GraftCrop crop,
-                               GError **error)
-{
-  GraftDigest key = first_frame_key(self, image, crop);
-  GraftSize size = crop.size;
-  gsize count = graft_first_frame_count(self->pipeline->model, size);
-
-  if (self->latent_cache.on && graft_cache_read(key, self->first_frame, count))
-    return self->first_frame;
-
-  gboolean has_it = graft_digest_equal(self->first_frame_key, latent_key(self, image, crop));
-  crop.size.frames = 0;
-  if ((!has_it && !graft_image_file_load_crop(image, crop, self->pixels, error)) ||
-      !graft_pipeline_encode_first_frame(self->pipeline, has_it ? self->first_pixels : self->pixels,
-                                         size, self->first_frame, self->cancellable, error))
+  sources.first_frame = sources.target;
+  if (!graft_pipeline_encode(self->pipeline, encoding, &sources, result, self->cancellable, error))
     return NULL;
-  return remember(self, &self->latent_cache, key, self->first_frame, count);
+  return store(self, is_on, key, result, encoding->count);
 }
 
 /* The mean of the red channel over each square of @stride pixels. */
@@ -211,49 +257,34 @@ pool_mask(const float *pixels, GraftSize size, gint64 stride, float *mask)
 }
 
 const float *
-graft_encode_cache_mask(GraftEncodeCache *self, const GraftImageFile *image_file, GraftCrop crop,
-                        GError **error)
+graft_encode_cache_mask(GraftEncodeCache *self, const GraftAugmentedItem *item, GError **error)
 {
+  const GraftModel *model = self->pipeline->model;
+  gboolean is_alpha = self->options->masking == GRAFT_MASKING_ALPHA;
+  const GraftImageFile *target = image_at(item, 0), *file = is_alpha ? target : target->mask;
+  GraftCrop crop = graft_augmented_crop(item, target, self->options);
+
   crop.size.frames = 0;
 
-  const GraftLatentSpec *spec = &self->pipeline->model->latents;
-  gboolean is_alpha = self->options->masking == GRAFT_MASKING_ALPHA;
-  gsize count = graft_latent_count(self->pipeline->model, crop.size) / spec->channels;
-  GraftDigest key = graft_digest_add_text(
-    latent_key(self, is_alpha ? image_file : image_file->mask, crop), is_alpha ? "alpha" : "mask");
+  gsize count = graft_latent_count(model, crop.size) / model->latents.channels;
+  GraftDigest key =
+    graft_digest_add_text(self->encoders[GRAFT_NETWORK_VAE], is_alpha ? "alpha" : "mask");
+  float *mask = make_room(self, count);
 
-  if (self->latent_cache.on && graft_cache_read(key, self->mask, count))
-    return self->mask;
+  key = graft_digest_add(graft_digest_add(key, &file->digest, sizeof key), &crop, sizeof crop);
+  if (self->caches_latents && graft_cache_read(key, mask, count))
+    return mask;
 
-  g_autoptr(GraftImage) image = is_alpha ? graft_image_file_load_alpha(image_file, error)
-                                         : graft_image_file_load(image_file->mask, error);
+  g_autoptr(GraftImage) image =
+    (is_alpha ? graft_image_file_load_alpha : graft_image_file_load)(file, error);
   if (image == NULL)
     return NULL;
-  graft_image_crop(image, crop, self->pixels);
-  pool_mask(self->pixels, crop.size, spec->stride, self->mask);
-  return remember(self, &self->latent_cache, key, self->mask, count);
+
+  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(crop.size));
+  graft_image_crop(image, crop, pixels);
+  pool_mask(pixels, crop.size, model->latents.stride, mask);
+  return store(self, &self->caches_latents, key, mask, count);
 }
-
-const float *
-graft_encode_cache_text(GraftEncodeCache *self, const GraftTokens *tokens, GError **error)
-{
-  GraftDigest key = text_key(self, tokens);
-  gsize count = graft_text_count(self->pipeline->model, tokens->length);
-
-  if (self->text_cache.on && graft_cache_read(key, self->text, count))
-    return self->text;
-  if (!graft_pipeline_encode_text(self->pipeline, tokens, self->text, self->cancellable, error))
-    return NULL;
-  return remember(self, &self->text_cache, key, self->text, count);
-}
-
-/* What one encoder has yet to do. */
-typedef struct {
-  const GraftImageFile *image; /* or NULL, for a caption */
-  GraftCrop crop;
-  const GraftAugmentedItem *pick;
-  gboolean is_first_frame;
-} Task;
 
 void
 graft_encode_cache_share_work(GraftEncodeCache *self, gboolean on)
@@ -271,70 +302,69 @@ is_missing(const GraftEncodeCache *self, GHashTable *seen, GraftDigest key)
 }
 
 static GraftTokens
-tokenize(const GraftEncodeCache *self, const GraftAugmentedItem *pick)
+tokenize(const GraftEncodeCache *self, const GraftAugmentedItem *item)
 {
   const GraftModel *model = self->pipeline->model;
-  g_autofree char *caption = graft_item_caption(pick->bucketed.item, pick->caption, self->options);
+  g_autofree char *caption = graft_item_caption(item->bucketed.item, item->caption, self->options);
 
-  return model->family->tokenize(model, caption);
+  return graft_model_tokenize(model, caption);
 }
 
-/* One encoder finishes before the other starts, so that each comes to the device once. */
-static GArray *
-list_tasks(const GraftEncodeCache *self, const GArray *picks)
+typedef struct {
+  const GraftAugmentedItem *item;
+  GraftEncoding encoding;
+} Task;
+
+static void
+add_tasks(GArray *tasks, GraftEncodeCache *self, const GArray *items, gboolean for_text)
 {
   g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-  GArray *tasks = g_array_new(FALSE, FALSE, sizeof(Task));
+  const GraftModel *model = self->pipeline->model;
 
-  for (guint i = 0; self->latent_cache.on && i < picks->len; i++) {
-    const GraftAugmentedItem *pick = &g_array_index(picks, GraftAugmentedItem, i);
-    const GraftImageFile *target = pick->bucketed.item->image;
+  for (guint i = 0; i < items->len && !g_cancellable_is_cancelled(self->cancellable); i++) {
+    const GraftAugmentedItem *item = &g_array_index(items, GraftAugmentedItem, i);
+    g_auto(GraftTokens) tokens = for_text ? tokenize(self, item) : (GraftTokens){0};
+    GraftBatchShape shape =
+      graft_batch_shape_for_item(model, item->bucketed.item, item->bucketed.bucket, 1, 0);
+    GraftEncodings encodings = graft_list_encodings(model, &shape, tokens.length);
 
-    for (int r = 0; r <= target->n_references; r++) {
-      const GraftImageFile *image = r == 0 ? target : target->references[r - 1];
-      Task task = {image, graft_augmented_crop(pick, image, self->options), .pick = pick};
-
-      if (is_missing(self, seen, latent_key(self, image, task.crop)))
-        g_array_append_val(tasks, task);
-      task.is_first_frame = r == 0 && graft_model_has_first_frame(self->pipeline->model);
-      if (task.is_first_frame && is_missing(self, seen, first_frame_key(self, image, task.crop)))
-        g_array_append_val(tasks, task);
-    }
+    GRAFT_FOR_ENCODINGS (encoding, encodings)
+      if (graft_encodes_text(encoding) == for_text &&
+          is_missing(self, seen, key_of(self, encoding, item, &tokens)))
+        g_array_append_vals(tasks, &(Task){item, *encoding}, 1);
   }
-  for (guint i = 0;
-       self->text_cache.on && i < picks->len && !g_cancellable_is_cancelled(self->cancellable);
-       i++) {
-    Task task = {.pick = &g_array_index(picks, GraftAugmentedItem, i)};
-    g_auto(GraftTokens) tokens = tokenize(self, task.pick);
-
-    if (is_missing(self, seen, text_key(self, &tokens)))
-      g_array_append_val(tasks, task);
-  }
-  return tasks;
 }
 
 static gboolean
-carry_out(GraftEncodeCache *self, const Task *task, GError **error)
+run_task(GraftEncodeCache *self, const Task *task, GError **error)
 {
-  if (task->image != NULL)
-    return !self->latent_cache.on ||
-           (task->is_first_frame ? graft_encode_cache_first_frame : graft_encode_cache_image)(
-             self, task->image, task->crop, error) != NULL;
+  g_auto(GraftTokens) tokens =
+    graft_encodes_text(&task->encoding) ? tokenize(self, task->item) : (GraftTokens){0};
 
-  g_auto(GraftTokens) tokens = tokenize(self, task->pick);
-  return !self->text_cache.on || graft_encode_cache_text(self, &tokens, error) != NULL;
+  return !*switch_for(self, task->encoding.input->encoder) ||
+         graft_encode_cache_get(self, &task->encoding, task->item, &tokens, error) != NULL;
 }
 
+/* The images are done before the texts start, so that each encoder comes to the device once. */
 gboolean
-graft_encode_cache_prepare(GraftEncodeCache *self, const GArray *picks, GError **error)
+graft_encode_cache_prepare(GraftEncodeCache *self, const GArray *items, GError **error)
 {
-  g_autoptr(GArray) tasks = list_tasks(self, picks);
+  g_autoptr(GArray) tasks = g_array_new(TRUE, TRUE, sizeof(Task));
 
-  for (guint i = 0; i < tasks->len; i++)
+  if (self->caches_latents)
+    add_tasks(tasks, self, items, FALSE);
+  if (self->caches_text)
+    add_tasks(tasks, self, items, TRUE);
+  for (guint i = 0; i < tasks->len; i++) {
+    const Task *task = &g_array_index(tasks, Task, i);
+
     if (!graft_progress_report(self->progress, GRAFT_PHASE_CACHING, i, tasks->len, NULL, error) ||
-        !carry_out(self, &g_array_index(tasks, Task, i), error))
+        !run_task(self, task, error))
       return FALSE;
-  graft_pipeline_rest_encoders(self->pipeline);
+    if (task[1].item != task->item)
+      graft_encode_cache_release(self, task->item);
+  }
+  graft_pipeline_evict_encoders(self->pipeline);
   if (self->lease != NULL)
     graft_cache_trim();
   return TRUE;

@@ -1,47 +1,46 @@
-/* Encodes one image, mask or caption at a time. Cached or not, each goes through the same
- * routine, so a cache cannot change a bit. What these return is valid until the next of its kind.
- */
+/* Encodes one input of one sample at a time, or finds it in the cache on disk. Cached or not, each
+ * goes through the same routine, so a cache cannot change a bit. */
 #pragma once
 
-#include "runtime/pipeline.h"
+#include "runtime/encoders.h"
 #include "train/data/augmentation.h"
 
 typedef struct GraftEncodeCache GraftEncodeCache;
 
-/* Borrows all. @options are resolved, and no bucket has more pixels than @largest. */
+/* Borrows all. @options are resolved. */
 GraftEncodeCache *graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options,
-                                         GraftSize largest, const GraftProgress *progress,
-                                         GError **error);
-void graft_encode_cache_free(GraftEncodeCache *encoder);
+                                         const GraftProgress *progress, GError **error);
+void graft_encode_cache_free(GraftEncodeCache *cache);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEncodeCache, graft_encode_cache_free)
 
-/* Puts what @picks need into the caches that are on. */
-gboolean graft_encode_cache_prepare(GraftEncodeCache *encoder, const GArray *picks, GError **error);
+/* The shape of a batch of @count images like @item, with room for a text of @length. Without an
+ * item, they have so many references of the bucket's size. */
+GraftBatchShape graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item,
+                                           GraftSize bucket, int count, int length);
+GraftBatchShape graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references,
+                                      int count, int length);
+
+/* Puts what these GraftAugmentedItem need into the caches that are on. */
+gboolean graft_encode_cache_prepare(GraftEncodeCache *cache, const GArray *items, GError **error);
 
 /* While that is @on, preparing leaves to the other replicas their parts of the work. */
-void graft_encode_cache_share_work(GraftEncodeCache *encoder, gboolean on);
+void graft_encode_cache_share_work(GraftEncodeCache *cache, gboolean on);
 
 /* Why caching was given up, once; otherwise NULL. Training goes on without. */
-GError *graft_encode_cache_take_cache_error(GraftEncodeCache *encoder);
+GError *graft_encode_cache_take_error(GraftEncodeCache *cache);
 
-/* Without the latent cache, decodes and crops an image that is about to be asked for. That needs
- * no device, so it can happen while the device is busy. A failure is left for the asking. */
-void graft_encode_cache_decode_early(GraftEncodeCache *encoder, const GraftImageFile *image,
-                                     GraftCrop crop);
+/* Without the latent cache, decodes the images of an item that is about to be encoded. That needs
+ * no device, so it can happen while the device is busy. A failure is left for the encoding. */
+void graft_encode_cache_prefetch(GraftEncodeCache *cache, const GraftAugmentedItem *item);
 
-/* [[frames], rows, columns, 2 × channels]: means, then deviations. */
-const float *graft_encode_cache_image(GraftEncodeCache *encoder, const GraftImageFile *image,
-                                      GraftCrop crop, GError **error);
+/* The result of @encoding for @item, whose caption has these @tokens. It is valid until the next
+ * call. The item's pixels are kept for its other encodings until they are released. */
+const float *graft_encode_cache_get(GraftEncodeCache *cache, const GraftEncoding *encoding,
+                                    const GraftAugmentedItem *item, const GraftTokens *tokens,
+                                    GError **error);
+void graft_encode_cache_release(GraftEncodeCache *cache, const GraftAugmentedItem *item);
 
-/* What graft_pipeline_encode_first_frame() gives for the first frame of @crop. */
-const float *graft_encode_cache_first_frame(GraftEncodeCache *encoder, const GraftImageFile *image,
-                                            GraftCrop crop, GError **error);
-
-/* [rows, columns] of latents, for every frame alike: how much of each the image's mask covers,
- * from 0 to 1. */
-const float *graft_encode_cache_mask(GraftEncodeCache *encoder, const GraftImageFile *image,
-                                     GraftCrop crop, GError **error);
-
-/* The pooled vector, then the rows. */
-const float *graft_encode_cache_text(GraftEncodeCache *encoder, const GraftTokens *tokens,
+/* [rows, columns] of latents, for every frame alike: how much of each the item's mask covers, from
+ * 0 to 1. It is valid as long. */
+const float *graft_encode_cache_mask(GraftEncodeCache *cache, const GraftAugmentedItem *item,
                                      GError **error);

@@ -3,6 +3,7 @@
 
 #include "train/distributed/process-group.h"
 #include "train/event.h"
+#include "train/setup/setup.h"
 
 typedef struct GraftAllReduce GraftAllReduce;
 

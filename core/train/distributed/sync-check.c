@@ -94,7 +94,7 @@ compare_files(GraftProcessGroup *group, const GraftSetup *setup, GError **error)
   if (odd > 0)
     return graft_refuse(
       error, _("Rank %d has another model than rank 0. Give all ranks the same files."), odd);
-  return find_odd_digest(group, digest_images(&setup->images), &odd, error) &&
+  return find_odd_digest(group, digest_images(&setup->data), &odd, error) &&
          (odd == 0 || graft_refuse(error,
                                    _("Rank %d has other pictures or captions than rank 0. Give all "
                                      "ranks the same files."),

@@ -14,7 +14,7 @@ void
 graft_policy_describe(const GraftSetup *setup, GraftTensorWriter *file)
 {
   const char *source = setup->options->model;
-  const GraftRobot *robot = graft_collection_robot(setup->images.main);
+  const GraftRobot *robot = graft_collection_robot(setup->data.main);
   g_autofree char *base =
     g_path_is_absolute(source) ? g_path_get_basename(source) : g_strdup(source);
   g_autoptr(json_t) settings =

@@ -8,44 +8,32 @@
 #include "train/data/augmentation.h"
 #include "train/robot/rollout.h"
 
-void
-graft_rollout_validation_settle(GraftOptions *options, const GraftModel *model)
-{
-  if (!graft_model_acts(model)) {
-    options->rollouts = GRAFT_AUTO;
-    return;
-  }
-  graft_options_set_key(options, "sample-prompt", "", NULL);
-  options->rollouts = graft_options_count_rollouts(options, TRUE);
-}
-
 /* The items whose windows are rolled out: no more than there are. */
 static GPtrArray *
-list_rehearsed(const GraftSetup *setup)
+list_windows(const GraftSetup *setup)
 {
-  GPtrArray *probed =
-    graft_collection_list_validation(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
+  GPtrArray *items =
+    graft_collection_list_validation(setup->data.main, GRAFT_MIN_VALIDATION_SAMPLES);
 
-  g_ptr_array_set_size(probed, MIN((int) probed->len, setup->options->rollouts));
-  return probed;
+  g_ptr_array_set_size(items, MIN((int) items->len, setup->options->rollouts));
+  return items;
 }
 
 gboolean
 graft_rollout_validation_plan(GraftSetup *setup, GError **error)
 {
-  const GraftOptions *options = setup->options;
   const GraftTextSpec *text = &setup->model->text;
   GraftPipeline *pipeline = graft_setup_sampling_pipeline(setup);
 
-  if (!graft_model_acts(setup->model) || !graft_options_can_sample(options))
-    return TRUE;
   for (int capacity = text->step; capacity <= text->capacity; capacity += text->step)
-    if (graft_pipeline_plan(setup->pipeline, graft_text_work(capacity), error) == NULL)
+    if (graft_pipeline_plan(setup->pipeline,
+                            graft_text_encoding(setup->model, &(GraftBatchShape){0}, capacity).work,
+                            error) == NULL)
       return FALSE;
-  if (setup->images.main == NULL)
-    return graft_rollout_plan(pipeline, graft_setup_usual_size(setup), error);
+  if (setup->data.main == NULL)
+    return graft_rollout_plan(pipeline, setup->task->usual_size(setup), error);
 
-  g_autoptr(GPtrArray) items = list_rehearsed(setup);
+  g_autoptr(GPtrArray) items = list_windows(setup);
   for (guint i = 0; i < items->len; i++) {
     GraftSize size = graft_item_bucket(items->pdata[i]);
 
@@ -57,6 +45,7 @@ graft_rollout_validation_plan(GraftSetup *setup, GError **error)
   return TRUE;
 }
 
+/* The validator keeps the negative prompt's embedding, padded with zeros. */
 gboolean
 graft_rollout_validation_encode_prompts(GraftValidator *validator, GError **error)
 {
@@ -64,20 +53,17 @@ graft_rollout_validation_encode_prompts(GraftValidator *validator, GError **erro
   const GraftModel *model = setup->model;
   const char *prompt = graft_rollout_negative_prompt(model, setup->options);
 
-  if (prompt == NULL || validator->negative != NULL || !graft_options_can_sample(setup->options))
+  if (prompt == NULL)
     return TRUE;
 
-  g_auto(GraftTokens) tokens = model->family->tokenize(model, prompt);
-  gsize used = graft_text_count(model, tokens.length),
-        room = graft_text_count(model, model->text.capacity);
-  g_autofree float *encoded = g_new(float, room);
+  g_auto(GraftTokens) tokens = graft_model_tokenize(model, prompt);
+  GraftEncoding encoding = graft_text_encoding(model, &(GraftBatchShape){0}, tokens.length);
 
-  if (!graft_pipeline_encode_text(setup->pipeline, &tokens, encoded,
-                                  validator->channel->progress.cancellable, error))
+  validator->task_data = g_new0(float, graft_text_count(model, model->text.capacity));
+  if (!graft_pipeline_encode(setup->pipeline, &encoding, &(GraftSourceData){.tokens = &tokens},
+                             validator->task_data, validator->channel->progress.cancellable, error))
     return FALSE;
-  memset(encoded + used, 0, (room - used) * sizeof(float));
-  validator->negative = g_steal_pointer(&encoded);
-  graft_model_rest(model, GRAFT_NETWORK_TEXT_ENCODER);
+  graft_network_evict(model->text_encoder);
   return TRUE;
 }
 
@@ -88,8 +74,8 @@ save_actions(const GraftSetup *setup, const GraftItem *item, const float *action
 {
   const GraftSegment *segment = graft_image_file_segment(item->image);
   const GraftRobot *robot = segment->robot;
-  GraftAugmentedItem pick = graft_augment_none(item);
-  GraftCrop crop = graft_augmented_crop(&pick, item->image, setup->options);
+  GraftAugmentedItem plain = graft_augment_none(item);
+  GraftCrop crop = graft_augmented_crop(&plain, item->image, setup->options);
   g_autofree float *predicted = g_new(float, (gsize) count * robot->actions.width);
   g_autofree float *recorded = g_new(float, (gsize) count * robot->actions.width);
 
@@ -101,7 +87,7 @@ save_actions(const GraftSetup *setup, const GraftItem *item, const float *action
 }
 
 static gboolean
-rehearse(GraftValidator *validator, int step, int index, const char *path, GError **error)
+roll_out(GraftValidator *validator, int step, int index, const char *path, GError **error)
 {
   const GraftSetup *setup = validator->setup;
   const GraftVideoSpec *spec = &setup->model->video;
@@ -119,7 +105,7 @@ rehearse(GraftValidator *validator, int step, int index, const char *path, GErro
   g_autofree float *actions = g_new(float, graft_shape_elements(shape));
 
   if (!graft_rollout_run(
-        pipeline, &(GraftRolloutRequest){setup->options, window, validator->negative, progress},
+        pipeline, &(GraftRolloutRequest){setup->options, window, validator->task_data, progress},
         latents, actions, error))
     return FALSE;
 
@@ -144,13 +130,13 @@ graft_rollout_validation_sample(GraftValidator *validator, int step, gboolean on
                                 GError **error)
 {
   const GraftOptions *options = validator->setup->options;
-  g_autoptr(GPtrArray) items = list_rehearsed(validator->setup);
+  g_autoptr(GPtrArray) items = list_windows(validator->setup);
 
   for (int index = 0; index < (int) items->len; index++) {
     g_autofree char *path = graft_run_sample_path(options, step, index);
 
     if (!(only_missing && g_file_test(path, G_FILE_TEST_EXISTS)) &&
-        !rehearse(validator, step, index, path, error))
+        !roll_out(validator, step, index, path, error))
       return FALSE;
   }
   return TRUE;

@@ -42,7 +42,7 @@ graft_rollout_negative_prompt(const GraftModel *model, const GraftOptions *optio
 
 /* Chunk 0 is the first frame. */
 static GraftBatchShape
-frame_of(const GraftModel *model, GraftSize size, GraftRolloutPass pass, int chunk)
+shape_of(const GraftModel *model, GraftSize size, GraftRolloutPass pass, int chunk)
 {
   int length = chunk > 0 ? graft_chunk_length(model) : 1;
 
@@ -64,8 +64,8 @@ graft_rollout_plan(GraftPipeline *pipeline, GraftSize size, GError **error)
 
   for (int chunk = 1; chunk <= count_chunks(model, size); chunk++) {
     GraftWork observing = {GRAFT_WORK_PREDICT,
-                           frame_of(model, size, GRAFT_ROLLOUT_OBSERVE, chunk - 1)},
-              acting = {GRAFT_WORK_PREDICT, frame_of(model, size, GRAFT_ROLLOUT_ACT, chunk)};
+                           shape_of(model, size, GRAFT_ROLLOUT_OBSERVE, chunk - 1)},
+              acting = {GRAFT_WORK_PREDICT, shape_of(model, size, GRAFT_ROLLOUT_ACT, chunk)};
 
     if (graft_pipeline_plan(pipeline, observing, error) == NULL ||
         graft_pipeline_plan(pipeline, acting, error) == NULL)
@@ -75,9 +75,9 @@ graft_rollout_plan(GraftPipeline *pipeline, GraftSize size, GError **error)
          NULL;
 }
 
-/* What a turn keeps goes right behind what it recalls. */
+/* The new keys and values go right behind those in the KV cache. */
 static void
-add_cache_ports(const Rollout *self, Branch *branch, const GraftBatchShape *frame,
+add_cache_ports(const Rollout *self, Branch *branch, const GraftBatchShape *shape,
                 const GraftPlan *plan, GArray *ports)
 {
   gsize room = self->frames - graft_chunk_length(self->model);
@@ -86,30 +86,30 @@ add_cache_ports(const Rollout *self, Branch *branch, const GraftBatchShape *fram
     const GraftTensor *tensor = plan->graph->tensors->pdata[id];
     GraftPort port = {.name = tensor->port};
 
-    if (port.name != NULL && g_str_has_prefix(port.name, GRAFT_PORT_RECALLED)) {
-      port.input = g_hash_table_lookup(branch->cache, port.name + strlen(GRAFT_PORT_RECALLED));
+    if (port.name != NULL && g_str_has_prefix(port.name, GRAFT_PORT_PAST)) {
+      port.input = g_hash_table_lookup(branch->cache, port.name + strlen(GRAFT_PORT_PAST));
       g_array_append_val(ports, port);
-    } else if (port.name != NULL && g_str_has_prefix(port.name, GRAFT_PORT_KEPT)) {
-      const char *name = port.name + strlen(GRAFT_PORT_KEPT);
-      gsize each = graft_bytes(tensor) / graft_latent_frames(self->model, frame->size);
+    } else if (port.name != NULL && g_str_has_prefix(port.name, GRAFT_PORT_PRESENT)) {
+      const char *name = port.name + strlen(GRAFT_PORT_PRESENT);
+      gsize each = graft_bytes(tensor) / graft_latent_frames(self->model, shape->size);
 
-      if (frame->past == 0)
+      if (shape->past == 0)
         g_hash_table_insert(branch->cache, g_strdup(name), g_malloc_n(room, each));
-      port.output = (char *) g_hash_table_lookup(branch->cache, name) + frame->past * each;
+      port.output = (char *) g_hash_table_lookup(branch->cache, name) + shape->past * each;
       g_array_append_val(ports, port);
     }
   }
 }
 
-/* One pass of each branch. A turn that observes takes no @actions. */
+/* One pass of each branch. One that observes takes no @actions. */
 static gboolean
-take_turn(Rollout *self, int chunk, const float *latents, const float *actions, float timestep,
-          GError **error)
+run_pass(Rollout *self, int chunk, const float *latents, const float *actions, float timestep,
+         GError **error)
 {
   const GraftBatch *window = self->request->window;
   GraftSampleInfo info = {0};
   GraftConditions conditions = {
-    frame_of(self->model, window->conditions.shape.size,
+    shape_of(self->model, window->conditions.shape.size,
              actions != NULL ? GRAFT_ROLLOUT_ACT : GRAFT_ROLLOUT_OBSERVE, chunk),
     .info = &info};
   const GraftPlan *plan =
@@ -123,11 +123,11 @@ take_turn(Rollout *self, int chunk, const float *latents, const float *actions, 
     GraftPort fixed[] = {
       {"latents", .input = latents},
       {"actions", .input = actions},
-      {"states", .input = window->motion.states + state},
+      {"states", .input = graft_batch_array(window, "states") + state},
       {"text", .input = branch->text},
-      {"opening_latents",
-       .input = window->first_frame_latents + conditions.shape.past * self->in_frame},
-      {"opening_rows", .input = window->first_frame_rows},
+      {"opening_latents", .input = graft_batch_array(window, "opening_latents") +
+                                   conditions.shape.past * self->in_frame},
+      {"opening_rows", .input = graft_batch_array(window, "opening_rows")},
       {"prediction", .output = branch->video},
       {"action_prediction", .output = branch->actions},
     };
@@ -146,7 +146,7 @@ take_turn(Rollout *self, int chunk, const float *latents, const float *actions, 
 static gboolean
 denoise(Rollout *self, int chunk, float *latents, float *actions, GError **error)
 {
-  const GraftScheduler *objective = self->model->objective;
+  const GraftScheduler *scheduler = self->model->scheduler;
   const GraftOptions *options = self->request->options;
   const Branch *positive = &self->branches[0], *guided = &self->branches[self->n_branches - 1];
   g_autofree float *video_memory = g_new0(float, GRAFT_SAMPLER_MEMORY * self->in_video);
@@ -154,15 +154,15 @@ denoise(Rollout *self, int chunk, float *latents, float *actions, GError **error
   int steps = options->sample_steps;
 
   for (int index = 0; index < steps; index++) {
-    GraftSamplerStep step = objective->sampler_step(objective, index, steps, 0);
-    gboolean asks = self->model->family->policy->asks(index, steps);
+    GraftSamplerStep step = scheduler->sampler_step(scheduler, index, steps, 0);
+    gboolean runs = self->model->family->policy->runs_step(index, steps);
 
     if (!graft_progress_report(self->request->progress, GRAFT_PHASE_SAMPLING,
                                (gint64) (chunk - 1) * steps + index, (gint64) self->chunks * steps,
                                NULL, error) ||
-        (asks && !take_turn(self, chunk, latents, actions, step.timestep, error)))
+        (runs && !run_pass(self, chunk, latents, actions, step.timestep, error)))
       return FALSE;
-    for (gsize i = 0; asks && guided != positive && i < self->in_video; i++)
+    for (gsize i = 0; runs && guided != positive && i < self->in_video; i++)
       guided->video[i] += (float) options->guidance * (positive->video[i] - guided->video[i]);
     graft_sampler_step_take(step, latents, guided->video, video_memory, self->in_video);
     graft_sampler_step_take(step, actions, positive->actions, action_memory, self->in_actions);
@@ -195,12 +195,13 @@ graft_rollout_run(GraftPipeline *pipeline, const GraftRolloutRequest *request, f
   memcpy(latents, window->latents, self.in_frame * sizeof(float));
   memcpy(latents + self.in_frame, window->noise + self.in_frame,
          self.chunks * self.in_video * sizeof(float));
-  memcpy(actions, window->motion.noise, self.chunks * self.in_actions * sizeof(float));
+  memcpy(actions, graft_batch_array(window, "action_noise"),
+         self.chunks * self.in_actions * sizeof(float));
   for (int chunk = 1; chunk <= self.chunks; chunk++) {
     gsize first = self.in_frame + (chunk - 1) * self.in_video;
     const float *observed = window->latents + (chunk > 1 ? first - self.in_video : 0);
 
-    if (!take_turn(&self, chunk - 1, observed, NULL, 0, error) ||
+    if (!run_pass(&self, chunk - 1, observed, NULL, 0, error) ||
         !denoise(&self, chunk, latents + first, actions + (chunk - 1) * self.in_actions, error))
       return FALSE;
   }
@@ -208,39 +209,40 @@ graft_rollout_run(GraftPipeline *pipeline, const GraftRolloutRequest *request, f
 }
 
 static int
-count_branches(const GraftModel *model, const GraftOptions *options)
+count_branches(const GraftSetup *setup)
 {
-  return graft_rollout_negative_prompt(model, options) != NULL ? 2 : 1;
+  return graft_rollout_negative_prompt(setup->model, setup->options) != NULL ? 2 : 1;
 }
 
 int
-graft_rollout_count_passes(const GraftModel *model, const GraftOptions *options, GraftSize size)
+graft_rollout_count_passes(const GraftSetup *setup, GraftSize size)
 {
+  const GraftModel *model = setup->model;
   int passes = 1;
 
-  for (int index = 0; index < options->sample_steps; index++)
-    passes += model->family->policy->asks(index, options->sample_steps);
-  return passes * count_chunks(model, size) * count_branches(model, options);
+  for (int index = 0; index < setup->options->sample_steps; index++)
+    passes += model->family->policy->runs_step(index, setup->options->sample_steps);
+  return passes * count_chunks(model, size) * count_branches(setup);
 }
 
 guint64
-graft_rollout_count_bytes(const GraftPipeline *pipeline, const GraftOptions *options)
+graft_rollout_count_bytes(const GraftSetup *setup)
 {
   GHashTableIter iter;
   const GraftPlan *plan;
   guint64 most = 0;
 
-  g_hash_table_iter_init(&iter, pipeline->plans);
+  g_hash_table_iter_init(&iter, graft_setup_sampling_pipeline(setup)->plans);
   while (g_hash_table_iter_next(&iter, NULL, (gpointer *) &plan)) {
     guint64 bytes = 0;
 
     for (guint id = 0; id < plan->graph->tensors->len; id++) {
       const GraftTensor *tensor = plan->graph->tensors->pdata[id];
 
-      if (tensor->port != NULL && g_str_has_prefix(tensor->port, GRAFT_PORT_RECALLED))
+      if (tensor->port != NULL && g_str_has_prefix(tensor->port, GRAFT_PORT_PAST))
         bytes += graft_bytes(tensor);
     }
     most = MAX(most, bytes);
   }
-  return most > 0 ? most * count_branches(pipeline->model, options) : 0;
+  return most > 0 ? most * count_branches(setup) : 0;
 }

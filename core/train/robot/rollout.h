@@ -1,10 +1,9 @@
-/* Running a model that acts as a robot does. For each chunk it denoises video and actions from what
+/* Running a policy as a robot does. For each chunk it denoises video and actions from what
  * it has observed, and then observes what really happened. The keys and values of what it has
  * observed wait on the host between passes, so they take no device memory from training. */
 #pragma once
 
-#include "options/options.h"
-#include "runtime/batch.h"
+#include "train/setup/setup.h"
 
 typedef struct {
   const GraftOptions *options; /* resolved */
@@ -24,6 +23,5 @@ gboolean graft_rollout_run(GraftPipeline *pipeline, const GraftRolloutRequest *r
                            float *latents, float *actions, GError **error);
 
 /* For the forecast of one rollout: its passes through the denoiser, and its KV caches' bytes. */
-int graft_rollout_count_passes(const GraftModel *model, const GraftOptions *options,
-                               GraftSize size);
-guint64 graft_rollout_count_bytes(const GraftPipeline *pipeline, const GraftOptions *options);
+int graft_rollout_count_passes(const GraftSetup *setup, GraftSize size);
+guint64 graft_rollout_count_bytes(const GraftSetup *setup);

@@ -261,7 +261,7 @@ graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOp
 
     pipeline->settings = choose_settings(&search);
     if (round > 0 && memcmp(&before, &pipeline->settings, sizeof before) != 0)
-      graft_pipeline_forget(pipeline, GRAFT_WORK_TRAIN);
+      graft_pipeline_drop(pipeline, GRAFT_WORK_TRAIN);
     for (guint i = 0; i < training->len; i++)
       if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
           graft_pipeline_plan(pipeline, g_array_index(training, GraftWork, i), error) == NULL)

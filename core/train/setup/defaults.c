@@ -1,7 +1,9 @@
 #include "train/setup/defaults.h"
 
 #include "base/host.h"
+#include "models/loader.h"
 #include "options/preset.h"
+#include "train/task.h"
 
 #include <math.h>
 
@@ -36,33 +38,30 @@ const char **
 graft_list_unused_options(const GraftModel *model)
 {
   const struct {
-    gboolean heeded;
+    gboolean apply;
     const char *const *keys;
   } sets[] = {
-    {model->skips_layers, GRAFT_STRINGS("clip-skip")},
-    {!model->objective->is_flow, GRAFT_STRINGS("prediction", "zero-snr", "min-snr")},
-    {model->family->encode_texts != NULL,
+    {model->takes_clip_skip, GRAFT_STRINGS("clip-skip")},
+    {!model->scheduler->is_flow, GRAFT_STRINGS("prediction", "zero-snr", "min-snr")},
+    {graft_model_can_train_text(model),
      GRAFT_STRINGS("train-text-encoder", "text-encoder-rate", "text-encoder-decay")},
-    {model->objective->is_flow, GRAFT_STRINGS("timesteps", "logit-mean", "logit-std", "mode-scale",
+    {model->scheduler->is_flow, GRAFT_STRINGS("timesteps", "logit-mean", "logit-std", "mode-scale",
                                               "dynamic-shift", "shift", "weighting")},
     {model->guidance.embedded, GRAFT_STRINGS("embedded-guidance")},
     {!model->guidance.ignored, GRAFT_STRINGS("guidance")},
     {!model->guidance.ignored && !model->guidance.embedded, GRAFT_STRINGS("negative-prompt")},
-    {model->video.step > 0, GRAFT_STRINGS("frames")},
-    {model->video.step > 0 && model->video.chunk_actions == 0,
-     GRAFT_STRINGS("frame-rate", "retime", "frame-buckets", "clip-window")},
-    {model->video.chunk_actions > 0,
-     GRAFT_STRINGS("cameras", "state-columns", "action-columns", "relative-actions",
-                   "instruction-template", "augment")},
-    {model->video.chunk_actions == 0, GRAFT_STRINGS("flip", "crop", "resolutions")},
-    {graft_model_has_first_frame(model), GRAFT_STRINGS("image-encoder")},
-    {model->edits, GRAFT_STRINGS("reference-images")},
-    {model->edits || graft_model_has_first_frame(model), GRAFT_STRINGS("reference")},
+    {graft_model_is_video(model),
+     GRAFT_STRINGS("frames", "frame-rate", "retime", "frame-buckets", "clip-window")},
+    {FALSE, graft_task_of(model)->unused_options},
+    {model->image_encoder != NULL, GRAFT_STRINGS("image-encoder")},
+    {graft_model_takes(model, GRAFT_SOURCE_REFERENCES), GRAFT_STRINGS("reference-images")},
+    {graft_model_takes(model, GRAFT_SOURCE_REFERENCES | GRAFT_SOURCE_FIRST_FRAME),
+     GRAFT_STRINGS("reference")},
   };
   GPtrArray *keys = g_ptr_array_new();
 
   for (gsize i = 0; i < G_N_ELEMENTS(sets); i++)
-    for (const char *const *key = sets[i].keys; !sets[i].heeded && *key != NULL; key++)
+    for (const char *const *key = sets[i].keys; !sets[i].apply && *key != NULL; key++)
       g_ptr_array_add(keys, (gpointer) *key);
   g_ptr_array_add(keys, NULL);
   return (const char **) g_ptr_array_free(keys, FALSE);
@@ -89,7 +88,7 @@ graft_warn_of_unused_options(const GraftOptions *given, const GraftModel *model,
       warnings,
       g_strdup_printf(_("%s can overflow in fp16, which ends the run. Set --precision to auto."),
                       model->title));
-  if (model->objective->is_flow && given->overrides.shift > 0 &&
+  if (model->scheduler->is_flow && given->overrides.shift > 0 &&
       given->overrides.dynamic_shift == GRAFT_TOGGLE_ON)
     g_ptr_array_add(warnings, g_strdup(_("--shift has no effect with --dynamic-shift on.")));
 }

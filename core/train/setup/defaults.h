@@ -2,7 +2,7 @@
  * any effect. */
 #pragma once
 
-#include "models/model.h"
+#include "models/loader.h"
 #include "options/options.h"
 
 #define GRAFT_GOAL_EDIT "edit"

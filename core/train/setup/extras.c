@@ -1,6 +1,7 @@
 #include "train/setup/extras.h"
 
 #include "lora-files/lora-file.h"
+#include "train/setup/resolve.h"
 
 static gboolean
 open_lora(GraftExtras *extras, GraftLora **lora, const char *source, const GraftModel *model,

@@ -2,7 +2,7 @@
  * only draws the validation images. */
 #pragma once
 
-#include "models/model.h"
+#include "models/loader.h"
 #include "options/options.h"
 
 /* Each is NULL unless the options ask for it. */

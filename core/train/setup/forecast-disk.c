@@ -12,7 +12,7 @@ checkpoint_bytes(const GraftSetup *setup)
     options->checkpoint_every > 0 ? graft_divide_up(options->steps, options->checkpoint_every) : 1;
   guint64 kept =
     options->keep_checkpoints > 0 ? MIN(checkpoints, options->keep_checkpoints + 1UL) : checkpoints;
-  guint64 results = graft_model_acts(setup->model) ? 2 : 1; /* the policy's folder has it again */
+  guint64 results = setup->task->export != NULL ? 2 : 1; /* the exported folder has it again */
   guint64 bytes = (kept + results) * lora + (options->validate_every > 0 ? 2 * lora : 0) +
                   MIN(checkpoints, GRAFT_KEPT_STATES + 1) * graft_state_bytes(setup);
 
@@ -52,7 +52,7 @@ graft_forecast_add_disk(GraftForecast *forecast, const GraftSetup *setup,
   phases[GRAFT_PHASE_TRAINING].disk =
     options->steps * (64 + 48UL * options->accumulate * graft_options_global_batch(options));
   phases[GRAFT_PHASE_SAMPLING].disk =
-    graft_count_samples(options) * 3 * graft_size_pixels(graft_setup_usual_size(setup));
+    graft_count_samples(options) * 3 * graft_size_pixels(setup->task->usual_size(setup));
   phases[GRAFT_PHASE_SAVING].disk = checkpoint_bytes(setup) + counts->images * GRAFT_IMAGE_BYTES;
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     forecast->disk += phases[phase].disk;

@@ -1,7 +1,6 @@
 /* What a run will need of RAM and of a GPU, and the forecast as a whole. */
 #include "base/file.h"
 #include "base/host.h"
-#include "train/robot/rollout.h"
 #include "train/setup/workload.h"
 
 /* The libraries, oneDNN's generated code and the tokenizer. */
@@ -10,14 +9,14 @@
 /* The driver, cuBLAS and pinned memory. An estimate. */
 #define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
 
-/* On the CPU, what @phase has mapped of the model. Encoders rest once their caches are
- * filled, and the decoder once it has drawn. */
+/* On the CPU, what @phase has mapped of the model. Encoders are evicted once their caches are
+ * filled, and the decoder once it has decoded a sample. */
 static guint64
 mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
-  guint64 mapped = setup->model->parts[GRAFT_NETWORK_DENOISER].bytes;
-  guint64 for_images = frozen[GRAFT_WORK_ENCODE_IMAGE] + frozen[GRAFT_WORK_ENCODE_FIRST_FRAME];
+  guint64 mapped = setup->model->sizes[GRAFT_NETWORK_DENOISER].bytes;
+  guint64 for_images = frozen[GRAFT_WORK_ENCODE_IMAGE] + frozen[GRAFT_WORK_EMBED_IMAGE];
 
   if (phase == GRAFT_PHASE_LOADING)
     return 0;
@@ -30,7 +29,7 @@ mapped_bytes(const GraftSetup *setup, const guint64 *frozen, GraftPhase phase)
   if (options->cache_text != GRAFT_TOGGLE_ON)
     mapped += frozen[GRAFT_WORK_ENCODE_TEXT];
   if (options->cache_latents != GRAFT_TOGGLE_ON ||
-      (phase == GRAFT_PHASE_SAMPLING && graft_model_has_first_frame(setup->model)))
+      (phase == GRAFT_PHASE_SAMPLING && graft_model_takes(setup->model, GRAFT_SOURCE_FIRST_FRAME)))
     mapped += for_images;
   return mapped;
 }
@@ -39,15 +38,16 @@ static guint64
 batch_bytes(const GraftSetup *setup, const GraftDataCounts *counts)
 {
   GraftSize bucket = counts->bucket;
-  guint64 each = 6 * graft_latent_count(setup->model, bucket) +
-                 2 * graft_first_frame_count(setup->model, bucket) +
-                 2 * graft_text_count(setup->model, setup->model->text.capacity);
+  guint64 latents = graft_latent_count(setup->model, bucket);
+  guint64 conditions =
+    counts->encoded - 2 * latents + graft_text_count(setup->model, setup->model->text.capacity);
+  guint64 each = 6 * latents + 2 * conditions;
 
   if (setup->options->cache_latents != GRAFT_TOGGLE_ON) /* decoded ahead of the encoder */
     each += counts->joined * 3 * graft_size_pixels(bucket);
 
   return sizeof(float) *
-           (counts->feeds * setup->options->batch_size * each + 6 * graft_size_pixels(bucket)) +
+           (counts->loaders * setup->options->batch_size * each + 6 * graft_size_pixels(bucket)) +
          GRAFT_DECODING_BYTES * counts->largest + counts->images * GRAFT_IMAGE_BYTES;
 }
 
@@ -80,9 +80,9 @@ fixed_ram(const GraftSetup *setup, const GraftWorkload *workload)
   };
 
   if (graft_model_is_video(setup->model)) /* its VAE's kernels are copied, to slice them in time */
-    use.other += setup->model->parts[GRAFT_NETWORK_VAE].bytes;
-  if (graft_model_acts(setup->model))
-    use.other += graft_rollout_count_bytes(graft_setup_sampling_pipeline(setup), setup->options);
+    use.other += setup->model->sizes[GRAFT_NETWORK_VAE].bytes;
+  if (setup->task->count_ram != NULL)
+    use.other += setup->task->count_ram(setup);
   use.total = add_up(&use);
   return use;
 }

@@ -1,7 +1,6 @@
 /* How long a step and each phase will take. These are estimates. */
 #include "plan/timing.h"
 #include "train/data/dataloader.h"
-#include "train/robot/rollout.h"
 #include "train/setup/workload.h"
 
 /* For a forecast's times[@index]. */
@@ -17,7 +16,7 @@ static void
 add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArrangement *arrangement,
             GraftEntry entry, double times)
 {
-  g_autoptr(GraftPlan) routed = graft_arrangement_bind(arrangement, &entry);
+  g_autoptr(GraftPlan) bound = graft_arrangement_bind(arrangement, &entry);
   const GraftStageMemory *stage = &arrangement->stages[entry.stage];
   double from_disk = (double) stage->cold / (double) MAX(stage->streamed, 1);
   GraftTiming timing = {0};
@@ -25,7 +24,7 @@ add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArran
   for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
     GraftSpeeds speeds = speeds_at(device, i);
 
-    timing = graft_plan_time(routed, graft_budget_speeds(stage, speeds));
+    timing = graft_plan_time(bound, graft_budget_speeds(stage, speeds));
     forecast->times[i].seconds += times * timing.seconds;
     forecast->times[i].waiting += times * timing.waiting;
   }
@@ -37,7 +36,7 @@ add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArran
 /* Round a ring, each replica sends nearly all gradients twice. The network is taken to be as fast
  * as a GPU's link. */
 static void
-add_sum(GraftForecast *forecast, const GraftSetup *setup)
+add_all_reduce(GraftForecast *forecast, const GraftSetup *setup)
 {
   const GraftDevice *device = setup->device;
   double sent = 2 * (1 - 1.0 / forecast->replicas) * (double) graft_summed_bytes(setup);
@@ -55,56 +54,57 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
          const GraftWorkload *workload)
 {
   const GraftOptions *options = setup->options;
-  double batches = (double) options->accumulate * (double) workload->counts.feeds;
+  double batches = (double) options->accumulate * (double) workload->counts.loaders;
   double samples = batches * options->batch_size;
   double uncached = options->cache_latents == GRAFT_TOGGLE_ON ? 0 : samples;
   const struct {
     GraftWorkKind kind;
-    int stage;
     double times;
-  } shares[] = {
-    {GRAFT_WORK_TRAIN, GRAFT_STAGE_DENOISER, batches},
-    {GRAFT_WORK_MODULATIONS, GRAFT_STAGE_MODULATION_CACHE, samples / GRAFT_MODULATION_ROWS},
-    {GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
+  } rows[] = {
+    {GRAFT_WORK_TRAIN, batches},
+    {GRAFT_WORK_MODULATIONS, samples / GRAFT_MODULATION_ROWS},
+    {GRAFT_WORK_ENCODE_TEXT,
      options->cache_text == GRAFT_TOGGLE_ON || options->train_text_encoder ? 0 : samples},
-    {GRAFT_WORK_ENCODE_IMAGE, GRAFT_STAGE_IMAGES,
-     graft_model_has_first_frame(setup->model) ? 2 * uncached : uncached},
-    {GRAFT_WORK_ENCODE_FIRST_FRAME, GRAFT_STAGE_IMAGES, uncached},
+    {GRAFT_WORK_ENCODE_IMAGE, (double) workload->counts.vae_runs * uncached},
+    {GRAFT_WORK_EMBED_IMAGE, uncached},
   };
 
-  for (gsize i = 0; i < G_N_ELEMENTS(shares); i++) {
-    const GraftPlan *plan = workload->hardest[shares[i].kind];
+  for (gsize i = 0; i < G_N_ELEMENTS(rows); i++) {
+    const GraftPlan *plan = workload->largest[rows[i].kind];
 
-    if (plan == NULL || shares[i].times == 0)
+    if (plan == NULL || rows[i].times == 0)
       continue;
-    add_to_step(forecast, setup->device, arrangement, (GraftEntry){plan, .stage = shares[i].stage},
-                shares[i].times);
-    if (shares[i].kind == GRAFT_WORK_TRAIN)
+    add_to_step(forecast, setup->device, arrangement,
+                (GraftEntry){plan, .stage = graft_pipeline_stage(setup->pipeline, rows[i].kind)},
+                rows[i].times);
+    if (rows[i].kind == GRAFT_WORK_TRAIN)
       forecast->blocks = (int) plan->graph->n_blocks;
   }
   forecast->recomputed_blocks =
     (int) MIN(setup->pipeline->settings.recomputed_blocks, (guint) forecast->blocks);
 }
 
-/* For the hardest plan of its @kind, so many @times. */
+/* For the largest plan of its @kind, so many @times. */
 static double
 time_work(const GraftSetup *setup, const GraftArrangement *arrangement,
-          const GraftWorkload *workload, GraftWorkKind kind, int stage, guint64 times)
+          const GraftWorkload *workload, GraftPhase phase, GraftWorkKind kind, guint64 times)
 {
+  int stage = graft_pipeline_stage(
+    phase == GRAFT_PHASE_SAMPLING ? graft_setup_sampling_pipeline(setup) : setup->pipeline, kind);
   GraftBackend *backend = setup->device->backend;
-  GraftEntry entry = {workload->hardest[kind], .stage = stage};
+  GraftEntry entry = {workload->largest[kind], .stage = stage};
 
   if (entry.plan == NULL || times == 0)
     return 0;
 
-  g_autoptr(GraftPlan) routed = graft_arrangement_bind(arrangement, &entry);
+  g_autoptr(GraftPlan) bound = graft_arrangement_bind(arrangement, &entry);
   GraftDataType precision = setup->device->precision;
   if (stage == GRAFT_STAGE_TEXT || stage == GRAFT_STAGE_IMAGES)
     precision = graft_safe_precision(precision);
 
   GraftSpeeds speeds =
     graft_budget_speeds(&arrangement->stages[stage], backend->speeds(backend, precision));
-  return (double) times * graft_plan_time(routed, speeds).seconds;
+  return (double) times * graft_plan_time(bound, speeds).seconds;
 }
 
 static void
@@ -113,45 +113,39 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
 {
   const GraftOptions *options = setup->options;
   const GraftDataCounts *counts = &workload->counts;
-  guint64 probes = graft_count_turns(options, options->validate_every) * counts->probes,
-          drawings = graft_count_samples(options);
+  guint64 validation = graft_count_occasions(options, options->validate_every) * counts->validation,
+          generated = graft_count_samples(options);
   gboolean latents = options->cache_latents == GRAFT_TOGGLE_ON,
            text = options->cache_text == GRAFT_TOGGLE_ON;
-
-  guint64 passes = graft_model_acts(setup->model)
-                     ? graft_rollout_count_passes(setup->model, options, counts->bucket)
-                     : options->sample_steps;
+  guint64 passes = setup->task->count_passes(setup, counts->bucket);
 
   /* A short run does not get to see every image. */
   guint64 seen =
-    counts->feeds * options->steps * options->accumulate * graft_options_global_batch(options) +
-    MIN(probes, counts->probes);
+    counts->loaders * options->steps * options->accumulate * graft_options_global_batch(options) +
+    MIN(validation, counts->validation);
   const struct {
     GraftPhase phase;
     GraftWorkKind kind;
-    int stage;
     guint64 times;
-  } shares[] = {
+  } rows[] = {
     {latents ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_IMAGE,
-     GRAFT_STAGE_IMAGES,
-     latents ? MIN(counts->crops, graft_model_has_first_frame(setup->model) ? 2 * seen : seen)
-             : probes},
-    {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT, GRAFT_STAGE_TEXT,
-     text ? MIN(counts->captions, seen) : probes},
-    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_PREDICT, GRAFT_STAGE_DENOISER,
+     latents ? MIN(counts->crops, counts->vae_runs * seen) : validation},
+    {text ? GRAFT_PHASE_CACHING : GRAFT_PHASE_VALIDATING, GRAFT_WORK_ENCODE_TEXT,
+     text ? MIN(counts->captions, seen) : validation},
+    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_PREDICT,
      counts->generated * setup->model->defaults.sample_steps},
-    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_IMAGES, counts->generated},
-    {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, GRAFT_STAGE_DENOISER, probes},
+    {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_DECODE_IMAGE, counts->generated},
+    {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, validation},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
-     setup->extras.preview_model != NULL ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISER,
-     drawings * passes},
-    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, GRAFT_STAGE_IMAGES, drawings},
+
+     generated * passes},
+    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, generated},
   };
 
   forecast->phases[GRAFT_PHASE_TRAINING].seconds = forecast->times[0].seconds * options->steps;
-  for (gsize i = 0; i < G_N_ELEMENTS(shares); i++)
-    forecast->phases[shares[i].phase].seconds +=
-      time_work(setup, arrangement, workload, shares[i].kind, shares[i].stage, shares[i].times);
+  for (gsize i = 0; i < G_N_ELEMENTS(rows); i++)
+    forecast->phases[rows[i].phase].seconds +=
+      time_work(setup, arrangement, workload, rows[i].phase, rows[i].kind, rows[i].times);
   forecast->phases[GRAFT_PHASE_CACHING].seconds /= forecast->replicas;
 }
 
@@ -160,7 +154,7 @@ graft_forecast_add_times(GraftForecast *forecast, const GraftSetup *setup,
                          const GraftArrangement *arrangement, const GraftWorkload *workload)
 {
   add_step(forecast, setup, arrangement, workload);
-  add_sum(forecast, setup);
+  add_all_reduce(forecast, setup);
   add_durations(forecast, setup, arrangement, workload);
 }
 

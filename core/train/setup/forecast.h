@@ -2,8 +2,7 @@
 #pragma once
 
 #include "train/setup/budget.h"
-
-typedef struct GraftSetup GraftSetup;
+#include "train/task.h"
 
 typedef struct {
   guint64 weights; /* in RAM: mapped from their files, or pinned for a GPU */

@@ -319,8 +319,7 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
   if (lora->elements == 0)
     return graft_refuse_null(
       error,
-      adapts_text(file) && !options->train_text_encoder &&
-          model->family->parts[GRAFT_NETWORK_TEXT_ENCODER].lora_prefix != NULL
+      adapts_text(file) && !options->train_text_encoder && graft_model_can_train_text(model)
         ? _("“%s” changes only the text encoder. To train that further, set --train-text-encoder "
             "on. To keep it and train the denoiser, choose layers with --layers.")
         : _("“%s” has no layer that Graft can train. Choose some with --layers."),

@@ -1,6 +1,6 @@
 /* The smallest change that would make a run fit, or much faster. Each is tried by planning again.
  */
-#include "train/setup/setup.h"
+#include "train/setup/prepare.h"
 
 #define MUCH_FASTER 1.25
 
@@ -123,7 +123,7 @@ static char *
 advise_without_flags(const GraftSetup *setup, gboolean on_gpu)
 {
   const GraftMemoryUse *ram = &setup->forecast.ram;
-  const GraftImageFile *largest = graft_training_data_find_largest(&setup->images);
+  const GraftImageFile *largest = graft_training_data_find_largest(&setup->data);
   guint64 bytes = largest != NULL ? graft_size_pixels(largest->size) * GRAFT_DECODING_BYTES : 0;
 
   if (on_gpu || largest == NULL || bytes < ram->total - ram->free)

@@ -1,12 +1,11 @@
-/* What a person should know of a run that can go ahead. */
-#include "train/setup/setup.h"
+#include "train/setup/warnings.h"
 
 #include "dataset/caption.h"
-#include "dataset/robot/robot.h"
 #include "train/class-images.h"
 #include "train/data/augmentation.h"
 #include "train/setup/adapter-warnings.h"
 #include "train/setup/defaults.h"
+#include "train/setup/prepare.h"
 
 #define MAX_NAMED_FILES 10
 #define MAX_ENLARGEMENT 4
@@ -80,7 +79,7 @@ static void
 warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftModel *model = setup->model;
-  const GPtrArray *items = setup->images.main->items;
+  const GPtrArray *items = setup->data.main->items;
   const GraftImageFile *first_bare = NULL, *first_split = NULL;
   g_autoptr(GPtrArray) cut = g_ptr_array_new();
   guint bare = 0, split = 0;
@@ -180,7 +179,7 @@ warn_of_prompts(const GraftSetup *setup, GPtrArray *warnings)
 
   for (char **prompt = setup->options->sample_prompts; *prompt != NULL; prompt++) {
     g_autofree char *text = graft_caption_substitute(*prompt, setup->options->trigger);
-    g_auto(GraftTokens) tokens = model->family->tokenize(model, text);
+    g_auto(GraftTokens) tokens = graft_model_tokenize(model, text);
     g_autofree char *start = g_utf8_substring(text, 0, MIN(g_utf8_strlen(text, -1), 40));
 
     if (tokens.wanted > model->text.max_tokens)
@@ -209,7 +208,7 @@ warn_of_pairs(const GraftDataset *dataset, GPtrArray *warnings)
 static void
 warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
 {
-  const GPtrArray *items = setup->images.main->items;
+  const GPtrArray *items = setup->data.main->items;
   const GraftImageFile *first = NULL;
   g_autoptr(GPtrArray) blank = g_ptr_array_new();
   guint bare = 0;
@@ -302,26 +301,9 @@ warn_of_prior(const GraftSetup *setup, const GraftCollection *prior, GPtrArray *
 }
 
 static void
-warn_of_episodes(const GraftSetup *setup, const GraftRobot *robot, GPtrArray *warnings)
-{
-  const GraftOptions *options = setup->options;
-  g_autofree char *statistics = graft_robot_write_statistics(robot);
-
-  if (robot->has_splits)
-    g_ptr_array_add(warnings,
-                    g_strdup(_("The dataset has several splits, and all are trained on. To keep "
-                               "one for testing, divide the dataset with LeRobot.")));
-  if (options->init_lora != NULL && !options->resume &&
-      g_strcmp0(statistics, setup->extras.statistics) != 0)
-    g_ptr_array_add(
-      warnings, g_strdup(_("States and actions are scaled by this dataset’s statistics. Where "
-                           "--init-lora had others, its actions are off until it has adjusted.")));
-}
-
-static void
 warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
 {
-  const GraftCollection *main = setup->images.main, *prior = setup->images.regularisation;
+  const GraftCollection *main = setup->data.main, *prior = setup->data.regularisation;
 
   for (guint i = 0; i < main->datasets->len; i++) {
     warn_of_skipped(main->datasets->pdata[i], warnings);
@@ -329,14 +311,14 @@ warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
   }
   if (prior != NULL)
     warn_of_prior(setup, prior, warnings);
-  if (graft_collection_robot(main) != NULL)
-    warn_of_episodes(setup, graft_collection_robot(main), warnings);
+  if (setup->task->warn != NULL)
+    setup->task->warn(setup, warnings);
   warn_of_json(main, warnings);
   warn_of_folder_names(main, setup->options->prompt, warnings);
   warn_of_sizes(main, warnings);
   warn_of_shapes(main, warnings);
   warn_of_masks(setup, warnings);
-  if (setup->knows_captions)
+  if (setup->has_tokenizer)
     warn_of_captions(setup, warnings);
 }
 
@@ -363,14 +345,14 @@ graft_setup_warnings(const GraftSetup *setup)
   char *proposal = graft_setup_propose(setup);
 
   graft_device_add_warnings(setup->device, warnings);
-  if (setup->images.main != NULL)
+  if (setup->data.main != NULL)
     warn_of_images(setup, warnings);
   else if (setup->options->epochs > 0)
     g_ptr_array_add(
       warnings,
       g_strdup_printf(_("Without pictures, --epochs cannot be counted, so this is for %d steps."),
                       setup->options->steps));
-  if (setup->knows_captions)
+  if (setup->has_tokenizer)
     warn_of_prompts(setup, warnings);
   add_adapter_warnings(setup, warnings);
   graft_warn_of_unused_options(setup->given, setup->model, warnings);

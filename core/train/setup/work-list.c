@@ -1,13 +1,11 @@
-/* Every shape of work that a run will meet, so that all can be planned before any memory is taken.
- */
-#include "train/setup/setup.h"
+#include "train/setup/work-list.h"
 
 #include "train/data/dataloader.h"
 
 static gboolean
 has_one_length(const GraftSetup *setup)
 {
-  return !setup->knows_captions || setup->model->text.step == setup->model->text.capacity;
+  return !setup->has_tokenizer || setup->model->text.step == setup->model->text.capacity;
 }
 
 static int
@@ -16,7 +14,7 @@ length_of(const GraftSetup *setup, const char *caption)
   if (has_one_length(setup))
     return setup->model->text.capacity;
 
-  g_auto(GraftTokens) tokens = setup->model->family->tokenize(setup->model, caption);
+  g_auto(GraftTokens) tokens = graft_model_tokenize(setup->model, caption);
   return tokens.length;
 }
 
@@ -32,37 +30,30 @@ add_once(GArray *list, const void *element)
   return TRUE;
 }
 
-/* With the encoding that comes before it. */
+/* With the encodings that come before it. */
 static void
 add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftBatchShape shape,
          int length)
 {
-  GraftWork encoding[] = {graft_image_work(GRAFT_WORK_ENCODE_IMAGE, shape.size),
-                          graft_text_work(graft_text_capacity(&setup->model->text, length)),
-                          {.kind = GRAFT_WORK_ENCODE_FIRST_FRAME}};
+  GraftEncodings encodings = graft_list_encodings(setup->model, &shape, length);
+  gboolean trains_text = kind == GRAFT_WORK_TRAIN && setup->options->train_text_encoder;
 
   shape.text_capacity = graft_text_room(&setup->model->text, length);
-  if (add_once(works, &(GraftWork){kind, shape})) {
-    add_once(works, &encoding[0]);
-    for (int i = 0; i < shape.n_references; i++) {
-      GraftWork source = graft_image_work(GRAFT_WORK_ENCODE_IMAGE, shape.references[i]);
-      add_once(works, &source);
-    }
-  }
-  if (graft_model_has_first_frame(setup->model))
-    add_once(works, &encoding[2]);
-  if (kind != GRAFT_WORK_TRAIN || !setup->options->train_text_encoder)
-    add_once(works, &encoding[1]);
+
+  gboolean is_new = add_once(works, &(GraftWork){kind, shape});
+  GRAFT_FOR_ENCODINGS (encoding, encodings)
+    if (graft_encodes_text(encoding) ? !trains_text : is_new)
+      add_once(works, &encoding->work);
 }
 
 static GraftBatchShape
-frame_for(const GraftSetup *setup, const GraftItem *item, GraftSize bucket, int count)
+shape_for(const GraftSetup *setup, const GraftItem *item, GraftSize bucket, int count)
 {
   return graft_batch_shape_for_item(setup->model, item, bucket, count, 0);
 }
 
 static void
-add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GArray *kinds)
+add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GArray *shapes)
 {
   g_auto(GStrv) captions = has_one_length(setup) ? g_strdupv((char *[]){"", NULL})
                                                  : graft_item_list_captions(item, setup->options);
@@ -70,14 +61,14 @@ add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GA
   for (char **caption = captions; *caption != NULL; caption++) {
     int length = length_of(setup, *caption);
 
-    for (guint k = 0; k < kinds->len; k++) {
-      const GraftBatchShape *kind = &g_array_index(kinds, GraftBatchShape, k);
+    for (guint k = 0; k < shapes->len; k++) {
+      const GraftBatchShape *kind = &g_array_index(shapes, GraftBatchShape, k);
 
       for (int b = 0; b < item->n_buckets; b++) {
         if (!graft_size_equal(kind->size, item->buckets[b]))
           continue;
 
-        GraftBatchShape own = frame_for(setup, item, item->buckets[b], kind->batch);
+        GraftBatchShape own = shape_for(setup, item, item->buckets[b], kind->batch);
         if (memcmp(&own, kind, sizeof own) == 0)
           add_work(works, setup, GRAFT_WORK_TRAIN, own, length);
       }
@@ -92,7 +83,7 @@ add_training(GArray *works, const GraftSetup *setup, const GraftCollection *coll
   const GraftOptions *options = setup->options;
   g_autoptr(GraftBatchSampler) batch_sampler =
     graft_batch_sampler_new(collection, graft_options_global_batch(options), options->seed);
-  g_autoptr(GArray) kinds = g_array_new(FALSE, FALSE, sizeof(GraftBatchShape));
+  g_autoptr(GArray) shapes = g_array_new(FALSE, FALSE, sizeof(GraftBatchShape));
   int replicas = graft_options_replicas(options);
 
   for (guint i = 0; i < graft_batch_sampler_length(batch_sampler); i++) {
@@ -101,15 +92,15 @@ add_training(GArray *works, const GraftSetup *setup, const GraftCollection *coll
     /* The parts of a short batch may differ by one. */
     for (int count = MAX(sampled.count / replicas, 1);
          count <= graft_divide_up(sampled.count, replicas); count++) {
-      GraftBatchShape kind = frame_for(setup, sampled.items->item, sampled.items->bucket, count);
+      GraftBatchShape kind = shape_for(setup, sampled.items->item, sampled.items->bucket, count);
 
-      if (add_once(kinds, &kind) && options->caption_dropout > 0)
+      if (add_once(shapes, &kind) && options->caption_dropout > 0)
         add_work(works, setup, GRAFT_WORK_TRAIN, kind, length_of(setup, ""));
     }
   }
   for (guint i = 0; i < collection->items->len; i++)
     if (!((const GraftItem *) collection->items->pdata[i])->held_out)
-      add_item(works, setup, collection->items->pdata[i], kinds);
+      add_item(works, setup, collection->items->pdata[i], shapes);
 }
 
 GArray *
@@ -119,26 +110,26 @@ graft_setup_list_work(const GraftSetup *setup)
   GArray *works = g_array_new(FALSE, FALSE, sizeof(GraftWork));
 
   g_array_append_vals(works, &(GraftWork){.kind = GRAFT_WORK_UPDATE}, 1);
-  if (setup->images.main == NULL) {
+  if (setup->data.main == NULL) {
     add_work(works, setup, GRAFT_WORK_TRAIN,
-             graft_batch_shape_for(setup->model, graft_setup_usual_size(setup),
+             graft_batch_shape_for(setup->model, setup->task->usual_size(setup),
                                    options->reference_images != NULL, options->batch_size, 0),
              setup->model->text.capacity);
     return works;
   }
 
-  g_autoptr(GPtrArray) probed =
-    graft_collection_list_validation(setup->images.main, GRAFT_MIN_VALIDATION_SAMPLES);
-  for (guint i = 0; options->validate_every > 0 && i < probed->len; i++) {
-    GraftAugmentedItem pick = graft_augment_none(probed->pdata[i]);
-    g_autofree char *caption = graft_item_caption(pick.bucketed.item, pick.caption, options);
+  g_autoptr(GPtrArray) items =
+    graft_collection_list_validation(setup->data.main, GRAFT_MIN_VALIDATION_SAMPLES);
+  for (guint i = 0; options->validate_every > 0 && i < items->len; i++) {
+    GraftAugmentedItem plain = graft_augment_none(items->pdata[i]);
+    g_autofree char *caption = graft_item_caption(plain.bucketed.item, plain.caption, options);
 
     add_work(works, setup, GRAFT_WORK_EVALUATE,
-             frame_for(setup, pick.bucketed.item, pick.bucketed.bucket, 1),
+             shape_for(setup, plain.bucketed.item, plain.bucketed.bucket, 1),
              length_of(setup, caption));
   }
-  add_training(works, setup, setup->images.main);
-  if (setup->images.regularisation != NULL)
-    add_training(works, setup, setup->images.regularisation);
+  add_training(works, setup, setup->data.main);
+  if (setup->data.regularisation != NULL)
+    add_training(works, setup, setup->data.regularisation);
   return works;
 }

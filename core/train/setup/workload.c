@@ -2,12 +2,27 @@
 
 #include "train/data/dataloader.h"
 
+/* The VAE's runs, and the floats that are cached, for an image at @bucket. */
+static void
+count_encodings(const GraftModel *model, GraftSize bucket, int n_references, guint64 *runs,
+                guint64 *floats)
+{
+  GraftBatchShape shape = graft_batch_shape_for(model, bucket, n_references, 1, 0);
+  GraftEncodings encodings = graft_list_encodings(model, &shape, 0);
+
+  *runs = *floats = 0;
+  GRAFT_FOR_ENCODINGS (encoding, encodings) {
+    *runs += encoding->input->encoder == GRAFT_NETWORK_VAE;
+    *floats += graft_encodes_text(encoding) ? 0 : encoding->count;
+  }
+}
+
 static void
 count_collection(GraftDataCounts *counts, const GraftSetup *setup,
                  const GraftCollection *collection)
 {
   const GraftOptions *options = setup->options;
-  guint64 encodings = graft_model_has_first_frame(setup->model) ? 2 : 1;
+  guint64 runs, floats;
 
   counts->images += collection->items->len;
   counts->generated += collection->generated->len;
@@ -15,40 +30,41 @@ count_collection(GraftDataCounts *counts, const GraftSetup *setup,
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
     const GraftImageFile *image = item->image;
-    gboolean wanders = options->crop == GRAFT_CROP_RANDOM ||
-                       (image->video != NULL && options->clip_window != GRAFT_WINDOW_START);
-    guint64 variants = MAX(wanders ? options->variants : 1, options->flip ? 2 : 1);
+    gboolean varies = options->crop == GRAFT_CROP_RANDOM ||
+                      (image->video != NULL && options->clip_window != GRAFT_WINDOW_START);
+    guint64 variants = MAX(varies ? options->variants : 1, options->flip ? 2 : 1);
 
     counts->captions +=
       (guint64) g_strv_length(item->lines) * (options->shuffle_tags ? options->variants : 1);
-    counts->crops += variants * item->n_buckets * (encodings + image->n_references);
-    for (int b = 0; b < item->n_buckets; b++)
-      counts->latents += (variants + 1) * (graft_first_frame_count(setup->model, item->buckets[b]) +
-                                           2 * graft_latent_count(setup->model, item->buckets[b]) *
-                                             (1 + image->n_references));
+    for (int b = 0; b < item->n_buckets; b++) {
+      count_encodings(setup->model, item->buckets[b], image->n_references, &runs, &floats);
+      counts->crops += variants * runs;
+      counts->latents += (variants + 1) * floats;
+    }
     counts->joined = MAX(counts->joined, 1UL + image->n_references);
     counts->largest = MAX(counts->largest, (guint64) image->size.width * image->size.height);
   }
 }
 
 static GraftDataCounts
-take_census(const GraftSetup *setup)
+count_data(const GraftSetup *setup)
 {
-  const GraftTrainingData *images = &setup->images;
-  GraftDataCounts counts = {.probes = GRAFT_MIN_VALIDATION_SAMPLES,
+  const GraftTrainingData *data = &setup->data;
+  GraftDataCounts counts = {.validation = GRAFT_MIN_VALIDATION_SAMPLES,
                             .joined = 1,
-                            .feeds = images->regularisation != NULL ? 2 : 1,
-                            .bucket = graft_setup_usual_size(setup)};
+                            .loaders = data->regularisation != NULL ? 2 : 1,
+                            .bucket = setup->task->usual_size(setup)};
 
-  if (images->main == NULL)
-    return counts;
+  if (data->main != NULL) {
+    g_autoptr(GPtrArray) items =
+      graft_collection_list_validation(data->main, GRAFT_MIN_VALIDATION_SAMPLES);
 
-  g_autoptr(GPtrArray) probed =
-    graft_collection_list_validation(images->main, GRAFT_MIN_VALIDATION_SAMPLES);
-  counts.probes = MAX(probed->len, GRAFT_MIN_VALIDATION_SAMPLES);
-  count_collection(&counts, setup, images->main);
-  if (images->regularisation != NULL)
-    count_collection(&counts, setup, images->regularisation);
+    counts.validation = MAX(items->len, GRAFT_MIN_VALIDATION_SAMPLES);
+    count_collection(&counts, setup, data->main);
+  }
+  if (data->regularisation != NULL)
+    count_collection(&counts, setup, data->regularisation);
+  count_encodings(setup->model, counts.bucket, 0, &counts.vae_runs, &counts.encoded);
   return counts;
 }
 
@@ -75,7 +91,7 @@ bookkeeping_bytes(const GraftPlan *plan)
 }
 
 static void
-survey_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
+add_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
 {
   GHashTableIter iter;
   const GraftWork *work;
@@ -87,26 +103,26 @@ survey_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
     workload->arena[work->kind] = MAX(workload->arena[work->kind], plan->arena_size);
     workload->bookkeeping += bookkeeping_bytes(plan);
     if (work->kind == GRAFT_WORK_MODULATIONS)
-      workload->bookkeeping += (pipeline->is_view ? 1 : workload->counts.feeds) * sizeof(float) *
+      workload->bookkeeping += (pipeline->is_view ? 1 : workload->counts.loaders) * sizeof(float) *
                                GRAFT_MODULATION_ROWS * pipeline->model->modulation_width;
 
-    const GraftPlan **hardest = &workload->hardest[work->kind];
-    gboolean draws = work->kind == GRAFT_WORK_PREDICT || work->kind == GRAFT_WORK_DECODE_IMAGE;
-    if ((!pipeline->is_view || draws) &&
-        (*hardest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops((*hardest)->graph)))
-      *hardest = plan;
+    const GraftPlan **largest = &workload->largest[work->kind];
+    gboolean samples = work->kind == GRAFT_WORK_PREDICT || work->kind == GRAFT_WORK_DECODE_IMAGE;
+    if ((!pipeline->is_view || samples) &&
+        (*largest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops((*largest)->graph)))
+      *largest = plan;
   }
 }
 
 GraftWorkload
 graft_workload_measure(const GraftSetup *setup)
 {
-  GraftWorkload workload = {.counts = take_census(setup)};
+  GraftWorkload workload = {.counts = count_data(setup)};
 
-  survey_pipeline(&workload, setup->pipeline);
+  add_pipeline(&workload, setup->pipeline);
   if (setup->view != NULL)
-    survey_pipeline(&workload, setup->view);
+    add_pipeline(&workload, setup->view);
   if (setup->untrained != NULL)
-    survey_pipeline(&workload, setup->untrained);
+    add_pipeline(&workload, setup->untrained);
   return workload;
 }

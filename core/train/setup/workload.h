@@ -1,6 +1,7 @@
 /* What the parts of the forecast go by: a run's images and plans, summed up. */
 #pragma once
 
+#include "train/setup/resolve.h"
 #include "train/setup/setup.h"
 
 /* An image's entry in the manifest, the ranking and the collection, with a usual caption. */
@@ -9,21 +10,22 @@
 /* All that the forecast knows of the images. */
 typedef struct {
   guint64 images, captions;
-  guint64 crops;     /* that the VAE encodes, those of references too */
-  guint64 latents;   /* floats in those, and in one more of each image for validation */
-  guint64 generated; /* class images */
-  guint64 probes;    /* in one validation */
-  guint64 largest;   /* in pixels, as stored */
-  guint64 joined;    /* the most images in one sample, with its references */
-  guint64 feeds;     /* 2 if every batch is joined by one of class images */
-  GraftSize bucket;  /* the largest */
+  guint64 crops;             /* that the VAE encodes, those of references too */
+  guint64 latents;           /* floats in those, and in one more of each image for validation */
+  guint64 generated;         /* class images */
+  guint64 validation;        /* in one validation */
+  guint64 largest;           /* in pixels, as stored */
+  guint64 joined;            /* the most images in one sample, with its references */
+  guint64 loaders;           /* 2 if every batch is joined by one of class images */
+  GraftSize bucket;          /* the largest */
+  guint64 vae_runs, encoded; /* runs, and floats, for one image at that bucket without references */
 } GraftDataCounts;
 
 typedef struct {
   GraftDataCounts counts;
-  guint64 frozen[GRAFT_WORK_UPDATE + 1], arena[GRAFT_WORK_UPDATE + 1]; /* for each kind of work */
+  guint64 frozen[GRAFT_N_WORK_KINDS], arena[GRAFT_N_WORK_KINDS]; /* for each kind of work */
   guint64 bookkeeping;
-  const GraftPlan *hardest[GRAFT_WORK_UPDATE + 1]; /* of each kind; NULL if the run has none */
+  const GraftPlan *largest[GRAFT_N_WORK_KINDS]; /* of each kind; NULL if the run has none */
 } GraftWorkload;
 
 GraftWorkload graft_workload_measure(const GraftSetup *setup);
@@ -44,7 +46,7 @@ graft_summed_bytes(const GraftSetup *setup)
 
 /* Of something that happens @every so many steps, and at both ends. */
 static inline guint64
-graft_count_turns(const GraftOptions *options, int every)
+graft_count_occasions(const GraftOptions *options, int every)
 {
   return every > 0 ? graft_divide_up(options->steps, every) + 1 : 0;
 }
@@ -53,7 +55,7 @@ static inline guint64
 graft_count_samples(const GraftOptions *options)
 {
   return graft_options_can_sample(options)
-           ? graft_count_turns(options, options->sample_every) *
+           ? graft_count_occasions(options, options->sample_every) *
                (g_strv_length(options->sample_prompts) + MAX(options->rollouts, 0))
            : 0;
 }

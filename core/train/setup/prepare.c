@@ -1,73 +1,9 @@
-#include "train/setup/setup.h"
+#include "train/setup/prepare.h"
 
 #include "base/host.h"
-#include "runtime/sampler.h"
 #include "train/class-images.h"
-#include "train/data/dataloader.h"
-#include "train/optimizer.h"
-#include "train/robot/rollout-validation.h"
-
-GraftModel *
-graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
-                         const GraftProgress *progress, GError **error)
-{
-  if (options->model == NULL)
-    return graft_refuse_null(
-      error,
-      _("No model is chosen. Set --model to a diffusers folder, a Hugging Face id or “practice”."));
-  return graft_model_open(
-    (GraftModelSource){options->model, options->text_encoder, options->vae, options->overrides,
-                       .tokenizer = options->tokenizer, .image_encoder = options->image_encoder,
-                       .variant = options->variant, .storage = options->weights},
-    depth, progress, error);
-}
-
-gboolean
-graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevice *device,
-                      GError **error)
-{
-  guint64 automatic = 0;
-
-  for (const GraftOption *option = graft_option_table; option->key != NULL; option++)
-    if (graft_options_is_default(options, option))
-      automatic |= graft_option_bit(option);
-
-  graft_options_resolve_resolution(options, model->defaults.resolution);
-  options->train_text_encoder &= model->family->encode_texts != NULL;
-  graft_optimizer_resolve(options, model->defaults.learning_rate);
-  if (options->sample_steps == GRAFT_AUTO)
-    options->sample_steps = model->defaults.sample_steps;
-  if (options->guidance == GRAFT_AUTO)
-    options->guidance = model->defaults.guidance;
-  if (graft_model_acts(model)) /* no window of an episode comes twice */
-    options->cache_latents = GRAFT_TOGGLE_OFF;
-  else if (options->cache_latents == GRAFT_TOGGLE_AUTO)
-    options->cache_latents = GRAFT_TOGGLE_ON;
-  if (options->train_text_encoder)
-    options->cache_text = GRAFT_TOGGLE_OFF;
-  else if (options->cache_text == GRAFT_TOGGLE_AUTO)
-    options->cache_text = GRAFT_TOGGLE_ON;
-  if (model->overflows_fp16)
-    graft_device_avoid_fp16(device, options);
-  graft_device_resolve(device, options);
-  options->automatic = automatic;
-  if (!graft_options_resolve_frames(options, model->video, error))
-    return FALSE;
-  if (options->overrides.min_timestep >= options->overrides.max_timestep)
-    return graft_refuse(error,
-                        _("--min-timestep %d leaves nothing below --max-timestep %d. Lower it."),
-                        options->overrides.min_timestep, options->overrides.max_timestep);
-  return options->resolution % model->latents.multiple == 0 ||
-         graft_refuse(error, _("%s needs a --resolution that is a multiple of %d."), model->title,
-                      model->latents.multiple);
-}
-
-gboolean
-graft_options_can_sample(const GraftOptions *options)
-{
-  return (options->sample_prompts[0] != NULL || options->rollouts > 0) &&
-         options->sample_steps != 0 && options->sample_every > 0;
-}
+#include "train/setup/resolve.h"
+#include "train/setup/work-list.h"
 
 static void
 make_pipelines(GraftSetup *setup)
@@ -76,6 +12,7 @@ make_pipelines(GraftSetup *setup)
 
   setup->pipeline =
     graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){0});
+  setup->pipeline->objective = setup->task->objective;
   setup->pipeline->frozen = (GraftFrozenLoras){{extras->carried, extras->training}};
   setup->pipeline->keeps_weights_apart |= graft_lora_suits_no_stack(extras->carried) ||
                                           graft_lora_suits_no_stack(extras->training) ||
@@ -116,9 +53,8 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
              graft_pipeline_plan(setup->pipeline, work, error) == NULL)
       return FALSE;
   }
-  if ((setup->sample_spec != NULL && !graft_sampler_plan(graft_setup_sampling_pipeline(setup),
-                                                         options, setup->sample_spec, error)) ||
-      !graft_rollout_validation_plan(setup, error) || !graft_class_images_plan(setup, error) ||
+  if ((graft_options_can_sample(options) && !setup->task->plan_samples(setup, error)) ||
+      !graft_class_images_plan(setup, error) ||
       !graft_budget_plan(setup->pipeline, training, options,
                          graft_forecast_budget(setup->device, graft_forecast_fixed_ram(setup)),
                          cancellable, error))
@@ -139,7 +75,7 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
 static gboolean
 has_references(const GraftSetup *setup)
 {
-  const GraftCollection *images = setup->images.main;
+  const GraftCollection *images = setup->data.main;
 
   for (guint i = 0; images != NULL && i < images->items->len; i++)
     if (((const GraftItem *) images->items->pdata[i])->image->n_references > 0)
@@ -147,51 +83,42 @@ has_references(const GraftSetup *setup)
   return setup->options->reference_images != NULL;
 }
 
-/* Without references of its own, an edit is drawn from those of the first image that is probed.
- */
 static gboolean
-arrange_images(GraftSetup *setup, const GraftProgress *progress, GError **error)
+prepare_data(GraftSetup *setup, const GraftProgress *progress, GError **error)
 {
-  GraftOptions *options = setup->options;
-  const GraftItem *example = NULL;
+  const GraftModel *model = setup->model;
+  GraftTrainingData *data = &setup->data;
 
-  if (setup->images.main != NULL &&
-      (!graft_training_data_rescan(&setup->images, options, setup->model->video, progress, error) ||
-       !graft_collection_check(setup->images.main, error)))
+  if (data->main != NULL &&
+      (!graft_training_data_rescan(data, setup->options, model->video, progress, error) ||
+       !graft_collection_check(data->main, error)))
     return FALSE;
-  if (has_references(setup) && !setup->model->edits)
-    return graft_refuse(error,
-                        _("%s takes no reference pictures. Leave out --reference-images and any "
-                          "-condlabel files, or choose a model that edits."),
-                        setup->model->title);
-  if (setup->images.main != NULL) {
-    if (!graft_training_data_prepare_checked(&setup->images, options,
-                                             setup->model->latents.multiple, error))
-      return FALSE;
-
-    g_autoptr(GPtrArray) probed = graft_collection_list_validation(setup->images.main, 1);
-    example = probed->pdata[0];
-  }
-  return !graft_options_can_sample(options) || graft_model_acts(setup->model) ||
-         (setup->sample_spec = graft_sample_spec_new(options, setup->model, example, error)) !=
-           NULL;
+  if (has_references(setup) && !graft_model_takes(model, GRAFT_SOURCE_REFERENCES))
+    return graft_refuse_option(
+      error, "reference-images",
+      _("%s takes no reference images. Leave out --reference-images and any "
+        "-condlabel files, or choose a model that edits."),
+      model->title);
+  return data->main == NULL ||
+         graft_training_data_prepare_checked(data, setup->options, model->latents.multiple, error);
 }
 
 /* Loads the model to @depth, and settles all that depends on it. */
 static gboolean
-settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
-       const GraftProgress *progress, GError **error)
+load_and_plan(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
+              const GraftProgress *progress, GError **error)
 {
   GraftOptions *options = setup->options = graft_options_copy(given);
 
   setup->model = graft_options_open_model(options, depth, progress, error);
-  setup->knows_captions = depth != GRAFT_LOAD_SHAPES;
-  if (setup->model != NULL)
-    graft_rollout_validation_settle(options, setup->model);
-  if (setup->model == NULL ||
-      !graft_extras_open(&setup->extras, options, setup->model, depth, progress, error) ||
+  setup->has_tokenizer = depth != GRAFT_LOAD_SHAPES;
+  if (setup->model == NULL)
+    return FALSE;
+  setup->task = graft_task_of(setup->model);
+  setup->task->resolve(options);
+  if (!graft_extras_open(&setup->extras, options, setup->model, depth, progress, error) ||
       !graft_options_resolve(options, setup->model, setup->device, error) ||
-      !arrange_images(setup, progress, error))
+      !prepare_data(setup, progress, error))
     return FALSE;
 
   setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model, progress, error);
@@ -199,7 +126,7 @@ settle(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
 }
 
 static void
-unsettle(GraftSetup *setup)
+unload(GraftSetup *setup)
 {
   g_clear_pointer(&setup->pipeline, graft_pipeline_free);
   g_clear_pointer(&setup->view, graft_pipeline_free);
@@ -214,8 +141,8 @@ unsettle(GraftSetup *setup)
 static gboolean
 has_all_weights(const GraftSetup *setup)
 {
-  const GraftModel *twin = setup->extras.preview_model;
-  return graft_model_can_run(setup->model) && (twin == NULL || graft_model_can_run(twin));
+  const GraftModel *preview = setup->extras.preview_model;
+  return graft_model_can_run(setup->model) && (preview == NULL || graft_model_can_run(preview));
 }
 
 static gboolean
@@ -240,26 +167,27 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
 
   setup->given = graft_options_copy(options);
   if (graft_options_has_dataset(options) &&
-      (!graft_training_data_scan(&setup->images, options, progress, error) ||
-       (!graft_training_data_skips_videos(&setup->images) &&
-        !graft_collection_check(setup->images.main, error))))
+      (!graft_training_data_scan(&setup->data, options, progress, error) ||
+       (!graft_training_data_skips_videos(&setup->data) &&
+        !graft_collection_check(setup->data.main, error))))
     return NULL;
 
   /* Whatever can be refused is refused before gigabytes are downloaded. */
   setup->device = graft_device_open(
     options, depth == GRAFT_LOAD_ALL ? GRAFT_USE_RUNNING : GRAFT_USE_PLANNING, error);
   if (setup->device == NULL ||
-      !settle(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress, error))
+      !load_and_plan(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress,
+                     error))
     return NULL;
   if (depth == GRAFT_LOAD_ALL && !has_all_weights(setup)) {
     if (!graft_setup_check_fit(setup, error) || !check_room_to_convert(setup, error))
       return NULL;
-    unsettle(setup);
-    if (!settle(setup, options, GRAFT_LOAD_ALL, progress, error))
+    unload(setup);
+    if (!load_and_plan(setup, options, GRAFT_LOAD_ALL, progress, error))
       return NULL;
   }
   if (depth == GRAFT_LOAD_ALL)
-    setup->fingerprint = graft_pipeline_digest_frozen(setup->pipeline, GRAFT_NETWORK_DENOISER,
+    setup->fingerprint = graft_pipeline_digest_frozen(setup->pipeline, setup->model->denoiser,
                                                       graft_model_fingerprint(setup->model));
   return g_steal_pointer(&setup);
 }
@@ -270,22 +198,22 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
   g_autoptr(GraftSetup) other = g_new0(GraftSetup, 1);
 
   other->device = graft_device_new_like(setup->device, options);
-  other->images = setup->images;
+  other->data = setup->data;
 
-  gboolean settled = settle(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
-  if (other->images.main != NULL)
-    graft_training_data_prepare_checked(&other->images, setup->options,
+  gboolean planned = load_and_plan(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
+  if (other->data.main != NULL)
+    graft_training_data_prepare_checked(&other->data, setup->options,
                                         setup->model->latents.multiple, NULL);
-  other->images = (GraftTrainingData){0};
-  return settled ? g_steal_pointer(&other) : NULL;
+  other->data = (GraftTrainingData){0};
+  return planned ? g_steal_pointer(&other) : NULL;
 }
 
 void
 graft_setup_free(GraftSetup *setup)
 {
   g_clear_pointer(&setup->given, graft_options_free);
-  unsettle(setup);
+  unload(setup);
   g_clear_pointer(&setup->device, graft_device_free);
-  graft_training_data_clear(&setup->images);
+  graft_training_data_clear(&setup->data);
   g_free(setup);
 }

@@ -1,0 +1,2 @@
+families += 'sd'
+core_sources += files('family.c')

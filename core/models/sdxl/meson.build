@@ -1,0 +1,2 @@
+families += 'sdxl'
+core_sources += files('family.c')
