@@ -1,4 +1,4 @@
-"""The PyTorch side: a process that does what `graft-cli train --json` does, with the same events."""
+"""The PyTorch side: does what `graft-cli train --json` does, and prints the same events."""
 
 import argparse
 import json
