@@ -6,16 +6,6 @@
 
 #define MAX_NAMES_IN_TEXT 8
 
-static const GraftFamilyName families[] = {
-  {"sd1 sd15 sd2 v2", GRAFT_FOREIGN_SD},
-  {"sdxl xl ssd vega", GRAFT_FOREIGN_SDXL},
-  {"flux2 flux2_klein_*", GRAFT_FOREIGN_FLUX2},
-  {"zimage", GRAFT_FOREIGN_Z_IMAGE},
-  {"qwen_image", GRAFT_FOREIGN_QWEN_IMAGE},
-  {"wan21 wan21_i2v", GRAFT_FOREIGN_WAN},
-  {0},
-};
-
 static const char usual_training[] =
   "noise_scheduler=* content_or_style=balanced loss_type=mse loss_target=noise "
   "*_multiplier=1 diff_output_preservation_class=* differential_guidance_scale=* "
@@ -41,7 +31,7 @@ carry_model(GraftSection model)
   g_autofree char *untagged = g_strndup(kind, strcspn(kind, ":"));
   const char *type = graft_take_text(model, "qtype", "qfloat8");
 
-  graft_detect_family(model.importer, untagged, families);
+  graft_detect_family(model.importer, GRAFT_TRAINER_AI_TOOLKIT, untagged);
   if (graft_take_flag(model, "is_v_pred", FALSE))
     graft_carry(model.importer, "prediction", "velocity");
   graft_copy(model, "name_or_path", "model", NULL);
@@ -58,7 +48,7 @@ carry_model(GraftSection model)
                   "quantize_te low_vram layer_offloading auto_memory *compile* *dtype *_device");
 }
 
-/* For FLUX.2 it has the native layer names, of which only the blocks' have counterparts. */
+/* Of Black Forest Labs' layer names, only those of the blocks have counterparts in Graft. */
 static const char *
 take_layer_names(GraftSection arguments, const char *key)
 {
@@ -66,7 +56,7 @@ take_layer_names(GraftSection arguments, const char *key)
   g_autoptr(GString) names =
     g_string_new(graft_importer_any_of(importer, graft_take_list(arguments, key)));
 
-  if (importer->family == GRAFT_FOREIGN_FLUX2) {
+  if (importer->family->has_bfl_layers) {
     if (graft_matches(names->str, "*img_* *txt_* *linear* *qkv* *proj* *mlp* *attn*"))
       graft_importer_refuse(importer,
                             _("“%s” names layers that Graft divides differently. Remove it, and "
@@ -127,10 +117,10 @@ carry_network(GraftSection network, gboolean is_flow)
     graft_carry_number(importer, "conv-alpha", conv_alpha);
   }
   carry_layers(graft_take_section(network, "network_kwargs"),
-               importer->family == GRAFT_FOREIGN_Z_IMAGE ? GRAFT_Z_IMAGE_LAYERS
-               : is_flow                                 ? "linear"
-               : conv > 0                                ? "all"
-                                                         : "attentions");
+               graft_default_layers(importer, GRAFT_TRAINER_AI_TOOLKIT,
+                                    is_flow    ? "linear"
+                                    : conv > 0 ? "all"
+                                               : "attentions"));
   graft_copy(network, "dropout", "dropout", NULL);
   graft_copy(network, "pretrained_lora_path", "init-lora", NULL);
   graft_note_rest(network, "transformer_only=true split_multistage_loras=*", "layer_offloading");
@@ -214,8 +204,8 @@ carry_timesteps(GraftSection train)
   graft_carry(importer, "timesteps", ours);
   if (!graft_matches(type, "*shift"))
     graft_carry_shift(importer, 1);
-  else if (importer->family == GRAFT_FOREIGN_Z_IMAGE || importer->family == GRAFT_FOREIGN_WAN)
-    graft_carry_shift(importer, 3); /* whatever the model's scheduler says */
+  else if (importer->family->ai_toolkit_shift > 0)
+    graft_carry_shift(importer, importer->family->ai_toolkit_shift);
   if (!graft_matches(type, "sigmoid linear *shift"))
     graft_note_replaced(importer, graft_importer_printf(importer, "timestep_type=%s", type), ours);
 }
@@ -389,11 +379,11 @@ graft_import_ai_toolkit(GraftSection root)
   graft_copy(process, "training_folder", "output", "output");
   graft_carry(importer, "trigger", trigger);
   graft_copy(process, "training_seed", "seed", NULL);
-  carry_network(network, graft_importer_is_flow(importer));
+  carry_network(network, importer->family->is_flow);
   for (gsize i = 0; i < json_array_size(datasets); i++)
     carry_dataset(graft_section_at(process, datasets, i, "datasets."), trigger);
   graft_carry_folders(importer);
-  carry_training(train, graft_importer_is_flow(importer));
+  carry_training(train, importer->family->is_flow);
   carry_samples(graft_take_section(process, "sample"));
   if (!has_samples)
     graft_carry(importer, "sample-every", "0");

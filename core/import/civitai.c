@@ -24,16 +24,6 @@ carry_plain_settings(GraftSection root)
   graft_copy(root, "sampleCfgScale", "guidance", NULL);
 }
 
-static const GraftFamilyName families[] = {
-  {"sd1 sd15 sd_1_5 anime semi realistic", GRAFT_FOREIGN_SD},
-  {"sdxl pony illustrious", GRAFT_FOREIGN_SDXL},
-  {"flux2*", GRAFT_FOREIGN_FLUX2},
-  {"zimage*", GRAFT_FOREIGN_Z_IMAGE},
-  {"qwen qwen_image", GRAFT_FOREIGN_QWEN_IMAGE},
-  {"wan wan_2_1*", GRAFT_FOREIGN_WAN},
-  {0},
-};
-
 static void
 carry_model(GraftSection root, gboolean is_kohya)
 {
@@ -45,18 +35,19 @@ carry_model(GraftSection root, gboolean is_kohya)
   double skip = graft_take_number(root, "clipSkip", 1);
 
   if (base != NULL) {
-    graft_detect_family(importer, kind != NULL && strchr(base, ':') != NULL ? kind : base,
-                        families);
+    graft_detect_family(importer, GRAFT_TRAINER_CIVITAI,
+                        kind != NULL && strchr(base, ':') != NULL ? kind : base);
     graft_note_dropped(importer, _("Choose the model that Civitai calls “%s”."), base);
   }
   if (g_str_equal(variant, "2.2"))
     graft_note_untrainable(importer, "Wan 2.2");
-  if (skip > 1 && importer->family != GRAFT_FOREIGN_SDXL)
+  if (skip > 1 && !importer->family->has_two_clips)
     graft_carry_number(importer, "clip-skip", skip);
-  graft_carry(importer, "layers",
-              importer->family == GRAFT_FOREIGN_Z_IMAGE ? GRAFT_Z_IMAGE_LAYERS
-              : graft_importer_is_flow(importer) || (base == NULL && !is_kohya) ? "linear"
-                                                                                : "attentions");
+
+  gboolean is_flow = importer->family->is_flow || (base == NULL && !is_kohya);
+  graft_carry(
+    importer, "layers",
+    graft_default_layers(importer, GRAFT_TRAINER_CIVITAI, is_flow ? "linear" : "attentions"));
 }
 
 /* With ai-toolkit's steps, the epochs only say how many checkpoints there are. */
@@ -100,7 +91,7 @@ graft_import_civitai(GraftSection root)
   graft_carry_optimizer(graft_take_keywords(root, "optimizerArgs"),
                         graft_take_text(root, "optimizerType", "AdamW"), is_kohya ? 1e-8 : 1e-6);
   if (graft_take_flag(root, "trainTextEncoder", TRUE) && text_rate > 0 &&
-      !graft_importer_is_flow(importer)) {
+      !importer->family->is_flow) {
     graft_carry_flag(importer, "train-text-encoder", TRUE);
     graft_carry_number(importer, "text-encoder-rate", text_rate);
     graft_carry_whole_text_encoder(importer);

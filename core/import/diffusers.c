@@ -1,5 +1,6 @@
 /* The flags of diffusers' LoRA scripts. docs/importing.md lists those of DreamBooth. */
 #include "import/importer.h"
+#include "models/model.h"
 
 #include <math.h>
 
@@ -17,15 +18,6 @@ static const Script scripts[] = {
   {"train_dreambooth_lora.py", "512", "4", 1, 50, 5e-4, 1e-2, NAN, NAN},
   {"train_dreambooth_lora_sdxl.py", "1024", "4", 1, 50, 1e-4, 1e-4, 5e-6, 1e-3},
   {"train_dreambooth_lora_*.py", "512", "4", 1, 50, 1e-4, 1e-4, 5e-6, 1e-3},
-};
-
-static const GraftFamilyName families[] = {
-  {"*_lora.py", GRAFT_FOREIGN_SD},
-  {"*_sdxl.py", GRAFT_FOREIGN_SDXL},
-  {"*_flux2*", GRAFT_FOREIGN_FLUX2},
-  {"*_z_image.py", GRAFT_FOREIGN_Z_IMAGE},
-  {"*_qwen_image.py", GRAFT_FOREIGN_QWEN_IMAGE},
-  {0},
 };
 
 /* Those that are read. */
@@ -59,17 +51,20 @@ static const char unneeded[] =
 static const char *
 guess_script(GraftSection flags)
 {
-  static const char *const names[][2] = {
-    {"*flux2* *flux.2*", "_flux2"},  {"*qwen*", "_qwen_image"},
-    {"*z?image*", "_z_image"},       {"*flux*", "_flux"},
-    {"*sd3* *diffusion-3*", "_sd3"}, {"*xl*", "_sdxl"},
-  };
   const char *model = graft_json_get_string(flags.object, "pretrained_model_name_or_path");
   g_autofree char *name = g_ascii_strdown(model != NULL ? model : "", -1);
-  const char *ending = "";
+  const GraftFamily *const *family = graft_families;
 
-  for (gsize i = 0; *ending == '\0' && i < G_N_ELEMENTS(names); i++)
-    ending = graft_matches(name, names[i][0]) ? names[i][1] : "";
+  while (*family != NULL && ((*family)->aliases == NULL ||
+                             !graft_matches(name, (*family)->aliases->diffusers_script[0])))
+    family++;
+
+  /* Flow models come first, even those that Graft cannot train: their names may have "xl" too. */
+  const char *ending = *family != NULL ? (*family)->aliases->diffusers_script[1] : "";
+  if (*family == NULL || !(*family)->aliases->is_flow)
+    ending = graft_matches(name, "*flux*")                ? "_flux"
+             : graft_matches(name, "*sd3* *diffusion-3*") ? "_sd3"
+                                                          : ending;
 
   const char *script = graft_importer_printf(flags.importer, "train_dreambooth_lora%s.py", ending);
   graft_note_changed(flags.importer,
@@ -161,8 +156,11 @@ carry_network(GraftSection flags)
   g_autofree char *endings = g_strdup_printf("\\.(%s)$", layers); /* as peft matches them */
 
   graft_carry_number(importer, "rank", rank);
-  graft_copy_number(flags, "lora_alpha", "alpha", graft_importer_is_flow(importer) ? 4 : rank);
-  graft_carry_pattern(importer, *layers != '\0' ? endings : "attention");
+  graft_copy_number(flags, "lora_alpha", "alpha", importer->family->is_flow ? 4 : rank);
+  graft_carry_pattern(importer,
+                      *layers != '\0'
+                        ? endings
+                        : graft_default_layers(importer, GRAFT_TRAINER_DIFFUSERS, "attention"));
   if (graft_take_flag(flags, "use_dora", FALSE))
     graft_carry(importer, "adapter", "dora");
   if (graft_take_flag(flags, "output_kohya_format", FALSE))
@@ -265,7 +263,7 @@ graft_import_diffusers(GraftSection flags, const char *script_name)
 
   if (script == NULL)
     return;
-  graft_detect_family(importer, name, families);
+  graft_detect_family(importer, GRAFT_TRAINER_DIFFUSERS, name);
   graft_complete_flags(flags, known_flags);
 
   importer->result->source = "diffusers";
@@ -292,7 +290,7 @@ graft_import_diffusers(GraftSection flags, const char *script_name)
   carry_duration(flags, script);
   carry_validation(flags, script);
   carry_quantisation(flags);
-  if (graft_importer_is_flow(importer)) {
+  if (importer->family->is_flow) {
     graft_carry_weighting_scheme(flags);
     graft_carry_shift(importer, NAN); /* they shift only by a scheduler's fixed number */
     graft_copy_number(flags, "guidance_scale", "embedded-guidance", 3.5);

@@ -4,12 +4,6 @@
 
 #include <math.h>
 
-static const GraftFamilyName families[] = {
-  {"sdxl", GRAFT_FOREIGN_SDXL},       {"flux2", GRAFT_FOREIGN_FLUX2},
-  {"z_image", GRAFT_FOREIGN_Z_IMAGE}, {"qwen_image", GRAFT_FOREIGN_QWEN_IMAGE},
-  {"wan", GRAFT_FOREIGN_WAN},         {0},
-};
-
 static const char *const inherited[] = {"resolutions",       "size_buckets",     "frame_buckets",
                                         "num_repeats",       "enable_ar_bucket", "shuffle_tags",
                                         "cache_shuffle_num", "caption_prefix",   NULL};
@@ -70,7 +64,7 @@ carry_directory(GraftSection directory)
 
   take_sizes(directory, &folder.resolutions, graft_importer_keep(importer, lengths));
   graft_importer_add_folder(importer, &folder);
-  if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE && json_array_size(folder.references) > 0)
+  if (g_strcmp0(importer->family_name, "qwen-image") == 0 && json_array_size(folder.references) > 0)
     graft_note_untrainable(importer, "Qwen-Image-Edit");
   graft_carry_frame_buckets(importer, lengths, "frame_buckets");
   shuffles |= graft_take_number(directory, "cache_shuffle_num", 0) > 0;
@@ -179,8 +173,10 @@ carry_network(GraftSection adapter)
   if (importer->options->rank > 0)
     graft_carry_number(importer, "alpha", importer->options->rank);
   graft_carry_number(importer, "lokr-factor", graft_take_lokr_factor(adapter, "decompose_factor"));
-  graft_carry(importer, "layers",
-              graft_importer_is_flow(importer) ? "linear" : "attentions|time_emb_proj");
+  graft_carry(
+    importer, "layers",
+    graft_default_layers(importer, GRAFT_TRAINER_DIFFUSION_PIPE,
+                         importer->family->is_flow ? "linear" : "attentions|time_emb_proj"));
   graft_note_rest(adapter, "", "dtype");
 }
 
@@ -200,7 +196,7 @@ carry_optimizer(GraftSection optimizer, GraftSection model)
                                                                   : name,
                         is_optimi ? 1e-6 : 1e-8);
   graft_copy_number(model, "unet_lr", "learning-rate", rate);
-  if (importer->family == GRAFT_FOREIGN_SDXL)
+  if (importer->family->has_two_clips)
     graft_carry_text_encoder_lrs(importer, graft_take_number(model, "text_encoder_1_lr", rate),
                                  graft_take_number(model, "text_encoder_2_lr", rate));
   graft_carry_whole_text_encoder(importer);
@@ -247,7 +243,7 @@ graft_import_diffusion_pipe(GraftSection root)
 
   GraftSection model = graft_take_section(root, "model");
 
-  graft_detect_family(importer, graft_take_text(model, "type", ""), families);
+  graft_detect_family(importer, GRAFT_TRAINER_DIFFUSION_PIPE, graft_take_text(model, "type", ""));
   carry_model(model);
   graft_copy(root, "output_dir", "output", NULL);
   graft_copy(root, "micro_batch_size_per_gpu", "batch-size", "1");
@@ -256,9 +252,9 @@ graft_import_diffusion_pipe(GraftSection root)
   carry_dataset((GraftSection){
     importer, graft_importer_read_tree(importer, graft_take_text(root, "dataset", NULL), FALSE),
     ""});
-  if (importer->family == GRAFT_FOREIGN_WAN)
+  if (importer->family->is_video)
     graft_carry(importer, "clip-window", "start");
-  if (graft_importer_is_flow(importer))
+  if (importer->family->is_flow)
     carry_timesteps(model);
   carry_network(graft_take_section(root, "adapter"));
   carry_optimizer(graft_take_section(root, "optimizer"), model);

@@ -243,7 +243,7 @@ graft_carry_frame_buckets(GraftImporter *importer, const json_t *lengths, const 
     if (frames > 1)
       json_array_append(clips, json_array_get(lengths, i));
   }
-  if (json_array_size(lengths) == 0 || (most == 1 && importer->family != GRAFT_FOREIGN_WAN))
+  if (json_array_size(lengths) == 0 || (most == 1 && !importer->family->is_video))
     return FALSE;
   graft_carry_shared(importer, "frames", graft_format_double(most).text);
   graft_carry_shared(importer, "frame-buckets", graft_importer_text(importer, clips));

@@ -201,10 +201,12 @@ import_named(const char *text, const char *base, const char *name, const char *e
   g_autoptr(GPtrArray) prompts = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GPtrArray) concepts =
     g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
+  GraftAliases no_family = {0};
   GraftImporter importer = {
     import,  graft_options_new(), folder,          kept,        shared, unneeded, concepts,
     prompts, .images = -1,        .step_scale = 1, .name = name};
 
+  importer.family = &no_family;
   import->options = importer.options;
   import->changed = g_ptr_array_new_with_free_func(g_free);
   import->dropped = g_ptr_array_new_with_free_func(g_free);

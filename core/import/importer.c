@@ -295,7 +295,7 @@ matches_any(const char *word, const char *patterns, const char *end)
 gboolean
 graft_matches(const char *word, const char *patterns)
 {
-  return matches_any(word, patterns, " ");
+  return patterns != NULL && matches_any(word, patterns, " ");
 }
 
 static gboolean

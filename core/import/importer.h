@@ -4,25 +4,13 @@
 
 #include "import/syntax.h"
 #include "io/hub/repository.h"
+#include "models/aliases.h"
 
 /* A value may count many times, as each folder inherits it. Past this, nothing more is taken, and
  * the import is refused. */
 #define GRAFT_MAX_IMPORT_WORK (8 * GRAFT_MAX_IMPORT_BYTES)
 
-#define GRAFT_FULL_RANK 1024                            /* the most that --rank takes */
-#define GRAFT_Z_IMAGE_LAYERS "^transformer\\.layers\\." /* without the refiners */
-
-/* Those after SDXL are flow models. */
-typedef enum {
-  GRAFT_FOREIGN_UNKNOWN,
-  GRAFT_FOREIGN_SD,
-  GRAFT_FOREIGN_SDXL,
-  GRAFT_FOREIGN_FLUX2,
-  GRAFT_FOREIGN_Z_IMAGE,
-  GRAFT_FOREIGN_QWEN_IMAGE,
-  GRAFT_FOREIGN_WAN,
-  GRAFT_FOREIGN_OTHER,
-} GraftForeignFamily;
+#define GRAFT_FULL_RANK 1024 /* the most that --rank takes */
 
 typedef struct {
   GraftImport *result;
@@ -35,12 +23,13 @@ typedef struct {
   GPtrArray *prompts;
   gsize work; /* the bytes that were taken or read */
   double sample_width, sample_height;
-  gint64 images;     /* in an epoch: 0 if unknown, and −1 until they are counted */
-  double step_scale; /* Graft's steps for one of the other trainer's */
-  GraftForeignFamily family;
-  const char *name;    /* of the file, in errors */
-  const json_t *start; /* a command's "folder", if it has left the first one */
-  GError *refusal;     /* the first. Importing goes on after it, but its result is dropped. */
+  gint64 images;              /* in an epoch: 0 if unknown, and −1 until they are counted */
+  double step_scale;          /* Graft's steps for one of the other trainer's */
+  const GraftAliases *family; /* never NULL; all zeros until it is detected */
+  const char *family_name;    /* in Graft, or NULL */
+  const char *name;           /* of the file, in errors */
+  const json_t *start;        /* a command's "folder", if it has left the first one */
+  GError *refusal; /* the first. Importing goes on after it, but its result is dropped. */
 } GraftImporter;
 
 /* An object within the file. */
@@ -106,7 +95,7 @@ GraftSection graft_section_at(GraftSection parent, const json_t *list, gsize ind
 /* A scalar as text, or a list of them with commas between. Anything else is written as JSON. */
 const char *graft_importer_text(GraftImporter *importer, const json_t *value);
 
-/* Whether @word matches one of the @patterns, which spaces separate and which may have stars. */
+/* Whether @word matches one of the glob @patterns, which spaces separate. NULL matches nothing. */
 gboolean graft_matches(const char *word, const char *patterns);
 
 /* Notes what is left in @section, unless it has no effect. That is so at a value that @usual lists
@@ -152,15 +141,12 @@ gboolean graft_looks_like_json(const char *text);
 
 /* model.c */
 
-typedef struct {
-  const char *patterns; /* as for graft_matches() */
-  GraftForeignFamily family;
-} GraftFamilyName;
+/* Finds the family that the @trainer calls @name. If there is none, that is noted. */
+void graft_detect_family(GraftImporter *importer, GraftTrainer trainer, const char *name);
 
-/* The @families end with {0}. A @kind that is not among them is noted. */
-void graft_detect_family(GraftImporter *importer, const char *kind,
-                         const GraftFamilyName *families);
-gboolean graft_importer_is_flow(const GraftImporter *importer);
+/* The layers that the @trainer targets in this family by default, or else @usual. */
+const char *graft_default_layers(const GraftImporter *importer, GraftTrainer trainer,
+                                 const char *usual);
 void graft_note_untrainable(GraftImporter *importer, const char *kind);
 void graft_importer_check_model(GraftImporter *importer);
 
@@ -177,8 +163,8 @@ void graft_carry_variant(GraftImporter *importer, const char *variant);
 /* The nearest to a quantised @type. */
 void graft_carry_quantisation(GraftImporter *importer, const char *type);
 
-/* Z-Image's guidance is off at 0, but in the other trainers at 1. Above that, some count from 1 and
- * some as Graft does. It comes after the samples. */
+/* For a family whose CFG is off at 0 in Graft, and at 1 in other trainers. Above that, some count
+ * from 1 and some as Graft does. It comes after the samples. */
 void graft_convert_guidance(GraftImporter *importer, gboolean counts_from_one);
 
 /* folders.c */

@@ -43,19 +43,25 @@ graft_note_untrainable(GraftImporter *importer, const char *kind)
 }
 
 void
-graft_detect_family(GraftImporter *importer, const char *kind, const GraftFamilyName *families)
+graft_detect_family(GraftImporter *importer, GraftTrainer trainer, const char *name)
 {
-  while (families->patterns != NULL && !graft_matches(kind, families->patterns))
-    families++;
-  importer->family = families->patterns != NULL ? families->family : GRAFT_FOREIGN_OTHER;
-  if (importer->family == GRAFT_FOREIGN_OTHER)
-    graft_note_untrainable(importer, kind);
+  static const GraftAliases untrainable = {.is_flow = TRUE};
+
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
+    if ((*family)->aliases != NULL && graft_matches(name, (*family)->aliases->names[trainer])) {
+      importer->family = (*family)->aliases;
+      importer->family_name = (*family)->name;
+      return;
+    }
+  }
+  importer->family = &untrainable;
+  graft_note_untrainable(importer, name);
 }
 
-gboolean
-graft_importer_is_flow(const GraftImporter *importer)
+const char *
+graft_default_layers(const GraftImporter *importer, GraftTrainer trainer, const char *usual)
 {
-  return importer->family > GRAFT_FOREIGN_SDXL;
+  return importer->family->layers[trainer] != NULL ? importer->family->layers[trainer] : usual;
 }
 
 void
@@ -157,6 +163,6 @@ graft_convert_guidance(GraftImporter *importer, gboolean counts_from_one)
 {
   double guidance = importer->options->guidance;
 
-  if (importer->family == GRAFT_FOREIGN_Z_IMAGE && guidance > 0)
+  if (importer->family->cfg_is_off_at_0 && guidance > 0)
     graft_carry_number(importer, "guidance", guidance <= 1 ? 0 : guidance - counts_from_one);
 }

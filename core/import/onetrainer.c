@@ -3,18 +3,6 @@
 
 #include <math.h>
 
-typedef enum { SD, SDXL, FLOW } Kind;
-
-static const GraftFamilyName families[] = {
-  {"*INPAINTING *DEPTH", GRAFT_FOREIGN_OTHER},
-  {"STABLE_DIFFUSION_[12]*", GRAFT_FOREIGN_SD},
-  {"STABLE_DIFFUSION_XL*", GRAFT_FOREIGN_SDXL},
-  {"FLUX_2", GRAFT_FOREIGN_FLUX2},
-  {"Z_IMAGE", GRAFT_FOREIGN_Z_IMAGE},
-  {"QWEN", GRAFT_FOREIGN_QWEN_IMAGE},
-  {0},
-};
-
 /* Besides defaults, this has the settings of other models and adapters, and of switches that are
  * reported by themselves. */
 static const char usual[] =
@@ -238,27 +226,26 @@ carry_samples(GraftSection root)
 
 /* The window fills the filter from the preset's name, but a file may have the name alone. */
 static const char *
-filter_of_preset(const char *preset, Kind kind, const char *type)
+filter_of_preset(const char *preset, const GraftAliases *family)
 {
-  if (g_str_equal(preset, "attn-only"))
-    return g_str_equal(type, "Z_IMAGE") ? "layers.*attention" : "attn";
-  if (g_str_equal(preset, "attn-mlp"))
-    return kind != FLOW                   ? "attentions"
-           : g_str_equal(type, "Z_IMAGE") ? "layers.*(attention|feed_forward)"
-                                          : "attn,img_mlp,txt_mlp";
-  if (g_str_equal(preset, "blocks"))
-    return g_str_equal(type, "Z_IMAGE") ? "layers" : "transformer_block";
+  const char *presets[] = {"attn-only", "attn-mlp", "blocks"};
+  const char *filters[] = {"attn", family->is_flow ? "attn,img_mlp,txt_mlp" : "attentions",
+                           "transformer_block"};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(presets); i++)
+    if (g_str_equal(preset, presets[i]))
+      return family->onetrainer_filters[i] != NULL ? family->onetrainer_filters[i] : filters[i];
   return NULL;
 }
 
 static void
-carry_layers(GraftSection root, Kind kind, const char *type)
+carry_layers(GraftSection root)
 {
   GraftImporter *importer = root.importer;
   const char *preset = graft_take_text(root, "layer_filter_preset", "full");
   const char *given = graft_take_text(root, "layer_filter", NULL);
   gboolean is_pattern = graft_take_flag(root, "layer_filter_regex", FALSE);
-  const char *filter = given != NULL ? given : filter_of_preset(preset, kind, type);
+  const char *filter = given != NULL ? given : filter_of_preset(preset, importer->family);
 
   if (filter == NULL) {
     graft_carry(importer, "layers", "all");
@@ -353,10 +340,10 @@ take_text_encoder(GraftSection encoder, gboolean can_train, double rate)
 }
 
 static void
-carry_parts(GraftSection root, Kind kind)
+carry_parts(GraftSection root)
 {
   GraftImporter *importer = root.importer;
-  const char *key = kind != FLOW                                          ? "unet"
+  const char *key = !importer->family->is_flow                            ? "unet"
                     : json_object_get(root.object, "transformer") != NULL ? "transformer"
                                                                           : "prior";
   GraftSection denoiser = graft_take_section(root, key), vae = graft_take_section(root, "vae");
@@ -365,8 +352,9 @@ carry_parts(GraftSection root, Kind kind)
     sqrt((graft_matches(scaler, "*BATCH *BOTH") ? importer->options->batch_size : 1) *
          (graft_matches(scaler, "GRADIENT* *BOTH") ? importer->options->accumulate : 1));
   double rate = graft_take_number(root, "learning_rate", 3e-6);
-  double first = take_text_encoder(graft_take_section(root, "text_encoder"), kind != FLOW, rate);
-  double second = kind == SDXL
+  double first =
+    take_text_encoder(graft_take_section(root, "text_encoder"), !importer->family->is_flow, rate);
+  double second = importer->family->has_two_clips
                     ? take_text_encoder(graft_take_section(root, "text_encoder_2"), TRUE, rate)
                     : first;
   double skip = graft_take_number(root, "text_encoder_layer_skip", 0);
@@ -375,7 +363,7 @@ carry_parts(GraftSection root, Kind kind)
                      scale * graft_take_number(denoiser, "learning_rate", rate));
   graft_carry_text_encoder_lrs(importer, scale * first, scale * second);
   if (skip != 0)
-    graft_carry_number(importer, "clip-skip", skip + (kind == SDXL ? 2 : 1));
+    graft_carry_number(importer, "clip-skip", skip + (importer->family->has_two_clips ? 2 : 1));
   if (!graft_take_flag(denoiser, "train", TRUE))
     graft_refuse_frozen_denoiser(importer);
   if (take_early_stop(denoiser, 0, "NEVER"))
@@ -464,7 +452,7 @@ carry_flow_timesteps(GraftSection root)
 }
 
 static void
-carry_noise(GraftSection root, Kind kind)
+carry_noise(GraftSection root)
 {
   GraftImporter *importer = root.importer;
   const char *weighting = graft_take_text(root, "loss_weight_fn", "CONSTANT");
@@ -474,11 +462,11 @@ carry_noise(GraftSection root, Kind kind)
   graft_carry_number(importer, "max-timestep",
                      round(1000 * graft_take_number(root, "max_noising_strength", 1)));
   graft_copy_number(root, "offset_noise_weight", "noise-offset", 0);
-  if (kind != FLOW && g_str_equal(weighting, "MIN_SNR_GAMMA"))
+  if (!importer->family->is_flow && g_str_equal(weighting, "MIN_SNR_GAMMA"))
     graft_copy_number(root, "loss_weight_strength", "min-snr", 5);
   else if (!g_str_equal(weighting, "CONSTANT"))
     graft_note_unsupported(root, "loss_weight_fn", weighting);
-  if (kind == FLOW) {
+  if (importer->family->is_flow) {
     carry_flow_timesteps(root);
     return;
   }
@@ -497,13 +485,12 @@ graft_import_onetrainer(GraftSection root)
 {
   GraftImporter *importer = root.importer;
   const char *type = graft_take_text(root, "model_type", "STABLE_DIFFUSION_15");
-  Kind kind = graft_matches(type, "STABLE_DIFFUSION_XL*")     ? SDXL
-              : graft_matches(type, "STABLE_DIFFUSION_[12]*") ? SD
-                                                              : FLOW;
 
   importer->result->source = "OneTrainer";
   graft_update_onetrainer(root);
-  graft_detect_family(importer, type, families);
+  graft_detect_family(importer, GRAFT_TRAINER_ONETRAINER, type);
+  if (graft_matches(type, "*INPAINTING *DEPTH"))
+    graft_note_untrainable(importer, type);
   if (json_is_true(json_object_get(json_object_get(root.object, "cloud"), "enabled")))
     graft_note_unsupported(root, "cloud.enabled", "true");
   graft_copy(root, "epochs", "epochs", "100");
@@ -511,12 +498,12 @@ graft_import_onetrainer(GraftSection root)
   graft_copy(root, "gradient_accumulation_steps", "accumulate", "1");
   graft_carry_precision(importer, graft_take_text(root, "train_dtype", "FLOAT_16"));
   carry_images(root);
-  carry_parts(root, kind);
+  carry_parts(root);
   carry_network(root);
-  carry_layers(root, kind, type);
+  carry_layers(root);
   graft_carry_whole_text_encoder(importer);
   carry_optimizer(root);
-  carry_noise(root, kind);
+  carry_noise(root);
   carry_saving(root);
   carry_samples(root);
   graft_note_rest(root, usual, unneeded);

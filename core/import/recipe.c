@@ -277,13 +277,13 @@ graft_carry_shift(GraftImporter *importer, double shift)
   graft_carry_number(importer, "shift", shift);
 }
 
-/* Qwen-Image's own shift grows more slowly with the size than that of FLUX. */
+/* A family's own shift may grow with the size at another rate than that of FLUX. */
 void
 graft_carry_flux_shift(GraftImporter *importer)
 {
   graft_carry_flag(importer, "dynamic-shift", TRUE);
-  if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE)
-    graft_note_replaced(importer, "flux_shift", "qwen_shift");
+  if (importer->family->dynamic_shift != NULL)
+    graft_note_replaced(importer, "flux_shift", importer->family->dynamic_shift);
 }
 
 void

@@ -39,17 +39,6 @@ const char graft_sd_scripts_flags[] =
   "caption_extension caption_extention enable_wildcard alpha_mask masked_loss "
   "conditioning_data_dir validation_split";
 
-/* By the names of the script and the network's module. */
-static const GraftFamilyName families[] = {
-  {"*flux_2*", GRAFT_FOREIGN_FLUX2},
-  {"*zimage*", GRAFT_FOREIGN_Z_IMAGE},
-  {"*qwen_image*", GRAFT_FOREIGN_QWEN_IMAGE},
-  {"wan_* *_wan", GRAFT_FOREIGN_WAN},
-  {"sdxl*", GRAFT_FOREIGN_SDXL},
-  {"train_network*.py sd-lora", GRAFT_FOREIGN_SD},
-  {0},
-};
-
 /* As these trainers do, except for the tables of a dataset. */
 static void
 flatten_tables(GraftImporter *importer, json_t *file)
@@ -76,10 +65,9 @@ choose_layers(GraftSection network, gboolean is_flow, gboolean is_lycoris, doubl
     graft_note_unsupported(network, "preset", preset);
   if (g_str_equal(preset, "attn-only"))
     return "attention";
-  if (network.importer->family == GRAFT_FOREIGN_Z_IMAGE && !is_lycoris)
-    return GRAFT_Z_IMAGE_LAYERS "\\d+\\.(attention|feed_forward)\\.";
   if (is_flow)
-    return "linear";
+    return is_lycoris ? "linear"
+                      : graft_default_layers(network.importer, GRAFT_TRAINER_SD_SCRIPTS, "linear");
   return conv > 0 && !graft_matches(preset, "attn-mlp full-lin unet-transformer-only")
            ? "all"
            : "attentions";
@@ -201,7 +189,7 @@ carry_prompt_flag(GraftImporter *importer, const char *flag, double size[2], GSt
 
   if (graft_matches(name, "w h"))
     graft_parse_double(value, &size[*name == 'h']);
-  else if (graft_matches(name, importer->family == GRAFT_FOREIGN_FLUX2 ? "n s g" : "n s l"))
+  else if (graft_matches(name, importer->family->embeds_guidance ? "n s g" : "n s l"))
     graft_carry_shared(importer,
                        *name == 'n'   ? "negative-prompt"
                        : *name == 's' ? "sample-steps"
@@ -289,7 +277,7 @@ static void
 carry_diffusion(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
-  gboolean is_xl = importer->family == GRAFT_FOREIGN_SDXL;
+  gboolean is_xl = importer->family->has_two_clips;
   double tokens = graft_take_number(arguments, "max_token_length", 75);
   double skip = graft_take_number(arguments, "clip_skip", 1);
 
@@ -322,40 +310,42 @@ detect_family(GraftSection arguments, const char *script)
   else if (*script != '\0' && module == NULL)
     graft_refuse_fine_tuning(importer);
   if (kind != NULL)
-    graft_detect_family(importer, kind, families);
+    graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS, kind);
   else if (has_dit || graft_has_any(arguments.object, GRAFT_STRINGS("t5xxl", "ae")))
-    graft_detect_family(importer, has_dit ? "dit" : "t5xxl", families);
+    graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS, has_dit ? "dit" : "t5xxl");
   if (has_dit)
     importer->result->source = "musubi-tuner";
 }
 
-/* One script trains all of a family's releases, whose files may have the same shapes. */
+/* One script trains all of a family's releases, whose files may have the same shapes. Those of Wan
+ * and Qwen-Image that are named here are ones that Graft cannot train. */
 static void
 carry_release(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
+  const char *const(*versions)[2] = importer->family->musubi_versions;
   gboolean edits = graft_take_flag(arguments, "edit", FALSE);
 
   edits |= graft_take_flag(arguments, "edit_plus", FALSE);
-  if (importer->family == GRAFT_FOREIGN_WAN) {
+  if (g_strcmp0(importer->family_name, "wan") == 0) {
     const char *task = graft_take_text(arguments, "task", "t2v-14B");
 
     if (!graft_matches(task, "t2v-1.3B t2[vi]-14B i2v-14B"))
       graft_note_untrainable(importer,
                              graft_importer_printf(importer, "wan_train_network %s", task));
     graft_carry_variant(importer, graft_matches(task, "*A14B") ? "wan-2.2" : NULL);
-  } else if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE) {
+  } else if (g_strcmp0(importer->family_name, "qwen-image") == 0) {
     const char *version = graft_take_text(arguments, "model_version", edits ? "edit" : "original");
 
     if (!g_str_equal(version, "original"))
       graft_note_untrainable(importer, graft_importer_printf(importer, "qwen-image-%s", version));
     graft_carry_variant(importer, g_str_has_prefix(version, "edit") ? "qwen-image-edit" : NULL);
-  } else if (importer->family == GRAFT_FOREIGN_FLUX2) {
-    const char *version = graft_take_text(arguments, "model_version", "dev");
+  } else if ((*versions)[0] != NULL) {
+    const char *version = graft_take_text(arguments, "model_version", "");
 
-    if (g_str_has_prefix(version, "klein"))
-      graft_carry_variant(importer,
-                          strstr(version, "base") != NULL ? "klein-base" : "klein-distilled");
+    while ((*versions)[0] != NULL && !graft_matches(version, (*versions)[0]))
+      versions++;
+    graft_carry_variant(importer, (*versions)[1]);
   }
 }
 
@@ -363,7 +353,7 @@ static void
 carry_training(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
-  gboolean is_flow = graft_importer_is_flow(importer);
+  gboolean is_flow = importer->family->is_flow;
   gboolean is_fp8 = graft_take_flag(arguments, "fp8_base_unet", FALSE);
 
   graft_copy(arguments, "pretrained_model_name_or_path", "model", NULL);

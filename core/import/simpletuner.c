@@ -4,42 +4,6 @@
 
 #include <math.h>
 
-#define TURBO_ADAPTER "ostris/zimage_turbo_training_adapter/zimage_turbo_training_adapter_"
-
-static const GraftFamilyName families[] = {
-  {"sd1x sd2x legacy", GRAFT_FOREIGN_SD},
-  {"sdxl", GRAFT_FOREIGN_SDXL},
-  {"flux2", GRAFT_FOREIGN_FLUX2},
-  {"z_image z-image", GRAFT_FOREIGN_Z_IMAGE},
-  {"qwen_image", GRAFT_FOREIGN_QWEN_IMAGE},
-  {"wan", GRAFT_FOREIGN_WAN},
-  {0},
-};
-
-/* A family's first is its default. */
-static const struct {
-  const char *families, *flavour, *model, *adapter;
-} flavours[] = {
-  {"sd1x legacy", "dreamshaper", "Lykon/dreamshaper-8", NULL},
-  {"sd1x legacy", "1.5", "stable-diffusion-v1-5/stable-diffusion-v1-5", NULL},
-  {"sd1x legacy", "1.4", "CompVis/stable-diffusion-v1-4", NULL},
-  {"sd2x", "pseudoflex-v2", "bghira/pseudo-flex-v2", NULL},
-  {"sd2x", "2.1", "stabilityai/stable-diffusion-2-1", NULL},
-  {"sdxl", "base-1.0", "stabilityai/stable-diffusion-xl-base-1.0", NULL},
-  {"flux2", "klein-9b", "black-forest-labs/FLUX.2-klein-base-9B", NULL},
-  {"flux2", "klein-4b", "black-forest-labs/FLUX.2-klein-base-4B", NULL},
-  {"flux2", "dev", "black-forest-labs/FLUX.2-dev", NULL},
-  {"z?image", "turbo-ostris-v2", "Tongyi-MAI/Z-Image-Turbo", TURBO_ADAPTER "v2.safetensors"},
-  {"z?image", "turbo", "Tongyi-MAI/Z-Image-Turbo", TURBO_ADAPTER "v1.safetensors"},
-  {"z?image", "base", "Tongyi-MAI/Z-Image", NULL},
-  {"qwen_image", "v2.0", "Qwen/Qwen-Image-2512", NULL},
-  {"qwen_image", "v1.0", "Qwen/Qwen-Image", NULL},
-  {"wan", "t2v-480p-1.3b-2.1", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", NULL},
-  {"wan", "t2v-480p-14b-2.1", "Wan-AI/Wan2.1-T2V-14B-Diffusers", NULL},
-  {"wan", "i2v-14b-2.1", "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", NULL},
-  {"wan", "i2v-14b-2.1-720p", "Wan-AI/Wan2.1-I2V-14B-720P-Diffusers", NULL},
-};
-
 static void
 carry_plain_settings(GraftSection root)
 {
@@ -95,6 +59,17 @@ static const char unneeded[] =
   "base_model_default_dtype ema_device num_eval_images dataloader_* vae_enable_* "
   "fuse_qkv_projections strict_epoch_limit ignore_final_epochs";
 
+/* Without a @name, the default. */
+static const GraftFlavour *
+find_flavour(const GraftFlavour *flavour, const char *family, const char *name)
+{
+  for (; flavour != NULL && flavour->name != NULL; flavour++)
+    if ((flavour->model_family == NULL || graft_matches(family, flavour->model_family)) &&
+        (name == NULL || g_str_equal(name, flavour->name)))
+      return flavour;
+  return NULL;
+}
+
 static void
 carry_model(GraftSection root)
 {
@@ -104,28 +79,27 @@ carry_model(GraftSection root)
   const char *model = graft_take_text(root, "pretrained_model_name_or_path", NULL);
   const char *vae = graft_take_text(root, "pretrained_vae_model_name_or_path", NULL);
   const char *type = graft_take_text(root, "base_model_precision", "no_change");
-  const char *adapter = NULL;
-  gboolean is_known = FALSE;
 
   if (family == NULL) {
     graft_importer_refuse(importer, _("The settings lack “%s”. Add it, and import them again."),
                           "model_family");
     return;
   }
-  graft_detect_family(importer, family, families);
-  for (gsize i = 0; !is_known && i < G_N_ELEMENTS(flavours); i++) {
-    is_known = graft_matches(family, flavours[i].families) &&
-               (flavour == NULL || g_str_equal(flavour, flavours[i].flavour));
-    model = is_known && model == NULL ? flavours[i].model : model;
-    adapter = is_known ? flavours[i].adapter : NULL;
-  }
-  if (!is_known && flavour != NULL && graft_matches(flavour, "edit* *2.2* vace* flf2v* refiner*"))
+  graft_detect_family(importer, GRAFT_TRAINER_SIMPLETUNER, family);
+
+  const GraftFlavour *known = find_flavour(importer->family->flavours, family, flavour);
+  const char *adapter = known != NULL ? known->training_adapter : NULL;
+
+  if (known != NULL && model == NULL)
+    model = known->model;
+  if (known == NULL && flavour != NULL &&
+      graft_matches(flavour, "edit* *2.2* vace* flf2v* refiner*"))
     graft_note_untrainable(importer, flavour);
-  else if (!is_known && flavour != NULL && importer->family != GRAFT_FOREIGN_OTHER)
+  else if (known == NULL && flavour != NULL && importer->family_name != NULL)
     graft_note_unsupported(root, "model_flavour", flavour);
   graft_carry_denoiser(
     importer, graft_take_text(root, "pretrained_transformer_model_name_or_path", NULL), model);
-  if (vae != NULL && (importer->family == GRAFT_FOREIGN_SDXL || strstr(vae, "sdxl") == NULL))
+  if (vae != NULL && (importer->family->has_two_clips || strstr(vae, "sdxl") == NULL))
     graft_carry(importer, "vae", vae);
   adapter = graft_take_text(root, "assistant_lora_path", adapter);
   if (!graft_take_flag(root, "disable_assistant_lora", FALSE))
@@ -191,8 +165,7 @@ carry_network(GraftSection root)
   graft_carry_number(importer, "rank", rank);
   graft_copy_number(root, "lora_alpha", "alpha", rank);
   graft_carry(importer, "layers",
-              importer->family == GRAFT_FOREIGN_FLUX2 ? "\\.(to_[qkv]|to_out\\.0|to_qkv_mlp_proj)$"
-                                                      : "attention");
+              graft_default_layers(importer, GRAFT_TRAINER_SIMPLETUNER, "attention"));
   if (graft_take_flag(root, "use_dora", FALSE))
     graft_carry(importer, "adapter", "dora");
 }
@@ -259,7 +232,7 @@ carry_noise(GraftSection root)
   GraftImporter *importer = root.importer;
   double shift = graft_take_number(root, "flow_schedule_shift", 3);
 
-  if (!graft_importer_is_flow(importer)) {
+  if (!importer->family->is_flow) {
     double probability = graft_take_number(root, "noise_offset_probability", 0.25);
 
     if (!graft_take_flag(root, "offset_noise", FALSE))
@@ -292,7 +265,7 @@ carry_samples(GraftSection root)
                             *end == 'x' ? g_ascii_strtod(end + 1, NULL) : width);
   if (graft_take_flag(root, "validation_disable", FALSE))
     graft_carry(importer, "sample-every", "0");
-  if (importer->family == GRAFT_FOREIGN_QWEN_IMAGE) {
+  if (importer->family->has_true_cfg) {
     double real = graft_take_number(root, "validation_guidance_real", 1);
 
     graft_carry_number(importer, "guidance", real > 1 ? real : NAN);

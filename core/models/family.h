@@ -1,6 +1,7 @@
 /* A family of models is one folder that exports one GraftFamily. Nothing else tells them apart. */
 #pragma once
 
+#include "models/aliases.h"
 #include "models/variant.h"
 #include "networks/network.h"
 #include "schedulers/scheduler.h"
@@ -76,6 +77,7 @@ typedef struct {
   const char *name;                     /* of its built-in preset */
   const GraftCatalogueEntry *catalogue; /* ends with {0} */
   const char *const *pipeline_classes;  /* how model_index.json names it; ends with NULL */
+  const GraftAliases *aliases;          /* optional: its names in other trainers */
 
   /* In the order of their roles. A network's place shapes the released checkpoints' digests. */
   GraftNetwork networks[GRAFT_MAX_NETWORKS + 1];

@@ -175,6 +175,30 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftFlavour flavours[] = {
+  {NULL, "klein-9b", "black-forest-labs/FLUX.2-klein-base-9B", NULL},
+  {NULL, "klein-4b", "black-forest-labs/FLUX.2-klein-base-4B", NULL},
+  {NULL, "dev", "black-forest-labs/FLUX.2-dev", NULL},
+  {0},
+};
+
+static const GraftAliases aliases = {
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "flux2 flux2_klein_*",
+  .names[GRAFT_TRAINER_CIVITAI] = "flux2*",
+  .names[GRAFT_TRAINER_DIFFUSERS] = "*_flux2*",
+  .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "flux2",
+  .names[GRAFT_TRAINER_ONETRAINER] = "FLUX_2",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "*flux_2*",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "flux2",
+  .layers[GRAFT_TRAINER_SIMPLETUNER] = "\\.(to_[qkv]|to_out\\.0|to_qkv_mlp_proj)$",
+  .is_flow = TRUE,
+  .embeds_guidance = TRUE,
+  .has_bfl_layers = TRUE,
+  .diffusers_script = {"*flux2* *flux.2*", "_flux2"},
+  .musubi_versions = {{"klein*base*", "klein-base"}, {"klein*", "klein-distilled"}},
+  .flavours = flavours,
+};
+
 const GraftFamily graft_family_flux2 = {
   .name = "flux2",
   .catalogue = catalogue,
@@ -204,4 +228,5 @@ const GraftFamily graft_family_flux2 = {
   .configure = configure,
   .calibrate = calibrate,
   .describe_lora = describe_lora,
+  .aliases = &aliases,
 };

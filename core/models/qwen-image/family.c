@@ -77,6 +77,27 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftFlavour flavours[] = {
+  {NULL, "v2.0", "Qwen/Qwen-Image-2512", NULL},
+  {NULL, "v1.0", "Qwen/Qwen-Image", NULL},
+  {0},
+};
+
+static const GraftAliases aliases = {
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "qwen_image",
+  .names[GRAFT_TRAINER_CIVITAI] = "qwen qwen_image",
+  .names[GRAFT_TRAINER_DIFFUSERS] = "*_qwen_image.py",
+  .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "qwen_image",
+  .names[GRAFT_TRAINER_ONETRAINER] = "QWEN",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "*qwen_image*",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "qwen_image",
+  .is_flow = TRUE,
+  .has_true_cfg = TRUE,
+  .dynamic_shift = "qwen_shift",
+  .diffusers_script = {"*qwen*", "_qwen_image"},
+  .flavours = flavours,
+};
+
 const GraftFamily graft_family_qwen_image = {
   .name = "qwen-image",
   .catalogue = catalogue,
@@ -102,4 +123,5 @@ const GraftFamily graft_family_qwen_image = {
   .list_variants = list_variants,
   .configure = configure,
   .describe_lora = describe_lora,
+  .aliases = &aliases,
 };

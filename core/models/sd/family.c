@@ -129,6 +129,25 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftFlavour flavours[] = {
+  {"sd1x legacy", "dreamshaper", "Lykon/dreamshaper-8", NULL},
+  {"sd1x legacy", "1.5", "stable-diffusion-v1-5/stable-diffusion-v1-5", NULL},
+  {"sd1x legacy", "1.4", "CompVis/stable-diffusion-v1-4", NULL},
+  {"sd2x", "pseudoflex-v2", "bghira/pseudo-flex-v2", NULL},
+  {"sd2x", "2.1", "stabilityai/stable-diffusion-2-1", NULL},
+  {0},
+};
+
+static const GraftAliases aliases = {
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "sd1 sd15 sd2 v2",
+  .names[GRAFT_TRAINER_CIVITAI] = "sd1 sd15 sd_1_5 anime semi realistic",
+  .names[GRAFT_TRAINER_DIFFUSERS] = "*_lora.py",
+  .names[GRAFT_TRAINER_ONETRAINER] = "STABLE_DIFFUSION_[12]*",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "train_network*.py sd-lora",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "sd1x sd2x legacy",
+  .flavours = flavours,
+};
+
 const GraftFamily graft_family_sd = {
   .name = "sd",
   .catalogue = catalogue,
@@ -146,4 +165,5 @@ const GraftFamily graft_family_sd = {
   .lora = {.prefers_kohya = TRUE},
   .configure = configure,
   .describe_lora = describe_lora,
+  .aliases = &aliases,
 };

@@ -176,6 +176,24 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftFlavour flavours[] = {
+  {NULL, "base-1.0", "stabilityai/stable-diffusion-xl-base-1.0", NULL},
+  {0},
+};
+
+static const GraftAliases aliases = {
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "sdxl xl ssd vega",
+  .names[GRAFT_TRAINER_CIVITAI] = "sdxl pony illustrious",
+  .names[GRAFT_TRAINER_DIFFUSERS] = "*_sdxl.py",
+  .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "sdxl",
+  .names[GRAFT_TRAINER_ONETRAINER] = "STABLE_DIFFUSION_XL*",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "sdxl*",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "sdxl",
+  .has_two_clips = TRUE,
+  .diffusers_script = {"*xl*", "_sdxl"},
+  .flavours = flavours,
+};
+
 const GraftFamily graft_family_sdxl = {
   .name = "sdxl",
   .catalogue = catalogue,
@@ -198,4 +216,5 @@ const GraftFamily graft_family_sdxl = {
   .encode_text = encode_text,
   .describe_step = describe_step,
   .describe_lora = describe_lora,
+  .aliases = &aliases,
 };

@@ -173,6 +173,26 @@ static const GraftCatalogueEntry image_catalogue[] = {
   .lora = {.kohya_is_native = TRUE, .all_are_native = TRUE, .lists_tags = TRUE},        \
   .configure = configure, .calibrate = calibrate, .describe_lora = describe_lora
 
+static const GraftFlavour flavours[] = {
+  {NULL, "t2v-480p-1.3b-2.1", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", NULL},
+  {NULL, "t2v-480p-14b-2.1", "Wan-AI/Wan2.1-T2V-14B-Diffusers", NULL},
+  {NULL, "i2v-14b-2.1", "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", NULL},
+  {NULL, "i2v-14b-2.1-720p", "Wan-AI/Wan2.1-I2V-14B-720P-Diffusers", NULL},
+  {0},
+};
+
+static const GraftAliases aliases = {
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "wan21 wan21_i2v",
+  .names[GRAFT_TRAINER_CIVITAI] = "wan wan_2_1*",
+  .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "wan",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "wan_* *_wan",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "wan",
+  .is_flow = TRUE,
+  .is_video = TRUE,
+  .ai_toolkit_shift = 3,
+  .flavours = flavours,
+};
+
 const GraftFamily graft_family_wan = {
   SHARED_MEMBERS,
   .catalogue = text_catalogue,
@@ -181,6 +201,7 @@ const GraftFamily graft_family_wan = {
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
   .list_variants = list_text_variants,
+  .aliases = &aliases,
 };
 
 const GraftFamily graft_family_wan_i2v = {

@@ -81,6 +81,35 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+#define MAIN_BLOCKS "^transformer\\.layers\\." /* without the refiners */
+#define TURBO_ADAPTER "ostris/zimage_turbo_training_adapter/zimage_turbo_training_adapter_"
+
+static const GraftFlavour flavours[] = {
+  {NULL, "turbo-ostris-v2", "Tongyi-MAI/Z-Image-Turbo", TURBO_ADAPTER "v2.safetensors"},
+  {NULL, "turbo", "Tongyi-MAI/Z-Image-Turbo", TURBO_ADAPTER "v1.safetensors"},
+  {NULL, "base", "Tongyi-MAI/Z-Image", NULL},
+  {0},
+};
+
+static const GraftAliases aliases = {
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "zimage",
+  .names[GRAFT_TRAINER_CIVITAI] = "zimage*",
+  .names[GRAFT_TRAINER_DIFFUSERS] = "*_z_image.py",
+  .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "z_image",
+  .names[GRAFT_TRAINER_ONETRAINER] = "Z_IMAGE",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "*zimage*",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "z_image z-image",
+  .layers[GRAFT_TRAINER_AI_TOOLKIT] = MAIN_BLOCKS,
+  .layers[GRAFT_TRAINER_CIVITAI] = MAIN_BLOCKS,
+  .layers[GRAFT_TRAINER_SD_SCRIPTS] = MAIN_BLOCKS "\\d+\\.(attention|feed_forward)\\.",
+  .is_flow = TRUE,
+  .cfg_is_off_at_0 = TRUE,
+  .ai_toolkit_shift = 3,
+  .diffusers_script = {"*z?image*", "_z_image"},
+  .onetrainer_filters = {"layers.*attention", "layers.*(attention|feed_forward)", "layers"},
+  .flavours = flavours,
+};
+
 const GraftFamily graft_family_z_image = {
   .name = "z-image",
   .catalogue = catalogue,
@@ -105,4 +134,5 @@ const GraftFamily graft_family_z_image = {
   .list_variants = list_variants,
   .configure = configure,
   .describe_lora = describe_lora,
+  .aliases = &aliases,
 };
