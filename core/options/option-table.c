@@ -115,9 +115,9 @@ const GraftOption graft_option_table[] = {
    N_("Include subfolders"),
    N_("Subfolders of the dataset folder are trained on too. Each concept has this setting for "
       "itself."), .aliases = "include_subdirectories"},
-  {OPTION("reference-images", FOLDER, reference_images, IMAGES), TRAIN, "", N_("Control images"),
-   N_("Control images are the inputs for training an edit. Each is in this folder, with the name "
-      "of its target image. Name several for one target NAME_0, NAME_1 and so on."),
+  {OPTION("reference-images", FOLDER, reference_images, IMAGES), TRAIN, "", N_("Reference images"),
+   N_("Reference (control) images are the inputs for training an edit. Each is in this folder, "
+      "named like its target image. Name several for one target NAME_0, NAME_1 and so on."),
    .aliases = "control_path control_directory"},
   {OPTION("prompt", TEXT, prompt, IMAGES), RECIPE | SAMPLE | PRIVATE, "", N_("Default caption"),
    N_("The default caption is used for images that have no caption of their own."),
@@ -529,10 +529,10 @@ const GraftOption graft_option_table[] = {
    N_("Sample prompts are used to generate samples during training. You can give several."),
    .aliases = "sample_prompts validation_prompt prompts"},
   {OPTION("reference", LINES, references, VALIDATION), TRAIN | SAMPLE | GRAFT_PATHS | ADVANCED, "",
-   N_("Sample control images"),
-   N_("Control images for samples are the files that each sample edits. If you give none, a run "
-      "that trains an edit uses those of a training pair."), .applies = has_sample_prompts,
-   .aliases = "ctrl_img validation_image"},
+   N_("Sample references"),
+   N_("Reference (control) images for samples are the files that each sample edits. If you give "
+      "none, a run that trains an edit uses those of a training pair."),
+   .applies = has_sample_prompts, .aliases = "ctrl_img validation_image"},
   {OPTION("rollouts", INT, rollouts, VALIDATION), TRAIN | AUTO | ADVANCED, "auto", N_("Rollouts"),
    N_("Rollouts take the place of sample prompts for a robot policy. On this many windows, the "
       "model predicts video and actions as it would on the robot. Auto is 1."), .range = {0, 8}},
