@@ -152,7 +152,7 @@ open_path(GraftWindow *self, const char *path, GError **error)
     graft_importing_open(self, path, on_imported);
     return TRUE;
   }
-  if (!(is_lora ? graft_lora_file_read_recipe : graft_preset_load)(options, path, error))
+  if (!(is_lora ? graft_run_load_from_lora : graft_preset_load)(options, path, error))
     return FALSE;
   /* A run's own preset is its record, so Save must ask for another name. */
   show_wizard(self, options, is_lora || g_str_has_suffix(path, "/" GRAFT_RUN_PRESET) ? NULL : path);

@@ -31,7 +31,7 @@ graft_history_new(const GraftOptions *options)
   graft_series_init(&history->action);
   history->checkpoints = g_array_new(FALSE, FALSE, sizeof(int));
   history->samples = g_ptr_array_new_with_free_func(sample_free);
-  history->trend.is_of_trained = options->hold_out == 0;
+  history->trend.no_hold_out = options->hold_out == 0;
   history->kept = options->keep_checkpoints;
   history->window = MAX(options->steps / 25.0, 5);
   return history;
@@ -124,7 +124,7 @@ note_best(GraftHistory *history, const GraftEvent *event)
 {
   history->best_step = event->step;
   if (history->trend.best_step != event->step) {
-    history->trend = (GraftLossTrend){.since = event->step, .is_of_trained = event->held_out == 0};
+    history->trend = (GraftLossTrend){.since = event->step, .no_hold_out = event->held_out == 0};
     graft_trend_note(&history->trend, event->step, event->metric.validation_loss);
   }
 }

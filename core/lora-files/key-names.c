@@ -29,7 +29,7 @@ graft_layer_is_native_only(const GraftModel *model, const GraftLayer *layer)
 }
 
 static const char *
-within_part(const GraftLayer *layer)
+within_network(const GraftLayer *layer)
 {
   return strchr(layer->path, '.') + 1;
 }
@@ -40,8 +40,8 @@ native_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *t
   const GraftNetwork *network = graft_layer_network(model, layer);
   GraftNativeName native =
     layer->is_tensor
-      ? graft_key_map_apply(network->class->lora_keys, network->config->root, within_part(layer))
-      : graft_network_native_name(network, within_part(layer));
+      ? graft_key_map_apply(network->class->lora_keys, network->config->root, within_network(layer))
+      : graft_network_native_name(network, within_network(layer));
 
   *target = (GraftLoraTarget){layer, native.share, native.shares, native.swapped};
   return native.name;
@@ -49,15 +49,15 @@ native_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *t
 
 /* A text encoder's layers have their native names in every layout. */
 static char *
-spell(const GraftModel *model, const GraftLayer *layer, const char *prefix, gboolean native,
-      GraftLoraTarget *target)
+make_name(const GraftModel *model, const GraftLayer *layer, const char *prefix, gboolean native,
+          GraftLoraTarget *target)
 {
   *target = (GraftLoraTarget){layer, .shares = 1};
 
   g_autofree char *name =
     native || graft_layer_network(model, layer)->role != GRAFT_NETWORK_DENOISER
       ? native_name(model, layer, target)
-      : g_strdup(within_part(layer));
+      : g_strdup(within_network(layer));
   return g_strconcat(prefix, ".", name, NULL);
 }
 
@@ -65,7 +65,7 @@ char *
 graft_lora_comfy_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
   const char *prefix = graft_layer_network(model, layer)->comfy_prefix;
-  return spell(model, layer, prefix != NULL ? prefix : "diffusion_model", TRUE, target);
+  return make_name(model, layer, prefix != NULL ? prefix : "diffusion_model", TRUE, target);
 }
 
 char *
@@ -73,7 +73,7 @@ graft_lora_diffusers_name(const GraftModel *model, const GraftLayer *layer, Graf
 {
   if (model->family->lora.all_are_native)
     return graft_lora_comfy_name(model, layer, target);
-  return spell(model, layer, graft_layer_network(model, layer)->name, FALSE, target);
+  return make_name(model, layer, graft_layer_network(model, layer)->name, FALSE, target);
 }
 
 char *
@@ -81,8 +81,8 @@ graft_lora_kohya_name(const GraftModel *model, const GraftLayer *layer, GraftLor
 {
   const char *prefix = graft_layer_network(model, layer)->kohya_prefix;
 
-  return g_strdelimit(spell(model, layer, prefix, model->family->lora.kohya_is_native, target), ".",
-                      '_');
+  return g_strdelimit(make_name(model, layer, prefix, model->family->lora.kohya_is_native, target),
+                      ".", '_');
 }
 
 /* UNets and text encoders have no fused layers. */
@@ -92,7 +92,7 @@ graft_lora_unfused_name(const GraftModel *model, const GraftLayer *layer, GraftL
   if (model->family->lora.prefers_kohya || model->family->lora.all_are_native ||
       graft_layer_network(model, layer)->role != GRAFT_NETWORK_DENOISER)
     return graft_lora_kohya_name(model, layer, target);
-  return g_strdelimit(spell(model, layer, "lycoris", FALSE, target), ".", '_');
+  return g_strdelimit(make_name(model, layer, "lycoris", FALSE, target), ".", '_');
 }
 
 /* Underscores for dots, and without the levels that only some libraries have. */
@@ -134,7 +134,7 @@ add_all(GraftLoraNames *names, const GraftModel *model, const GPtrArray *layers)
                           : names->text_encoders[network != model->text_encoder];
     GraftLoraTarget target;
 
-    add(table, within_part(layer), (GraftLoraTarget){layer, .shares = 1});
+    add(table, within_network(layer), (GraftLoraTarget){layer, .shares = 1});
     if (network == model->denoiser) {
       g_autofree char *native = native_name(model, layer, &target);
       add(table, native, target);

@@ -25,7 +25,7 @@ graft_lora_file_read_steps(const char *path)
 }
 
 gboolean
-graft_lora_file_read_recipe(GraftOptions *options, const char *path, GError **error)
+graft_run_load_from_lora(GraftOptions *options, const char *path, GError **error)
 {
   g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, error);
   g_autofree char *parent = g_path_get_dirname(path);

@@ -1,8 +1,8 @@
 core_sources += files(
+  'bind-module.c',
+  'bind.c',
+  'export.c',
   'key-names.c',
   'lora-file.c',
-  'module.c',
   'native-layout.c',
-  'read.c',
-  'write.c',
 )

@@ -47,7 +47,7 @@ place_of(const Stored *stored, GraftFactor factor, gint64 i)
 /* Training a model changes these biases, and saving it in other shards or in bf16 does not. FALSE
  * when only planning. */
 static gboolean
-mark_base(const GraftModel *model, GraftDigest *mark)
+digest_base(const GraftModel *model, GraftDigest *digest)
 {
   for (guint i = 0; i < model->layers->len; i++) {
     const GraftLayer *layer = model->layers->pdata[i];
@@ -61,7 +61,7 @@ mark_base(const GraftModel *model, GraftDigest *mark)
     g_autofree float *values = g_new(float, count);
     graft_type_expand(layer->bias->type, layer->bias->scale, layer->bias->data, 0, count, values);
     graft_type_round(GRAFT_BF16, values, count);
-    *mark = graft_digest_add(*mark, values, count * sizeof(float));
+    *digest = graft_digest_add(*digest, values, count * sizeof(float));
   }
   return TRUE;
 }
@@ -81,7 +81,7 @@ void
 graft_native_layout_write(GraftTensorWriter *file, const GraftModel *model, const GraftLora *lora,
                           const float *values)
 {
-  GraftDigest mark = {0};
+  GraftDigest digest = {0};
 
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
@@ -95,8 +95,8 @@ graft_native_layout_write(GraftTensorWriter *file, const GraftModel *model, cons
       write_factor(file, model, layer, "lora_B.default.weight", adapter->b, values, adapter->scale);
     }
   }
-  if (mark_base(model, &mark))
-    graft_tensor_writer_set(file, BASE_KEY, "%s", graft_digest_hex(mark).text);
+  if (digest_base(model, &digest))
+    graft_tensor_writer_set(file, BASE_KEY, "%s", graft_digest_hex(digest).text);
 }
 
 gboolean
@@ -121,26 +121,27 @@ read_factor(const GraftSafetensors *file, const Stored *stored, GraftFactor fact
     return graft_refuse(error, _("“%s” lacks the tensor “%s”. Export the LoRA again."), file->path,
                         stored->name);
 
-  gboolean is_sound = tensor->usable && graft_shape_equal(tensor->shape, stored->shape);
-  if (is_sound)
+  gboolean is_valid = tensor->usable && graft_shape_equal(tensor->shape, stored->shape);
+  if (is_valid)
     graft_type_widen(tensor->type, tensor->data, values, count);
-  for (gint64 i = 0; is_sound && i < count; i++) {
+  for (gint64 i = 0; is_valid && i < count; i++) {
     parameters[factor.offset + i] = values[place_of(stored, factor, i)];
-    is_sound = isfinite(parameters[factor.offset + i]);
+    is_valid = isfinite(parameters[factor.offset + i]);
   }
   g_hash_table_add(taken, (gpointer) tensor);
-  return is_sound || graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
+  return is_valid || graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
                                   file->path, stored->name);
 }
 
 gboolean
 graft_native_layout_read_whole(const GraftSafetensors *file, const GraftModel *model,
-                               GraftLoraReading *reading, GHashTable *taken, GError **error)
+                               GraftLoraBuilder *builder, GHashTable *taken, GError **error)
 {
   const char *base = graft_safetensors_metadata(file, BASE_KEY);
-  GraftDigest mark = {0};
+  GraftDigest digest = {0};
 
-  if (base != NULL && mark_base(model, &mark) && !g_str_equal(base, graft_digest_hex(mark).text))
+  if (base != NULL && digest_base(model, &digest) &&
+      !g_str_equal(base, graft_digest_hex(digest).text))
     return graft_refuse(error,
                         _("“%s” was trained on another checkpoint of %s, and means nothing on this "
                           "one. Set --model to the one that it was trained on."),
@@ -151,9 +152,9 @@ graft_native_layout_read_whole(const GraftSafetensors *file, const GraftModel *m
     if (!layer->is_whole)
       continue;
 
-    const GraftAdapter *adapter = graft_lora_add(reading->lora, layer, 0, 1);
+    const GraftAdapter *adapter = graft_lora_add(builder->lora, layer, 0, 1);
     float *parameters =
-      &g_array_index(g_array_set_size(reading->parameters, reading->lora->elements), float, 0);
+      &g_array_index(g_array_set_size(builder->parameters, builder->lora->elements), float, 0);
     g_auto(Stored) weight = describe(model, layer, "weight", adapter->a.shape);
     g_auto(Stored) bias = describe(model, layer, "bias", adapter->bias.shape);
 

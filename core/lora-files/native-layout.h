@@ -2,7 +2,7 @@
  * names behind a prefix, and beside them the layers that are trained whole. */
 #pragma once
 
-#include "lora-files/module.h"
+#include "lora-files/bind-module.h"
 
 static inline gboolean
 graft_has_native_layout(const GraftModel *model)
@@ -20,7 +20,7 @@ gboolean graft_native_layout_wrote(const GraftSafetensors *file, const GraftMode
 /* Adds every layer that is trained whole, and puts their tensors in the set @taken. It refuses a
  * file that lacks one, or that has the mark of another model. */
 gboolean graft_native_layout_read_whole(const GraftSafetensors *file, const GraftModel *model,
-                                        GraftLoraReading *reading, GHashTable *taken,
+                                        GraftLoraBuilder *builder, GHashTable *taken,
                                         GError **error);
 
 /* Leaves @scale as it is unless a config.json belongs to @file, and states one. */

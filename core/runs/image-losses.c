@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#define N_BANDS 40 /* of timesteps */
+#define N_BINS 40 /* of timesteps */
 #define ROUNDS 20
 
 /* What it takes to stand out. */
@@ -17,8 +17,8 @@
 typedef struct {
   guint64 id;
   guint seen;
-  guint counts[N_BANDS];
-  float sums[N_BANDS];
+  guint counts[N_BINS];
+  float sums[N_BINS];
   double effect;
 } Image;
 
@@ -28,7 +28,7 @@ struct GraftImageLosses {
   double squares;
 
   /* From the last fit. */
-  double bands[N_BANDS];
+  double bins[N_BINS];
   double median, spread, noise;
 };
 
@@ -54,7 +54,7 @@ void
 graft_image_losses_add(GraftImageLosses *self, guint64 id, double timestep, double loss)
 {
   Image *image = g_hash_table_lookup(self->by_id, &id);
-  int band = (int) CLAMP(timestep * N_BANDS / 1000, 0, N_BANDS - 1);
+  int bin = (int) CLAMP(timestep * N_BINS / 1000, 0, N_BINS - 1);
 
   if (!isfinite(loss) || loss <= 0)
     return;
@@ -64,26 +64,26 @@ graft_image_losses_add(GraftImageLosses *self, guint64 id, double timestep, doub
     g_hash_table_insert(self->by_id, &image->id, image);
   }
   image->seen++;
-  image->counts[band]++;
-  image->sums[band] += (float) log(loss);
+  image->counts[bin]++;
+  image->sums[bin] += (float) log(loss);
   self->squares += pow(log(loss), 2);
 }
 
 static void
-fit_bands(GraftImageLosses *self)
+fit_bins(GraftImageLosses *self)
 {
-  double sums[N_BANDS] = {0}, counts[N_BANDS] = {0};
+  double sums[N_BINS] = {0}, counts[N_BINS] = {0};
 
   for (guint i = 0; i < self->images->len; i++) {
     const Image *image = self->images->pdata[i];
 
-    for (int b = 0; b < N_BANDS; b++) {
+    for (int b = 0; b < N_BINS; b++) {
       sums[b] += image->sums[b] - image->counts[b] * image->effect;
       counts[b] += image->counts[b];
     }
   }
-  for (int b = 0; b < N_BANDS; b++)
-    self->bands[b] = counts[b] > 0 ? sums[b] / counts[b] : 0;
+  for (int b = 0; b < N_BINS; b++)
+    self->bins[b] = counts[b] > 0 ? sums[b] / counts[b] : 0;
 }
 
 /* Each image counts as seen once more, at an ordinary loss: one sample then says little. */
@@ -94,8 +94,8 @@ fit_images(GraftImageLosses *self)
     Image *image = self->images->pdata[i];
     double sum = 0;
 
-    for (int b = 0; b < N_BANDS; b++)
-      sum += image->sums[b] - image->counts[b] * self->bands[b];
+    for (int b = 0; b < N_BINS; b++)
+      sum += image->sums[b] - image->counts[b] * self->bins[b];
     image->effect = sum / (image->seen + 1);
   }
 }
@@ -104,13 +104,13 @@ fit_images(GraftImageLosses *self)
 static double
 measure_noise(const GraftImageLosses *self)
 {
-  double squares = self->squares, freedom = -(double) self->images->len - N_BANDS;
+  double squares = self->squares, freedom = -(double) self->images->len - N_BINS;
 
   for (guint i = 0; i < self->images->len; i++) {
     const Image *image = self->images->pdata[i];
 
-    for (int b = 0; b < N_BANDS; b++) {
-      double fitted = self->bands[b] + image->effect;
+    for (int b = 0; b < N_BINS; b++) {
+      double fitted = self->bins[b] + image->effect;
       squares += fitted * (image->counts[b] * fitted - 2.0 * image->sums[b]);
     }
     freedom += image->seen;
@@ -141,7 +141,7 @@ graft_image_losses_fit(GraftImageLosses *self)
   for (guint i = 0; i < count; i++)
     ((Image *) self->images->pdata[i])->effect = 0;
   for (int round = 0; round < ROUNDS; round++) {
-    fit_bands(self);
+    fit_bins(self);
     fit_images(self);
   }
 

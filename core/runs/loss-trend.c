@@ -39,7 +39,7 @@ is_ruinous(const GraftLossTrend *trend, float loss)
   float limit = RUINOUS_FACTOR * trend->untrained;
 
   return limit > 0 && loss > limit &&
-         (trend->is_of_trained || trend->training > MAX(limit, GAP * loss));
+         (trend->no_hold_out || trend->training > MAX(limit, GAP * loss));
 }
 
 GraftTrendChange
@@ -80,11 +80,11 @@ graft_trend_note_training(GraftLossTrend *trend, float loss)
 gboolean
 graft_trend_knows_best(const GraftLossTrend *trend)
 {
-  return trend->best_step > 0 && !trend->is_of_trained;
+  return trend->best_step > 0 && !trend->no_hold_out;
 }
 
 gboolean
 graft_trend_is_overtrained(const GraftLossTrend *trend)
 {
-  return !trend->is_of_trained && trend->rises >= PATIENCE && !trend->is_ruined;
+  return !trend->no_hold_out && trend->rises >= PATIENCE && !trend->is_ruined;
 }

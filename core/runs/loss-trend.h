@@ -6,8 +6,8 @@
 
 /* It starts as zeros, but for the first two. */
 typedef struct {
-  int since;              /* losses before this step were measured otherwise, and do not count */
-  gboolean is_of_trained; /* no image is held out, so the loss shows the fit and nothing beyond */
+  int since;            /* losses before this step were measured otherwise, and do not count */
+  gboolean no_hold_out; /* no image is held out, so the loss shows the fit and nothing beyond */
 
   float untrained; /* 0 if it was not measured */
   float lowest, latest;

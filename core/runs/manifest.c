@@ -47,12 +47,14 @@ digest_settings(const GraftItem *item)
 
 /* Those that are drawn follow from options, which are compared apart. */
 static guint64
-digest_class_images(const GraftCollection *prior)
+digest_regularisation(const GraftCollection *regularisation)
 {
   GraftDigest digest = {0};
 
-  for (guint i = 0; prior != NULL && i < prior->items->len - prior->generated->len; i++)
-    digest = graft_item_digest(prior->items->pdata[i], digest);
+  for (guint i = 0;
+       regularisation != NULL && i < regularisation->items->len - regularisation->generated->len;
+       i++)
+    digest = graft_item_digest(regularisation->items->pdata[i], digest);
   return digest.low;
 }
 
@@ -78,17 +80,17 @@ graft_manifest_write(const char *folder, int step, const GraftCollection *collec
   g_string_printf(text,
                   "{\"version\": %d, \"step\": %d, \"class_pictures\": \"" HEX
                   "\", \"validation\": \"" HEX "\", \"validated_since\": %d, \"pictures\": [",
-                  VERSION, step, digest_class_images(regularisation), validation_id.digest,
+                  VERSION, step, digest_regularisation(regularisation), validation_id.digest,
                   validation_id.since);
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
-    GraftImageLoss rank = graft_image_losses_get(image_losses, item->image->digest.low);
+    GraftImageLoss loss = graft_image_losses_get(image_losses, item->image->digest.low);
     g_autoptr(json_t) entry = describe(item);
 
     json_object_update_new(entry, json_pack("{s:b, s:i, s:o, s:b}", "held_out", item->held_out,
-                                            "seen", (int) rank.seen, "relative_loss",
-                                            graft_json_number((float) rank.relative_loss),
-                                            "stands_out", rank.stands_out));
+                                            "seen", (int) loss.seen, "relative_loss",
+                                            graft_json_number((float) loss.relative_loss),
+                                            "stands_out", loss.stands_out));
 
     g_autofree char *line = graft_json_to_text(entry);
     g_string_append_printf(text, "%s\n%s", i > 0 ? "," : "", line);
@@ -140,7 +142,7 @@ list_entries(const json_t *manifest)
   return entries;
 }
 
-typedef enum { ADDED, REMOVED, REPAINTED, RECAPTIONED, RESET, N_CHANGES } Change;
+typedef enum { ADDED, REMOVED, EDITED, RECAPTIONED, RECONFIGURED, N_CHANGES } Change;
 
 typedef struct {
   guint counts[N_CHANGES];
@@ -194,11 +196,11 @@ pair_off(json_t **before, json_t **now, const char *key, Changes *changes)
     }
     g_hash_table_add(paired, other);
     if (differs(entry, other, "id"))
-      note(changes, REPAINTED, entry);
+      note(changes, EDITED, entry);
     if (differs(entry, other, "caption"))
       note(changes, RECAPTIONED, entry);
     if (differs(entry, other, "settings"))
-      note(changes, RESET, entry);
+      note(changes, RECONFIGURED, entry);
   }
   json_array_foreach (old, i, entry)
     if (!g_hash_table_contains(paired, entry))
@@ -282,9 +284,9 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
   const char *titles[N_CHANGES] = {
     [ADDED] = _("Pictures added since the checkpoint"),
     [REMOVED] = _("Pictures removed since the checkpoint"),
-    [REPAINTED] = _("Pictures changed since the checkpoint"),
+    [EDITED] = _("Pictures changed since the checkpoint"),
     [RECAPTIONED] = _("Captions changed since the checkpoint"),
-    [RESET] =
+    [RECONFIGURED] =
       _("Pictures with another mask, source, trigger word, bucket, weight or number of repeats"),
   };
   g_autoptr(json_t) manifest = read_manifest(folder), before = list_entries(manifest),
@@ -295,7 +297,7 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
 
   if (json_array_size(before) == 0)
     return;
-  if (read_digest(manifest, "class_pictures") != digest_class_images(regularisation))
+  if (read_digest(manifest, "class_pictures") != digest_regularisation(regularisation))
     g_ptr_array_add(notices, g_strdup(_("The class pictures have changed since the checkpoint.")));
   for (Change change = 0; change < N_CHANGES; change++)
     changes.names[change] = g_string_new(NULL);
@@ -319,20 +321,20 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
 }
 
 static void
-standing_free(gpointer data)
+entry_free(gpointer data)
 {
-  GraftManifestEntry *standing = data;
+  GraftManifestEntry *ranked = data;
 
-  g_free(standing->path);
-  g_free(standing->caption);
-  g_free(standing);
+  g_free(ranked->path);
+  g_free(ranked->caption);
+  g_free(ranked);
 }
 
 static int
-compare_standings(const void *a, const void *b)
+compare_losses(const void *a, const void *b)
 {
-  double first = (*(GraftManifestEntry *const *) a)->rank.relative_loss,
-         second = (*(GraftManifestEntry *const *) b)->rank.relative_loss;
+  double first = (*(GraftManifestEntry *const *) a)->loss.relative_loss,
+         second = (*(GraftManifestEntry *const *) b)->loss.relative_loss;
   return (first < second) - (first > second);
 }
 
@@ -340,22 +342,22 @@ GPtrArray *
 graft_manifest_read_losses(const char *folder)
 {
   g_autoptr(json_t) manifest = read_manifest(folder), entries = list_entries(manifest);
-  GPtrArray *standings = g_ptr_array_new_with_free_func(standing_free);
+  GPtrArray *ranking = g_ptr_array_new_with_free_func(entry_free);
   json_t *entry;
   gsize i;
 
   json_array_foreach (entries, i, entry) {
-    GraftManifestEntry standing = {0};
+    GraftManifestEntry ranked = {0};
     int seen = 0;
 
     if (json_unpack(entry, "{s:i, s:F, s:b}", "seen", &seen, "relative_loss",
-                    &standing.rank.relative_loss, "stands_out", &standing.rank.stands_out) != 0)
+                    &ranked.loss.relative_loss, "stands_out", &ranked.loss.stands_out) != 0)
       continue;
-    standing.rank.seen = (guint) seen;
-    standing.path = g_strdup(graft_json_get_string(entry, "path"));
-    standing.caption = g_strdup(graft_json_get_string(entry, "caption"));
-    g_ptr_array_add(standings, g_memdup2(&standing, sizeof standing));
+    ranked.loss.seen = (guint) seen;
+    ranked.path = g_strdup(graft_json_get_string(entry, "path"));
+    ranked.caption = g_strdup(graft_json_get_string(entry, "caption"));
+    g_ptr_array_add(ranking, g_memdup2(&ranked, sizeof ranked));
   }
-  g_ptr_array_sort(standings, compare_standings);
-  return standings;
+  g_ptr_array_sort(ranking, compare_losses);
+  return ranking;
 }

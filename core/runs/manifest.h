@@ -24,7 +24,7 @@ void graft_manifest_compare(const char *folder, const GraftCollection *collectio
 
 typedef struct {
   char *path, *caption;
-  GraftImageLoss rank;
+  GraftImageLoss loss;
 } GraftManifestEntry;
 
 /* A GraftManifestEntry for each image that was seen, the highest loss first. */

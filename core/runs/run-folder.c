@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 struct GraftRunLock {
-  int take_lock;
+  int fd;
   char *made; /* the folder, if it is new */
 };
 
@@ -42,10 +42,10 @@ graft_run_exists(const GraftOptions *options)
 static gboolean
 take_lock(GraftRunLock *lock, const char *folder)
 {
-  if (lock->take_lock >= 0)
-    close(lock->take_lock);
-  lock->take_lock = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
-  return flock(lock->take_lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+  if (lock->fd >= 0)
+    close(lock->fd);
+  lock->fd = g_open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
+  return flock(lock->fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 /* A resumed run may be given another name, but not that of a file which it did not write. */
@@ -77,7 +77,7 @@ graft_run_lock_new(const GraftOptions *options, GError **error)
     return NULL;
 
   g_autoptr(GraftRunLock) lock = g_new0(GraftRunLock, 1);
-  lock->take_lock = -1;
+  lock->fd = -1;
   if (!take_lock(lock, folder))
     return graft_refuse_null(
       error, _("Another run is using “%s” right now. Choose another --output."), folder);
@@ -98,12 +98,12 @@ graft_run_lock_new(const GraftOptions *options, GError **error)
 }
 
 static gboolean
-is_claimed(const GraftRunLock *lock, const char *folder)
+is_locked(const GraftRunLock *lock, const char *folder)
 {
   struct stat held, named;
 
-  return fstat(lock->take_lock, &held) == 0 && stat(folder, &named) == 0 &&
-         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+  return fstat(lock->fd, &held) == 0 && stat(folder, &named) == 0 && held.st_dev == named.st_dev &&
+         held.st_ino == named.st_ino;
 }
 
 static gboolean
@@ -134,14 +134,14 @@ make_again(GraftRunLock *lock, const GraftOptions *options)
 char *
 graft_run_lock_follow(GraftRunLock *lock, const GraftOptions *options)
 {
-  if (lock->take_lock < 0 || is_claimed(lock, options->output))
+  if (lock->fd < 0 || is_locked(lock, options->output))
     return NULL;
 
-  g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", lock->take_lock);
+  g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", lock->fd);
   g_autofree char *path = g_file_read_link(link, NULL);
 
-  return path != NULL && is_claimed(lock, path) && !is_in_trash(path) ? g_steal_pointer(&path)
-                                                                      : make_again(lock, options);
+  return path != NULL && is_locked(lock, path) && !is_in_trash(path) ? g_steal_pointer(&path)
+                                                                     : make_again(lock, options);
 }
 
 void
@@ -149,8 +149,8 @@ graft_run_lock_free(GraftRunLock *lock)
 {
   if (lock->made != NULL)
     g_rmdir(lock->made);
-  if (lock->take_lock >= 0)
-    close(lock->take_lock);
+  if (lock->fd >= 0)
+    close(lock->fd);
   g_free(lock->made);
   g_free(lock);
 }
@@ -173,7 +173,7 @@ graft_run_load(GraftOptions *options, const char *folder, GError **error)
  * here.
  */
 static void
-sweep(const char *folder)
+remove_partial_files(const char *folder)
 {
   g_autoptr(GPtrArray) names = graft_folder_list(folder, NULL);
 
@@ -193,10 +193,10 @@ graft_run_begin(const GraftOptions *options, GError **error)
   g_autofree char *samples = g_build_filename(options->output, "samples", NULL);
   g_autofree char *checkpoints = g_build_filename(options->output, "checkpoints", NULL);
 
-  sweep(options->output);
-  sweep(samples);
-  sweep(checkpoints);
-  sweep(class_images);
+  remove_partial_files(options->output);
+  remove_partial_files(samples);
+  remove_partial_files(checkpoints);
+  remove_partial_files(class_images);
   return graft_preset_save(options, preset, error) && graft_folder_make(samples, error) &&
          graft_folder_make(checkpoints, error);
 }

@@ -157,8 +157,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
   if (model == NULL)
     return NULL;
   if (options->lora != NULL &&
-      (lora = graft_lora_file_load(options->lora, model, options->lora_strength, NULL, error)) ==
-        NULL)
+      (lora = graft_lora_load(options->lora, model, options->lora_strength, NULL, error)) == NULL)
     return NULL;
 
   const GraftTask *task = graft_task_of(model);

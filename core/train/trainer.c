@@ -150,7 +150,7 @@ check_adapter(Trainer *self, GError **error)
   self->is_in_doubt = !isfinite(loss);
   if (!self->is_in_doubt)
     return TRUE;
-  graft_checkpointer_retract(&self->checkpointer, self->sound_step);
+  graft_checkpointer_roll_back(&self->checkpointer, self->sound_step);
   return report_overflow(self, error);
 }
 
@@ -231,7 +231,7 @@ catch_up(Trainer *self, GArray *rows, GError **error)
     GraftMetric *last = &g_array_index(rows, GraftMetric, rows->len - 1);
     if (isnan(last->validation_loss) &&
         (!measure(self, last, error) ||
-         !graft_checkpointer_amend(&self->checkpointer, rows, error)))
+         !graft_checkpointer_amend_log(&self->checkpointer, rows, error)))
       return FALSE;
   }
   return graft_checkpointer_save(&self->checkpointer, FALSE, error) &&
@@ -254,7 +254,7 @@ run_steps(Trainer *self, GError **error)
 
     /* The step happened, so its row is written even if its validation is cut short. */
     gboolean measured = !is_due(self, options->validate_every) || measure(self, &row, error);
-    graft_checkpointer_note(&self->checkpointer, &row);
+    graft_checkpointer_log_step(&self->checkpointer, &row);
     if (!measured || !check_health(self, &row, error) ||
         !graft_checkpointer_save(&self->checkpointer, is_due(self, options->checkpoint_every),
                                  error))
@@ -390,7 +390,7 @@ run(Trainer *self, GError **error)
     if (options->profile)
       graft_channel_send(self->channel,
                          (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &self->profile});
-    if (graft_checkpointer_conclude(&self->checkpointer, finished, &cause))
+    if (graft_checkpointer_finish(&self->checkpointer, finished, &cause))
       return describe_result(self, finished);
   }
 

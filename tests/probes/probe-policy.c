@@ -92,7 +92,7 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
   g_autoptr(GraftDevice) device =
     model != NULL ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
   g_autoptr(GraftLora) lora =
-    device != NULL ? graft_lora_file_load(adapter, model, 1, NULL, error) : NULL;
+    device != NULL ? graft_lora_load(adapter, model, 1, NULL, error) : NULL;
 
   if (lora == NULL || !graft_options_resolve(options, model, device, error))
     return FALSE;

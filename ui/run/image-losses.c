@@ -90,8 +90,8 @@ typedef struct {
 static int
 outstanding_first(const void *a, const void *b)
 {
-  return (*(GraftManifestEntry *const *) b)->rank.stands_out -
-         (*(GraftManifestEntry *const *) a)->rank.stands_out;
+  return (*(GraftManifestEntry *const *) b)->loss.stands_out -
+         (*(GraftManifestEntry *const *) a)->loss.stands_out;
 }
 
 static void
@@ -118,8 +118,8 @@ show_entries(gpointer owner, gpointer data)
 
     g_ptr_array_add(rows, g_object_new(G_TYPE_OBJECT, NULL));
     g_object_set_data(rows->pdata[i], "image-loss", entry);
-    self->highest = MAX(self->highest, entry->rank.relative_loss);
-    outstanding += entry->rank.stands_out;
+    self->highest = MAX(self->highest, entry->loss.relative_loss);
+    outstanding += entry->loss.stands_out;
   }
   g_list_store_splice(self->rows, 0, old != NULL ? old->len : 0, rows->pdata, rows->len);
   if (outliers != NULL)

@@ -304,7 +304,7 @@ draw_legend(const Band *band)
   x = draw_legend_entry(band, x, LOSS, _("Loss"), &history->loss, step);
   x = draw_legend_entry(band, x, LOSS, _("Smoothed"), &history->smoothed, step);
   x = draw_legend_entry(band, x, VALIDATION,
-                        history->trend.is_of_trained ? _("Training images") : _("Validation"),
+                        history->trend.no_hold_out ? _("Training images") : _("Validation"),
                         &history->validation, step);
   x = draw_legend_entry(band, x, RATE, _("LR"), &history->rate, step);
   for (guint i = 0; i < plot->others->len; i++) {

@@ -96,7 +96,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
   if (measured != NULL)
     graft_label_printf(detail,
                        step == self->best ? _("Lowest validation loss, %#.3g")
-                       : self->view.run->history->trend.is_of_trained
+                       : self->view.run->history->trend.no_hold_out
                          ? _("Loss on training images %#.3g")
                          : _("Validation loss %#.3g"),
                        measured->value);

@@ -23,7 +23,7 @@ graft_best_checkpoint_open(GraftBestCheckpoint *self, int step)
                              "checkpoint, so the search for the best adapter starts over."));
   }
   self->logger->trend.since = self->validation_id.since;
-  self->logger->trend.is_of_trained = self->setup->data.main->held_out == 0;
+  self->logger->trend.no_hold_out = self->setup->data.main->held_out == 0;
 }
 
 /* Only the adapter of the step that was @beaten is known to be worse. Any other in its place was
@@ -38,7 +38,7 @@ save_best(GraftBestCheckpoint *self, const GraftMetric *row, int beaten)
 
   if ((present >= 0 && present != beaten &&
        !graft_retention_set_best_aside(options, present, &error)) ||
-      !graft_lora_file_save(self->setup, row->step, path, &error)) {
+      !graft_checkpoint_save_lora(self->setup, row->step, path, &error)) {
     graft_channel_notice(self->channel, _("%s Training goes on."), error->message);
     return FALSE;
   }
@@ -74,19 +74,19 @@ warn_of_overtraining(const GraftBestCheckpoint *self)
 }
 
 void
-graft_best_checkpoint_note(GraftBestCheckpoint *self, const GraftMetric *row)
+graft_best_checkpoint_update(GraftBestCheckpoint *self, const GraftMetric *row)
 {
   GraftLossTrend *trend = &self->logger->trend, before = *trend;
 
   graft_trend_note_training(trend, row->loss);
 
-  GraftTrendChange news = graft_trend_note(trend, row->step, row->validation_loss);
-  if (news == GRAFT_TREND_BEST && !save_best(self, row, before.best_step)) {
+  GraftTrendChange change = graft_trend_note(trend, row->step, row->validation_loss);
+  if (change == GRAFT_TREND_BEST && !save_best(self, row, before.best_step)) {
     trend->best_step = before.best_step; /* the one on disk is still the one to beat */
     trend->lowest = before.lowest;
-  } else if (news == GRAFT_TREND_OVERTRAINED) {
+  } else if (change == GRAFT_TREND_OVERTRAINED) {
     warn_of_overtraining(self);
-  } else if (news == GRAFT_TREND_RUINED && row->step < self->setup->options->steps) {
+  } else if (change == GRAFT_TREND_RUINED && row->step < self->setup->options->steps) {
     graft_channel_notice(self->channel,
                          _("The validation loss is %.3g at step %d, far above the %.3g that it "
                            "began with. Unless it recovers, the run will fail. The learning rate "
@@ -153,7 +153,7 @@ graft_best_checkpoint_check_not_ruined(const GraftBestCheckpoint *self, GError *
 }
 
 void
-graft_best_checkpoint_point_out_images(const GraftBestCheckpoint *self)
+graft_best_checkpoint_report_outliers(const GraftBestCheckpoint *self)
 {
   const GPtrArray *items = self->setup->data.main->items;
   g_autoptr(GString) names = g_string_new(NULL);
@@ -162,11 +162,11 @@ graft_best_checkpoint_point_out_images(const GraftBestCheckpoint *self)
 
   for (guint i = 0; i < items->len; i++) {
     const GraftImageFile *image = ((const GraftItem *) items->pdata[i])->image;
-    GraftImageLoss rank = graft_image_losses_get(self->logger->image_losses, image->digest.low);
+    GraftImageLoss loss = graft_image_losses_get(self->logger->image_losses, image->digest.low);
 
-    if (rank.stands_out && ++count <= MAX_NAMED_IMAGES)
+    if (loss.stands_out && ++count <= MAX_NAMED_IMAGES)
       g_string_append_printf(names, "%s“%s” (%.1f×)", count > 1 ? ", " : "", image->path,
-                             rank.relative_loss);
+                             loss.relative_loss);
   }
   if (count > 0)
     graft_channel_notice(

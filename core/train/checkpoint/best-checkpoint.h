@@ -18,7 +18,7 @@ typedef struct {
 void graft_best_checkpoint_open(GraftBestCheckpoint *best, int step);
 
 /* If the validation loss of @row is the lowest so far, the adapter is saved as the best. */
-void graft_best_checkpoint_note(GraftBestCheckpoint *best, const GraftMetric *row);
+void graft_best_checkpoint_update(GraftBestCheckpoint *best, const GraftMetric *row);
 
 /* Each fails for an adapter that is of no use: one that changes nothing, and one that is far worse
  * than none. */
@@ -26,4 +26,4 @@ gboolean graft_best_checkpoint_check_not_empty(const GraftBestCheckpoint *best, 
                                                GError **error);
 gboolean graft_best_checkpoint_check_not_ruined(const GraftBestCheckpoint *best, GError **error);
 
-void graft_best_checkpoint_point_out_images(const GraftBestCheckpoint *best);
+void graft_best_checkpoint_report_outliers(const GraftBestCheckpoint *best);

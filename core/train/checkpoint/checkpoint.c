@@ -94,12 +94,12 @@ save_state(const GraftSetup *setup, GraftTrainerState trainer_state, GError **er
         error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
         path);
   for (guint i = 0; i < state->entries->len; i++) {
-    const GraftStateEntry *piece = &g_array_index(state->entries, GraftStateEntry, i);
+    const GraftStateEntry *entry = &g_array_index(state->entries, GraftStateEntry, i);
 
-    graft_tensor_writer_add(file, piece->shape, piece->words, "%s", piece->name);
+    graft_tensor_writer_add(file, entry->shape, entry->words, "%s", entry->name);
     checksum =
-      graft_digest_add(checksum, piece->words, graft_shape_elements(piece->shape) * sizeof(float));
-    seal = graft_digest_add_text(seal, piece->name);
+      graft_digest_add(checksum, entry->words, graft_shape_elements(entry->shape) * sizeof(float));
+    seal = graft_digest_add_text(seal, entry->name);
   }
   graft_tensor_writer_set(file, "checksum", "%s", graft_digest_hex(checksum).text);
   describe_state(file, setup, trainer_state, seal);
@@ -111,7 +111,8 @@ graft_checkpoint_save(const GraftSetup *setup, GraftTrainerState state, GError *
 {
   g_autofree char *lora = graft_run_checkpoint_path(setup->options, state.step);
 
-  return save_state(setup, state, error) && graft_lora_file_save(setup, state.step, lora, error);
+  return save_state(setup, state, error) &&
+         graft_checkpoint_save_lora(setup, state.step, lora, error);
 }
 
 /* −1 if it is missing or no count. */
@@ -128,7 +129,7 @@ read_count(const GraftSafetensors *file, const char *key)
 
 /* The first states had no seal. */
 static gboolean
-is_sound(const GraftSafetensors *file, int step)
+is_valid(const GraftSafetensors *file, int step)
 {
   const char *expected_seal = graft_safetensors_metadata(file, "seal");
   GraftDigest checksum = {0}, seal = {0};
@@ -152,7 +153,7 @@ is_sound(const GraftSafetensors *file, int step)
 
 /* The loss scale carries over only from fp16 to fp16. */
 static GraftTrainerState
-read_position(const GraftSafetensors *file, GraftDataType precision)
+read_trainer_state(const GraftSafetensors *file, GraftDataType precision)
 {
   GraftTrainerState state = {read_count(file, "step"), graft_optimizer_start(precision)};
   const char *share = graft_safetensors_metadata(file, "ramp_share");
@@ -178,7 +179,7 @@ is_fixed(const GraftOption *option)
 
 /* Training further is what resuming is for, and needs no remark. */
 static gboolean
-is_of_length(const GraftOption *option)
+is_run_length(const GraftOption *option)
 {
   return option->offset == offsetof(GraftOptions, steps) ||
          option->offset == offsetof(GraftOptions, epochs);
@@ -207,7 +208,7 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
     g_autofree char *before = graft_options_get(saved, option),
                     *now = graft_options_get(setup->options, option);
 
-    if (option->type == GRAFT_OPTION_SOURCE || is_of_length(option) || g_str_equal(before, now))
+    if (option->type == GRAFT_OPTION_SOURCE || is_run_length(option) || g_str_equal(before, now))
       continue;
     if (is_fixed(option))
       return graft_refuse(error,
@@ -251,7 +252,7 @@ check_is_not_replaced(const GraftSetup *setup, const GraftSafetensors *file, GEr
 }
 
 static void
-compare_circumstances(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices)
+compare_environment(const GraftSetup *setup, const GraftSafetensors *file, GPtrArray *notices)
 {
   const char *device = graft_safetensors_metadata(file, "device"),
              *configs = graft_safetensors_metadata(file, "configs"),
@@ -282,11 +283,11 @@ restore_from(const GraftSetup *setup, const GraftSafetensors *file,
   g_autoptr(GraftOptions) saved = read_options(setup, file, error);
   g_autoptr(GraftStateDict) state = graft_state_dict_new(setup->pipeline);
 
-  compare_circumstances(setup, file, notices);
+  compare_environment(setup, file, notices);
   if (saved == NULL || !compare_options(setup, saved, notices, error) ||
       !check_is_not_replaced(setup, file, error))
     return FALSE;
-  *trainer_state = read_position(file, setup->device->precision);
+  *trainer_state = read_trainer_state(file, setup->device->precision);
   graft_lr_stretch(&trainer_state->optimizer.ramp, setup->options, saved->steps,
                    trainer_state->step);
   return graft_state_dict_load(state, file, error);
@@ -302,7 +303,7 @@ graft_checkpoint_follow_device(const GraftSetup *setup)
     g_autofree char *path = graft_run_state_path(setup->options, step);
     g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
 
-    if (file != NULL && is_sound(file, step)) {
+    if (file != NULL && is_valid(file, step)) {
       graft_device_follow(setup->device, graft_safetensors_metadata(file, "device"));
       return;
     }
@@ -331,7 +332,7 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state, GPtr
 
     if (file != NULL && read_count(file, "version") > STATE_VERSION)
       return graft_refuse(error, _("“%s” is from a newer Graft. Update Graft to resume it."), path);
-    if (file == NULL || !is_sound(file, step)) {
+    if (file == NULL || !is_valid(file, step)) {
       g_ptr_array_add(notices, g_strdup_printf(_("“%s” is damaged, and is passed over."), path));
       continue;
     }

@@ -5,9 +5,9 @@
 #include "options/relocation.h"
 #include "train/checkpoint/retention.h"
 
-#define FIRST_PAUSE (100 * G_TIME_SPAN_MILLISECOND)
-#define LONGEST_PAUSE (30 * G_TIME_SPAN_SECOND)
-#define LEAST_PATIENCE (10 * G_TIME_SPAN_SECOND)
+#define FIRST_BACKOFF (100 * G_TIME_SPAN_MILLISECOND)
+#define MAX_BACKOFF (30 * G_TIME_SPAN_SECOND)
+#define MIN_TIMEOUT (10 * G_TIME_SPAN_SECOND)
 
 /* While the adapter is ruined, the older checkpoints are the ones worth having. */
 static void
@@ -81,7 +81,7 @@ find_folder(GraftCheckpointer *self)
 }
 
 static void
-flush_records(GraftCheckpointer *self)
+flush_logs(GraftCheckpointer *self)
 {
   g_autoptr(GError) error = NULL;
   gboolean was_behind = self->is_behind;
@@ -93,19 +93,19 @@ flush_records(GraftCheckpointer *self)
 }
 
 void
-graft_checkpointer_note(GraftCheckpointer *self, const GraftMetric *row)
+graft_checkpointer_log_step(GraftCheckpointer *self, const GraftMetric *row)
 {
   find_folder(self);
-  graft_best_checkpoint_note(&self->best, row);
+  graft_best_checkpoint_update(&self->best, row);
   graft_logger_add_row(&self->logger, row);
-  flush_records(self);
+  flush_logs(self);
 }
 
 gboolean
-graft_checkpointer_amend(GraftCheckpointer *self, const GArray *rows, GError **error)
+graft_checkpointer_amend_log(GraftCheckpointer *self, const GArray *rows, GError **error)
 {
   find_folder(self);
-  graft_best_checkpoint_note(&self->best, &g_array_index(rows, GraftMetric, rows->len - 1));
+  graft_best_checkpoint_update(&self->best, &g_array_index(rows, GraftMetric, rows->len - 1));
   return graft_logger_replace_rows(&self->logger, self->setup->options->output, rows, error);
 }
 
@@ -148,19 +148,19 @@ write_checkpoint(GraftCheckpointer *self, GError **error)
 
 /* Unlike an adapter that has overflowed, or a GPU that is lost. */
 static gboolean
-may_pass(const GError *error)
+is_transient(const GError *error)
 {
   return g_error_matches(error, GRAFT_ERROR, GRAFT_ERROR_WRITING) ||
          g_error_matches(error, GRAFT_ERROR, GRAFT_ERROR_INPUT);
 }
 
 static gint64
-next_pause(GraftCheckpointer *self)
+next_backoff(GraftCheckpointer *self)
 {
-  gint64 pause = FIRST_PAUSE << CLAMP(self->failures, 0, 16);
+  gint64 pause = FIRST_BACKOFF << CLAMP(self->failures, 0, 16);
 
   self->failures++;
-  return MIN(pause, LONGEST_PAUSE);
+  return MIN(pause, MAX_BACKOFF);
 }
 
 gboolean
@@ -175,14 +175,14 @@ graft_checkpointer_save(GraftCheckpointer *self, gboolean is_due, GError **error
     write_manifest(self, NULL); /* the next has all that this one would have had */
     return TRUE;
   }
-  if (!may_pass(cause)) {
+  if (!is_transient(cause)) {
     g_propagate_error(error, g_steal_pointer(&cause));
     return FALSE;
   }
   if (is_due)
     graft_channel_notice(self->channel, _("%s Training goes on, and Graft will try again."),
                          cause->message);
-  self->retry_at = g_get_monotonic_time() + next_pause(self);
+  self->retry_at = g_get_monotonic_time() + next_backoff(self);
   return TRUE;
 }
 
@@ -207,22 +207,22 @@ write_results(GraftCheckpointer *self, gboolean finished, gboolean *has_lora, GE
     return FALSE;
 
   gboolean has_the_rest = self->retry_at == 0 && write_all_but_the_lora(self, NULL);
-  *has_lora = *has_lora || graft_lora_file_save(self->setup, self->state->step, path, error);
+  *has_lora = *has_lora || graft_checkpoint_save_lora(self->setup, self->state->step, path, error);
   return *has_lora && (has_the_rest || write_all_but_the_lora(self, error));
 }
 
 gboolean
-graft_checkpointer_conclude(GraftCheckpointer *self, gboolean finished, GError **error)
+graft_checkpointer_finish(GraftCheckpointer *self, gboolean finished, GError **error)
 {
-  gint64 now = g_get_monotonic_time(), patience = MAX(now - self->saved_at, LEAST_PATIENCE);
+  gint64 now = g_get_monotonic_time(), timeout = MAX(now - self->saved_at, MIN_TIMEOUT);
   gboolean has_lora = FALSE;
   g_autoptr(GError) cause = NULL;
 
   self->failures = 0;
   while (!write_results(self, finished, &has_lora, &cause)) {
-    gint64 left = now + patience - g_get_monotonic_time();
+    gint64 left = now + timeout - g_get_monotonic_time();
 
-    if (!may_pass(cause) || left <= 0) {
+    if (!is_transient(cause) || left <= 0) {
       if (has_lora) { /* what matters is safe */
         graft_channel_notice(self->channel, "%s", cause->message);
         break;
@@ -231,30 +231,30 @@ graft_checkpointer_conclude(GraftCheckpointer *self, gboolean finished, GError *
       return FALSE;
     }
     if (self->failures == 0) {
-      g_autofree char *duration = graft_format_duration((double) patience / G_USEC_PER_SEC);
+      g_autofree char *duration = graft_format_duration((double) timeout / G_USEC_PER_SEC);
       graft_channel_notice(self->channel, _("%s Graft keeps trying for %s."), cause->message,
                            duration);
     }
 
-    gint64 pause = next_pause(self);
+    gint64 pause = next_backoff(self);
     g_usleep(MIN(MIN(pause, left), G_TIME_SPAN_SECOND * 2));
     g_clear_error(&cause);
   }
-  graft_best_checkpoint_point_out_images(&self->best);
+  graft_best_checkpoint_report_outliers(&self->best);
   return TRUE;
 }
 
 void
-graft_checkpointer_retract(GraftCheckpointer *self, int step)
+graft_checkpointer_roll_back(GraftCheckpointer *self, int step)
 {
-  self->saved_step = graft_retention_retract(self->setup->options, step, self->state->step);
+  self->saved_step = graft_retention_roll_back(self->setup->options, step, self->state->step);
 }
 
 gboolean
-graft_checkpointer_salvage(GraftCheckpointer *self, gboolean is_sound)
+graft_checkpointer_salvage(GraftCheckpointer *self, gboolean is_valid)
 {
   find_folder(self);
-  if (is_sound && self->state->step > 0 && write_checkpoint(self, NULL))
+  if (is_valid && self->state->step > 0 && write_checkpoint(self, NULL))
     write_manifest(self, NULL);
   graft_logger_flush(&self->logger, NULL);
   return self->saved_step > 0;

@@ -32,11 +32,11 @@ void graft_checkpointer_clear(GraftCheckpointer *checkpointer);
 gboolean graft_checkpointer_follow(GraftCheckpointer *checkpointer);
 
 /* Records a step, and has the judge look at it. */
-void graft_checkpointer_note(GraftCheckpointer *checkpointer, const GraftMetric *row);
+void graft_checkpointer_log_step(GraftCheckpointer *checkpointer, const GraftMetric *row);
 
 /* The same for the last of @rows, which are all so far, when it gains its validation loss late. */
-gboolean graft_checkpointer_amend(GraftCheckpointer *checkpointer, const GArray *rows,
-                                  GError **error);
+gboolean graft_checkpointer_amend_log(GraftCheckpointer *checkpointer, const GArray *rows,
+                                      GError **error);
 
 /* Saves a checkpoint if one @is_due, or if it is time for another try. It fails only where trying
  * again is of no use. */
@@ -44,11 +44,11 @@ gboolean graft_checkpointer_save(GraftCheckpointer *checkpointer, gboolean is_du
 
 /* Saves the LoRA, and a checkpoint unless the run has @finished. It keeps trying for as long as the
  * unsaved steps took. */
-gboolean graft_checkpointer_conclude(GraftCheckpointer *checkpointer, gboolean finished,
-                                     GError **error);
+gboolean graft_checkpointer_finish(GraftCheckpointer *checkpointer, gboolean finished,
+                                   GError **error);
 
 /* Deletes the checkpoints from @step on, whose adapter has turned out to be ruined. */
-void graft_checkpointer_retract(GraftCheckpointer *checkpointer, int step);
+void graft_checkpointer_roll_back(GraftCheckpointer *checkpointer, int step);
 
 /* One try at a checkpoint, for a run that has failed. TRUE if it has any to resume from. */
-gboolean graft_checkpointer_salvage(GraftCheckpointer *checkpointer, gboolean is_sound);
+gboolean graft_checkpointer_salvage(GraftCheckpointer *checkpointer, gboolean is_valid);

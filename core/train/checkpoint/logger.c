@@ -10,7 +10,7 @@
 
 /* FALSE for the header, and for what is not a row up to @last_step. */
 static gboolean
-rank_row(GraftImageLosses *image_losses, const char *line, int last_step)
+add_loss_row(GraftImageLosses *image_losses, const char *line, int last_step)
 {
   g_auto(GStrv) cells = g_strsplit(line, ",", 5);
   double step = 0, timestep = 0, loss = 0;
@@ -32,7 +32,7 @@ open_losses(GraftLogger *self, const char *folder, int step, GError **error)
   g_autoptr(GString) kept = g_string_new(LOSSES_HEADER);
 
   for (char *line, *rest = text; (line = strsep(&rest, "\n")) != NULL && rest != NULL;)
-    if (rank_row(self->image_losses, line, step))
+    if (add_loss_row(self->image_losses, line, step))
       g_string_append_printf(kept, "%s\n", line);
   if (!graft_file_write(path, kept->str, kept->len, error))
     return FALSE;

@@ -73,7 +73,7 @@ graft_retention_drop_copy_of_best(const GraftOptions *options, int step)
 }
 
 int
-graft_retention_retract(const GraftOptions *options, int first, int last)
+graft_retention_roll_back(const GraftOptions *options, int first, int last)
 {
   g_autoptr(GArray) steps = graft_run_list_steps(options, ".state");
   int newest = -1;

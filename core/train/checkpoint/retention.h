@@ -13,4 +13,4 @@ gboolean graft_retention_set_best_aside(const GraftOptions *options, int step, G
 void graft_retention_drop_copy_of_best(const GraftOptions *options, int step);
 
 /* Deletes those of the steps from @first to @last. Returns the newest step before them, or −1. */
-int graft_retention_retract(const GraftOptions *options, int first, int last);
+int graft_retention_roll_back(const GraftOptions *options, int first, int last);

@@ -39,7 +39,7 @@ sum_on_gpus(GraftAllReduce *self, GError **error)
 }
 
 static gboolean
-sum_on_host(GraftAllReduce *self, GError **error)
+sum_on_cpu(GraftAllReduce *self, GError **error)
 {
   GraftEngine *engine = self->setup->pipeline->engine;
 
@@ -54,7 +54,7 @@ sum_on_host(GraftAllReduce *self, GError **error)
 gboolean
 graft_all_reduce_gradients(GraftAllReduce *self, GError **error)
 {
-  return self->nccl != NULL ? sum_on_gpus(self, error) : sum_on_host(self, error);
+  return self->nccl != NULL ? sum_on_gpus(self, error) : sum_on_cpu(self, error);
 }
 
 /* If any rank has a @problem with NCCL, all get one. */
@@ -76,7 +76,7 @@ share_problem(GraftAllReduce *self, GError **problem, GError **error)
 
 /* NCCL connects and allocates during its first sum, which should not be that of a step. */
 static gboolean
-rehearse(GraftAllReduce *self, GError **problem, GError **error)
+warm_up(GraftAllReduce *self, GError **problem, GError **error)
 {
   GraftBackend *backend = self->setup->device->backend;
   float size = (float) self->group->size, value = (float) self->group->process_rank.index + 1;
@@ -120,8 +120,7 @@ connect_gpus(GraftAllReduce *self, GError **problem, GError **error)
 
   graft_nccl_join(self->nccl, ids[0], group->process_rank.index, group->size, problem);
   self->on_break = g_cancellable_connect(group->broken, G_CALLBACK(on_break), self->nccl, NULL);
-  return share_problem(self, problem, error) &&
-         (*problem != NULL || rehearse(self, problem, error));
+  return share_problem(self, problem, error) && (*problem != NULL || warm_up(self, problem, error));
 }
 
 static void

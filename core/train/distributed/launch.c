@@ -6,8 +6,8 @@
 
 /* Only the leader has the @channel. The others share nothing of it but Stop. */
 static GraftEvent *
-train_in_seat(GraftProcessGroup *group, const GraftOptions *options, const GraftChannel *channel,
-              GError **error)
+train_rank(GraftProcessGroup *group, const GraftOptions *options, const GraftChannel *channel,
+           GError **error)
 {
   g_autoptr(GraftOptions) own = graft_options_copy(options);
   GraftChannel mute = {.progress.cancellable = channel->progress.cancellable};
@@ -27,11 +27,11 @@ static void
 train_in_thread(GraftProcessGroup *group, gpointer data)
 {
   Call *call = data;
-  gboolean leads = graft_is_main_process(group);
+  gboolean is_main = graft_is_main_process(group);
   g_autoptr(GraftEvent) last =
-    train_in_seat(group, call->options, call->channel, leads ? call->error : NULL);
+    train_rank(group, call->options, call->channel, is_main ? call->error : NULL);
 
-  if (leads)
+  if (is_main)
     call->last = g_steal_pointer(&last);
 }
 
@@ -50,7 +50,7 @@ graft_train(const GraftOptions *options, const GraftChannel *channel, GError **e
 GraftEvent *
 graft_train_launched(const GraftOptions *options, const GraftChannel *channel, GError **error)
 {
-  GraftProcessGroup *group = graft_mpi_join(graft_launch_find(), error);
+  GraftProcessGroup *group = graft_mpi_init(graft_launch_find(), error);
   g_autoptr(GError) cause = NULL;
 
   if (group == NULL)
@@ -58,11 +58,11 @@ graft_train_launched(const GraftOptions *options, const GraftChannel *channel, G
 
   /* A launcher ends all ranks as soon as one fails, and rank 0 may still be saving. So the others
    * leave it to rank 0 to fail, unless they could not tell it. */
-  GraftEvent *last = train_in_seat(group, options, channel, &cause);
+  GraftEvent *last = train_rank(group, options, channel, &cause);
   if (last == NULL && !graft_is_main_process(group) && !graft_process_group_is_broken(group))
     last = graft_event_copy(&(GraftEvent){.kind = GRAFT_EVENT_FINISHED});
   else if (last == NULL)
     g_propagate_error(error, g_steal_pointer(&cause));
-  graft_mpi_part(group);
+  graft_mpi_finalize(group);
   return last;
 }

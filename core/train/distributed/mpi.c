@@ -11,7 +11,7 @@
 
 /* MPI's own waits spin, which would take a CPU from rank 0 for as long as it draws. */
 #define EAGER_POLLS 200
-#define LONGEST_NAP 500 /* µs */
+#define MAX_SLEEP 500 /* µs */
 
 /* Open MPI's handles are the addresses of its globals. Those of MPICH, and of the libraries that
  * share its interface, are fixed numbers. */
@@ -152,7 +152,7 @@ gather(GraftProcessGroup *group, const void *mine, void *all, gsize size, GError
 
   for (gint64 polls = 0; result == 0 && !is_done; polls++) {
     if (polls > EAGER_POLLS)
-      g_usleep(MIN(polls - EAGER_POLLS, LONGEST_NAP));
+      g_usleep(MIN(polls - EAGER_POLLS, MAX_SLEEP));
     result = CALL(self, Test, &request, &is_done, status);
   }
   return check(self, result, error);
@@ -178,7 +178,7 @@ sum(GraftProcessGroup *group, float *values, gsize count, GError **error)
 }
 
 static gboolean
-find_neighbours(GraftProcessGroup *group, GError **error)
+find_local_ranks(GraftProcessGroup *group, GError **error)
 {
   guint64 host = graft_digest_add_text((GraftDigest){0}, g_get_host_name()).low;
   g_autofree guint64 *hosts = g_new0(guint64, group->size);
@@ -194,7 +194,7 @@ find_neighbours(GraftProcessGroup *group, GError **error)
 
 /* A library that cannot hear the launcher takes each process for a world of its own. */
 static gboolean
-enter_world(Mpi *self, GraftLaunch launch, GError **error)
+init_world(Mpi *self, GraftLaunch launch, GError **error)
 {
   GraftProcessGroup *group = &self->parent;
   int level = 0;
@@ -209,11 +209,11 @@ enter_world(Mpi *self, GraftLaunch launch, GError **error)
                           "GRAFT_MPI_LIBRARY to the launcher’s own libmpi.so, or give srun "
                           "--mpi=pmix for Open MPI or --mpi=pmi2 for MPICH."),
                         launch.size, group->size);
-  return find_neighbours(group, error);
+  return find_local_ranks(group, error);
 }
 
 GraftProcessGroup *
-graft_mpi_join(GraftLaunch launch, GError **error)
+graft_mpi_init(GraftLaunch launch, GError **error)
 {
   g_autofree Mpi *self = g_new0(Mpi, 1);
 
@@ -222,14 +222,14 @@ graft_mpi_join(GraftLaunch launch, GError **error)
   self->parent.broken = g_cancellable_new();
   self->parent.gather = gather;
   self->parent.sum = sum;
-  if (enter_world(self, launch, error))
+  if (init_world(self, launch, error))
     return (GraftProcessGroup *) g_steal_pointer(&self);
-  graft_mpi_part((GraftProcessGroup *) g_steal_pointer(&self));
+  graft_mpi_finalize((GraftProcessGroup *) g_steal_pointer(&self));
   return NULL;
 }
 
 void
-graft_mpi_part(GraftProcessGroup *group)
+graft_mpi_finalize(GraftProcessGroup *group)
 {
   if (!graft_process_group_is_broken(group))
     CALL((Mpi *) group, Finalize, );

@@ -11,8 +11,8 @@ typedef struct {
 GraftLaunch graft_launch_find(void);
 
 /* Once in a process. The process group belongs to the thread that joined it. */
-GraftProcessGroup *graft_mpi_join(GraftLaunch launch, GError **error);
+GraftProcessGroup *graft_mpi_init(GraftLaunch launch, GError **error);
 
 /* Waits for the others, unless the process group is broken. Then the process should end with a
  * failure, upon which the launcher ends the rest. */
-void graft_mpi_part(GraftProcessGroup *group);
+void graft_mpi_finalize(GraftProcessGroup *group);

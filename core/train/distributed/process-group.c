@@ -5,7 +5,7 @@ typedef enum { GO_ON, STOP, FAIL } Vote;
 typedef struct {
   int code;
   char message[2048];
-} Complaint;
+} RankError;
 
 gboolean
 graft_process_group_gather(GraftProcessGroup *group, const void *mine, void *all, gsize size,
@@ -18,16 +18,16 @@ graft_process_group_gather(GraftProcessGroup *group, const void *mine, void *all
 }
 
 static void
-hear_complaint(GraftProcessGroup *group, int rank, const GError *mine)
+gather_error(GraftProcessGroup *group, int rank, const GError *mine)
 {
-  g_autofree Complaint *all = g_new(Complaint, group->size);
-  Complaint complaint = {GRAFT_ERROR_FAILED, .message = ""};
+  g_autofree RankError *all = g_new(RankError, group->size);
+  RankError own = {GRAFT_ERROR_FAILED, .message = ""};
 
   if (mine != NULL && mine->domain == GRAFT_ERROR)
-    complaint.code = mine->code;
+    own.code = mine->code;
   if (mine != NULL)
-    g_strlcpy(complaint.message, mine->message, sizeof complaint.message);
-  if (group->gather(group, &complaint, all, sizeof complaint, &group->failure))
+    g_strlcpy(own.message, mine->message, sizeof own.message);
+  if (group->gather(group, &own, all, sizeof own, &group->failure))
     g_set_error(&group->failure, GRAFT_ERROR, all[rank].code, _("Rank %d: %s"), rank,
                 all[rank].message);
 }
@@ -49,7 +49,7 @@ hold_vote(GraftProcessGroup *group, Vote vote, const GError *cause)
   for (int rank = 1; rank < group->size; rank++)
     worst = votes[rank] > votes[worst] ? rank : worst;
   if (votes[worst] == FAIL)
-    hear_complaint(group, worst, cause);
+    gather_error(group, worst, cause);
   else if (votes[worst] == STOP)
     g_set_error(&group->failure, G_IO_ERROR, G_IO_ERROR_CANCELLED, "Rank %d has stopped", worst);
 }

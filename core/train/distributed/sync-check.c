@@ -2,19 +2,19 @@
 
 #include "build-config.h"
 
-/* Sets @odd to the first rank whose @size bytes are not those of rank 0, or to 0. @all gets them.
+/* Sets @other to the first rank whose @size bytes are not those of rank 0, or to 0. @all gets them.
  */
 static gboolean
-find_odd(GraftProcessGroup *group, const void *mine, gsize size, char **all, int *odd,
-         GError **error)
+find_mismatch(GraftProcessGroup *group, const void *mine, gsize size, char **all, int *other,
+              GError **error)
 {
   *all = g_malloc0_n(group->size, size);
-  *odd = 0;
+  *other = 0;
   if (!graft_process_group_gather(group, mine, *all, size, error))
     return FALSE;
   for (int rank = group->size - 1; rank > 0; rank--)
     if (memcmp(*all, *all + rank * size, size) != 0)
-      *odd = rank;
+      *other = rank;
   return TRUE;
 }
 
@@ -25,35 +25,35 @@ compare_devices(GraftProcessGroup *group, const GraftDevice *device, GError **er
 {
   char identity[512] = "";
   g_autofree char *all = NULL;
-  int odd = 0;
+  int other = 0;
 
   if (device->gpu >= 0)
     g_snprintf(identity, sizeof identity, "Graft %s, %s, %s", GRAFT_VERSION, device->backend->gpu,
                graft_type_name(device->precision));
   else
     g_strlcpy(identity, device->identity, sizeof identity);
-  return find_odd(group, identity, sizeof identity, &all, &odd, error) &&
-         (odd == 0 ||
+  return find_mismatch(group, identity, sizeof identity, &all, &other, error) &&
+         (other == 0 ||
           graft_refuse(error,
                        _("Rank 0 computes with “%s”, and rank %d with “%s”. Give all ranks the "
                          "same kind of device, --precision and --threads."),
-                       all, odd, all + odd * sizeof identity));
+                       all, other, all + other * sizeof identity));
 }
 
 /* Paths may differ between computers, and what they lead to is compared instead. Memory settings
  * change no result. */
 static gboolean
-must_be_alike(const GraftOption *option)
+must_match(const GraftOption *option)
 {
   return (option->group != GRAFT_GROUP_DEVICE || option->type == GRAFT_OPTION_SWITCH) &&
          option->type < GRAFT_OPTION_FOLDER && !(option->flags & (GRAFT_PATHS | GRAFT_CONCEPTS));
 }
 
 static gboolean
-find_odd_digest(GraftProcessGroup *group, GraftDigest digest, int *odd, GError **error)
+find_digest_mismatch(GraftProcessGroup *group, GraftDigest digest, int *other, GError **error)
 {
   g_autofree char *all = NULL;
-  return find_odd(group, &digest, sizeof digest, &all, odd, error);
+  return find_mismatch(group, &digest, sizeof digest, &all, other, error);
 }
 
 static gboolean
@@ -61,14 +61,14 @@ compare_options(GraftProcessGroup *group, const GraftOptions *options, GError **
 {
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_autofree char *text = graft_options_get(options, option);
-    int odd = 0;
+    int other = 0;
 
-    if (must_be_alike(option) &&
-        !find_odd_digest(group, graft_digest_add_text((GraftDigest){0}, text), &odd, error))
+    if (must_match(option) &&
+        !find_digest_mismatch(group, graft_digest_add_text((GraftDigest){0}, text), &other, error))
       return FALSE;
-    if (odd > 0)
+    if (other > 0)
       return graft_refuse(
-        error, _("Rank %d has another --%s than rank 0. Give all ranks the same options."), odd,
+        error, _("Rank %d has another --%s than rank 0. Give all ranks the same options."), other,
         option->key);
   }
   return TRUE;
@@ -87,18 +87,19 @@ digest_images(const GraftTrainingData *images)
 static gboolean
 compare_files(GraftProcessGroup *group, const GraftSetup *setup, GError **error)
 {
-  int odd = 0;
+  int other = 0;
 
-  if (!find_odd_digest(group, setup->fingerprint, &odd, error))
+  if (!find_digest_mismatch(group, setup->fingerprint, &other, error))
     return FALSE;
-  if (odd > 0)
+  if (other > 0)
     return graft_refuse(
-      error, _("Rank %d has another model than rank 0. Give all ranks the same files."), odd);
-  return find_odd_digest(group, digest_images(&setup->data), &odd, error) &&
-         (odd == 0 || graft_refuse(error,
-                                   _("Rank %d has other pictures or captions than rank 0. Give all "
-                                     "ranks the same files."),
-                                   odd));
+      error, _("Rank %d has another model than rank 0. Give all ranks the same files."), other);
+  return find_digest_mismatch(group, digest_images(&setup->data), &other, error) &&
+         (other == 0 ||
+          graft_refuse(error,
+                       _("Rank %d has other pictures or captions than rank 0. Give all "
+                         "ranks the same files."),
+                       other));
 }
 
 /* Files come before options, some of which follow from them. */
@@ -118,17 +119,17 @@ graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int
     return TRUE;
 
   g_autofree float *masters = g_new0(float, setup->lora->elements);
-  int odd = 0;
+  int other = 0;
 
   if (!graft_engine_read_slot(setup->pipeline->engine, GRAFT_SLOT_MASTERS, masters, error))
     return FALSE;
 
   GraftDigest digest = graft_digest(masters, setup->lora->elements * sizeof(float));
   return graft_process_group_agree(group, error) &&
-         find_odd_digest(group, graft_digest_add(digest, &step, sizeof step), &odd, error) &&
-         (odd == 0 ||
+         find_digest_mismatch(group, graft_digest_add(digest, &step, sizeof step), &other, error) &&
+         (other == 0 ||
           graft_refuse(error,
                        _("Rank %d starts from another adapter than rank 0. All ranks must see the "
                          "same run folder, and the same --init-lora."),
-                       odd));
+                       other));
 }

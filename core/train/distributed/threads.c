@@ -5,98 +5,98 @@ typedef struct {
   GCond changed;
   gboolean is_complete; /* every rank has its thread */
   int arrived;
-  guint64 meetings; /* that all have come to */
-  char *reason;     /* why a rank will come to no more */
-  void **offers;    /* each rank's memory, from one meeting to the next */
+  guint64 generation; /* that all have come to */
+  char *reason;       /* why a rank will come to no more */
+  void **buffers;     /* each rank's memory, from one meeting to the next */
   GraftRankWork *work;
   gpointer data;
-} Table;
+} Shared;
 
 typedef struct {
   GraftProcessGroup parent;
-  Table *table;
+  Shared *shared;
   GThread *thread;
-} Member;
+} Rank;
 
 static gboolean
-meet(const Member *self, GError **error)
+barrier(const Rank *self, GError **error)
 {
-  Table *table = self->table;
+  Shared *shared = self->shared;
 
-  g_mutex_lock(&table->lock);
+  g_mutex_lock(&shared->lock);
 
-  guint64 meeting = table->meetings;
-  if (table->reason == NULL && ++table->arrived == self->parent.size) {
-    table->arrived = 0;
-    table->meetings++;
-    g_cond_broadcast(&table->changed);
+  guint64 generation = shared->generation;
+  if (shared->reason == NULL && ++shared->arrived == self->parent.size) {
+    shared->arrived = 0;
+    shared->generation++;
+    g_cond_broadcast(&shared->changed);
   }
-  while (table->meetings == meeting && table->reason == NULL)
-    g_cond_wait(&table->changed, &table->lock);
+  while (shared->generation == generation && shared->reason == NULL)
+    g_cond_wait(&shared->changed, &shared->lock);
 
-  gboolean has_met = table->meetings != meeting || graft_fail(error, "%s", table->reason);
-  g_mutex_unlock(&table->lock);
-  return has_met;
+  gboolean has_passed = shared->generation != generation || graft_fail(error, "%s", shared->reason);
+  g_mutex_unlock(&shared->lock);
+  return has_passed;
 }
 
 static gboolean
 gather(GraftProcessGroup *group, const void *mine, void *all, gsize size, GError **error)
 {
-  const Member *self = (Member *) group;
+  const Rank *self = (Rank *) group;
 
-  self->table->offers[group->process_rank.index] = (void *) mine;
-  if (!meet(self, error))
+  self->shared->buffers[group->process_rank.index] = (void *) mine;
+  if (!barrier(self, error))
     return FALSE;
   for (int rank = 0; rank < group->size; rank++)
-    memcpy((char *) all + rank * size, self->table->offers[rank], size);
-  return meet(self, error);
+    memcpy((char *) all + rank * size, self->shared->buffers[rank], size);
+  return barrier(self, error);
 }
 
 /* Each rank adds up a part for all, in the order of the ranks. */
 static gboolean
 sum(GraftProcessGroup *group, float *values, gsize count, GError **error)
 {
-  const Member *self = (Member *) group;
-  void **offers = self->table->offers;
+  const Rank *self = (Rank *) group;
+  void **buffers = self->shared->buffers;
   gsize first = count * group->process_rank.index / group->size,
         end = count * (group->process_rank.index + 1) / group->size;
 
-  offers[group->process_rank.index] = values;
-  if (!meet(self, error))
+  buffers[group->process_rank.index] = values;
+  if (!barrier(self, error))
     return FALSE;
 
-  float *total = offers[0];
+  float *total = buffers[0];
   for (int rank = 1; rank < group->size; rank++)
     for (gsize i = first; i < end; i++)
-      total[i] += ((const float *) offers[rank])[i];
+      total[i] += ((const float *) buffers[rank])[i];
   for (int rank = 1; rank < group->size; rank++)
-    memcpy((float *) offers[rank] + first, total + first, (end - first) * sizeof(float));
-  return meet(self, error);
+    memcpy((float *) buffers[rank] + first, total + first, (end - first) * sizeof(float));
+  return barrier(self, error);
 }
 
 static void
 abandon(GraftProcessGroup *group, const char *reason)
 {
-  Table *table = ((Member *) group)->table;
+  Shared *shared = ((Rank *) group)->shared;
 
-  g_mutex_lock(&table->lock);
-  if (table->reason == NULL)
-    table->reason = g_strdup_printf(_("Rank %d: %s"), group->process_rank.index, reason);
-  g_cond_broadcast(&table->changed);
-  g_mutex_unlock(&table->lock);
+  g_mutex_lock(&shared->lock);
+  if (shared->reason == NULL)
+    shared->reason = g_strdup_printf(_("Rank %d: %s"), group->process_rank.index, reason);
+  g_cond_broadcast(&shared->changed);
+  g_mutex_unlock(&shared->lock);
 }
 
 static gpointer
-take_part(gpointer data)
+run_rank(gpointer data)
 {
-  Member *self = data;
+  Rank *self = data;
 
-  g_mutex_lock(&self->table->lock); /* which is held while the threads are started */
-  gboolean is_complete = self->table->is_complete;
-  g_mutex_unlock(&self->table->lock);
+  g_mutex_lock(&self->shared->lock); /* which is held while the threads are started */
+  gboolean is_complete = self->shared->is_complete;
+  g_mutex_unlock(&self->shared->lock);
 
   if (is_complete)
-    self->table->work(&self->parent, self->table->data);
+    self->shared->work(&self->parent, self->shared->data);
   g_clear_error(&self->parent.failure);
   return NULL;
 }
@@ -104,33 +104,33 @@ take_part(gpointer data)
 gboolean
 graft_process_group_run_threads(int size, GraftRankWork *work, gpointer data, GError **error)
 {
-  g_autofree Member *members = g_new0(Member, size);
-  g_autofree void **offers = g_new0(void *, size);
+  g_autofree Rank *ranks = g_new0(Rank, size);
+  g_autofree void **buffers = g_new0(void *, size);
   g_autoptr(GCancellable) broken = g_cancellable_new();
-  Table table = {.offers = offers, .work = work, .data = data};
+  Shared shared = {.buffers = buffers, .work = work, .data = data};
   int started = 1;
 
   g_assert(size > 0);
-  g_mutex_init(&table.lock);
-  g_cond_init(&table.changed);
+  g_mutex_init(&shared.lock);
+  g_cond_init(&shared.changed);
   for (int rank = 0; rank < size; rank++)
-    members[rank] =
-      (Member){{{rank, rank, size}, size, broken, NULL, gather, sum, abandon}, .table = &table};
+    ranks[rank] =
+      (Rank){{{rank, rank, size}, size, broken, NULL, gather, sum, abandon}, .shared = &shared};
 
-  g_mutex_lock(&table.lock);
-  while (started < size && (members[started].thread = g_thread_try_new(
-                              "graft-rank", take_part, &members[started], NULL)) != NULL)
+  g_mutex_lock(&shared.lock);
+  while (started < size && (ranks[started].thread = g_thread_try_new(
+                              "graft-rank", run_rank, &ranks[started], NULL)) != NULL)
     started++;
-  table.is_complete = started == size;
-  g_mutex_unlock(&table.lock);
+  shared.is_complete = started == size;
+  g_mutex_unlock(&shared.lock);
 
-  take_part(members);
+  run_rank(ranks);
   for (int rank = 1; rank < started; rank++)
-    g_thread_join(members[rank].thread);
-  g_free(table.reason);
-  g_cond_clear(&table.changed);
-  g_mutex_clear(&table.lock);
-  return table.is_complete ||
+    g_thread_join(ranks[rank].thread);
+  g_free(shared.reason);
+  g_cond_clear(&shared.changed);
+  g_mutex_clear(&shared.lock);
+  return shared.is_complete ||
          graft_refuse(error,
                       _("The system allows threads for only %d of %d replicas. Lower --replicas."),
                       started, size);

@@ -73,7 +73,7 @@ graft_policy_save(const GraftSetup *setup, int step, GError **error)
   g_autofree char *folder = graft_run_policy_path(setup->options);
   g_autofree char *tensors = g_build_filename(folder, TENSORS, NULL);
 
-  if (!graft_folder_make(folder, error) || !graft_lora_file_save(setup, step, tensors, error))
+  if (!graft_folder_make(folder, error) || !graft_checkpoint_save_lora(setup, step, tensors, error))
     return FALSE;
 
   g_autoptr(json_t) settings = read_settings(tensors, error);

@@ -7,18 +7,18 @@ static gboolean
 is_beyond_diffusers(const GraftModel *model, const GraftLora *lora)
 {
   for (guint i = 0; lora != NULL && i < lora->adapters->len; i++)
-    if (lora->has_gains || graft_lora_file_needs_comfy_name(model, lora->adapters->pdata[i]))
+    if (lora->has_gains || graft_adapter_needs_comfy_name(model, lora->adapters->pdata[i]))
       return TRUE;
   return FALSE;
 }
 
 /* NULL if Graft, ComfyUI and diffusers all do. */
 static const char *
-say_who_loads(const GraftSetup *setup)
+compatibility_warning(const GraftSetup *setup)
 {
   const GraftModel *model = setup->model;
-  gboolean kohya = graft_lora_file_is_kohya(setup->options, model),
-           is_native = graft_lora_file_find_native_only(setup) != NULL,
+  gboolean kohya = graft_lora_has_kohya_layout(setup->options, model),
+           is_native = graft_lora_find_native_only(setup) != NULL,
            is_lora = setup->options->adapter == GRAFT_ADAPTER_LORA;
 
   if (is_native && setup->options->layout == GRAFT_LAYOUT_DIFFUSERS)
@@ -46,7 +46,7 @@ say_who_loads(const GraftSetup *setup)
 }
 
 static gboolean
-has_windows(const GraftLora *lora)
+has_convolutions(const GraftLora *lora)
 {
   for (guint i = 0; i < lora->adapters->len; i++)
     if (graft_layer_has_window(((const GraftAdapter *) lora->adapters->pdata[i])->layer))
@@ -59,12 +59,12 @@ graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings)
 {
   const GraftOptions *options = setup->options, *given = setup->given;
   gboolean finds_rate = graft_optimizers[options->optimizer].finds_rate;
-  const char *loaders = say_who_loads(setup);
+  const char *compatibility = compatibility_warning(setup);
 
-  if (loaders != NULL)
-    g_strv_builder_add(warnings, loaders);
+  if (compatibility != NULL)
+    g_strv_builder_add(warnings, compatibility);
   if ((options->conv_rank != GRAFT_AUTO || options->conv_alpha != GRAFT_AUTO) &&
-      !has_windows(setup->lora))
+      !has_convolutions(setup->lora))
     g_strv_builder_add(warnings, _("No 3×3 convolution is among the layers, so --conv-rank and "
                                    "--conv-alpha have no effect. With a UNet, set --layers all."));
   if (finds_rate && options->learning_rate <= 0.1)

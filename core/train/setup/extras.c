@@ -11,7 +11,7 @@ open_lora(GraftExtras *extras, GraftLora **lora, const char *source, const Graft
     return TRUE;
 
   g_autofree char *path = graft_lora_file_find(source, progress, error);
-  *lora = path != NULL ? graft_lora_file_load(path, model, 1, NULL, error) : NULL;
+  *lora = path != NULL ? graft_lora_load(path, model, 1, NULL, error) : NULL;
   if (*lora != NULL && (*lora)->notice != NULL)
     g_ptr_array_add(extras->notices, g_strdup((*lora)->notice));
   return *lora != NULL;
@@ -33,8 +33,8 @@ has_same_layers(const GraftModel *model, const GraftModel *other)
 
 /* What the options say of the trained model's sampler does not hold for this one. */
 static GraftModel *
-open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth depth,
-          const GraftProgress *progress, GError **error)
+load_preview_model(const GraftOptions *options, const GraftModel *model, GraftLoadDepth depth,
+                   const GraftProgress *progress, GError **error)
 {
   GraftModelSource source = {options->preview_model, .overrides = options->overrides,
                              .lender = model, .storage = options->weights};
@@ -42,38 +42,38 @@ open_twin(const GraftOptions *options, const GraftModel *model, GraftLoadDepth d
   source.overrides.prediction = GRAFT_PREDICTS_AUTO;
   source.overrides.distilled = source.overrides.zero_snr = GRAFT_TOGGLE_AUTO;
 
-  g_autoptr(GraftModel) twin = graft_model_open(source, depth, progress, error);
-  if (twin == NULL) {
+  g_autoptr(GraftModel) preview = graft_model_open(source, depth, progress, error);
+  if (preview == NULL) {
     g_prefix_error(error, "--preview-model: ");
     return NULL;
   }
-  if (!has_same_layers(model, twin))
+  if (!has_same_layers(model, preview))
     return graft_refuse_null(
       error, _("“%s” lacks the shape of the %s that is trained. Choose another --preview-model."),
       source.model, model->title);
-  return g_steal_pointer(&twin);
+  return g_steal_pointer(&preview);
 }
 
 static gboolean
 open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                    GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
-  gboolean draws = graft_options_can_sample(options);
+  gboolean samples = graft_options_can_sample(options);
 
   if (options->preview_model == NULL)
     return TRUE;
 
   /* Its defaults are saved with the run, which may draw once it is resumed. */
-  g_autoptr(GraftModel) twin =
-    open_twin(options, model, draws ? depth : GRAFT_LOAD_SHAPES, progress, error);
-  if (twin == NULL)
+  g_autoptr(GraftModel) preview =
+    load_preview_model(options, model, samples ? depth : GRAFT_LOAD_SHAPES, progress, error);
+  if (preview == NULL)
     return FALSE;
   if (options->sample_steps == GRAFT_AUTO)
-    options->sample_steps = twin->defaults.sample_steps;
+    options->sample_steps = preview->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
-    options->guidance = twin->defaults.guidance;
-  if (draws)
-    extras->preview_model = g_steal_pointer(&twin);
+    options->guidance = preview->defaults.guidance;
+  if (samples)
+    extras->preview_model = g_steal_pointer(&preview);
   return TRUE;
 }
 

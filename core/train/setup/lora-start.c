@@ -56,7 +56,7 @@ choose_spec(const GraftOptions *options, const GraftLayer *layer, const GraftAda
 }
 
 static GraftLora *
-start_afresh(GraftOptions *options, const GraftModel *model, GError **error)
+start_from_scratch(GraftOptions *options, const GraftModel *model, GError **error)
 {
   if (has_auto_layers(options))
     graft_options_set_key(options, "layers", DEFAULT_LAYERS, NULL);
@@ -92,7 +92,7 @@ find_start(const GraftOptions *options, const GraftProgress *progress, GError **
 
 /* A DoRA or a LoKr stays what it is. A LoRA can also become a DoRA. */
 static gboolean
-settle_kind(GraftOptions *options, const GraftLora *file, const char *path, GError **error)
+resolve_kind(GraftOptions *options, const GraftLora *file, const char *path, GError **error)
 {
   const GraftOption *option = graft_option_find("adapter", NULL);
   gboolean has_lokr = FALSE;
@@ -115,8 +115,8 @@ settle_kind(GraftOptions *options, const GraftLora *file, const char *path, GErr
 
 /* The rank is the file's highest, and the alpha keeps that layer's scale. */
 static gboolean
-settle_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offered,
-            const char *path, GError **error)
+resolve_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offered,
+             const char *path, GError **error)
 {
   const GraftOption *alpha = graft_option_find("alpha", NULL);
   gint64 most = (gint64) graft_option_find("rank", NULL)->range.most, rank = 0;
@@ -239,12 +239,12 @@ check_layout(const GraftOptions *options, const GraftModel *model, const GraftLo
 
 typedef struct {
   guint taken, unasked, widened, fresh, skipped;
-} Tally;
+} LayerCounts;
 
 /* The layers of the file, and those that --layers has @chosen, if it has. */
 static GraftLora *
-unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *file,
-      const GraftLora *chosen, Tally *tally)
+join_layers(const GraftOptions *options, const GraftLora *offered, const GraftLora *file,
+            const GraftLora *chosen, LayerCounts *counts)
 {
   GraftLora *lora = graft_lora_new();
 
@@ -259,32 +259,32 @@ unite(const GraftOptions *options, const GraftLora *offered, const GraftLora *fi
 
     const GraftAdapter *adapter =
       graft_lora_add_spec(lora, layer, choose_spec(options, layer, learned));
-    tally->taken += learned != NULL;
-    tally->fresh += learned == NULL;
-    tally->unasked += !has_auto_layers(options) && !asked && !layer->is_whole;
-    tally->widened += learned != NULL && graft_adapter_rank(learned) < graft_adapter_rank(adapter);
+    counts->taken += learned != NULL;
+    counts->fresh += learned == NULL;
+    counts->unasked += !has_auto_layers(options) && !asked && !layer->is_whole;
+    counts->widened += learned != NULL && graft_adapter_rank(learned) < graft_adapter_rank(adapter);
   }
   return lora;
 }
 
 static void
-explain(GraftExtras *extras, const GraftOptions *options, const char *path, Tally tally)
+explain(GraftExtras *extras, const GraftOptions *options, const char *path, LayerCounts counts)
 {
   const struct {
     guint count;
     const char *text;
   } remarks[] = {
-    {tally.widened, _("Layers that grow to that rank")},
-    {tally.unasked, _("Layers that are trained too, although --layers does not name them")},
-    {tally.fresh, _("Layers that --layers adds")},
+    {counts.widened, _("Layers that grow to that rank")},
+    {counts.unasked, _("Layers that are trained too, although --layers does not name them")},
+    {counts.fresh, _("Layers that --layers adds")},
     {extras->carried != NULL ? extras->carried->adapters->len : 0,
      _("Layers that cannot be trained, and are kept as they are")},
-    {tally.skipped, _("Layers that are left out, because the text encoder stops before them")},
+    {counts.skipped, _("Layers that are left out, because the text encoder stops before them")},
   };
   GString *notice = g_string_new(NULL);
 
   g_string_printf(notice, _("Training starts from “%s”, at rank %d. Layers taken from it: %u."),
-                  path, options->rank, tally.taken);
+                  path, options->rank, counts.taken);
   for (gsize i = 0; i < G_N_ELEMENTS(remarks); i++)
     if (remarks[i].count > 0)
       g_string_append_printf(notice, " %s: %u.", remarks[i].text, remarks[i].count);
@@ -295,18 +295,18 @@ static GraftLora *
 start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                 const GraftProgress *progress, GError **error)
 {
-  Tally tally = {0};
+  LayerCounts counts = {0};
   g_autofree char *path = find_start(options, progress, error);
   g_autoptr(GraftLora) file =
-    path != NULL ? graft_lora_file_load(path, model, 1, &tally.skipped, error) : NULL;
+    path != NULL ? graft_lora_load(path, model, 1, &counts.skipped, error) : NULL;
   g_autoptr(GraftLora) offered =
     file != NULL ? graft_model_new_lora(model, "all", options->train_text_encoder, 1, 1, error)
                  : NULL;
   g_autoptr(GraftLora) chosen = NULL;
 
-  if (offered == NULL || !settle_kind(options, file, path, error) ||
+  if (offered == NULL || !resolve_kind(options, file, path, error) ||
       !check_layout(options, model, file, path, error) ||
-      !settle_rank(options, file, offered, path, error))
+      !resolve_rank(options, file, offered, path, error))
     return NULL;
   const char *layers = !has_auto_layers(options)                           ? options->layers
                        : options->train_text_encoder && !adapts_text(file) ? TEXT_LAYERS
@@ -315,7 +315,7 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
                                                        1, 1, error)) == NULL)
     return NULL;
 
-  g_autoptr(GraftLora) lora = unite(options, offered, file, chosen, &tally);
+  g_autoptr(GraftLora) lora = join_layers(options, offered, file, chosen, &counts);
   if (lora->elements == 0)
     return graft_refuse_null(
       error,
@@ -325,9 +325,9 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
         : _("“%s” has no layer that Graft can train. Choose some with --layers."),
       path);
   fill_from(lora, file, options->seed);
-  extras->carried = carry(file, offered, graft_lora_file_is_kohya(options, model));
+  extras->carried = carry(file, offered, graft_lora_has_kohya_layout(options, model));
   if (!options->resume)
-    explain(extras, options, path, tally);
+    explain(extras, options, path, counts);
   if (!options->resume && file->notice != NULL)
     g_ptr_array_add(extras->notices, g_strdup(file->notice));
   extras->statistics = graft_lora_file_read_metadata(path, GRAFT_STATISTICS_KEY);
@@ -340,7 +340,7 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
 {
   GraftLora *lora = options->init_lora != NULL
                       ? start_from_file(extras, options, model, progress, error)
-                      : start_afresh(options, model, error);
+                      : start_from_scratch(options, model, error);
 
   if (lora == NULL)
     return NULL;

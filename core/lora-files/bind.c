@@ -8,33 +8,33 @@
 
 static const struct {
   const char *text;
-  GraftPiece role;
+  GraftLoraRole role;
 } endings[] = {
-  {".lora_down.weight", GRAFT_PIECE_DOWN},
-  {".lora_up.weight", GRAFT_PIECE_UP},
-  {".lora_A.weight", GRAFT_PIECE_DOWN},
-  {".lora_B.weight", GRAFT_PIECE_UP},
-  {".lora_A.default.weight", GRAFT_PIECE_DOWN},
-  {".lora_B.default.weight", GRAFT_PIECE_UP},
-  {".lora_A", GRAFT_PIECE_DOWN},
-  {".lora_B", GRAFT_PIECE_UP},
-  {".lora.down.weight", GRAFT_PIECE_DOWN},
-  {".lora.up.weight", GRAFT_PIECE_UP},
-  {"_lora.down.weight", GRAFT_PIECE_DOWN},
-  {"_lora.up.weight", GRAFT_PIECE_UP},
-  {".lora_linear_layer.down.weight", GRAFT_PIECE_DOWN},
-  {".lora_linear_layer.up.weight", GRAFT_PIECE_UP},
-  {".alpha", GRAFT_PIECE_ALPHA},
-  {".dora_scale", GRAFT_PIECE_MAGNITUDES},
-  {".lora_magnitude_vector", GRAFT_PIECE_MAGNITUDES},
-  {".lora_magnitude_vector.weight", GRAFT_PIECE_MAGNITUDES},
-  {".lora_magnitude_vector.default.weight", GRAFT_PIECE_MAGNITUDES},
-  {".lokr_w1", GRAFT_PIECE_W1},
-  {".lokr_w1_a", GRAFT_PIECE_W1_UP},
-  {".lokr_w1_b", GRAFT_PIECE_W1_DOWN},
-  {".lokr_w2", GRAFT_PIECE_W2},
-  {".lokr_w2_a", GRAFT_PIECE_UP},
-  {".lokr_w2_b", GRAFT_PIECE_DOWN},
+  {".lora_down.weight", GRAFT_LORA_DOWN},
+  {".lora_up.weight", GRAFT_LORA_UP},
+  {".lora_A.weight", GRAFT_LORA_DOWN},
+  {".lora_B.weight", GRAFT_LORA_UP},
+  {".lora_A.default.weight", GRAFT_LORA_DOWN},
+  {".lora_B.default.weight", GRAFT_LORA_UP},
+  {".lora_A", GRAFT_LORA_DOWN},
+  {".lora_B", GRAFT_LORA_UP},
+  {".lora.down.weight", GRAFT_LORA_DOWN},
+  {".lora.up.weight", GRAFT_LORA_UP},
+  {"_lora.down.weight", GRAFT_LORA_DOWN},
+  {"_lora.up.weight", GRAFT_LORA_UP},
+  {".lora_linear_layer.down.weight", GRAFT_LORA_DOWN},
+  {".lora_linear_layer.up.weight", GRAFT_LORA_UP},
+  {".alpha", GRAFT_LORA_ALPHA},
+  {".dora_scale", GRAFT_LORA_MAGNITUDES},
+  {".lora_magnitude_vector", GRAFT_LORA_MAGNITUDES},
+  {".lora_magnitude_vector.weight", GRAFT_LORA_MAGNITUDES},
+  {".lora_magnitude_vector.default.weight", GRAFT_LORA_MAGNITUDES},
+  {".lokr_w1", GRAFT_LORA_W1},
+  {".lokr_w1_a", GRAFT_LORA_W1_UP},
+  {".lokr_w1_b", GRAFT_LORA_W1_DOWN},
+  {".lokr_w2", GRAFT_LORA_W2},
+  {".lokr_w2_a", GRAFT_LORA_UP},
+  {".lokr_w2_b", GRAFT_LORA_DOWN},
 };
 
 /* What is added to a tensor, and how that tensor's name may end. A FLUX norm's gain is its "scale".
@@ -51,7 +51,7 @@ static const struct {
 /* Kinds of adapter that Graft does not have. */
 static const struct {
   const char *mark, *name;
-} strangers[] = {
+} unsupported[] = {
   {".lokr_t2", "Tucker LoKr"}, {".hada_", "LoHa"},      {".oft_", "OFT"},
   {".boft_", "BOFT"},          {".a1.weight", "GLoRA"}, {".lora_mid.", "Tucker LoCon"},
   {".on_input", "IA³"},        {".ia3_", "IA³"},
@@ -63,57 +63,57 @@ typedef struct {
   GraftLoraNames *names;
   GPtrArray *modules;
   json_t *settings; /* peft's, or NULL */
-  GraftLoraReading reading;
+  GraftLoraBuilder builder;
   GHashTable *taken; /* the tensors that are part of no module */
   guint skipped;     /* modules and differences for what a text encoder never runs */
   double scale;      /* of all layers, unless they or the settings state one */
-} Reader;
+} Binder;
 
 static void
 module_free(gpointer module)
 {
-  g_free(((GraftModule *) module)->name);
+  g_free(((GraftLoraModule *) module)->name);
   g_free(module);
 }
 
 static void
-reader_clear(Reader *self)
+binder_clear(Binder *self)
 {
   g_clear_pointer(&self->file, graft_safetensors_free);
   g_clear_pointer(&self->modules, g_ptr_array_unref);
   g_clear_pointer(&self->settings, json_decref);
   g_clear_pointer(&self->names, graft_lora_names_free);
   g_clear_pointer(&self->taken, g_hash_table_unref);
-  g_clear_pointer(&self->reading.lora, graft_lora_free);
-  g_clear_pointer(&self->reading.parameters, g_array_unref);
+  g_clear_pointer(&self->builder.lora, graft_lora_free);
+  g_clear_pointer(&self->builder.parameters, g_array_unref);
 }
 
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reader, reader_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Binder, binder_clear)
 
 static gboolean
-refuse_strangers(const GraftSafetensors *file, GError **error)
+refuse_unsupported(const GraftSafetensors *file, GError **error)
 {
   for (guint i = 0; i < file->tensors->len; i++) {
     const char *key = ((const GraftStoredTensor *) file->tensors->pdata[i])->name;
 
-    for (gsize k = 0; k < G_N_ELEMENTS(strangers); k++)
-      if (strstr(key, strangers[k].mark) != NULL)
+    for (gsize k = 0; k < G_N_ELEMENTS(unsupported); k++)
+      if (strstr(key, unsupported[k].mark) != NULL)
         return graft_refuse(
           error, _("“%s” is an adapter of the kind %s, as “%s” shows. Use a plain LoRA."),
-          file->path, strangers[k].name, key);
+          file->path, unsupported[k].name, key);
   }
   return TRUE;
 }
 
 static gboolean
-refuse_twice(const Reader *self, const char *name, GError **error)
+refuse_twice(const Binder *self, const char *name, GError **error)
 {
   return graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."),
                       self->file->path, name);
 }
 
 static gboolean
-gather_modules(Reader *self, GError **error)
+gather_modules(Binder *self, GError **error)
 {
   g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -130,9 +130,9 @@ gather_modules(Reader *self, GError **error)
                           self->file->path, tensor->name);
 
     g_autofree char *name = g_strndup(tensor->name, strlen(tensor->name) - strlen(endings[k].text));
-    GraftModule *module = g_hash_table_lookup(by_name, name);
+    GraftLoraModule *module = g_hash_table_lookup(by_name, name);
     if (module == NULL) {
-      module = g_new0(GraftModule, 1);
+      module = g_new0(GraftLoraModule, 1);
       module->name = g_steal_pointer(&name);
       g_ptr_array_add(self->modules, module);
       g_hash_table_insert(by_name, module->name, module);
@@ -146,7 +146,7 @@ gather_modules(Reader *self, GError **error)
 
 /* diffusers keeps peft's settings in the header, and peft itself in a file of their own. */
 static gboolean
-read_settings(Reader *self, GError **error)
+read_settings(Binder *self, GError **error)
 {
   const char *text = graft_safetensors_metadata(self->file, "lora_adapter_metadata");
   g_autofree char *folder = g_path_get_dirname(self->file->path);
@@ -167,7 +167,7 @@ read_settings(Reader *self, GError **error)
 
 /* A pipeline saves each setting under the name of its component. */
 static json_t *
-setting(const Reader *self, const GraftLayer *layer, const char *key)
+setting(const Binder *self, const GraftLayer *layer, const char *key)
 {
   g_autofree char *own =
     g_strdup_printf("%.*s.%s", (int) strcspn(layer->path, "."), layer->path, key);
@@ -178,7 +178,7 @@ setting(const Reader *self, const GraftLayer *layer, const char *key)
 
 /* The first pattern that matches the end of the layer's name overrides the common alpha. */
 static double
-scale_from_settings(const Reader *self, const GraftModule *module, const GraftLayer *layer,
+scale_from_settings(const Binder *self, const GraftLoraModule *module, const GraftLayer *layer,
                     double rank)
 {
   json_t *alpha = setting(self, layer, "lora_alpha"),
@@ -210,10 +210,10 @@ scale_from_settings(const Reader *self, const GraftModule *module, const GraftLa
 
 /* NaN if the alpha is no number. */
 static double
-scale_of(const Reader *self, const GraftModule *module, const GraftLayer *layer)
+scale_of(const Binder *self, const GraftLoraModule *module, const GraftLayer *layer)
 {
-  const GraftStoredTensor *stored = module->tensors[GRAFT_PIECE_ALPHA];
-  double rank = (double) graft_module_rank(module);
+  const GraftStoredTensor *stored = module->tensors[GRAFT_LORA_ALPHA];
+  double rank = (double) graft_lora_module_rank(module);
   gint64 whole = 0;
   float alpha = 0;
 
@@ -232,7 +232,7 @@ scale_of(const Reader *self, const GraftModule *module, const GraftLayer *layer)
 }
 
 static gboolean
-refuse_foreign(const Reader *self, const char *name, GError **error)
+refuse_mismatch(const Binder *self, const char *name, GError **error)
 {
   const char *base = graft_safetensors_metadata(self->file, "modelspec.architecture");
 
@@ -249,7 +249,7 @@ refuse_foreign(const Reader *self, const char *name, GError **error)
 }
 
 static gboolean
-refuse_module(const Reader *self, const char *name, GraftModuleFault fault, GError **error)
+refuse_module(const Binder *self, const char *name, GraftModuleFault fault, GError **error)
 {
   const char *path = self->file->path;
 
@@ -259,8 +259,8 @@ refuse_module(const Reader *self, const char *name, GraftModuleFault fault, GErr
                         _("In “%s”, “%s” lacks one of its two matrices in fp32, fp16 or bf16. "
                           "Export the LoRA again."),
                         path, name);
-  case GRAFT_MODULE_MISFIT:
-    return refuse_foreign(self, name, error);
+  case GRAFT_MODULE_MISMATCH:
+    return refuse_mismatch(self, name, error);
   case GRAFT_MODULE_MIXED:
     return graft_refuse(
       error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use an adapter of one kind."), path, name);
@@ -278,26 +278,26 @@ without_native_prefix(const GraftModel *model, const char *name)
 
 /* Whether the file has changed @layer, or has a difference for its weight. */
 static gboolean
-is_changed(const Reader *self, const GraftLayer *layer)
+is_changed(const Binder *self, const GraftLayer *layer)
 {
   g_autofree char *weight = g_strconcat(layer->path, ".weight", NULL);
 
-  return graft_lora_find(self->reading.lora, layer->path) != NULL ||
-         graft_lora_find(self->reading.lora, weight) != NULL;
+  return graft_lora_find(self->builder.lora, layer->path) != NULL ||
+         graft_lora_find(self->builder.lora, weight) != NULL;
 }
 
 /* The GraftLoraTarget of @name, which must be free. They may be none. */
 static const GArray *
-find_targets(Reader *self, const char *name, const char *const *tensors, GError **error)
+find_targets(Binder *self, const char *name, const char *const *tensors, GError **error)
 {
   const GArray *targets =
     graft_lora_names_find(self->names, without_native_prefix(self->model, name), tensors);
-  gboolean are_free = targets != NULL || refuse_foreign(self, name, error);
+  gboolean are_free = targets != NULL || refuse_mismatch(self, name, error);
 
   for (guint i = 0; targets != NULL && are_free && i < targets->len; i++) {
     const GraftLayer *layer = g_array_index(targets, GraftLoraTarget, i).layer;
 
-    are_free = (!layer->is_whole || refuse_foreign(self, name, error)) &&
+    are_free = (!layer->is_whole || refuse_mismatch(self, name, error)) &&
                (!is_changed(self, layer) || refuse_twice(self, name, error));
   }
   self->skipped += targets != NULL && targets->len == 0;
@@ -305,7 +305,7 @@ find_targets(Reader *self, const char *name, const char *const *tensors, GError 
 }
 
 static gboolean
-read_module(Reader *self, const GraftModule *module, GError **error)
+bind_module(Binder *self, const GraftLoraModule *module, GError **error)
 {
   const GArray *targets = find_targets(self, module->name, GRAFT_STRINGS("", ".weight"), error);
 
@@ -315,14 +315,14 @@ read_module(Reader *self, const GraftModule *module, GError **error)
   const GraftLoraTarget *first = &g_array_index(targets, GraftLoraTarget, 0);
   GraftModuleFault fault = graft_module_check(module, first); /* all shares have one shape */
 
-  if (fault == GRAFT_MODULE_SOUND &&
-      !graft_module_add(module, targets, scale_of(self, module, first->layer), &self->reading))
+  if (fault == GRAFT_MODULE_VALID &&
+      !graft_module_add(module, targets, scale_of(self, module, first->layer), &self->builder))
     fault = GRAFT_MODULE_DAMAGED;
-  return fault == GRAFT_MODULE_SOUND || refuse_module(self, module->name, fault, error);
+  return fault == GRAFT_MODULE_VALID || refuse_module(self, module->name, fault, error);
 }
 
 static gboolean
-read_difference(Reader *self, const GraftStoredTensor *tensor, gsize kind, GError **error)
+bind_difference(Binder *self, const GraftStoredTensor *tensor, gsize kind, GError **error)
 {
   g_autofree char *name =
     g_strndup(tensor->name, strlen(tensor->name) - strlen(differences[kind].text));
@@ -331,23 +331,23 @@ read_difference(Reader *self, const GraftStoredTensor *tensor, gsize kind, GErro
   g_hash_table_add(self->taken, (gpointer) tensor);
   for (guint i = 0; targets != NULL && i < targets->len; i++) {
     GraftModuleFault fault =
-      graft_difference_add(tensor, &g_array_index(targets, GraftLoraTarget, i), &self->reading);
+      graft_difference_add(tensor, &g_array_index(targets, GraftLoraTarget, i), &self->builder);
 
-    if (fault != GRAFT_MODULE_SOUND)
+    if (fault != GRAFT_MODULE_VALID)
       return refuse_module(self, tensor->name, fault, error);
   }
   return targets != NULL;
 }
 
 static gboolean
-read_differences(Reader *self, GError **error)
+bind_differences(Binder *self, GError **error)
 {
   for (guint i = 0; i < self->file->tensors->len; i++) {
     const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
 
     for (gsize kind = 0; kind < G_N_ELEMENTS(differences); kind++)
       if (g_str_has_suffix(tensor->name, differences[kind].text) &&
-          !read_difference(self, tensor, kind, error))
+          !bind_difference(self, tensor, kind, error))
         return FALSE;
   }
   return TRUE;
@@ -357,7 +357,7 @@ read_differences(Reader *self, GError **error)
  * embeddings that OneTrainer and the web UIs native checkpoint, and lightx2v's changes to Wan's
  * modulation. */
 static void
-leave_out_passengers(Reader *self)
+note_ignored(Binder *self)
 {
   const char *example = NULL;
   guint count = 0;
@@ -372,50 +372,50 @@ leave_out_passengers(Reader *self)
     }
   }
   if (example != NULL)
-    self->reading.lora->notice =
+    self->builder.lora->notice =
       g_strdup_printf(_("Tensors in “%s” that are no part of the LoRA, and are left out as in "
                         "ComfyUI: %u, such as “%s”."),
                       self->file->path, count, example);
 }
 
 static gboolean
-read_makers_parts(Reader *self, GError **error)
+read_makers_parts(Binder *self, GError **error)
 {
   return !graft_native_layout_wrote(self->file, self->model) ||
-         (graft_native_layout_read_whole(self->file, self->model, &self->reading, self->taken,
+         (graft_native_layout_read_whole(self->file, self->model, &self->builder, self->taken,
                                          error) &&
           graft_native_layout_read_scale(self->file, self->model, &self->scale, error));
 }
 
 GraftLora *
-graft_lora_file_load(const char *path, const GraftModel *model, double strength, guint *skipped,
-                     GError **error)
+graft_lora_load(const char *path, const GraftModel *model, double strength, guint *skipped,
+                GError **error)
 {
-  g_auto(Reader) self = {graft_safetensors_open(path, error),
+  g_auto(Binder) self = {graft_safetensors_open(path, error),
                          model,
                          graft_lora_names_new(model),
                          g_ptr_array_new_with_free_func(module_free),
-                         .reading = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
+                         .builder = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
                                      (float) strength, GRAFT_DORA_ADAPTED},
                          g_hash_table_new(NULL, NULL),
                          .scale = 1};
 
   if (self.file == NULL)
     return NULL;
-  leave_out_passengers(&self);
-  if (!refuse_strangers(self.file, error) || !read_makers_parts(&self, error) ||
-      !read_differences(&self, error) || !gather_modules(&self, error) ||
+  note_ignored(&self);
+  if (!refuse_unsupported(self.file, error) || !read_makers_parts(&self, error) ||
+      !bind_differences(&self, error) || !gather_modules(&self, error) ||
       !read_settings(&self, error))
     return NULL;
   if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
                 GRAFT_MAGNITUDES_OVER_BASE) == 0)
-    self.reading.norm = GRAFT_DORA_BASE;
+    self.builder.norm = GRAFT_DORA_BASE;
   for (guint i = 0; i < self.modules->len; i++)
-    if (!read_module(&self, self.modules->pdata[i], error))
+    if (!bind_module(&self, self.modules->pdata[i], error))
       return NULL;
-  if (self.reading.lora->elements == 0)
+  if (self.builder.lora->elements == 0)
     return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), path);
   if (skipped != NULL)
     *skipped = self.skipped;
-  return graft_lora_reading_finish(&self.reading);
+  return graft_lora_builder_finish(&self.builder);
 }

@@ -1,4 +1,4 @@
-#include "lora-files/module.h"
+#include "lora-files/bind-module.h"
 
 #include "nn/dora-norms.h"
 
@@ -6,7 +6,7 @@
 
 #define MAX_RANK 65536
 
-typedef const GraftStoredTensor *const *Pieces;
+typedef const GraftStoredTensor *const *Tensors;
 
 /* 0 by 0 for what makes no matrix. */
 typedef struct {
@@ -14,10 +14,10 @@ typedef struct {
 } Size;
 
 static gboolean
-is_lokr(Pieces pieces)
+is_lokr(Tensors tensors)
 {
-  for (GraftPiece piece = GRAFT_PIECE_W2; piece < GRAFT_N_PIECES; piece++)
-    if (pieces[piece] != NULL)
+  for (GraftLoraRole role = GRAFT_LORA_W2; role < GRAFT_N_LORA_ROLES; role++)
+    if (tensors[role] != NULL)
       return TRUE;
   return FALSE;
 }
@@ -60,10 +60,10 @@ measure(const GraftStoredTensor *whole, const GraftStoredTensor *up, const Graft
 }
 
 static Size
-measure_parts(Pieces pieces)
+small_factor_size(Tensors tensors)
 {
-  return is_lokr(pieces)
-           ? measure(pieces[GRAFT_PIECE_W1], pieces[GRAFT_PIECE_W1_UP], pieces[GRAFT_PIECE_W1_DOWN])
+  return is_lokr(tensors)
+           ? measure(tensors[GRAFT_LORA_W1], tensors[GRAFT_LORA_W1_UP], tensors[GRAFT_LORA_W1_DOWN])
            : (Size){1, 1};
 }
 
@@ -75,73 +75,73 @@ divides_into(gint64 whole, gint64 parts, gint64 each)
 
 /* A dora_scale of [1, in, …] has a magnitude for each input, and any other one for each output. */
 static gboolean
-is_by_column(Pieces pieces)
+is_by_column(Tensors tensors)
 {
-  const GraftStoredTensor *tensor = pieces[GRAFT_PIECE_MAGNITUDES];
+  const GraftStoredTensor *tensor = tensors[GRAFT_LORA_MAGNITUDES];
 
   return tensor != NULL && g_str_has_suffix(tensor->name, ".dora_scale") &&
          size_of(tensor).rows == 1 && size_of(tensor).columns > 1;
 }
 
 static GraftModuleFault
-check_magnitudes(Pieces pieces, const GraftLoraTarget *target)
+check_magnitudes(Tensors tensors, const GraftLoraTarget *target)
 {
-  const GraftStoredTensor *tensor = pieces[GRAFT_PIECE_MAGNITUDES];
+  const GraftStoredTensor *tensor = tensors[GRAFT_LORA_MAGNITUDES];
   const gint64 *dims = target->layer->shape.dims;
 
-  if (is_lokr(pieces) && !is_by_column(pieces))
+  if (is_lokr(tensors) && !is_by_column(tensors))
     return GRAFT_MODULE_MIXED;
   if (!tensor->usable)
     return GRAFT_MODULE_DAMAGED;
   return graft_shape_elements(tensor->shape) ==
-             (is_by_column(pieces) ? dims[1] : dims[0] * target->shares)
-           ? GRAFT_MODULE_SOUND
-           : GRAFT_MODULE_MISFIT;
+             (is_by_column(tensors) ? dims[1] : dims[0] * target->shares)
+           ? GRAFT_MODULE_VALID
+           : GRAFT_MODULE_MISMATCH;
 }
 
 GraftModuleFault
-graft_module_check(const GraftModule *module, const GraftLoraTarget *target)
+graft_module_check(const GraftLoraModule *module, const GraftLoraTarget *target)
 {
-  Pieces pieces = module->tensors;
+  Tensors tensors = module->tensors;
   GraftShape shape = target->layer->shape;
   gint64 rows = shape.dims[0];
 
-  if (!has_matrix(pieces[GRAFT_PIECE_W2], pieces[GRAFT_PIECE_UP], pieces[GRAFT_PIECE_DOWN]) ||
-      (is_lokr(pieces) &&
-       !has_matrix(pieces[GRAFT_PIECE_W1], pieces[GRAFT_PIECE_W1_UP], pieces[GRAFT_PIECE_W1_DOWN])))
+  if (!has_matrix(tensors[GRAFT_LORA_W2], tensors[GRAFT_LORA_UP], tensors[GRAFT_LORA_DOWN]) ||
+      (is_lokr(tensors) &&
+       !has_matrix(tensors[GRAFT_LORA_W1], tensors[GRAFT_LORA_W1_UP], tensors[GRAFT_LORA_W1_DOWN])))
     return GRAFT_MODULE_INCOMPLETE;
 
-  Size parts = measure_parts(pieces),
-       each = measure(pieces[GRAFT_PIECE_W2], pieces[GRAFT_PIECE_UP], pieces[GRAFT_PIECE_DOWN]);
+  Size parts = small_factor_size(tensors),
+       each = measure(tensors[GRAFT_LORA_W2], tensors[GRAFT_LORA_UP], tensors[GRAFT_LORA_DOWN]);
   if (!divides_into(rows * target->shares, parts.rows, each.rows) ||
       !divides_into(graft_shape_elements(shape) / rows, parts.columns, each.columns) ||
       shape.dims[1] % parts.columns != 0)
-    return GRAFT_MODULE_MISFIT;
-  if (target->layer->is_tensor && (is_lokr(pieces) || pieces[GRAFT_PIECE_MAGNITUDES] != NULL))
-    return GRAFT_MODULE_MISFIT;
-  return pieces[GRAFT_PIECE_MAGNITUDES] != NULL ? check_magnitudes(pieces, target)
-                                                : GRAFT_MODULE_SOUND;
+    return GRAFT_MODULE_MISMATCH;
+  if (target->layer->is_tensor && (is_lokr(tensors) || tensors[GRAFT_LORA_MAGNITUDES] != NULL))
+    return GRAFT_MODULE_MISMATCH;
+  return tensors[GRAFT_LORA_MAGNITUDES] != NULL ? check_magnitudes(tensors, target)
+                                                : GRAFT_MODULE_VALID;
 }
 
 gint64
-graft_module_rank(const GraftModule *module)
+graft_lora_module_rank(const GraftLoraModule *module)
 {
-  const GraftStoredTensor *down = module->tensors[GRAFT_PIECE_DOWN] != NULL
-                                    ? module->tensors[GRAFT_PIECE_DOWN]
-                                    : module->tensors[GRAFT_PIECE_W1_DOWN];
+  const GraftStoredTensor *down = module->tensors[GRAFT_LORA_DOWN] != NULL
+                                    ? module->tensors[GRAFT_LORA_DOWN]
+                                    : module->tensors[GRAFT_LORA_W1_DOWN];
   return down != NULL ? down->shape.dims[0] : 0;
 }
 
 /* The pieces in fp32. */
 typedef struct {
-  float *of[GRAFT_N_PIECES];
+  float *of[GRAFT_N_LORA_ROLES];
 } Values;
 
 static void
 values_clear(Values *values)
 {
-  for (GraftPiece piece = 0; piece < GRAFT_N_PIECES; piece++)
-    g_free(values->of[piece]);
+  for (GraftLoraRole role = 0; role < GRAFT_N_LORA_ROLES; role++)
+    g_free(values->of[role]);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Values, values_clear)
@@ -161,15 +161,15 @@ widen(const GraftStoredTensor *stored, float **values)
 }
 
 static float *
-grow_parameters(GraftLoraReading *reading)
+grow_parameters(GraftLoraBuilder *builder)
 {
-  return &g_array_index(g_array_set_size(reading->parameters, reading->lora->elements), float, 0);
+  return &g_array_index(g_array_set_size(builder->parameters, builder->lora->elements), float, 0);
 }
 
 /* A module on its way into a LoRA. */
 typedef struct {
-  GraftLoraReading *reading;
-  Pieces pieces;
+  GraftLoraBuilder *builder;
+  Tensors tensors;
   const Values *values;
   float scale;
   guint first; /* the index of its first adapter */
@@ -179,16 +179,16 @@ typedef struct {
 static const GraftAdapter *
 add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterSpec spec)
 {
-  const float *magnitudes = source->values->of[GRAFT_PIECE_MAGNITUDES];
+  const float *magnitudes = source->values->of[GRAFT_LORA_MAGNITUDES];
 
   spec.scale = source->scale;
-  spec.has_gains = is_by_column(source->pieces);
+  spec.has_gains = is_by_column(source->tensors);
   spec.has_magnitudes = magnitudes != NULL && !spec.has_gains;
 
-  GraftAdapter *adapter = graft_lora_add_spec(source->reading->lora, target->layer, spec);
-  float *parameters = grow_parameters(source->reading);
+  GraftAdapter *adapter = graft_lora_add_spec(source->builder->lora, target->layer, spec);
+  float *parameters = grow_parameters(source->builder);
 
-  adapter->norm = source->reading->norm;
+  adapter->norm = source->builder->norm;
   adapter->first_sibling = source->first;
   for (gint64 i = 0; magnitudes != NULL && i < graft_factor_count(adapter->gains); i++)
     parameters[adapter->gains.offset + i] = magnitudes[i];
@@ -201,9 +201,8 @@ add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterSpe
 static void
 add_low_rank(const Source *source, const GraftLoraTarget *target)
 {
-  const float *down = source->values->of[GRAFT_PIECE_DOWN],
-              *up = source->values->of[GRAFT_PIECE_UP];
-  gint64 rank = size_of(source->pieces[GRAFT_PIECE_DOWN]).rows, rows = target->layer->shape.dims[0],
+  const float *down = source->values->of[GRAFT_LORA_DOWN], *up = source->values->of[GRAFT_LORA_UP];
+  gint64 rank = size_of(source->tensors[GRAFT_LORA_DOWN]).rows, rows = target->layer->shape.dims[0],
          kept = 0, width = graft_shape_elements(target->layer->shape) / rows;
   g_autofree gint64 *ranks = g_new0(gint64, rank);
 
@@ -215,12 +214,12 @@ add_low_rank(const Source *source, const GraftLoraTarget *target)
     if (reaches)
       ranks[kept++] = k;
   }
-  if (kept == 0 && source->pieces[GRAFT_PIECE_MAGNITUDES] == NULL)
+  if (kept == 0 && source->tensors[GRAFT_LORA_MAGNITUDES] == NULL)
     return;
   kept = MAX(kept, 1);
 
   const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){.rank = kept});
-  float *parameters = grow_parameters(source->reading);
+  float *parameters = grow_parameters(source->builder);
 
   for (gint64 k = 0; k < kept; k++)
     memcpy(parameters + adapter->a.offset + k * width, down + ranks[k] * width,
@@ -235,11 +234,10 @@ add_low_rank(const Source *source, const GraftLoraTarget *target)
 static void
 add_product(const Source *source, const GraftLoraTarget *target)
 {
-  const float *down = source->values->of[GRAFT_PIECE_DOWN],
-              *up = source->values->of[GRAFT_PIECE_UP];
+  const float *down = source->values->of[GRAFT_LORA_DOWN], *up = source->values->of[GRAFT_LORA_UP];
   const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){0});
-  float *to = grow_parameters(source->reading) + adapter->a.offset;
-  Size size = size_of(source->pieces[GRAFT_PIECE_DOWN]);
+  float *to = grow_parameters(source->builder) + adapter->a.offset;
+  Size size = size_of(source->tensors[GRAFT_LORA_DOWN]);
 
   for (gint64 row = 0; row < target->layer->shape.dims[0]; row++, to += size.columns)
     for (gint64 k = 0; k < size.rows; k++) {
@@ -251,64 +249,64 @@ add_product(const Source *source, const GraftLoraTarget *target)
 }
 
 static float
-small_factor(Pieces pieces, const Values *values, gint64 row, gint64 column)
+small_factor(Tensors tensors, const Values *values, gint64 row, gint64 column)
 {
-  gint64 columns = measure_parts(pieces).columns;
+  gint64 columns = small_factor_size(tensors).columns;
   double sum = 0;
 
-  if (values->of[GRAFT_PIECE_W1] != NULL)
-    return values->of[GRAFT_PIECE_W1][row * columns + column];
-  for (gint64 k = 0, rank = size_of(pieces[GRAFT_PIECE_W1_DOWN]).rows; k < rank; k++)
-    sum += (double) values->of[GRAFT_PIECE_W1_UP][row * rank + k] *
-           values->of[GRAFT_PIECE_W1_DOWN][k * columns + column];
+  if (values->of[GRAFT_LORA_W1] != NULL)
+    return values->of[GRAFT_LORA_W1][row * columns + column];
+  for (gint64 k = 0, rank = size_of(tensors[GRAFT_LORA_W1_DOWN]).rows; k < rank; k++)
+    sum += (double) values->of[GRAFT_LORA_W1_UP][row * rank + k] *
+           values->of[GRAFT_LORA_W1_DOWN][k * columns + column];
   return (float) sum;
 }
 
 /* Of the large factor. */
 static gint64
-count_rows(Pieces pieces)
+count_rows(Tensors tensors)
 {
-  return pieces[pieces[GRAFT_PIECE_W2] != NULL ? GRAFT_PIECE_W2 : GRAFT_PIECE_UP]->shape.dims[0];
+  return tensors[tensors[GRAFT_LORA_W2] != NULL ? GRAFT_LORA_W2 : GRAFT_LORA_UP]->shape.dims[0];
 }
 
 /* A share of a fused layer takes its own rows of the small factor, unless all stay @fused. */
 static void
 add_kronecker(const Source *source, const GraftLoraTarget *target, GraftFusedLayers fused)
 {
-  Pieces pieces = source->pieces;
+  Tensors tensors = source->tensors;
   const Values *values = source->values;
-  gboolean is_whole = pieces[GRAFT_PIECE_W2] != NULL;
-  Size parts = measure_parts(pieces);
+  gboolean is_whole = tensors[GRAFT_LORA_W2] != NULL;
+  Size parts = small_factor_size(tensors);
   GraftAdapterSpec spec = {
-    is_whole ? 0 : size_of(pieces[GRAFT_PIECE_DOWN]).rows,
+    is_whole ? 0 : size_of(tensors[GRAFT_LORA_DOWN]).rows,
     .parts = {parts.rows / (fused.count > 0 ? 1 : target->shares), parts.columns}, .fused = fused};
   const GraftAdapter *adapter = add_adapter(source, target, spec);
-  gint64 each = count_rows(pieces);
-  float *parameters = grow_parameters(source->reading);
+  gint64 each = count_rows(tensors);
+  float *parameters = grow_parameters(source->builder);
 
-  memcpy(parameters + adapter->a.offset, values->of[is_whole ? GRAFT_PIECE_W2 : GRAFT_PIECE_DOWN],
+  memcpy(parameters + adapter->a.offset, values->of[is_whole ? GRAFT_LORA_W2 : GRAFT_LORA_DOWN],
          graft_factor_count(adapter->a) * sizeof(float));
   if (!is_whole)
-    memcpy(parameters + adapter->b.offset, values->of[GRAFT_PIECE_UP],
+    memcpy(parameters + adapter->b.offset, values->of[GRAFT_LORA_UP],
            graft_factor_count(adapter->b) * sizeof(float));
   for (gint64 row = 0; row < spec.parts[0]; row++) {
     gint64 from = fused.count > 0 ? row : graft_lora_target_row(target, row * each) / each;
 
     for (gint64 column = 0; column < parts.columns; column++)
       parameters[adapter->kronecker.offset + row * parts.columns + column] =
-        small_factor(pieces, values, from, column);
+        small_factor(tensors, values, from, column);
   }
 }
 
 /* Empty unless the module is a LoKr whose parts straddle the layers that the file has fused. */
 static GraftFusedLayers
-find_fusion(Pieces pieces, const GArray *targets)
+find_fusion(Tensors tensors, const GArray *targets)
 {
   const GraftLoraTarget *all = &g_array_index(targets, GraftLoraTarget, 0);
   GraftFusedLayers fused = {.count = (int) targets->len, .swapped = all->swapped};
 
-  if (!is_lokr(pieces) ||
-      all->layer->shape.dims[0] / (all->swapped ? 2 : 1) % count_rows(pieces) == 0)
+  if (!is_lokr(tensors) ||
+      all->layer->shape.dims[0] / (all->swapped ? 2 : 1) % count_rows(tensors) == 0)
     return (GraftFusedLayers){0};
   for (guint i = 0; i < targets->len; i++)
     fused.layers[all[i].share] = all[i].layer;
@@ -316,18 +314,18 @@ find_fusion(Pieces pieces, const GArray *targets)
 }
 
 gboolean
-graft_module_add(const GraftModule *module, const GArray *targets, double scale,
-                 GraftLoraReading *reading)
+graft_module_add(const GraftLoraModule *module, const GArray *targets, double scale,
+                 GraftLoraBuilder *builder)
 {
   g_auto(Values) values = {0};
-  Source source = {reading, module->tensors, &values, (float) scale, reading->lora->adapters->len};
+  Source source = {builder, module->tensors, &values, (float) scale, builder->lora->adapters->len};
   GraftFusedLayers fused = find_fusion(module->tensors, targets);
 
-  if (!isfinite((float) scale) || !isfinite((float) (reading->strength * scale)))
+  if (!isfinite((float) scale) || !isfinite((float) (builder->strength * scale)))
     return FALSE;
-  for (GraftPiece piece = 0; piece < GRAFT_N_PIECES; piece++)
-    if (piece != GRAFT_PIECE_ALPHA && module->tensors[piece] != NULL &&
-        !widen(module->tensors[piece], &values.of[piece]))
+  for (GraftLoraRole role = 0; role < GRAFT_N_LORA_ROLES; role++)
+    if (role != GRAFT_LORA_ALPHA && module->tensors[role] != NULL &&
+        !widen(module->tensors[role], &values.of[role]))
       return FALSE;
   for (guint i = 0; i < targets->len; i++) {
     const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
@@ -354,7 +352,7 @@ first_side(GraftShape shape)
 
 GraftModuleFault
 graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget *target,
-                     GraftLoraReading *reading)
+                     GraftLoraBuilder *builder)
 {
   GraftShape shape = target->layer->shape;
   gint64 rows = shape.dims[0], width = graft_shape_elements(shape) / rows;
@@ -363,36 +361,36 @@ graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget 
   if (!target->layer->is_tensor ||
       graft_shape_elements(difference->shape) != rows * width * target->shares ||
       first_side(difference->shape) != first_side(shape) * target->shares)
-    return GRAFT_MODULE_MISFIT;
+    return GRAFT_MODULE_MISMATCH;
   if (!difference->usable || !widen(difference, &values))
     return GRAFT_MODULE_DAMAGED;
 
-  const GraftAdapter *adapter = graft_lora_add(reading->lora, target->layer, 0, 1);
-  float *to = grow_parameters(reading) + adapter->a.offset;
+  const GraftAdapter *adapter = graft_lora_add(builder->lora, target->layer, 0, 1);
+  float *to = grow_parameters(builder) + adapter->a.offset;
 
   for (gint64 row = 0; row < rows; row++)
     memcpy(to + row * width, values + graft_lora_target_row(target, row) * width,
            width * sizeof(float));
-  return GRAFT_MODULE_SOUND;
+  return GRAFT_MODULE_VALID;
 }
 
 /* Gains are those of the adapter as it was trained, so the strength comes after them. */
 GraftLora *
-graft_lora_reading_finish(GraftLoraReading *reading)
+graft_lora_builder_finish(GraftLoraBuilder *builder)
 {
-  GraftLora *lora = g_steal_pointer(&reading->lora);
+  GraftLora *lora = g_steal_pointer(&builder->lora);
 
-  lora->values = g_array_steal(reading->parameters, NULL);
+  lora->values = g_array_steal(builder->parameters, NULL);
   graft_lora_norms_to_gains(lora);
   for (guint i = 0; i < lora->adapters->len; i++) {
     GraftAdapter *adapter = lora->adapters->pdata[i];
 
-    adapter->strength = reading->strength;
+    adapter->strength = builder->strength;
     if (graft_is_difference(adapter))
       for (gint64 k = 0; k < graft_factor_count(adapter->a); k++)
-        lora->values[adapter->a.offset + k] *= reading->strength;
+        lora->values[adapter->a.offset + k] *= builder->strength;
     else if (!graft_is_dora(adapter) && !graft_is_whole(adapter))
-      adapter->scale *= reading->strength;
+      adapter->scale *= builder->strength;
   }
   return lora;
 }

@@ -219,7 +219,7 @@ describe(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int ste
 }
 
 gboolean
-graft_lora_file_is_kohya(const GraftOptions *options, const GraftModel *model)
+graft_lora_has_kohya_layout(const GraftOptions *options, const GraftModel *model)
 {
   if (options->layout != GRAFT_LAYOUT_AUTO)
     return options->layout == GRAFT_LAYOUT_KOHYA;
@@ -227,7 +227,7 @@ graft_lora_file_is_kohya(const GraftOptions *options, const GraftModel *model)
 }
 
 const GraftLayer *
-graft_lora_file_find_native_only(const GraftSetup *setup)
+graft_lora_find_native_only(const GraftSetup *setup)
 {
   const GraftLora *carried = setup->extras.carried; /* --layers offers none of them */
 
@@ -241,7 +241,7 @@ graft_lora_file_find_native_only(const GraftSetup *setup)
 }
 
 gboolean
-graft_lora_file_needs_comfy_name(const GraftModel *model, const GraftAdapter *adapter)
+graft_adapter_needs_comfy_name(const GraftModel *model, const GraftAdapter *adapter)
 {
   return graft_is_difference(adapter) || adapter->fused.count > 0 ||
          graft_layer_network(model, adapter->layer)->kohya_prefix == NULL;
@@ -259,7 +259,7 @@ choose_name(const GraftSetup *setup, Entry *entry, gboolean kohya, gboolean nati
            is_native_only = graft_layer_is_native_only(model, layer);
   g_autofree char *comfy = graft_lora_comfy_name(model, layer, &entry->target);
 
-  if (graft_lora_file_needs_comfy_name(model, entry->adapter) ||
+  if (graft_adapter_needs_comfy_name(model, entry->adapter) ||
       (native && (is_native_only || !is_lokr)))
     return g_steal_pointer(&comfy);
   if (!kohya)
@@ -276,8 +276,8 @@ add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, con
             gboolean kohya)
 {
   const GraftOptions *options = setup->options;
-  gboolean native = !kohya && options->layout == GRAFT_LAYOUT_AUTO &&
-                    graft_lora_file_find_native_only(setup) != NULL;
+  gboolean native =
+    !kohya && options->layout == GRAFT_LAYOUT_AUTO && graft_lora_find_native_only(setup) != NULL;
 
   for (guint i = 0; i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
@@ -308,11 +308,11 @@ add_tensors(GraftTensorWriter *file, GArray *entries, gboolean kohya)
 }
 
 gboolean
-graft_lora_file_save(const GraftSetup *setup, int step, const char *path, GError **error)
+graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path, GError **error)
 {
   const GraftOptions *options = setup->options;
   const GraftLora *lora = setup->lora, *carried = setup->extras.carried;
-  gboolean kohya = graft_lora_file_is_kohya(options, setup->model);
+  gboolean kohya = graft_lora_has_kohya_layout(options, setup->model);
   gboolean rebases = kohya && lora->has_magnitudes;
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(Entry));
