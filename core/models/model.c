@@ -225,6 +225,7 @@ graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error)
     gboolean is_listed = network->role == GRAFT_NETWORK_DENOISER || network->comfy_prefix != NULL;
 
     *end = graft_network_scope(network, graph);
+    end->keeps_weights_apart = TRUE; /* so that each has its name */
     end->layers = is_listed ? model->layers : NULL;
     end++->tensors = is_listed ? model->tensors : NULL;
   }

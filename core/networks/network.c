@@ -148,7 +148,8 @@ open_folder(GraftNetwork *network, const char *source, const GraftProgress *prog
 
 GraftNetwork *
 graft_network_open(const GraftNetwork *description, const char *source, GraftStorage storage,
-                   void (*record)(GraftScope scope), const GraftProgress *progress, GError **error)
+                   void (*record)(GraftScope scope, gpointer data), gpointer data,
+                   const GraftProgress *progress, GError **error)
 {
   g_autoptr(GraftNetwork) network = graft_network_new(description);
   g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
@@ -157,7 +158,7 @@ graft_network_open(const GraftNetwork *description, const char *source, GraftSto
                                                   : !open_folder(network, source, progress, error))
     return NULL;
   network->conversion = graft_conversion_new(storage);
-  record(graft_network_scope(network, graph));
+  record(graft_network_scope(network, graph), data);
   if (!graft_graph_check(graph, error) ||
       !graft_conversion_run(network->conversion, progress, error))
     return NULL;

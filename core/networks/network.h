@@ -78,7 +78,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftNetwork, graft_network_free)
 /* Opens a network alone, from a single file, or from a folder or hub id with its config.json. It
  * calls @record once, which checks every tensor that the caller's forward pass uses. */
 GraftNetwork *graft_network_open(const GraftNetwork *description, const char *source,
-                                 GraftStorage storage, void (*record)(GraftScope scope),
+                                 GraftStorage storage,
+                                 void (*record)(GraftScope scope, gpointer data), gpointer data,
                                  const GraftProgress *progress, GError **error);
 
 /* The steps of opening. A file gives the config as well, which starts from what is @known. Of

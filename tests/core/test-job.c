@@ -214,6 +214,34 @@ test_the_next_batch_is_read_during_the_step(void)
   graft_train_step_clear(&train_step);
 }
 
+/* Two edits share a caption and a target, and start from different images. */
+static void
+test_a_cache_key_covers_what_its_encoder_reads(void)
+{
+  g_autoptr(GraftOptions) options = short_example("keys");
+  g_autoptr(GraftSetup) setup = graft_setup_new(options, GRAFT_LOAD_ALL, NULL, NULL);
+  g_autoptr(GraftEncodeCache) cache =
+    graft_encode_cache_new(setup->pipeline, setup->options, NULL, NULL);
+  g_auto(GraftTokens) tokens = graft_model_tokenize(setup->model, "a mushroom");
+  GraftItem **items = (GraftItem **) setup->data.main->items->pdata, edit = *items[0];
+  GraftImageFile target = *edit.image;
+  GraftInput blind = GRAFT_TEXT_INPUT, seeing = blind;
+  GraftDigestHex keys[2][2];
+
+  seeing.sources |= GRAFT_SOURCE_REFERENCES;
+  edit.image = &target;
+  target.n_references = 1;
+  for (int i = 0; i < 4; i++) {
+    GraftAugmentedItem item = graft_augment_none(&edit);
+
+    target.references[0] = (GraftImageFile *) items[1 + i % 2]->image;
+    keys[i / 2][i % 2] = graft_digest_hex(graft_encode_cache_key(
+      cache, &(GraftEncoding){.input = i < 2 ? &blind : &seeing}, &item, &tokens));
+  }
+  g_assert_cmpstr(keys[0][0].text, ==, keys[0][1].text);
+  g_assert_cmpstr(keys[1][0].text, !=, keys[1][1].text);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -227,6 +255,8 @@ main(int argc, char **argv)
                   test_validation_leaves_the_masters_alone);
   g_test_add_func("/job/the-next-batch-is-read-during-the-step",
                   test_the_next_batch_is_read_during_the_step);
+  g_test_add_func("/job/a-cache-key-covers-what-its-encoder-reads",
+                  test_a_cache_key_covers_what_its_encoder_reads);
   g_test_add_func("/job/a-series-knows-its-extremes", test_a_series_knows_its_extremes);
   return g_test_run();
 }

@@ -39,18 +39,28 @@ def decibels(a, b):
     return 10 * np.log10(255**2 / np.mean((np.asarray(a, float) - np.asarray(b, float)) ** 2))
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("side", [256, 512])
-def test_a_photo_survives_the_published_vae(shared, sd1, vae, side):
-    photo = Image.open(shared / "photos/dog/00.jpg").resize((side, side), Image.Resampling.LANCZOS)
+def autoencode(source, vae, photo):
+    """By Graft, which opens the VAE alone, and by diffusers."""
     photo.save("photo.png")
-    subprocess.run([PROBE, "autoencode", sd1, VAE, "photo.png", "ours.png"], check=True)
-
+    subprocess.run([PROBE, "autoencode", source, "photo.png", "ours.png"], check=True)
     with torch.no_grad():
         pixels = torch.from_numpy(np.array(photo)).permute(2, 0, 1)[None] / 127.5 - 1
         decoded = vae.decode(vae.encode(pixels).latent_dist.mean).sample
     theirs = ((decoded[0].permute(1, 2, 0) + 1) * 127.5).clamp(0, 255).round().numpy()
-    ours = Image.open("ours.png")
+    return Image.open("ours.png"), theirs
+
+
+def test_a_network_runs_without_a_model(sd1):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 48, 3), np.uint8))
+    ours, theirs = autoencode(sd1 / "vae", AutoencoderKL.from_pretrained(sd1 / "vae"), noise)
+    assert theirs.std() > 10 and np.abs(np.asarray(ours) - theirs).max() <= 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("side", [256, 512])
+def test_a_photo_survives_the_published_vae(shared, vae, side):
+    photo = Image.open(shared / "photos/dog/00.jpg").resize((side, side), Image.Resampling.LANCZOS)
+    ours, theirs = autoencode(VAE, vae, photo)
     print(f"Graft {decibels(ours, photo):.3f} dB, diffusers {decibels(theirs, photo):.3f} dB")
     assert decibels(ours, photo) == pytest.approx(decibels(theirs, photo), abs=0.01)
     assert decibels(ours, photo) > 28 and np.abs(np.asarray(ours) - theirs).max() <= 1

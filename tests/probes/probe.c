@@ -1,7 +1,7 @@
 /* Lets the Python tests reach parts of the core that no command shows on their own.
  *
  *   probe tokenize KIND FOLDER TEXTS.json     prints the ids of {"texts": […]}, a line for each
- *   probe autoencode MODEL VAE IN.png OUT.png
+ *   probe autoencode VAE IN.png OUT.png       runs a VAE alone, with no model around it
  *   probe configs MODEL                       prints each network's config, by its folder's name
  *   probe weight FILE NAME                    writes a matrix in fp32, as kernels would read it
  *
@@ -12,7 +12,8 @@
 #include "models/loader.h"
 #include "networks/clip.h"
 #include "networks/llm.h"
-#include "runtime/encoders.h"
+#include "networks/vae.h"
+#include "runtime/runner.h"
 #include "text/clip-tokenizer.h"
 #include "text/tidy.h"
 #include "text/unigram.h"
@@ -123,39 +124,51 @@ tokenize(char **arguments, GError **error)
   return tokenize_clip(repository, texts, g_str_equal(arguments[0], "clip"), error);
 }
 
+static void
+record_autoencoder(GraftScope scope, gpointer data)
+{
+  const GraftImage *image = data;
+  GraftShape shape = GRAFT_SHAPE(1, image->size.height, image->size.width, 3);
+  GraftTensor *posterior =
+    graft_vae_class.encode(scope, graft_graph_input(scope.graph, "in", GRAFT_F32, shape));
+  GraftTensor *means = graft_op_channels(posterior, 0, graft_channels(posterior) / 2);
+
+  graft_graph_output(graft_vae_class.decode(scope, means), "out");
+}
+
 static gboolean
 autoencode(char **arguments, GError **error)
 {
-  g_autoptr(GraftModel) model = graft_model_open(
-    (GraftModelSource){arguments[0], .vae = arguments[1]}, GRAFT_LOAD_ALL, NULL, error);
-  g_autoptr(GraftImage) image =
-    model != NULL ? graft_image_load(arguments[2], 0, NULL, error) : NULL;
+  g_autoptr(GraftImage) image = graft_image_load(arguments[1], 0, NULL, error);
+  g_autoptr(GraftNetwork) vae =
+    image != NULL
+      ? graft_network_open(&(GraftNetwork){&graft_vae_class, .name = "vae"}, arguments[0],
+                           GRAFT_STORAGE_AS_STORED, record_autoencoder, image, NULL, error)
+      : NULL;
 
-  if (image == NULL)
+  if (vae == NULL)
     return FALSE;
 
   GraftSize size = image->size;
-  gsize count = graft_latent_count(model, size), channels = model->latents.channels;
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(0);
-  GraftDevice device = {backend, .gpu = -1};
-  g_autoptr(GraftPipeline) pipeline =
-    graft_pipeline_new(model, &device, NULL, (GraftPlanSettings){0});
-  g_autofree float *pixels = g_new(float, (gsize) size.width *size.height * 3);
-  g_autofree float *latents = g_new(float, 2 * count);
+  g_autoptr(GraftRunner) runner = graft_runner_new(backend, 0);
+  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(size));
+  GraftPort ports[] = {{"in", .input = pixels}, {"out", .output = pixels}, {0}};
+  GraftGraph *graph = graft_graph_new(GRAFT_F32);
 
   graft_image_crop(image, (GraftCrop){.scaled = size, .size = size}, pixels);
-  if (graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_ENCODE_IMAGE, size), error) ==
-        NULL ||
-      graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_DECODE_IMAGE, size), error) ==
-        NULL ||
-      !graft_pipeline_start(pipeline, NULL, error) ||
-      !graft_pipeline_encode_image(pipeline, pixels, size, latents, NULL, error))
-    return FALSE;
-  for (gsize i = 0; i < count; i++) /* keeps the means */
-    latents[i] = latents[i / channels * 2 * channels + i % channels];
+  record_autoencoder(graft_network_scope(vae, graph), image);
 
-  g_autoptr(GraftImage) decoded = graft_pipeline_decode_image(pipeline, latents, size, NULL, error);
-  return decoded != NULL && graft_image_save_png(decoded, arguments[3], error);
+  const GraftPlan *plan =
+    graft_runner_plan(runner, graph, (GraftPlanSettings){0}, (GraftEntry){0}, error);
+  if (plan == NULL ||
+      !graft_runner_start(runner, (GraftNetwork *[]){vae, NULL}, (GraftOffload){0}, NULL, error) ||
+      !graft_runner_submit(runner, plan, (GraftConditions){0}, ports, NULL, error) ||
+      !graft_runner_wait(runner, error))
+    return FALSE;
+
+  g_autoptr(GraftImage) decoded = graft_image_from_floats(pixels, size);
+  return graft_image_save_png(decoded, arguments[2], error);
 }
 
 static gboolean
@@ -207,7 +220,7 @@ main(int argc, char **argv)
 
   if (argc == 5 && g_str_equal(argv[1], "tokenize") && tokenize(argv + 2, &error))
     return EXIT_SUCCESS;
-  if (argc == 6 && g_str_equal(argv[1], "autoencode") && autoencode(argv + 2, &error))
+  if (argc == 5 && g_str_equal(argv[1], "autoencode") && autoencode(argv + 2, &error))
     return EXIT_SUCCESS;
   if (argc == 3 && g_str_equal(argv[1], "configs") && print_configs(argv[2], &error))
     return EXIT_SUCCESS;

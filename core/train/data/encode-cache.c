@@ -144,11 +144,9 @@ add_image(const GraftEncodeCache *self, GraftDigest key, const GraftAugmentedIte
   return graft_digest_add(graft_digest_add(key, &image->digest, sizeof key), &crop, sizeof crop);
 }
 
-/* It covers the encoder and all that the encoder reads. An image has one entry, whether it is a
- * target or a reference. */
-static GraftDigest
-key_of(const GraftEncodeCache *self, const GraftEncoding *encoding, const GraftAugmentedItem *item,
-       const GraftTokens *tokens)
+GraftDigest
+graft_encode_cache_key(const GraftEncodeCache *self, const GraftEncoding *encoding,
+                       const GraftAugmentedItem *item, const GraftTokens *tokens)
 {
   GraftDigest key = self->encoders[encoding->input->encoder];
 
@@ -223,7 +221,7 @@ graft_encode_cache_get(GraftEncodeCache *self, const GraftEncoding *encoding,
                        const GraftAugmentedItem *item, const GraftTokens *tokens, GError **error)
 {
   gboolean *is_on = switch_for(self, encoding->input->encoder);
-  GraftDigest key = key_of(self, encoding, item, tokens);
+  GraftDigest key = graft_encode_cache_key(self, encoding, item, tokens);
   float *result = make_room(self, encoding->count);
   GraftSourceData sources = {.tokens = tokens};
 
@@ -330,7 +328,7 @@ add_tasks(GArray *tasks, GraftEncodeCache *self, const GArray *items, gboolean f
 
     GRAFT_FOR_ENCODINGS (encoding, encodings)
       if (graft_encodes_text(encoding) == for_text &&
-          is_missing(self, seen, key_of(self, encoding, item, &tokens)))
+          is_missing(self, seen, graft_encode_cache_key(self, encoding, item, &tokens)))
         g_array_append_vals(tasks, &(Task){item, *encoding}, 1);
   }
 }

@@ -33,6 +33,11 @@ GError *graft_encode_cache_take_error(GraftEncodeCache *cache);
  * no device, so it can happen while the device is busy. A failure is left for the encoding. */
 void graft_encode_cache_prefetch(GraftEncodeCache *cache, const GraftAugmentedItem *item);
 
+/* It covers the encoder and all that the encoder reads. An image has one entry, whether it is a
+ * target or a reference. */
+GraftDigest graft_encode_cache_key(const GraftEncodeCache *cache, const GraftEncoding *encoding,
+                                   const GraftAugmentedItem *item, const GraftTokens *tokens);
+
 /* The result of @encoding for @item, whose caption has these @tokens. It is valid until the next
  * call. The item's pixels are kept for its other encodings until they are released. */
 const float *graft_encode_cache_get(GraftEncodeCache *cache, const GraftEncoding *encoding,
