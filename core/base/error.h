@@ -33,4 +33,7 @@ GQuark graft_error_quark(void);
 gboolean graft_error_set_option(GError **error, const char *key);
 const char *graft_error_get_option(const GError *error); /* interned, or NULL */
 
+/* Adds a formatted sentence to @list, an array of warnings or notices that owns its strings. */
+#define graft_add_message(list, ...) g_ptr_array_add(list, g_strdup_printf(__VA_ARGS__))
+
 gboolean graft_error_is_cancelled(const GError *error);

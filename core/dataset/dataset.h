@@ -103,6 +103,7 @@ struct GraftDatasetFormat {
    * format and data, and adds the items. */
   gboolean (*scan)(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress,
                    GError **error);
+  gboolean (*scans_alike)(GraftFolders a, GraftFolders b); /* by their specs and columns */
   gboolean (*refuse_empty)(const GraftDataset *dataset, const char *folder, GError **error);
   GDestroyNotify free_data;
 

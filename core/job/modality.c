@@ -9,17 +9,27 @@ const GraftModality graft_modalities[GRAFT_N_MODALITIES] = {
   [GRAFT_MODALITY_IMAGES] = {0, &(GraftVideoSpec){0}, .has_files = TRUE},
   [GRAFT_MODALITY_VIDEO] = {GRAFT_MODEL_MOVES, &GRAFT_DEFAULT_VIDEO_SPEC, .has_files = TRUE},
   [GRAFT_MODALITY_EPISODES] = {GRAFT_MODEL_ACTS, &graft_lerobot_format.default_spec,
-                               .is_exclusive = TRUE, .has_rollouts = TRUE,
+                               &graft_lerobot_format, .is_exclusive = TRUE, .has_rollouts = TRUE,
                                .load_preview = graft_episode_preview_load,
                                .free_preview = graft_episode_preview_free},
 };
 
+static const GraftModality *
+find(GraftVideoSpec spec, const char *folder)
+{
+  const GraftDatasetFormat *format = graft_dataset_format_find(spec, folder);
+  const GraftModality *modality =
+    &graft_modalities[spec.step > 0 ? GRAFT_MODALITY_VIDEO : GRAFT_MODALITY_IMAGES];
+
+  while (modality->format != format)
+    modality++;
+  return modality;
+}
+
 const GraftModality *
 graft_modality_of_spec(GraftVideoSpec spec)
 {
-  return &graft_modalities[spec.chunk_actions > 0 ? GRAFT_MODALITY_EPISODES
-                           : spec.step > 0        ? GRAFT_MODALITY_VIDEO
-                                                  : GRAFT_MODALITY_IMAGES];
+  return find(spec, NULL);
 }
 
 const GraftModality *
@@ -35,8 +45,7 @@ graft_modality_of_flags(GraftModelFlags flags)
 const GraftModality *
 graft_modality_of_folder(const char *folder)
 {
-  return &graft_modalities[graft_is_lerobot_folder(folder) ? GRAFT_MODALITY_EPISODES
-                                                           : GRAFT_MODALITY_IMAGES];
+  return find((GraftVideoSpec){0}, folder);
 }
 
 /* An old run's dataset may be gone, and a new run has no metrics yet. */

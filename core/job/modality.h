@@ -11,6 +11,7 @@ enum { GRAFT_MODALITY_IMAGES, GRAFT_MODALITY_VIDEO, GRAFT_MODALITY_EPISODES, GRA
 typedef struct {
   GraftModelFlags capability;         /* that its models have in the catalogue */
   const GraftVideoSpec *default_spec; /* to scan for until the model is known */
+  const GraftDatasetFormat *format;   /* NULL for a plain folder */
   gboolean is_exclusive;              /* its models learn from nothing else */
   gboolean has_files;                 /* each training sample is a file with a caption */
   gboolean has_rollouts;              /* which take the place of samples from prompts */

@@ -63,14 +63,7 @@ specs_match(GraftFolders a, GraftFolders b)
   const GraftModality *modality = graft_modality_of_spec(a.spec);
 
   return modality == graft_modality_of_spec(b.spec) &&
-         (modality->has_files ||
-          (a.spec.frames == b.spec.frames && a.spec.chunk_frames == b.spec.chunk_frames &&
-           a.spec.chunk_actions == b.spec.chunk_actions &&
-           a.spec.state_width == b.spec.state_width && a.spec.action_width == b.spec.action_width &&
-           a.spec.canvas_width == b.spec.canvas_width &&
-           a.spec.canvas_height == b.spec.canvas_height && a.choice.cameras == b.choice.cameras &&
-           a.choice.states == b.choice.states && a.choice.actions == b.choice.actions &&
-           a.choice.relative == b.choice.relative));
+         (modality->has_files || modality->format->scans_alike(a, b));
 }
 
 static gboolean

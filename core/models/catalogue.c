@@ -7,7 +7,7 @@
 static const GraftCatalogueEntry practice = {
   GRAFT_PRACTICE_MODEL,
   N_("Practice model"),
-  N_("Tiny, and knows only drawn shapes. For learning Graft."),
+  N_("Tiny, and knows only simple shapes. For learning Graft."),
   "MIT",
   .ram_gib = 0.2,
   .vram_gib = 0.2,
@@ -202,22 +202,27 @@ graft_catalogue_family_of(const char *id)
   return NULL;
 }
 
-const GraftCatalogueEntry *
-graft_catalogue_recommend(GraftModelFlags skill, guint64 vram)
+/* How far @entry is from a plain base that anyone may download and that has just this @capability.
+ */
+static int
+count_drawbacks(const GraftCatalogueEntry *entry, GraftModelFlags capability)
 {
-  guint unwanted = skill == GRAFT_MODEL_ACTS
-                     ? 0
-                     : (GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED | GRAFT_MODEL_MINOR |
-                        GRAFT_MODEL_MOVES | GRAFT_MODEL_ACTS) &
-                         ~skill;
+  return __builtin_popcount(entry->flags & ~capability & ~GRAFT_MODEL_EDITS);
+}
+
+const GraftCatalogueEntry *
+graft_catalogue_recommend(GraftModelFlags capability, guint64 vram)
+{
   const GraftCatalogueEntry *best = NULL;
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++) {
-      if (entry->flags & unwanted || (entry->flags & skill) != skill)
-        continue;
-      if (best == NULL ||
-          (graft_catalogue_least_vram(best) > vram && entry->vram_gib < best->vram_gib))
+      int more =
+        best != NULL ? count_drawbacks(entry, capability) - count_drawbacks(best, capability) : -1;
+
+      if ((entry->flags & capability) == capability &&
+          (more < 0 || (more == 0 && graft_catalogue_least_vram(best) > vram &&
+                        entry->vram_gib < best->vram_gib)))
         best = entry;
     }
   }

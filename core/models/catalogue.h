@@ -24,8 +24,8 @@ gboolean graft_catalogue_is_weights_file(const char *path);
 GStrv graft_catalogue_list_networks(const char *model, GraftNetworkRole role);
 
 /* The first good base that anyone may download and that fits in @vram bytes, if need be by
- * offloading, or else the lightest. @skill is 0, or the one flag for editing, moving or acting. */
-const GraftCatalogueEntry *graft_catalogue_recommend(GraftModelFlags skill, guint64 vram);
+ * offloading, or else the lightest. @capability is 0, or one flag that it must have. */
+const GraftCatalogueEntry *graft_catalogue_recommend(GraftModelFlags capability, guint64 vram);
 
 /* The family that offers @id, or NULL. */
 const GraftFamily *graft_catalogue_family_of(const char *id);

@@ -198,5 +198,5 @@ graft_lora_result_slot(const GraftLora *lora)
 /* The starting values, with which the model is unchanged. Magnitudes have the unit norm. */
 float *graft_lora_initial_values(const GraftLora *lora, guint64 seed);
 
-/* What dropout draws from in batch @index of the run, or in the class batch beside it. */
+/* The random stream of dropout in batch @index of the run, or in the class batch beside it. */
 guint64 graft_lora_dropout_key(const GraftLora *lora, gint64 index, gboolean is_class);

@@ -74,8 +74,8 @@ open_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem
   device->usual_precision = graft_gpu_has_bf16(gpu) ? GRAFT_BF16 : GRAFT_F16;
   device->precision = choose_precision(options, device->usual_precision);
   if (device->precision == GRAFT_BF16 && !graft_gpu_has_bf16(gpu))
-    return graft_refuse(error, _("The %s has no bf16. Set --precision to auto or fp16."),
-                        gpu->name);
+    return graft_refuse_option(
+      error, "precision", _("The %s has no bf16. Set --precision to auto or fp16."), gpu->name);
 
   g_clear_pointer(&device->backend, graft_backend_free);
   device->failed_paths = device->slower_cases = 0;
@@ -105,7 +105,7 @@ do_without_gpu(GraftDevice *device, const GraftOptions *options, const GraftCuda
   if (use == GRAFT_USE_RUNNING || options->vram == GRAFT_AUTO ||
       options->device == GRAFT_DEVICE_AUTO) {
     g_set_error(error, problem->domain, problem->code,
-                _("%s With --device cpu, Graft uses the processor, which is far slower."),
+                _("%s With --device cpu, Graft uses the CPU, which is far slower."),
                 problem->message);
     return FALSE;
   }
@@ -149,12 +149,12 @@ settle_replicas(GraftDevice *device, const GraftOptions *options, const GraftCud
 {
   int gpus[GRAFT_MAX_GPUS],
     room = system != NULL ? list_like_gpus(options, system, gpus) : G_MAXINT;
-  gboolean is_seated = options->process_rank.local_count > 0;
+  gboolean is_launched = options->process_rank.local_count > 0;
 
   device->replicas =
-    use == GRAFT_USE_PLANNING || is_seated ? graft_device_count_replicas(options) : 1;
+    use == GRAFT_USE_PLANNING || is_launched ? graft_device_count_replicas(options) : 1;
   device->local_replicas =
-    is_seated ? options->process_rank.local_count : CLAMP(room, 1, device->replicas);
+    is_launched ? options->process_rank.local_count : CLAMP(room, 1, device->replicas);
 }
 
 /* Slurm shows each rank only the GPU that is meant for it. */
@@ -170,10 +170,11 @@ take_own_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSy
     return FALSE;
   }
   if (count < options->process_rank.local_count && !is_handed_one)
-    return graft_refuse(error,
-                        _("%d replicas need a card each, and this computer has only %d like the "
-                          "%s. Lower --replicas, or start fewer ranks on it."),
-                        options->process_rank.local_count, count, system->gpus[gpus[0]].name);
+    return graft_refuse_option(
+      error, "replicas",
+      _("%d replicas need a GPU each, and this computer has only %d like the "
+        "%s. Lower --replicas, or start fewer ranks on it."),
+      options->process_rank.local_count, count, system->gpus[gpus[0]].name);
   device->gpu = gpus[options->process_rank.local_index % count];
   return open_gpu(device, options, system, GRAFT_USE_RUNNING, error);
 }
@@ -338,22 +339,21 @@ void
 graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
 {
   if (device->gpu_problem != NULL)
-    g_ptr_array_add(warnings,
-                    g_strdup_printf(_("This runs on the CPU, because the GPU cannot be used. %s"),
-                                    device->gpu_problem));
+    graft_add_message(warnings, _("This runs on the CPU, because the GPU cannot be used. %s"),
+                      device->gpu_problem);
   if (device->backend->capture_error != NULL)
-    g_ptr_array_add(
-      warnings, g_strdup_printf(_("Steps could not be recorded for replay, and so are slower. %s"),
-                                device->backend->capture_error));
+    graft_add_message(warnings,
+                      _("Steps could not be captured as CUDA graphs, and so are slower. %s"),
+                      device->backend->capture_error);
   if (device->int8 && device->slower_cases & 1U << GRAFT_AUTOTUNE_INT8)
-    g_ptr_array_add(warnings,
-                    g_strdup_printf(_("On the %s, products in 8 bits were timed as slower than "
-                                      "those in 16. Leave out --int8-products."),
-                                    device->backend->gpu));
+    graft_add_message(warnings,
+                      _("On the %s, int8 matmuls were timed as slower than "
+                        "16-bit ones. Leave out --int8-products."),
+                      device->backend->gpu);
   for (guint path = 1; path <= device->failed_paths; path *= 2)
     if (device->failed_paths & path)
-      g_ptr_array_add(warnings,
-                      g_strdup_printf(_("On the %s, %s failed its self-test and is switched off. "
-                                        "Results are sound, but come more slowly."),
-                                      device->backend->gpu, graft_cuda_path_name(path)));
+      graft_add_message(warnings,
+                        _("On the %s, %s failed its self-test and is switched off. "
+                          "Results are sound, but come more slowly."),
+                        device->backend->gpu, graft_cuda_path_name(path));
 }

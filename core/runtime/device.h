@@ -12,14 +12,14 @@ typedef struct {
   char *identity;       /* the back end's, and the precision */
   guint failed_paths;   /* switched off by the self-test */
   guint slower_cases;   /* a bit for each GraftAutotuneCase */
-  gboolean int8;        /* the denoiser takes its products as graph/int8.h says */
+  gboolean int8;        /* the denoiser has int8 matmuls; see graph/int8.h */
   guint64 budget;       /* of a GPU: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */
   GraftDriverMemory driver;
   guint64 host_budget;          /* this replica's part */
   int replicas, local_replicas; /* in all, and on this computer */
   GraftDataType usual_precision;
-  char *caveat;      /* why it is only an imagined GPU, or NULL */
+  char *caveat;      /* why it is only an assumed GPU, or NULL */
   char *gpu_problem; /* why the run has fallen back to the CPU, or NULL */
   gboolean borrowed; /* the back end is another device's */
 } GraftDevice;
@@ -39,8 +39,8 @@ GraftDevice *graft_device_new_like(const GraftDevice *device, const GraftOptions
 void graft_device_free(GraftDevice *device);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDevice, graft_device_free)
 
-/* If @identity is this device's but for the outcome of the contests, takes over that outcome. Plans
- * stay valid, but none may have run or been recorded for replay. */
+/* If @identity is this device's but for the outcome of autotuning, takes over that outcome. Plans
+ * stay valid, but none may have run or been captured as a CUDA graph. */
 void graft_device_follow(GraftDevice *device, const char *identity);
 
 /* For a model that overflows there: takes fp32 where auto would have been fp16. */

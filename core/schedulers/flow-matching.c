@@ -42,7 +42,7 @@ probit(double quantile)
   return x;
 }
 
-/* How far along the way from noise to data, as the scripts of diffusers draw it. */
+/* How far along the way from noise to data, sampled as in the scripts of diffusers. */
 static double
 progress_at(const GraftOverrides *overrides, double quantile)
 {

@@ -40,7 +40,8 @@ static gboolean
 check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 {
   if (options->sample_steps == 0)
-    return graft_refuse(error, _("A sample takes at least one step. Raise --sample-steps."));
+    return graft_refuse_option(error, "sample-steps",
+                               _("A sample takes at least one step. Raise --sample-steps."));
   if (options->lora != NULL) {
     g_autofree char *source = options->lora;
 
@@ -137,9 +138,8 @@ warn_of_truncation(const GraftModel *model, const char *key, const char *prompt,
   g_auto(GraftTokens) tokens = graft_model_tokenize(model, prompt != NULL ? prompt : "");
 
   if (tokens.wanted > model->text.max_tokens)
-    g_ptr_array_add(warnings,
-                    g_strdup_printf(_("--%s has %d tokens, and is cut off at %d. Shorten it."), key,
-                                    tokens.wanted, model->text.max_tokens));
+    graft_add_message(warnings, _("--%s has %d tokens, and is cut off at %d. Shorten it."), key,
+                      tokens.wanted, model->text.max_tokens);
 }
 
 GraftEvent *

@@ -11,7 +11,7 @@ typedef enum {
   GRAFT_EVENT_STARTED,  /* step, total steps, forecast, images, held_out, text: the model's title */
   GRAFT_EVENT_STEP,     /* step, total steps, metric */
   GRAFT_EVENT_VALIDATION,     /* step, metric */
-  GRAFT_EVENT_LATENT_PREVIEW, /* step, index, text: the prompt, image: an image half drawn */
+  GRAFT_EVENT_LATENT_PREVIEW, /* step, index, text: the prompt, image: a half-denoised sample */
   GRAFT_EVENT_SAMPLE,         /* the same, finished, and path */
   GRAFT_EVENT_CHECKPOINT,     /* step, path */
   GRAFT_EVENT_BEST,           /* step, path, metric, held_out: the lowest validation loss so far */
@@ -21,7 +21,7 @@ typedef enum {
   GRAFT_EVENT_PROFILE, /* profile */
 
   /* Exactly one of these ends every job. */
-  GRAFT_EVENT_FINISHED, /* step, path: the result, text: a robot's folder of it, or NULL */
+  GRAFT_EVENT_FINISHED, /* step, path: the result, text: the task's exported folder, or NULL */
   GRAFT_EVENT_STOPPED,  /* the same so far; without a path if nothing was saved */
   GRAFT_EVENT_FAILED,   /* text, bad_input */
 } GraftEventKind;
@@ -65,10 +65,10 @@ typedef struct {
 void graft_command_free(GraftCommand *command);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCommand, graft_command_free)
 
-/* A worker's end of the line to its owner. */
+/* How a job's worker talks to its owner. */
 typedef struct {
   GraftProgress progress;         /* cancelling it stops the work */
-  GAsyncQueue *events, *commands; /* NULL for a rank that has no say */
+  GAsyncQueue *events, *commands; /* NULL except on the main process */
   gboolean wants_previews;
 } GraftChannel;
 

@@ -5,8 +5,7 @@
 #include "train/checkpoint/logger.h"
 #include "train/distributed/all-reduce.h"
 
-/* All zeros at first, but for the process group and its reducer where there are several replicas.
- */
+/* All zeros at first, but for the process group and the all-reduce of several replicas. */
 typedef struct {
   GraftProcessGroup *group;
   GraftAllReduce *all_reduce;
@@ -26,7 +25,7 @@ typedef struct {
 /* Encodes the run's own images for the steps after @step. */
 gboolean graft_train_step_open(GraftTrainStep *train_step, GraftSetup *setup, int step,
                                const GraftProgress *progress, GError **error);
-/* The same for the class images, if there are any. Some may have to be drawn first. */
+/* The same for the regularisation images, if any. Some may have to be generated first. */
 gboolean graft_train_step_open_regularisation(GraftTrainStep *train_step, int step,
                                               const GraftProgress *progress, GError **error);
 void graft_train_step_clear(GraftTrainStep *train_step);

@@ -466,7 +466,7 @@ train(Trainer *self, const GraftOptions *options, GError **error)
   if (is_main && options->epochs == 0 && (last = find_finished(options, self->channel)) != NULL)
     return last;
   if (!graft_options_has_dataset(options))
-    return graft_refuse_null(error, _("No dataset is chosen. Set --images to a folder of images."));
+    return graft_refuse_null(error, _("No dataset is chosen. Set --images to its folder."));
   if (options->trace != NULL && options->accumulate > 1)
     return graft_refuse_null(error,
                              _("--trace holds one batch for each step. Set --accumulate 1."));

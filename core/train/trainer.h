@@ -11,12 +11,12 @@ GraftEvent *graft_train(const GraftOptions *options, const GraftChannel *channel
 GraftEvent *graft_train_launched(const GraftOptions *options, const GraftChannel *channel,
                                  GError **error);
 
-/* What both come down to. @options have the rank's seat. */
+/* What both come down to. @options have the process's rank. */
 GraftEvent *graft_train_rank(const GraftOptions *options, GraftProcessGroup *group,
                              const GraftChannel *channel, GError **error);
 
 /* Only downloads what the model lacks, and checks it. */
 GraftEvent *graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **error);
 
-/* Draws options->prompt, and saves it to options->output if that is set. */
+/* Generates a sample from options->prompt, and saves it to options->output if that is set. */
 GraftEvent *graft_sample(const GraftOptions *options, const GraftChannel *channel, GError **error);

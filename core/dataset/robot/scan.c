@@ -174,6 +174,17 @@ refuse_empty(const GraftDataset *dataset, const char *folder, GError **error)
     folder, first->path, first->reason);
 }
 
+static gboolean
+scans_alike(GraftFolders a, GraftFolders b)
+{
+  return a.spec.frames == b.spec.frames && a.spec.chunk_frames == b.spec.chunk_frames &&
+         a.spec.chunk_actions == b.spec.chunk_actions && a.spec.state_width == b.spec.state_width &&
+         a.spec.action_width == b.spec.action_width && a.spec.canvas_width == b.spec.canvas_width &&
+         a.spec.canvas_height == b.spec.canvas_height && a.choice.cameras == b.choice.cameras &&
+         a.choice.states == b.choice.states && a.choice.actions == b.choice.actions &&
+         a.choice.relative == b.choice.relative;
+}
+
 /* It is never flipped, since the actions would no longer fit. */
 static GraftCrop
 crop(const GraftImageFile *image, GraftSize bucket, const GraftRandom *rng, gboolean augments)
@@ -194,6 +205,7 @@ const GraftDatasetFormat graft_lerobot_format = {
   .is_needed_by = is_needed_by,
   .detect = graft_is_lerobot_folder,
   .scan = scan,
+  .scans_alike = scans_alike,
   .refuse_empty = refuse_empty,
   .free_data = robot_free,
   .caption = graft_segment_caption,

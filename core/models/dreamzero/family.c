@@ -108,7 +108,7 @@ static const GraftPolicy policy = {
 
 static const GraftCatalogueEntry robot_catalogue[] = {
   {"GEAR-Dreams/DreamZero-AgiBot", "DreamZero AgiBot",
-   N_("Drives a robot. It learns from recorded episodes, for weeks on one card."), "See its page",
+   N_("Drives a robot. It learns from recorded episodes, for weeks on one GPU."), "See its page",
    GRAFT_MODEL_MOVES | GRAFT_MODEL_ACTS | GRAFT_MODEL_MINOR, 45.8, 73.3, 42.3, 8.1},
   {0},
 };

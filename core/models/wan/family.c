@@ -150,7 +150,7 @@ static const GraftCatalogueEntry text_catalogue[] = {
 
 static const GraftCatalogueEntry image_catalogue[] = {
   {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", "Wan 2.1 I2V 14B",
-   N_("Sets a picture in motion. Large and slow."), "Apache 2.0", GRAFT_MODEL_MOVES, 90.1, 85.8,
+   N_("Makes a video from an image. Large and slow."), "Apache 2.0", GRAFT_MODEL_MOVES, 90.1, 85.8,
    42.4, 7.6},
   {0},
 };

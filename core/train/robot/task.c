@@ -62,14 +62,13 @@ warn(const GraftSetup *setup, GPtrArray *warnings)
   g_autofree char *statistics = write_statistics(setup);
 
   if (graft_collection_robot(setup->data.main)->has_splits)
-    g_ptr_array_add(warnings,
-                    g_strdup(_("The dataset has several splits, and all are trained on. To keep "
-                               "one for testing, divide the dataset with LeRobot.")));
+    graft_add_message(warnings, _("The dataset has several splits, and all are trained on. To keep "
+                                  "one for testing, divide the dataset with LeRobot."));
   if (options->init_lora != NULL && !options->resume &&
       g_strcmp0(statistics, setup->extras.statistics) != 0)
-    g_ptr_array_add(
-      warnings, g_strdup(_("States and actions are scaled by this dataset’s statistics. Where "
-                           "--init-lora had others, its actions are off until it has adjusted.")));
+    graft_add_message(warnings,
+                      _("States and actions are scaled by this dataset’s statistics. Where "
+                        "--init-lora had others, its actions are off until it has adjusted."));
 }
 
 const GraftTask graft_robot_task = {

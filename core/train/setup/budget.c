@@ -79,7 +79,7 @@ graft_budget_arrange(GraftPipeline *pipeline, const GraftOptions *options, Graft
 }
 
 static GraftPlan *
-sketch(const Search *self, GraftPlanSettings settings)
+estimate_plan(const Search *self, GraftPlanSettings settings)
 {
   GraftPlan *plan =
     graft_plan_estimate(graft_graph_ref(self->graph), self->pipeline->device->backend, settings);
@@ -96,10 +96,10 @@ excess_of(const GraftArrangement *arrangement, GraftBudget budget)
 }
 
 static Candidate
-weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
+evaluate(const Search *self, GraftPlanSettings settings, gboolean timed)
 {
   const GraftDevice *device = self->pipeline->device;
-  g_autoptr(GraftPlan) plan = sketch(self, settings);
+  g_autoptr(GraftPlan) plan = estimate_plan(self, settings);
   GraftEntry entry = {.plan = plan};
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(self->pipeline->engine, &entry, self->pipeline->offload);
@@ -112,15 +112,15 @@ weigh(const Search *self, GraftPlanSettings settings, gboolean timed)
                          INFINITY};
 
   stage->alternates = FALSE; /* what a second area gains is unmeasured, so it decides nothing */
-  /* The link is never measured, and in many computers it has half the lanes or an older standard.
+  /* The link is never measured, and many computers have half the PCIe lanes.
    */
   if (timed && candidate.excess == 0) {
-    g_autoptr(GraftPlan) routed = graft_arrangement_bind(arrangement, &entry);
+    g_autoptr(GraftPlan) bound = graft_arrangement_bind(arrangement, &entry);
     GraftSpeeds speeds = device->backend->speeds(device->backend, device->precision);
 
-    candidate.seconds = graft_plan_time(routed, graft_budget_speeds(stage, speeds)).seconds;
+    candidate.seconds = graft_plan_time(bound, graft_budget_speeds(stage, speeds)).seconds;
     speeds.link /= 2;
-    candidate.seconds += graft_plan_time(routed, graft_budget_speeds(stage, speeds)).seconds;
+    candidate.seconds += graft_plan_time(bound, graft_budget_speeds(stage, speeds)).seconds;
   }
   return candidate;
 }
@@ -137,11 +137,12 @@ achieves(Candidate candidate, Aim aim)
 /* Moves @count, which is one of @settings, as far from @safe toward @bold as still achieves @aim.
  */
 static void
-push(const Search *self, GraftPlanSettings *settings, guint *count, guint safe, guint bold, Aim aim)
+bisect(const Search *self, GraftPlanSettings *settings, guint *count, guint safe, guint bold,
+       Aim aim)
 {
   while (safe != bold) {
     *count = (safe + bold + (bold > safe ? 1 : 0)) / 2;
-    if (achieves(weigh(self, *settings, FALSE), aim))
+    if (achieves(evaluate(self, *settings, FALSE), aim))
       safe = *count;
     else
       bold = bold > safe ? *count - 1 : *count + 1;
@@ -167,19 +168,19 @@ try_recomputing(const Search *self, GraftPlanSettings settings, Candidate *best)
   GraftToggle toggle = self->options->recompute;
 
   settings.recomputed_blocks = toggle == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS;
-  Candidate leanest = weigh(self, settings, TRUE);
+  Candidate leanest = evaluate(self, settings, TRUE);
 
   for (Aim aim = 0; toggle == GRAFT_TOGGLE_AUTO && aim < N_AIMS; aim++) {
     if (!achieves(leanest, aim) || (aim == JUST_FIT && achieves(leanest, KEEP_A_FULL_RING)))
       continue;
-    push(self, &settings, &settings.recomputed_blocks, self->graph->n_blocks, 0, aim);
-    keep_better(best, weigh(self, settings, TRUE));
+    bisect(self, &settings, &settings.recomputed_blocks, self->graph->n_blocks, 0, aim);
+    keep_better(best, evaluate(self, settings, TRUE));
 
     /* Recomputing more leaves room for more weights, which pays where copies cannot be hidden. */
     for (guint fewest = settings.recomputed_blocks, third = 1;
          aim == KEEP_A_FULL_RING && best->streams && third < 3; third++) {
       settings.recomputed_blocks = fewest + (self->graph->n_blocks - fewest) * third / 3;
-      keep_better(best, weigh(self, settings, TRUE));
+      keep_better(best, evaluate(self, settings, TRUE));
     }
   }
   keep_better(best, leanest);
@@ -192,15 +193,15 @@ try_keeping_attention(const Search *self, gboolean offload_activations, Candidat
 {
   GraftPlanSettings settings = {self->options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS,
                                 offload_activations, 0};
-  Candidate leanest = weigh(self, settings, TRUE);
+  Candidate leanest = evaluate(self, settings, TRUE);
   Aim aim = 0;
 
   keep_better(best, leanest);
   while (aim < N_AIMS && !achieves(leanest, aim))
     aim++;
   if (aim < N_AIMS && settings.recomputed_blocks > 0) {
-    push(self, &settings, &settings.kept_attentions, 0, self->graph->n_blocks, aim);
-    keep_better(best, weigh(self, settings, TRUE));
+    bisect(self, &settings, &settings.kept_attentions, 0, self->graph->n_blocks, aim);
+    keep_better(best, evaluate(self, settings, TRUE));
   }
 }
 
@@ -210,11 +211,11 @@ choose_settings(const Search *self)
   const GraftOptions *options = self->options;
   GraftPlanSettings plain = {options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0,
                              options->offload_activations == GRAFT_TOGGLE_ON, GRAFT_ALL_BLOCKS};
-  g_autoptr(GraftPlan) plan = sketch(self, plain);
+  g_autoptr(GraftPlan) plan = estimate_plan(self, plain);
 
   choose_offload(self->pipeline, &(GraftEntry){.plan = plan}, options, self->budget);
 
-  Candidate best = weigh(self, plain, TRUE);
+  Candidate best = evaluate(self, plain, TRUE);
   if (best.excess == 0 && !best.streams)
     return plain;
   try_recomputing(self, plain, &best);
@@ -236,9 +237,9 @@ largest_work(const GraftModel *model, const GArray *works)
   gint64 most = 0;
 
   for (guint i = 0; i < works->len; i++) {
-    const GraftBatchShape *frame = &g_array_index(works, GraftWork, i).shape;
-    gint64 tokens = frame->batch * (frame->text_capacity + (1 + frame->n_references) *
-                                                             graft_patch_count(model, frame->size));
+    const GraftBatchShape *shape = &g_array_index(works, GraftWork, i).shape;
+    gint64 tokens = shape->batch * (shape->text_capacity + (1 + shape->n_references) *
+                                                             graft_patch_count(model, shape->size));
 
     if (tokens > most) {
       most = tokens;
@@ -270,7 +271,7 @@ graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOp
     g_autoptr(GraftArrangement) arrangement =
       graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
     gsize excess = excess_of(arrangement, budget);
-    if (excess == 0 || weigh(&search, pipeline->settings, FALSE).excess > 0)
+    if (excess == 0 || evaluate(&search, pipeline->settings, FALSE).excess > 0)
       return TRUE;
     search.margin = 2 * search.margin + excess;
   }

@@ -80,15 +80,13 @@ graft_warn_of_unused_options(const GraftOptions *given, const GraftModel *model,
       (g_str_equal(*key, "frame-rate") && given->frame_rate == model->video.rate);
 
     if (!usual && !graft_options_is_default(given, graft_option_find(*key, NULL)))
-      g_ptr_array_add(warnings,
-                      g_strdup_printf(_("--%s has no effect on %s."), *key, model->title));
+      graft_add_message(warnings, _("--%s has no effect on %s."), *key, model->title);
   }
   if (model->overflows_fp16 && given->precision == GRAFT_PRECISION_FP16)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("%s can overflow in fp16, which ends the run. Set --precision to auto."),
-                      model->title));
+    graft_add_message(warnings,
+                      _("%s can overflow in fp16, which ends the run. Set --precision to auto."),
+                      model->title);
   if (model->scheduler->is_flow && given->overrides.shift > 0 &&
       given->overrides.dynamic_shift == GRAFT_TOGGLE_ON)
-    g_ptr_array_add(warnings, g_strdup(_("--shift has no effect with --dynamic-shift on.")));
+    graft_add_message(warnings, _("--shift has no effect with --dynamic-shift on."));
 }

@@ -49,7 +49,7 @@ largest_that_fits(const GraftSetup *setup, const GraftOptions *base, const char 
 
 /* Those that change the result least come first. */
 static char *
-change_the_recipe(const GraftSetup *setup, const GraftOptions *base)
+find_recipe_change(const GraftSetup *setup, const GraftOptions *base)
 {
   static const char *const changes[][2] = {
     {"precision", "auto"}, {"weights", "int8"}, {"weights", "nf4"}};
@@ -90,7 +90,7 @@ find_change(const GraftSetup *setup)
   if (flags->len > 0 && fits_with(setup, freed))
     return g_strndup(flags->str, flags->len - 1);
 
-  g_autofree char *change = change_the_recipe(setup, freed);
+  g_autofree char *change = find_recipe_change(setup, freed);
   return change != NULL ? g_strconcat(flags->str, change, NULL) : NULL;
 }
 
@@ -161,16 +161,16 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
   if (on_gpu)
     return graft_refuse_option(
       error, "vram",
-      _("The run needs %s of graphics memory, and %s is free once the driver has its share. %s"),
-      needed, spare, remedy);
+      _("The run needs %s of VRAM, and %s is free once the driver has its share. %s"), needed,
+      spare, remedy);
 
   g_autofree char *offloaded = size_text(memory->arena);
   if (forecast->gpu != NULL && memory->arena > 0)
     return graft_refuse_option(
       error, "ram",
-      _("The run needs %s of memory, %s of it for activations that are offloaded "
-        "from the graphics card, and %s is free. %s"),
+      _("The run needs %s of RAM, %s of it for activations that are offloaded "
+        "from the GPU, and %s is free. %s"),
       needed, offloaded, spare, remedy);
-  return graft_refuse_option(error, "ram", _("The run needs %s of memory, and %s is free. %s"),
-                             needed, spare, remedy);
+  return graft_refuse_option(error, "ram", _("The run needs %s of RAM, and %s is free. %s"), needed,
+                             spare, remedy);
 }

@@ -8,18 +8,24 @@
 #include "train/setup/prepare.h"
 
 #define MAX_NAMED_FILES 10
-#define MAX_ENLARGEMENT 4
+#define MAX_UPSCALING 4
 #define MAX_QUOTED 80 /* characters of a caption */
 
 /* @format takes how many @paths there are, and then their names. */
-#define WARN_OF_FILES(warnings, paths, format)                                 \
-  G_STMT_START                                                                 \
-  {                                                                            \
-    g_autofree char *names = graft_name_files(paths);                          \
-    if ((paths)->len > 0)                                                      \
-      g_ptr_array_add(warnings, g_strdup_printf(format, (paths)->len, names)); \
-  }                                                                            \
+#define WARN_OF_FILES(warnings, paths, format)                  \
+  G_STMT_START                                                  \
+  {                                                             \
+    g_autofree char *names = graft_name_files(paths);           \
+    if ((paths)->len > 0)                                       \
+      graft_add_message(warnings, format, (paths)->len, names); \
+  }                                                             \
   G_STMT_END
+
+/* The same with the first path alone. */
+#define WARN_OF_FIRST(warnings, paths, format)                                       \
+  ((paths)->len > 0                                                                  \
+     ? graft_add_message(warnings, format, (paths)->len, (char *) (paths)->pdata[0]) \
+     : (void) 0)
 
 static void
 warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
@@ -66,13 +72,11 @@ warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
     if (skipped->damaged && ++count <= MAX_NAMED_FILES)
-      g_ptr_array_add(warnings,
-                      g_strdup_printf(_("“%s” is skipped: %s"), skipped->path, skipped->reason));
+      graft_add_message(warnings, _("“%s” is skipped: %s"), skipped->path, skipped->reason);
   }
   if (count > MAX_NAMED_FILES)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Pictures skipped in all: %u. “graft-cli dataset” lists them."), count));
+    graft_add_message(warnings, _("Images skipped in all: %u. “graft-cli dataset” lists them."),
+                      count);
 }
 
 static void
@@ -80,36 +84,29 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftModel *model = setup->model;
   const GPtrArray *items = setup->data.main->items;
-  const GraftImageFile *first_bare = NULL, *first_split = NULL;
-  g_autoptr(GPtrArray) cut = g_ptr_array_new();
-  guint bare = 0, split = 0;
+  g_autoptr(GPtrArray) bare = g_ptr_array_new(), split = g_ptr_array_new(), cut = g_ptr_array_new();
 
   for (guint i = 0; i < items->len; i++) {
     const GraftItem *item = items->pdata[i];
 
-    if (item->lines[0][0] == '\0' && item->trigger == NULL && bare++ == 0)
-      first_bare = item->image;
+    if (item->lines[0][0] == '\0' && item->trigger == NULL)
+      g_ptr_array_add(bare, item->image->path);
     if (graft_item_count_tokens(item, model, setup->options) > model->text.max_tokens)
       g_ptr_array_add(cut, item->image->path);
-    if (strchr(item->lines[0], '\n') != NULL && split++ == 0)
-      first_split = item->image;
+    if (strchr(item->lines[0], '\n') != NULL)
+      g_ptr_array_add(split, item->image->path);
   }
-  if (first_split != NULL)
-    g_ptr_array_add(
-      warnings, g_strdup_printf(
-                  _("Captions of several lines, each taken as one text: %u, such as that of “%s”. "
-                    "If the lines are alternatives, set --caption-lines variants."),
-                  split, first_split->path));
-  if (first_bare != NULL)
-    g_ptr_array_add(warnings, g_strdup_printf(_("Pictures without a caption: %u, such as “%s”. Add "
-                                                ".txt files, or set --prompt or --trigger."),
-                                              bare, first_bare->path));
+  WARN_OF_FIRST(warnings, split,
+                _("Captions of several lines, each taken as one text: %u, such as that of “%s”. "
+                  "If the lines are alternatives, set --caption-lines variants."));
+  WARN_OF_FIRST(warnings, bare,
+                _("Images without a caption: %u, such as “%s”. Add .txt files, or "
+                  "set --prompt or --trigger."));
 
   g_autofree char *names = graft_name_files(cut);
   if (cut->len > 0)
-    g_ptr_array_add(warnings,
-                    g_strdup_printf(_("Captions that are cut off at %d tokens: %u, those of %s."),
-                                    model->text.max_tokens, cut->len, names));
+    graft_add_message(warnings, _("Captions that are cut off at %d tokens: %u, those of %s."),
+                      model->text.max_tokens, cut->len, names);
 }
 
 /* Downloaders and generators write such files too, with texts that describe nothing. */
@@ -133,10 +130,10 @@ warn_of_json(const GraftCollection *collection, GPtrArray *warnings)
   g_autofree char *quoted =
     g_strconcat(g_strdelimit(start, "\n", ' '), length > MAX_QUOTED ? "…" : "", NULL);
 
-  g_ptr_array_add(warnings,
-                  g_strdup_printf(_("Captions from JSON files: %u, such as “%s” for “%s”. If those "
-                                    "are not captions, move the files away or add .txt files."),
-                                  count, quoted, first->path));
+  graft_add_message(warnings,
+                    _("Captions from JSON files: %u, such as “%s” for “%s”. If those "
+                      "are not captions, move the files away or add .txt files."),
+                    count, quoted, first->path);
 }
 
 /* "1_front" and "12_December" look just like kohya's folders. */
@@ -164,12 +161,11 @@ warn_of_folder_names(const GraftCollection *collection, const char *prompt, GPtr
   if (g_hash_table_size(seen) > MAX_NAMED_FILES)
     g_string_append_printf(list, _(" and %u more"), g_hash_table_size(seen) - MAX_NAMED_FILES);
   if (count > 0)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Images that take their caption and repeats from a numbered folder’s name, "
+    graft_add_message(warnings,
+                      _("Images that take their caption and repeats from a numbered folder’s name, "
                         "and not the caption “%s”: %u, with %s. If that is not meant, take the "
                         "numbers out of the folders’ names."),
-                      prompt, count, list->str));
+                      prompt, count, list->str);
 }
 
 static void
@@ -183,23 +179,22 @@ warn_of_prompts(const GraftSetup *setup, GPtrArray *warnings)
     g_autofree char *start = g_utf8_substring(text, 0, MIN(g_utf8_strlen(text, -1), 40));
 
     if (tokens.wanted > model->text.max_tokens)
-      g_ptr_array_add(
-        warnings, g_strdup_printf(_("The sample prompt “%s…” is cut off at %d of its %d tokens."),
-                                  start, model->text.max_tokens, tokens.wanted));
+      graft_add_message(warnings, _("The sample prompt “%s…” is cut off at %d of its %d tokens."),
+                        start, model->text.max_tokens, tokens.wanted);
   }
 }
 
 static void
-warn_of_pairs(const GraftDataset *dataset, GPtrArray *warnings)
+warn_of_references(const GraftDataset *dataset, GPtrArray *warnings)
 {
   for (guint i = 0; dataset->references != NULL && i < dataset->skipped->len; i++) {
     const GraftSkipped *skipped = dataset->skipped->pdata[i];
 
     if (skipped->unused) {
-      g_ptr_array_add(warnings,
-                      g_strdup_printf(_("Some source pictures are not used, such as “%s”. "
-                                        "“graft-cli dataset” lists them."),
-                                      skipped->path));
+      graft_add_message(warnings,
+                        _("Some reference images are not used, such as “%s”. "
+                          "“graft-cli dataset” lists them."),
+                        skipped->path);
       break;
     }
   }
@@ -209,114 +204,94 @@ static void
 warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GPtrArray *items = setup->data.main->items;
-  const GraftImageFile *first = NULL;
-  g_autoptr(GPtrArray) blank = g_ptr_array_new();
-  guint bare = 0;
+  g_autoptr(GPtrArray) blank = g_ptr_array_new(), bare = g_ptr_array_new();
 
   for (guint i = 0; setup->options->masking == GRAFT_MASKING_ON && i < items->len; i++) {
     const GraftImageFile *image = ((const GraftItem *) items->pdata[i])->image;
 
-    if (image->mask == NULL && bare++ == 0)
-      first = image;
-    if (image->mask != NULL && image->mask->is_blank)
+    if (image->mask == NULL)
+      g_ptr_array_add(bare, image->path);
+    else if (image->mask->is_blank)
       g_ptr_array_add(blank, image->mask->path);
   }
   WARN_OF_FILES(warnings, blank,
                 _("Masks that are black all over (%u): %s. Paint what is to be learned in white."));
-  if (first != NULL)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Pictures without a mask, which count as a whole: %u, such as “%s”."), bare,
-                      first->path));
+  WARN_OF_FIRST(warnings, bare,
+                _("Images without a mask, which count as a whole: %u, such as “%s”."));
 }
 
 static void
 warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
 {
-  const GraftImageFile *first = NULL;
-  guint tiny = 0;
-
-  for (guint i = 0; i < collection->items->len; i++) {
-    const GraftItem *item = collection->items->pdata[i];
-    GraftSize size = item->image->size, bucket = graft_item_bucket(item);
-
-    if ((size.width * MAX_ENLARGEMENT < bucket.width ||
-         size.height * MAX_ENLARGEMENT < bucket.height) &&
-        tiny++ == 0)
-      first = item->image;
-  }
-  if (first != NULL)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(
-        _("Pictures that are enlarged more than %d times, and so teach blur: %u, such as “%s”."),
-        MAX_ENLARGEMENT, tiny, first->path));
-}
-
-static void
-warn_of_shapes(const GraftCollection *collection, GPtrArray *warnings)
-{
-  g_autoptr(GPtrArray) narrow = g_ptr_array_new();
+  g_autoptr(GPtrArray) tiny = g_ptr_array_new(), narrow = g_ptr_array_new();
 
   for (guint i = 0; i < collection->items->len; i++) {
     const GraftItem *item = collection->items->pdata[i];
     const GraftImageFile *image = item->image;
     GraftSize bucket = graft_item_bucket(item);
 
+    if (image->size.width * MAX_UPSCALING < bucket.width ||
+        image->size.height * MAX_UPSCALING < bucket.height)
+      g_ptr_array_add(tiny, image->path);
     if (graft_bucket_kept(image->size, bucket) < GRAFT_LEAST_KEPT)
       g_ptr_array_add(narrow, image->path);
     for (int r = 0; r < image->n_references; r++) {
-      const GraftImageFile *source = image->references[r];
+      const GraftImageFile *reference = image->references[r];
 
-      if (graft_bucket_kept(source->size, graft_item_reference_size(item, source, bucket)) <
+      if (graft_bucket_kept(reference->size, graft_item_reference_size(item, reference, bucket)) <
           GRAFT_LEAST_KEPT)
-        g_ptr_array_add(narrow, source->path);
+        g_ptr_array_add(narrow, reference->path);
     }
   }
+  if (tiny->len > 0)
+    graft_add_message(warnings,
+                      _("Images that are upscaled more than %d times, and so teach blur: "
+                        "%u, such as “%s”."),
+                      MAX_UPSCALING, tiny->len, (char *) tiny->pdata[0]);
   WARN_OF_FILES(warnings, narrow,
                 _("Images so narrow that a crop shows less than two thirds of them (%u): %s. Cut "
                   "them into parts that are at most four times as long as wide."));
 }
 
 static void
-warn_of_prior(const GraftSetup *setup, const GraftCollection *prior, GPtrArray *warnings)
+warn_of_regularisation(const GraftSetup *setup, const GraftCollection *regularisation,
+                       GPtrArray *warnings)
 {
   guint missing = graft_class_images_count_missing(setup), bare = 0;
 
-  for (guint i = 0; i < prior->datasets->len; i++)
-    warn_of_skipped(prior->datasets->pdata[i], warnings);
-  warn_of_json(prior, warnings);
-  for (guint i = 0; i < prior->items->len; i++)
-    bare += ((const GraftItem *) prior->items->pdata[i])->lines[0][0] == '\0';
+  for (guint i = 0; i < regularisation->datasets->len; i++)
+    warn_of_skipped(regularisation->datasets->pdata[i], warnings);
+  warn_of_json(regularisation, warnings);
+  for (guint i = 0; i < regularisation->items->len; i++)
+    bare += ((const GraftItem *) regularisation->items->pdata[i])->lines[0][0] == '\0';
   if (bare > 0)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Class pictures without a caption: %u. Set --class-prompt."), bare));
+    graft_add_message(warnings,
+                      _("Regularisation images without a caption: %u. Set --class-prompt."), bare);
   if (missing > 0)
-    g_ptr_array_add(
-      warnings, g_strdup_printf(
-                  _("Class pictures that the model draws first: %u. Later runs can take them with "
-                    "--class-images, from the run folder’s “class-images”."),
-                  missing));
+    graft_add_message(
+      warnings,
+      _("Regularisation images that the model generates first: %u. Later runs can take "
+        "them with "
+        "--class-images, from the run folder’s “class-images”."),
+      missing);
 }
 
 static void
 warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
 {
-  const GraftCollection *main = setup->data.main, *prior = setup->data.regularisation;
+  const GraftCollection *main = setup->data.main, *regularisation = setup->data.regularisation;
 
   for (guint i = 0; i < main->datasets->len; i++) {
     warn_of_skipped(main->datasets->pdata[i], warnings);
-    warn_of_pairs(main->datasets->pdata[i], warnings);
+    warn_of_references(main->datasets->pdata[i], warnings);
   }
-  if (prior != NULL)
-    warn_of_prior(setup, prior, warnings);
+  if (regularisation != NULL)
+    warn_of_regularisation(setup, regularisation, warnings);
   if (setup->task->warn != NULL)
     setup->task->warn(setup, warnings);
   warn_of_json(main, warnings);
   warn_of_folder_names(main, setup->options->prompt, warnings);
   warn_of_sizes(main, warnings);
-  warn_of_shapes(main, warnings);
   warn_of_masks(setup, warnings);
   if (setup->has_tokenizer)
     warn_of_captions(setup, warnings);
@@ -333,9 +308,8 @@ add_adapter_warnings(const GraftSetup *setup, GPtrArray *warnings)
   for (char **text = texts; *text != NULL; text++)
     g_ptr_array_add(warnings, g_strdup(*text));
   if (setup->options->train_text_encoder && setup->given->cache_text == GRAFT_TOGGLE_ON)
-    g_ptr_array_add(
-      warnings,
-      g_strdup(_("A text encoder that is trained cannot be cached, so --cache-text is off.")));
+    graft_add_message(
+      warnings, _("A text encoder that is trained cannot be cached, so --cache-text is off."));
 }
 
 GStrv
@@ -348,10 +322,9 @@ graft_setup_warnings(const GraftSetup *setup)
   if (setup->data.main != NULL)
     warn_of_images(setup, warnings);
   else if (setup->options->epochs > 0)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("Without pictures, --epochs cannot be counted, so this is for %d steps."),
-                      setup->options->steps));
+    graft_add_message(warnings,
+                      _("Without a dataset, --epochs cannot be counted, so this is for %d steps."),
+                      setup->options->steps);
   if (setup->has_tokenizer)
     warn_of_prompts(setup, warnings);
   add_adapter_warnings(setup, warnings);
@@ -359,26 +332,22 @@ graft_setup_warnings(const GraftSetup *setup)
   for (guint i = 0; i < setup->extras.notices->len; i++)
     g_ptr_array_add(warnings, g_strdup(setup->extras.notices->pdata[i]));
   if (setup->model->distilled != NULL && setup->extras.training == NULL)
-    g_ptr_array_add(
-      warnings,
-      g_strdup_printf(_("%s is made to draw in few steps, and training soon undoes that. "
+    graft_add_message(warnings,
+                      _("%s is distilled to sample in few steps, and training soon undoes that. "
                         "Train on %s instead: its LoRAs work on this model too. If it is not "
                         "distilled, set --distilled off."),
-                      setup->model->title, setup->model->distilled));
+                      setup->model->title, setup->model->distilled);
   if (setup->device->gpu < 0 && setup->given->device == GRAFT_DEVICE_AUTO &&
       setup->given->vram != GRAFT_AUTO)
-    g_ptr_array_add(warnings, g_strdup(_("There is no graphics card, so --vram has no effect. To "
-                                         "plan for one, add --device cuda.")));
+    graft_add_message(warnings, _("There is no GPU, so --vram has no effect. To "
+                                  "plan for one, add --device cuda."));
   if (setup->options->warmup >= setup->options->steps)
-    g_ptr_array_add(
+    graft_add_message(
       warnings,
-      g_strdup(
-        _("The warm-up is as long as the run, so the learning rate never reaches its value.")));
+      _("The warm-up is as long as the run, so the learning rate never reaches its value."));
   if (setup->forecast.fits && setup->forecast.ram.total > setup->forecast.ram.free)
-    g_ptr_array_add(
-      warnings,
-      g_strdup(
-        _("The model does not fit in free memory, so each step reads part of it from disk.")));
+    graft_add_message(
+      warnings, _("The model does not fit in free RAM, so each step reads part of it from disk."));
   if (proposal != NULL)
     g_ptr_array_add(warnings, proposal);
   g_ptr_array_add(warnings, NULL);

@@ -4,7 +4,7 @@
 #include "train/setup/resolve.h"
 #include "train/setup/setup.h"
 
-/* An image's entry in the manifest, the ranking and the collection, with a usual caption. */
+/* An image's entry in the manifest, the loss table and the collection, with a usual caption. */
 #define GRAFT_IMAGE_BYTES 2048
 
 /* All that the forecast knows of the images. */
@@ -12,11 +12,11 @@ typedef struct {
   guint64 images, captions;
   guint64 crops;             /* that the VAE encodes, those of references too */
   guint64 latents;           /* floats in those, and in one more of each image for validation */
-  guint64 generated;         /* class images */
+  guint64 generated;         /* regularisation images */
   guint64 validation;        /* in one validation */
   guint64 largest;           /* in pixels, as stored */
   guint64 joined;            /* the most images in one sample, with its references */
-  guint64 loaders;           /* 2 if every batch is joined by one of class images */
+  guint64 loaders;           /* 2 if every batch is joined by one of regularisation images */
   GraftSize bucket;          /* the largest */
   guint64 vae_runs, encoded; /* runs, and floats, for one image at that bucket without references */
 } GraftDataCounts;
