@@ -142,8 +142,9 @@ autoencode(char **arguments, GError **error)
   g_autoptr(GraftImage) image = graft_image_load(arguments[1], 0, NULL, error);
   g_autoptr(GraftNetwork) vae =
     image != NULL
-      ? graft_network_open(&(GraftNetwork){&graft_vae_class, .name = "vae"}, arguments[0],
-                           GRAFT_STORAGE_AS_STORED, record_autoencoder, image, NULL, error)
+      ? graft_network_open(&(GraftNetwork){&graft_vae_class, "vae", .class_name = "AutoencoderKL"},
+                           arguments[0], GRAFT_STORAGE_AS_STORED, record_autoencoder, image, NULL,
+                           error)
       : NULL;
 
   if (vae == NULL)
