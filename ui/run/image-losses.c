@@ -58,7 +58,7 @@ static void
 bind_row(GraftImageLossesView *self, GtkListItem *item)
 {
   const GraftManifestEntry *entry = g_object_get_data(gtk_list_item_get_item(item), "image-loss");
-  GraftImageLoss rank = entry->rank;
+  GraftImageLoss stats = entry->loss;
   GtkWidget *row = gtk_list_item_get_child(item), *thumbnail = gtk_widget_get_first_child(row);
   GtkWidget *text = gtk_widget_get_next_sibling(thumbnail), *loss = gtk_widget_get_last_child(row);
   GtkWidget *title = gtk_widget_get_first_child(text), *ratio = gtk_widget_get_first_child(loss);
@@ -69,17 +69,18 @@ bind_row(GraftImageLossesView *self, GtkListItem *item)
   graft_thumbnail_set_path(thumbnail, NULL);
   graft_thumbnail_set_path(graft_named(thumbnail, name), entry->path);
   gtk_widget_set_visible(thumbnail, self->view.run->modality->has_files);
-  graft_thumbnail_show_warning(thumbnail, rank.stands_out);
+  graft_thumbnail_show_warning(thumbnail, stats.stands_out);
   gtk_widget_set_tooltip_text(row, path);
   graft_label_show(title, name);
   graft_label_show(gtk_widget_get_next_sibling(title), caption);
   graft_label_printf(gtk_widget_get_last_child(text),
-                     ngettext("Seen %u time", "Seen %u times", rank.seen), rank.seen);
-  graft_label_printf(ratio, rank.stands_out ? _("%.2f×, stands out") : "%.2f×", rank.relative_loss);
+                     ngettext("Seen %u time", "Seen %u times", stats.seen), stats.seen);
+  graft_label_printf(ratio, stats.stands_out ? _("%.2f×, stands out") : "%.2f×",
+                     stats.relative_loss);
   gtk_widget_set_css_classes(
-    ratio, (const char *[]){"heading", "numeric", rank.stands_out ? "warning" : NULL, NULL});
+    ratio, (const char *[]){"heading", "numeric", stats.stands_out ? "warning" : NULL, NULL});
   gtk_progress_bar_set_fraction(GTK_PROGRESS_BAR(gtk_widget_get_last_child(loss)),
-                                rank.relative_loss / self->highest);
+                                stats.relative_loss / self->highest);
 }
 
 typedef struct {
