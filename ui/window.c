@@ -4,7 +4,6 @@
 #include "caches.h"
 #include "home.h"
 #include "importing.h"
-#include "lora-files/lora-file.h"
 #include "options/preset.h"
 #include "run/views.h"
 #include "runs/run-folder.h"

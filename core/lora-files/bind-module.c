@@ -123,16 +123,7 @@ graft_module_check(const GraftLoraModule *module, const GraftLoraTarget *target)
                                                 : GRAFT_MODULE_VALID;
 }
 
-gint64
-graft_lora_module_rank(const GraftLoraModule *module)
-{
-  const GraftStoredTensor *down = module->tensors[GRAFT_LORA_DOWN] != NULL
-                                    ? module->tensors[GRAFT_LORA_DOWN]
-                                    : module->tensors[GRAFT_LORA_W1_DOWN];
-  return down != NULL ? down->shape.dims[0] : 0;
-}
-
-/* The pieces in fp32. */
+/* A module's tensors in fp32. */
 typedef struct {
   float *of[GRAFT_N_LORA_ROLES];
 } Values;
@@ -146,22 +137,8 @@ values_clear(Values *values)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Values, values_clear)
 
-/* FALSE unless all values are finite. */
-static gboolean
-widen(const GraftStoredTensor *stored, float **values)
-{
-  gint64 count = graft_shape_elements(stored->shape);
-
-  *values = g_new(float, count);
-  graft_type_widen(stored->type, stored->data, *values, count);
-  for (gint64 i = 0; i < count; i++)
-    if (!isfinite((*values)[i]))
-      return FALSE;
-  return TRUE;
-}
-
-static float *
-grow_parameters(GraftLoraBuilder *builder)
+float *
+graft_lora_builder_values(GraftLoraBuilder *builder)
 {
   return &g_array_index(g_array_set_size(builder->parameters, builder->lora->elements), float, 0);
 }
@@ -186,7 +163,7 @@ add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterSpe
   spec.has_magnitudes = magnitudes != NULL && !spec.has_gains;
 
   GraftAdapter *adapter = graft_lora_add_spec(source->builder->lora, target->layer, spec);
-  float *parameters = grow_parameters(source->builder);
+  float *parameters = graft_lora_builder_values(source->builder);
 
   adapter->norm = source->builder->norm;
   adapter->first_sibling = source->first;
@@ -219,7 +196,7 @@ add_low_rank(const Source *source, const GraftLoraTarget *target)
   kept = MAX(kept, 1);
 
   const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){.rank = kept});
-  float *parameters = grow_parameters(source->builder);
+  float *parameters = graft_lora_builder_values(source->builder);
 
   for (gint64 k = 0; k < kept; k++)
     memcpy(parameters + adapter->a.offset + k * width, down + ranks[k] * width,
@@ -236,7 +213,7 @@ add_product(const Source *source, const GraftLoraTarget *target)
 {
   const float *down = source->values->of[GRAFT_LORA_DOWN], *up = source->values->of[GRAFT_LORA_UP];
   const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){0});
-  float *to = grow_parameters(source->builder) + adapter->a.offset;
+  float *to = graft_lora_builder_values(source->builder) + adapter->a.offset;
   Size size = size_of(source->tensors[GRAFT_LORA_DOWN]);
 
   for (gint64 row = 0; row < target->layer->shape.dims[0]; row++, to += size.columns)
@@ -282,7 +259,7 @@ add_kronecker(const Source *source, const GraftLoraTarget *target, GraftFusedLay
     .parts = {parts.rows / (fused.count > 0 ? 1 : target->shares), parts.columns}, .fused = fused};
   const GraftAdapter *adapter = add_adapter(source, target, spec);
   gint64 each = count_rows(tensors);
-  float *parameters = grow_parameters(source->builder);
+  float *parameters = graft_lora_builder_values(source->builder);
 
   memcpy(parameters + adapter->a.offset, values->of[is_whole ? GRAFT_LORA_W2 : GRAFT_LORA_DOWN],
          graft_factor_count(adapter->a) * sizeof(float));
@@ -325,7 +302,7 @@ graft_module_add(const GraftLoraModule *module, const GArray *targets, double sc
     return FALSE;
   for (GraftLoraRole role = 0; role < GRAFT_N_LORA_ROLES; role++)
     if (role != GRAFT_LORA_ALPHA && module->tensors[role] != NULL &&
-        !widen(module->tensors[role], &values.of[role]))
+        (values.of[role] = graft_lora_tensor_values(module->tensors[role])) == NULL)
       return FALSE;
   for (guint i = 0; i < targets->len; i++) {
     const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
@@ -362,11 +339,11 @@ graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget 
       graft_shape_elements(difference->shape) != rows * width * target->shares ||
       first_side(difference->shape) != first_side(shape) * target->shares)
     return GRAFT_MODULE_MISMATCH;
-  if (!difference->usable || !widen(difference, &values))
+  if ((values = graft_lora_tensor_values(difference)) == NULL)
     return GRAFT_MODULE_DAMAGED;
 
   const GraftAdapter *adapter = graft_lora_add(builder->lora, target->layer, 0, 1);
-  float *to = grow_parameters(builder) + adapter->a.offset;
+  float *to = graft_lora_builder_values(builder) + adapter->a.offset;
 
   for (gint64 row = 0; row < rows; row++)
     memcpy(to + row * width, values + graft_lora_target_row(target, row) * width,

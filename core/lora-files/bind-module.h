@@ -1,24 +1,8 @@
-/* The tensors that a file has for one layer, and the adapters that they stand for. */
+/* Turns one module of a LoRA file into the adapters that it stands for. */
 #pragma once
 
 #include "lora-files/key-names.h"
-
-typedef enum {
-  GRAFT_LORA_DOWN,
-  GRAFT_LORA_UP,
-  GRAFT_LORA_ALPHA,
-  GRAFT_LORA_MAGNITUDES,
-  GRAFT_LORA_W2, /* a LoKr's large factor if it is whole; otherwise that is up·down */
-  GRAFT_LORA_W1,
-  GRAFT_LORA_W1_DOWN,
-  GRAFT_LORA_W1_UP,
-  GRAFT_N_LORA_ROLES,
-} GraftLoraRole;
-
-typedef struct {
-  char *name;
-  const GraftStoredTensor *tensors[GRAFT_N_LORA_ROLES];
-} GraftLoraModule;
+#include "lora-files/lora-file.h"
 
 typedef enum {
   GRAFT_MODULE_VALID,
@@ -30,10 +14,7 @@ typedef enum {
 
 GraftModuleFault graft_module_check(const GraftLoraModule *module, const GraftLoraTarget *target);
 
-/* What alpha is divided by; 0 in a LoKr with whole factors. The module must be sound. */
-gint64 graft_lora_module_rank(const GraftLoraModule *module);
-
-/* A LoRA that is being read. */
+/* A LoRA that is being built from a file. */
 typedef struct {
   GraftLora *lora;
   GArray *parameters;
@@ -41,8 +22,10 @@ typedef struct {
   GraftDoraNorm norm;
 } GraftLoraBuilder;
 
-/* Adds the adapters of the GraftLoraTarget that the module changes. FALSE if a value is not finite.
- */
+/* The values of all adapters so far. Those that are new are zeros. */
+float *graft_lora_builder_values(GraftLoraBuilder *builder);
+
+/* Adds an adapter for each GraftLoraTarget in @targets. FALSE if a value is not finite. */
 gboolean graft_module_add(const GraftLoraModule *module, const GArray *targets, double scale,
                           GraftLoraBuilder *builder);
 

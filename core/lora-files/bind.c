@@ -1,44 +1,11 @@
-/* Reading LoRA files, whichever trainer wrote them. */
-#include "lora-files/lora-file.h"
+#include "lora-files/bind.h"
 
-#include "base/file.h"
 #include "lora-files/native-layout.h"
 
 #include <math.h>
 
-static const struct {
-  const char *text;
-  GraftLoraRole role;
-} endings[] = {
-  {".lora_down.weight", GRAFT_LORA_DOWN},
-  {".lora_up.weight", GRAFT_LORA_UP},
-  {".lora_A.weight", GRAFT_LORA_DOWN},
-  {".lora_B.weight", GRAFT_LORA_UP},
-  {".lora_A.default.weight", GRAFT_LORA_DOWN},
-  {".lora_B.default.weight", GRAFT_LORA_UP},
-  {".lora_A", GRAFT_LORA_DOWN},
-  {".lora_B", GRAFT_LORA_UP},
-  {".lora.down.weight", GRAFT_LORA_DOWN},
-  {".lora.up.weight", GRAFT_LORA_UP},
-  {"_lora.down.weight", GRAFT_LORA_DOWN},
-  {"_lora.up.weight", GRAFT_LORA_UP},
-  {".lora_linear_layer.down.weight", GRAFT_LORA_DOWN},
-  {".lora_linear_layer.up.weight", GRAFT_LORA_UP},
-  {".alpha", GRAFT_LORA_ALPHA},
-  {".dora_scale", GRAFT_LORA_MAGNITUDES},
-  {".lora_magnitude_vector", GRAFT_LORA_MAGNITUDES},
-  {".lora_magnitude_vector.weight", GRAFT_LORA_MAGNITUDES},
-  {".lora_magnitude_vector.default.weight", GRAFT_LORA_MAGNITUDES},
-  {".lokr_w1", GRAFT_LORA_W1},
-  {".lokr_w1_a", GRAFT_LORA_W1_UP},
-  {".lokr_w1_b", GRAFT_LORA_W1_DOWN},
-  {".lokr_w2", GRAFT_LORA_W2},
-  {".lokr_w2_a", GRAFT_LORA_UP},
-  {".lokr_w2_b", GRAFT_LORA_DOWN},
-};
-
-/* What is added to a tensor, and how that tensor's name may end. A FLUX norm's gain is its "scale".
- */
+/* The endings of differences, and of the tensors that they are added to. FLUX calls the weight of
+ * a norm its "scale". */
 static const struct {
   const char *text, *tensors[4];
 } differences[] = {
@@ -58,30 +25,18 @@ static const struct {
 };
 
 typedef struct {
-  GraftSafetensors *file;
+  const GraftLoraFile *file;
   const GraftModel *model;
   GraftLoraNames *names;
-  GPtrArray *modules;
-  json_t *settings; /* peft's, or NULL */
   GraftLoraBuilder builder;
-  GHashTable *taken; /* the tensors that are part of no module */
+  GHashTable *taken; /* the tensors that are accounted for */
   guint skipped;     /* modules and differences for what a text encoder never runs */
-  double scale;      /* of all layers, unless they or the settings state one */
+  double scale;      /* of all layers, unless they or peft's config state one */
 } Binder;
-
-static void
-module_free(gpointer module)
-{
-  g_free(((GraftLoraModule *) module)->name);
-  g_free(module);
-}
 
 static void
 binder_clear(Binder *self)
 {
-  g_clear_pointer(&self->file, graft_safetensors_free);
-  g_clear_pointer(&self->modules, g_ptr_array_unref);
-  g_clear_pointer(&self->settings, json_decref);
   g_clear_pointer(&self->names, graft_lora_names_free);
   g_clear_pointer(&self->taken, g_hash_table_unref);
   g_clear_pointer(&self->builder.lora, graft_lora_free);
@@ -91,7 +46,7 @@ binder_clear(Binder *self)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Binder, binder_clear)
 
 static gboolean
-refuse_unsupported(const GraftSafetensors *file, GError **error)
+refuse_unsupported(const GraftLoraFile *file, GError **error)
 {
   for (guint i = 0; i < file->tensors->len; i++) {
     const char *key = ((const GraftStoredTensor *) file->tensors->pdata[i])->name;
@@ -106,63 +61,20 @@ refuse_unsupported(const GraftSafetensors *file, GError **error)
 }
 
 static gboolean
-refuse_twice(const Binder *self, const char *name, GError **error)
+check_all_are_used(const Binder *self, GError **error)
 {
-  return graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."),
-                      self->file->path, name);
-}
-
-static gboolean
-gather_modules(Binder *self, GError **error)
-{
-  g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
-
+  for (guint i = 0; i < self->file->modules->len; i++)
+    for (GraftLoraRole role = 0; role < GRAFT_N_LORA_ROLES; role++)
+      g_hash_table_add(
+        self->taken, (gpointer) ((GraftLoraModule *) self->file->modules->pdata[i])->tensors[role]);
   for (guint i = 0; i < self->file->tensors->len; i++) {
     const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
-    gsize k = 0;
 
-    if (g_hash_table_contains(self->taken, tensor))
-      continue;
-    while (k < G_N_ELEMENTS(endings) && !g_str_has_suffix(tensor->name, endings[k].text))
-      k++;
-    if (k == G_N_ELEMENTS(endings))
+    if (!g_hash_table_contains(self->taken, tensor))
       return graft_refuse(error, _("In “%s”, “%s” is no part of a plain LoRA. Use a plain LoRA."),
                           self->file->path, tensor->name);
-
-    g_autofree char *name = g_strndup(tensor->name, strlen(tensor->name) - strlen(endings[k].text));
-    GraftLoraModule *module = g_hash_table_lookup(by_name, name);
-    if (module == NULL) {
-      module = g_new0(GraftLoraModule, 1);
-      module->name = g_steal_pointer(&name);
-      g_ptr_array_add(self->modules, module);
-      g_hash_table_insert(by_name, module->name, module);
-    }
-    if (module->tensors[endings[k].role] != NULL)
-      return refuse_twice(self, tensor->name, error);
-    module->tensors[endings[k].role] = tensor;
   }
   return TRUE;
-}
-
-/* diffusers keeps peft's settings in the header, and peft itself in a file of their own. */
-static gboolean
-read_settings(Binder *self, GError **error)
-{
-  const char *text = graft_safetensors_metadata(self->file, "lora_adapter_metadata");
-  g_autofree char *folder = g_path_get_dirname(self->file->path);
-  g_autofree char *config = g_build_filename(folder, GRAFT_PEFT_CONFIG, NULL);
-
-  if (text != NULL) {
-    self->settings = json_loads(text, 0, NULL);
-    return json_is_object(self->settings) ||
-           graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
-                        self->file->path, "lora_adapter_metadata");
-  }
-  if (!g_str_has_suffix(self->file->path, "/" GRAFT_PEFT_WEIGHTS) ||
-      !g_file_test(config, G_FILE_TEST_EXISTS))
-    return TRUE;
-  self->settings = graft_json_read(config, error);
-  return self->settings != NULL;
 }
 
 /* A pipeline saves each setting under the name of its component. */
@@ -171,9 +83,9 @@ setting(const Binder *self, const GraftLayer *layer, const char *key)
 {
   g_autofree char *own =
     g_strdup_printf("%.*s.%s", (int) strcspn(layer->path, "."), layer->path, key);
-  json_t *value = json_object_get(self->settings, own);
+  json_t *value = json_object_get(self->file->peft_config, own);
 
-  return value != NULL ? value : json_object_get(self->settings, key);
+  return value != NULL ? value : json_object_get(self->file->peft_config, key);
 }
 
 /* The first pattern that matches the end of the layer's name overrides the common alpha. */
@@ -212,32 +124,20 @@ scale_from_settings(const Binder *self, const GraftLoraModule *module, const Gra
 static double
 scale_of(const Binder *self, const GraftLoraModule *module, const GraftLayer *layer)
 {
-  const GraftStoredTensor *stored = module->tensors[GRAFT_LORA_ALPHA];
   double rank = (double) graft_lora_module_rank(module);
-  gint64 whole = 0;
-  float alpha = 0;
 
-  if (stored == NULL)
+  if (module->tensors[GRAFT_LORA_ALPHA] == NULL)
     return scale_from_settings(self, module, layer, rank);
-  if (rank == 0)
-    return 1;
-  if (stored->usable && graft_shape_elements(stored->shape) == 1) {
-    graft_type_widen(stored->type, stored->data, &alpha, 1);
-    return alpha / rank;
-  }
-  if (stored->dtype[0] != 'I' || stored->size > sizeof whole)
-    return NAN;
-  memcpy(&whole, stored->data, stored->size);
-  return (double) whole / rank;
+  return rank > 0 ? graft_lora_module_alpha(module) / rank : 1;
 }
 
 static gboolean
 refuse_mismatch(const Binder *self, const char *name, GError **error)
 {
-  const char *base = graft_safetensors_metadata(self->file, "modelspec.architecture");
+  const char *base = graft_lora_file_get(self->file, "modelspec.architecture");
 
   if (base == NULL)
-    base = graft_safetensors_metadata(self->file, "ss_base_model_version");
+    base = graft_lora_file_get(self->file, "ss_base_model_version");
   if (base == NULL)
     return graft_refuse(
       error, _("In “%s”, “%s” fits no layer of %s. Use the model that the LoRA was trained on."),
@@ -265,7 +165,7 @@ refuse_module(const Binder *self, const char *name, GraftModuleFault fault, GErr
     return graft_refuse(
       error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use an adapter of one kind."), path, name);
   default:
-    return graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."), path, name);
+    return graft_refuse_damaged_lora(error, self->file, name);
   }
 }
 
@@ -298,7 +198,7 @@ find_targets(Binder *self, const char *name, const char *const *tensors, GError 
     const GraftLayer *layer = g_array_index(targets, GraftLoraTarget, i).layer;
 
     are_free = (!layer->is_whole || refuse_mismatch(self, name, error)) &&
-               (!is_changed(self, layer) || refuse_twice(self, name, error));
+               (!is_changed(self, layer) || graft_refuse_repeated_layer(error, self->file, name));
   }
   self->skipped += targets != NULL && targets->len == 0;
   return are_free ? targets : NULL;
@@ -353,9 +253,6 @@ bind_differences(Binder *self, GError **error)
   return TRUE;
 }
 
-/* ComfyUI passes over these, so they are no part of the change that people know a file by: the
- * embeddings that OneTrainer and the web UIs native checkpoint, and lightx2v's changes to Wan's
- * modulation. */
 static void
 note_ignored(Binder *self)
 {
@@ -365,8 +262,7 @@ note_ignored(Binder *self)
   for (guint i = 0; i < self->file->tensors->len; i++) {
     const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
 
-    if (g_str_has_prefix(tensor->name, "bundle_emb.") ||
-        g_str_has_suffix(tensor->name, ".diff_m")) {
+    if (graft_lora_key_is_ignored(tensor->name)) {
       g_hash_table_add(self->taken, (gpointer) tensor);
       example = count++ == 0 ? tensor->name : example;
     }
@@ -378,44 +274,38 @@ note_ignored(Binder *self)
                       self->file->path, count, example);
 }
 
-static gboolean
-read_makers_parts(Binder *self, GError **error)
-{
-  return !graft_native_layout_wrote(self->file, self->model) ||
-         (graft_native_layout_read_whole(self->file, self->model, &self->builder, self->taken,
-                                         error) &&
-          graft_native_layout_read_scale(self->file, self->model, &self->scale, error));
-}
-
 GraftLora *
-graft_lora_load(const char *path, const GraftModel *model, double strength, guint *skipped,
+graft_lora_bind(const GraftLoraFile *file, const GraftModel *model, double strength, guint *skipped,
                 GError **error)
 {
-  g_auto(Binder) self = {graft_safetensors_open(path, error),
+  g_auto(Binder) self = {file,
                          model,
                          graft_lora_names_new(model),
-                         g_ptr_array_new_with_free_func(module_free),
-                         .builder = {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
-                                     (float) strength, GRAFT_DORA_ADAPTED},
+                         {graft_lora_new(), g_array_new(FALSE, TRUE, sizeof(float)),
+                          (float) strength, GRAFT_DORA_ADAPTED},
                          g_hash_table_new(NULL, NULL),
                          .scale = 1};
 
-  if (self.file == NULL)
-    return NULL;
   note_ignored(&self);
-  if (!refuse_unsupported(self.file, error) || !read_makers_parts(&self, error) ||
-      !bind_differences(&self, error) || !gather_modules(&self, error) ||
-      !read_settings(&self, error))
+  if (!refuse_unsupported(file, error) ||
+      !graft_native_layout_bind(file, model, &self.builder, self.taken, &self.scale, error) ||
+      !bind_differences(&self, error) || !check_all_are_used(&self, error))
     return NULL;
-  if (g_strcmp0(graft_safetensors_metadata(self.file, GRAFT_MAGNITUDES_KEY),
-                GRAFT_MAGNITUDES_OVER_BASE) == 0)
+  if (g_strcmp0(graft_lora_file_get(file, GRAFT_MAGNITUDES_KEY), GRAFT_MAGNITUDES_OVER_BASE) == 0)
     self.builder.norm = GRAFT_DORA_BASE;
-  for (guint i = 0; i < self.modules->len; i++)
-    if (!bind_module(&self, self.modules->pdata[i], error))
+  for (guint i = 0; i < file->modules->len; i++)
+    if (!bind_module(&self, file->modules->pdata[i], error))
       return NULL;
   if (self.builder.lora->elements == 0)
-    return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), path);
+    return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), file->path);
   if (skipped != NULL)
     *skipped = self.skipped;
   return graft_lora_builder_finish(&self.builder);
+}
+
+GraftLora *
+graft_lora_load(const char *path, const GraftModel *model, double strength, GError **error)
+{
+  g_autoptr(GraftLoraFile) file = graft_lora_file_read(path, error);
+  return file != NULL ? graft_lora_bind(file, model, strength, NULL, error) : NULL;
 }

@@ -1,16 +1,9 @@
-/* Writing LoRA files. */
-#include "lora-files/lora-file.h"
+#include "lora-files/export.h"
 
-#include "base/format.h"
-#include "build-config.h"
 #include "lora-files/native-layout.h"
 #include "nn/dora-norms.h"
-#include "options/preset.h"
-#include "runtime/dora-magnitudes.h"
 
-#include <math.h>
-
-/* An adapter on its way out. */
+/* An adapter, and where the file has it. */
 typedef struct {
   const GraftAdapter *adapter;
   const float *values; /* its parameter buffer */
@@ -31,21 +24,13 @@ rank_of(const Entry *entry)
   return entry->adapter->a.shape.dims[0];
 }
 
-static float *
-add_zeros(GraftTensorWriter *file, GraftShape shape, const char *name, const char *ending)
-{
-  g_autofree char *key = g_strconcat(name, ending, NULL);
-  return memset(graft_tensor_writer_add_new(file, shape, key), 0,
-                graft_shape_elements(shape) * sizeof(float));
-}
-
 static void
-add_factor(GraftTensorWriter *file, const Entry *entry, const GraftFactor *factor, float scale,
+add_factor(GraftLoraFile *file, const Entry *entry, const GraftFactor *factor, float scale,
            const char *ending)
 {
   GraftShape shape =
     graft_adapter_published_shape(entry->adapter, (int) (factor - entry->adapter->factors));
-  float *values = add_zeros(file, shape, entry->name, ending);
+  float *values = graft_lora_file_add(file, entry->name, ending, shape);
 
   for (gint64 i = 0; i < graft_factor_count(*factor); i++)
     values[i] = scale * entry->values[factor->offset + i];
@@ -53,7 +38,7 @@ add_factor(GraftTensorWriter *file, const Entry *entry, const GraftFactor *facto
 
 /* Loaders apply an alpha only beside a rank, so without either the small factor takes the scale. */
 static void
-add_lokr(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
+add_lokr(GraftLoraFile *file, const Entry *entry, gboolean kohya)
 {
   const GraftAdapter *adapter = entry->adapter;
   gint64 rank = graft_adapter_rank(adapter);
@@ -64,12 +49,12 @@ add_lokr(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
     add_factor(file, entry, &adapter->b, 1, ".lokr_w2_a");
   add_factor(file, entry, &adapter->a, 1, rank > 0 ? ".lokr_w2_b" : ".lokr_w2");
   if (has_alpha)
-    *add_zeros(file, (GraftShape){0}, entry->name, ".alpha") = (float) entry->alpha;
+    *graft_lora_file_add(file, entry->name, ".alpha", (GraftShape){0}) = (float) entry->alpha;
 }
 
 /* ComfyUI tells by the shape that they belong to rows. peft has a convolution's as an image. */
 static void
-add_magnitudes(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
+add_magnitudes(GraftLoraFile *file, const Entry *entry, gboolean kohya)
 {
   GraftFactor factor = entry->adapter->magnitudes;
   GraftShape shape = {entry->adapter->layer->shape.rank, .dims = {factor.shape.dims[0], 1, 1, 1}};
@@ -77,25 +62,27 @@ add_magnitudes(GraftTensorWriter *file, const Entry *entry, gboolean kohya)
   if (!kohya)
     shape = shape.rank == 4 ? GRAFT_SHAPE(1, shape.dims[0], 1, 1) : factor.shape;
 
-  float *to = add_zeros(file, shape, entry->name, kohya ? ".dora_scale" : ".lora_magnitude_vector");
+  float *to =
+    graft_lora_file_add(file, entry->name, kohya ? ".dora_scale" : ".lora_magnitude_vector", shape);
   for (gint64 row = 0; row < factor.shape.dims[0]; row++)
     to[graft_lora_target_row(&entry->target, row)] = entry->values[factor.offset + row];
 }
 
-/* The entry's values have the lengths of columns in place of its gains. */
+/* The entry's values have the norms of columns in place of its gains. */
 static void
-add_column_lengths(GraftTensorWriter *file, const Entry *entry)
+add_column_norms(GraftLoraFile *file, const Entry *entry)
 {
   GraftFactor factor = entry->adapter->gains;
   GraftShape shape = {entry->adapter->layer->shape.rank, .dims = {1, factor.shape.dims[0], 1, 1}};
 
-  graft_tensor_writer_add(file, shape, entry->values + factor.offset, "%s.dora_scale", entry->name);
+  memcpy(graft_lora_file_add(file, entry->name, ".dora_scale", shape),
+         entry->values + factor.offset, graft_factor_count(factor) * sizeof(float));
 }
 
 /* One tensor of the file from the differences on its shares. A key has its layer's name, unless the
  * tensor belongs to none. */
 static void
-add_difference(GraftTensorWriter *file, const GPtrArray *shares)
+add_difference(GraftLoraFile *file, const GPtrArray *shares)
 {
   const Entry *first = shares->pdata[0];
   const char *dot = strrchr(first->name, '.');
@@ -107,7 +94,8 @@ add_difference(GraftTensorWriter *file, const GPtrArray *shares)
 
   shape.dims[0] *= first->target.shares;
 
-  float *to = add_zeros(file, shape, name, g_str_equal(dot, ".bias") ? ".diff_b" : ".diff");
+  float *to =
+    graft_lora_file_add(file, name, g_str_equal(dot, ".bias") ? ".diff_b" : ".diff", shape);
   for (guint i = 0; i < shares->len; i++) {
     const Entry *entry = shares->pdata[i];
 
@@ -121,7 +109,7 @@ add_difference(GraftTensorWriter *file, const GPtrArray *shares)
  * their Bs along the diagonal, so that each share changes exactly as it did alone. Outside kohya's
  * layout some loaders ignore an alpha and others refuse one, so B takes the scale. */
 static void
-add_low_rank(GraftTensorWriter *file, const GPtrArray *shares, gboolean kohya)
+add_low_rank(GraftLoraFile *file, const GPtrArray *shares, gboolean kohya)
 {
   const Entry *first = shares->pdata[0];
   GraftShape a = first->adapter->a.shape, b = first->adapter->b.shape;
@@ -132,10 +120,12 @@ add_low_rank(GraftTensorWriter *file, const GPtrArray *shares, gboolean kohya)
   a.dims[0] = b.dims[1] = rank;
   b.dims[0] *= first->target.shares;
 
-  float *down = add_zeros(file, a, first->name, kohya ? ".lora_down.weight" : ".lora_A.weight");
-  float *up = add_zeros(file, b, first->name, kohya ? ".lora_up.weight" : ".lora_B.weight");
+  float *down =
+    graft_lora_file_add(file, first->name, kohya ? ".lora_down.weight" : ".lora_A.weight", a);
+  float *up =
+    graft_lora_file_add(file, first->name, kohya ? ".lora_up.weight" : ".lora_B.weight", b);
   if (kohya)
-    *add_zeros(file, (GraftShape){0}, first->name, ".alpha") =
+    *graft_lora_file_add(file, first->name, ".alpha", (GraftShape){0}) =
       (float) (first->alpha * ((double) rank / (double) rank_of(first)));
 
   for (guint i = 0; i < shares->len; i++) {
@@ -155,7 +145,7 @@ add_low_rank(GraftTensorWriter *file, const GPtrArray *shares, gboolean kohya)
 }
 
 static void
-add_shared(GraftTensorWriter *file, GArray *entries, gboolean kohya)
+add_shared(GraftLoraFile *file, GArray *entries, gboolean kohya)
 {
   g_autoptr(GHashTable) written = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -175,66 +165,13 @@ add_shared(GraftTensorWriter *file, GArray *entries, gboolean kohya)
   }
 }
 
-/* The tools that look for trigger words read kohya's count of the tags in each folder. */
-static void
-list_trigger(GraftTensorWriter *file, const GraftSetup *setup)
-{
-  g_autoptr(json_t) counts = json_pack("{s:{s:I}}", "pictures", setup->options->trigger,
-                                       (json_int_t) setup->data.main->items->len);
-  g_autofree char *text = graft_json_to_text(counts);
-
-  graft_tensor_writer_set(file, "ss_tag_frequency", "%s", text);
-}
-
-static void
-describe(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int step)
-{
-  const GraftOptions *options = setup->options;
-  g_autofree char *recipe = graft_preset_recipe(options);
-  g_autofree char *base = g_path_get_basename(options->model);
-
-  setup->model->family->describe_lora(setup->model, file);
-  graft_tensor_writer_set(file, "format", "pt");
-  graft_tensor_writer_set(file, "modelspec.sai_model_spec", "1.0.0");
-  graft_tensor_writer_set(file, "modelspec.implementation", "diffusers");
-  graft_tensor_writer_set(file, "modelspec.title", "%s", options->name);
-  graft_tensor_writer_set(file, "modelspec.resolution", "%dx%d", options->resolution,
-                          options->resolution);
-  if (options->trigger != NULL)
-    graft_tensor_writer_set(file, "modelspec.trigger_phrase", "%s", options->trigger);
-  if (options->trigger != NULL && setup->model->family->lora.lists_tags)
-    list_trigger(file, setup);
-  graft_tensor_writer_set(file, "ss_output_name", "%s", options->name);
-  graft_tensor_writer_set(file, "ss_sd_model_name", "%s", base);
-  graft_tensor_writer_set(file, "ss_network_module", "%s",
-                          options->adapter == GRAFT_ADAPTER_LORA ? "networks.lora"
-                                                                 : "lycoris.kohya");
-  graft_tensor_writer_set(file, "ss_network_dim", "%d", options->rank);
-  graft_tensor_writer_set(file, "ss_network_alpha", "%s", graft_format_double(alpha).text);
-  graft_tensor_writer_set(file, "ss_steps", "%d", step);
-  graft_tensor_writer_set(file, "graft.version", "%s", GRAFT_VERSION);
-  graft_tensor_writer_set(file, "graft.recipe", "%s", recipe);
-  if (setup->task->describe_lora != NULL)
-    setup->task->describe_lora(setup, file);
-}
-
-gboolean
-graft_lora_has_kohya_layout(const GraftOptions *options, const GraftModel *model)
-{
-  if (options->layout != GRAFT_LAYOUT_AUTO)
-    return options->layout == GRAFT_LAYOUT_KOHYA;
-  return model->family->lora.prefers_kohya || options->adapter == GRAFT_ADAPTER_DORA;
-}
-
 const GraftLayer *
-graft_lora_find_native_only(const GraftSetup *setup)
+graft_lora_find_native_only(const GraftModel *model, const GraftLora *lora)
 {
-  const GraftLora *carried = setup->extras.carried; /* --layers offers none of them */
+  for (guint i = 0; lora != NULL && i < lora->adapters->len; i++) {
+    const GraftAdapter *adapter = lora->adapters->pdata[i];
 
-  for (guint i = 0; carried != NULL && i < carried->adapters->len; i++) {
-    const GraftAdapter *adapter = carried->adapters->pdata[i];
-
-    if (!graft_is_difference(adapter) && graft_layer_is_native_only(setup->model, adapter->layer))
+    if (!graft_is_difference(adapter) && graft_layer_is_native_only(model, adapter->layer))
       return adapter->layer;
   }
   return NULL;
@@ -247,108 +184,73 @@ graft_adapter_needs_comfy_name(const GraftModel *model, const GraftAdapter *adap
          graft_layer_network(model, adapter->layer)->kohya_prefix == NULL;
 }
 
-/* Names @entry as its layout does, or as ComfyUI must have it to make the same change. diffusers
- * takes a file's names to be of one kind, so where one layer needs its native name, all are
- * @native. */
+/* Names @entry as its layout does, or as ComfyUI must have it to make the same change. */
 static char *
-choose_name(const GraftSetup *setup, Entry *entry, gboolean kohya, gboolean native)
+choose_name(const GraftModel *model, Entry *entry, GraftLoraFormat format)
 {
-  const GraftModel *model = setup->model;
   const GraftLayer *layer = entry->adapter->layer;
   gboolean is_lokr = graft_is_lokr(entry->adapter),
            is_native_only = graft_layer_is_native_only(model, layer);
   g_autofree char *comfy = graft_lora_comfy_name(model, layer, &entry->target);
 
   if (graft_adapter_needs_comfy_name(model, entry->adapter) ||
-      (native && (is_native_only || !is_lokr)))
+      (format.native_names && (is_native_only || !is_lokr)))
     return g_steal_pointer(&comfy);
-  if (!kohya)
+  if (!format.kohya)
     return graft_lora_diffusers_name(model, layer, &entry->target);
   /* Under diffusers' name, ComfyUI swaps the halves of a layer's change, but not its magnitudes. */
-  if (setup->options->adapter == GRAFT_ADAPTER_LORA || is_native_only ||
-      (entry->target.swapped && !is_lokr))
+  if (format.is_plain || is_native_only || (entry->target.swapped && !is_lokr))
     return graft_lora_kohya_name(model, layer, &entry->target);
   return graft_lora_unfused_name(model, layer, &entry->target);
 }
 
 static void
-add_entries(GArray *entries, const GraftSetup *setup, const GraftLora *lora, const float *values,
-            gboolean kohya)
+add_entries(GArray *entries, const GraftModel *model, const GraftLora *lora, const float *values,
+            GraftLoraFormat format)
 {
-  const GraftOptions *options = setup->options;
-  gboolean native =
-    !kohya && options->layout == GRAFT_LAYOUT_AUTO && graft_lora_find_native_only(setup) != NULL;
-
-  for (guint i = 0; i < lora->adapters->len; i++) {
+  for (guint i = 0; lora != NULL && i < lora->adapters->len; i++) {
     const GraftAdapter *adapter = lora->adapters->pdata[i];
-    Entry entry = {adapter, values, .alpha = options->alpha};
+    Entry entry = {adapter, values, .alpha = format.alpha};
 
-    if (lora != setup->lora || rank_of(&entry) != options->rank ||
-        adapter->scale != (float) (options->alpha / options->rank))
+    if (rank_of(&entry) != format.rank || adapter->scale != (float) (format.alpha / format.rank))
       entry.alpha = adapter->scale * (double) rank_of(&entry);
-    entry.name = choose_name(setup, &entry, kohya, native);
+    entry.name = choose_name(model, &entry, format);
     g_array_append_val(entries, entry);
   }
 }
 
-static void
-add_tensors(GraftTensorWriter *file, GArray *entries, gboolean kohya)
+GraftLoraFile *
+graft_lora_export(const GraftModel *model, const GraftLora *lora, float *values,
+                  const GraftLora *frozen, GraftLoraFormat format)
 {
-  add_shared(file, entries, kohya);
+  GraftLoraFile *file = graft_lora_file_new();
+  g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(Entry));
+  g_autofree float *kept =
+    frozen != NULL ? g_memdup2(frozen->values, frozen->elements * sizeof(float)) : NULL;
+
+  graft_lora_gains_to_norms(lora, values);
+  if (frozen != NULL)
+    graft_lora_gains_to_norms(frozen, kept);
+  if (graft_has_native_layout(model)) {
+    graft_native_layout_export(file, model, lora, values);
+    if (frozen != NULL)
+      graft_native_layout_export(file, model, frozen, kept);
+    return file;
+  }
+  g_array_set_clear_func(entries, entry_clear);
+  add_entries(entries, model, lora, values, format);
+  format.rank = 0; /* so that each frozen layer's alpha follows from its scale */
+  add_entries(entries, model, frozen, kept, format);
+  add_shared(file, entries, format.kohya);
   for (guint i = 0; i < entries->len; i++) {
     const Entry *entry = &g_array_index(entries, Entry, i);
 
     if (graft_is_lokr(entry->adapter))
-      add_lokr(file, entry, kohya);
+      add_lokr(file, entry, format.kohya);
     if (graft_is_dora(entry->adapter))
-      add_magnitudes(file, entry, kohya);
+      add_magnitudes(file, entry, format.kohya);
     if (graft_has_gains(entry->adapter))
-      add_column_lengths(file, entry);
+      add_column_norms(file, entry);
   }
-}
-
-gboolean
-graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path, GError **error)
-{
-  const GraftOptions *options = setup->options;
-  const GraftLora *lora = setup->lora, *carried = setup->extras.carried;
-  gboolean kohya = graft_lora_has_kohya_layout(options, setup->model);
-  gboolean rebases = kohya && lora->has_magnitudes;
-  g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
-  g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(Entry));
-  g_autofree float *values = g_new(float, lora->elements);
-  g_autofree float *kept =
-    carried != NULL ? g_memdup2(carried->values, carried->elements * sizeof(float)) : NULL;
-
-  if (!graft_engine_read_slot(setup->pipeline->engine, graft_lora_result_slot(lora), values,
-                              error) ||
-      (rebases && !graft_magnitudes_rebase(setup->pipeline, values, error)))
-    return FALSE;
-  for (gint64 i = 0; i < lora->elements; i++)
-    if (!isfinite(values[i]))
-      return graft_fail(
-        error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
-        path);
-
-  graft_lora_gains_to_norms(lora, values);
-  if (carried != NULL)
-    graft_lora_gains_to_norms(carried, kept);
-  if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the GPU needs */
-    graft_network_evict(setup->model->denoiser);
-
-  g_array_set_clear_func(entries, entry_clear);
-  if (graft_has_native_layout(setup->model)) {
-    graft_native_layout_write(file, setup->model, lora, values);
-    if (carried != NULL)
-      graft_native_layout_write(file, setup->model, carried, kept);
-  } else {
-    add_entries(entries, setup, lora, values, kohya);
-    if (carried != NULL)
-      add_entries(entries, setup, carried, kept, kohya);
-    add_tensors(file, entries, kohya);
-  }
-  describe(file, setup, kohya ? options->alpha : options->rank, step);
-  if (rebases || (kohya && carried != NULL && carried->has_magnitudes))
-    graft_tensor_writer_set(file, GRAFT_MAGNITUDES_KEY, "%s", GRAFT_MAGNITUDES_OVER_BASE);
-  return graft_tensor_writer_save(file, path, error);
+  return file;
 }

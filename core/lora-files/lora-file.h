@@ -1,44 +1,85 @@
-/* LoRA files, in the layouts that ComfyUI, diffusers and other trainers have. */
+/* A LoRA file as a value: its tensors, the modules that they form, and its metadata. It is read,
+ * changed and written with no model or device. bind.h matches it to a model's layers, and export.h
+ * makes one from them. */
 #pragma once
 
-#include "train/setup/setup.h"
+#include "io/weights/safetensors.h"
 
 /* What peft saves. Only the config has the alpha. */
 #define GRAFT_PEFT_WEIGHTS "adapter_model.safetensors"
 #define GRAFT_PEFT_CONFIG "adapter_config.json"
 
-/* Metadata that marks a DoRA's magnitudes as being over the plain weight's lengths. */
+/* Metadata that marks a DoRA's magnitudes as being relative to the norms of the base weight. */
 #define GRAFT_MAGNITUDES_KEY "graft.magnitudes"
 #define GRAFT_MAGNITUDES_OVER_BASE "over-base"
 
-/* export.c: whether a run's files have kohya's layout rather than diffusers'. */
-gboolean graft_lora_has_kohya_layout(const GraftOptions *options, const GraftModel *model);
+typedef enum {
+  GRAFT_LORA_DOWN,
+  GRAFT_LORA_UP,
+  GRAFT_LORA_ALPHA,
+  GRAFT_LORA_MAGNITUDES,
+  GRAFT_LORA_W2, /* a LoKr's large factor if it is whole; otherwise that is up·down */
+  GRAFT_LORA_W1,
+  GRAFT_LORA_W1_DOWN,
+  GRAFT_LORA_W1_UP,
+  GRAFT_N_LORA_ROLES,
+} GraftLoraRole;
 
-/* A layer of the run's LoRA that ComfyUI would not find under diffusers' name, or NULL. */
-const GraftLayer *graft_lora_find_native_only(const GraftSetup *setup);
+/* The tensors for one layer, whose keys are its name with an ending such as ".lora_down.weight". */
+typedef struct {
+  char *name;
+  const GraftStoredTensor *tensors[GRAFT_N_LORA_ROLES]; /* NULL for those that it lacks */
+} GraftLoraModule;
 
-/* Whether no layout has a key for @adapter, so that it gets ComfyUI's in all of them. */
-gboolean graft_adapter_needs_comfy_name(const GraftModel *model, const GraftAdapter *adapter);
+typedef struct {
+  char *path;          /* that it was read from, or "" */
+  GPtrArray *tensors;  /* all in their order, also those of no module, such as a ".diff" */
+  GPtrArray *modules;  /* in the order of their first tensors */
+  json_t *metadata;    /* an object of strings */
+  json_t *peft_config; /* NULL, or it has the alpha of the modules that lack their own */
 
-/* Saves the masters or their average as they are after @step, and what was carried over from
- * --init-lora. The metadata has no date and no local path, so equal recipes give equal files. */
-gboolean graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path,
-                                    GError **error);
+  GraftSafetensors *mapped; /* the rest is private */
+  GHashTable *by_key, *by_name;
+} GraftLoraFile;
 
-char *graft_lora_file_read_metadata(const char *path, const char *key); /* or NULL */
+GraftLoraFile *graft_lora_file_new(void);
+GraftLoraFile *graft_lora_file_read(const char *path, GError **error);
+void graft_lora_file_free(GraftLoraFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLoraFile, graft_lora_file_free)
+
+/* Both store every tensor in fp32. The second borrows them until @writer is saved. */
+gboolean graft_lora_file_write(const GraftLoraFile *file, const char *path, GError **error);
+gboolean graft_lora_file_fill_writer(const GraftLoraFile *file, GraftTensorWriter *writer,
+                                     GError **error);
+
+/* Adds a tensor of zeros for the caller to fill. If the file has one with that key, or with that
+ * role in the module, this takes its place and its key. */
+float *graft_lora_file_add(GraftLoraFile *file, const char *name, const char *ending,
+                           GraftShape shape);
+
+#define graft_lora_file_tensor(file, key) g_hash_table_lookup((file)->by_key, key)
+#define graft_lora_file_get(file, key) graft_json_get_string((file)->metadata, key)
+#define graft_lora_file_set(file, key, text) \
+  json_object_set_new((file)->metadata, key, graft_json_string(text))
+
+/* A copy in fp32, or NULL unless all values are finite floating-point numbers. */
+float *graft_lora_tensor_values(const GraftStoredTensor *tensor);
+
+/* NaN if it has no alpha of its own, or one that is no number. */
+double graft_lora_module_alpha(const GraftLoraModule *module);
+
+/* What alpha is divided by; 0 in a LoKr with whole factors. */
+gint64 graft_lora_module_rank(const GraftLoraModule *module);
+
+/* Whether ComfyUI ignores the tensor, so that it is no part of the change that people know a file
+ * by: an embedding that OneTrainer or a web UI bundles, or lightx2v's change to a modulation. */
+gboolean graft_lora_key_is_ignored(const char *key);
 
 /* The steps that the LoRA at @path says it was trained for, or −1. */
 int graft_lora_file_read_steps(const char *path);
 
-/* Sets the options that the LoRA at @path was trained with. While it lies in its run folder, that
- * includes where the images are. */
-gboolean graft_run_load_from_lora(GraftOptions *options, const char *path, GError **error);
-
-/* The local path of a LoRA. @source is a file, OWNER/NAME/FILE on the hub, or a folder or hub id
- * that holds one LoRA. */
-char *graft_lora_file_find(const char *source, const GraftProgress *progress, GError **error);
-
-/* bind.c: the adapters in @path with their values, scaled by @strength. @skipped, if not
- * NULL, counts those on layers of a text encoder that @model never runs. */
-GraftLora *graft_lora_load(const char *path, const GraftModel *model, double strength,
-                           guint *skipped, GError **error);
+#define graft_refuse_damaged_lora(error, file, name) \
+  graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."), (file)->path, name)
+#define graft_refuse_repeated_layer(error, file, name)                                  \
+  graft_refuse(error, _("In “%s”, “%s” changes a layer twice. Export the LoRA again."), \
+               (file)->path, name)

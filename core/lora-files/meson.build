@@ -3,6 +3,7 @@ core_sources += files(
   'bind.c',
   'export.c',
   'key-names.c',
+  'locate.c',
   'lora-file.c',
   'native-layout.c',
 )

@@ -67,19 +67,19 @@ digest_base(const GraftModel *model, GraftDigest *digest)
 }
 
 static void
-write_factor(GraftTensorWriter *file, const GraftModel *model, const GraftLayer *layer,
-             const char *ending, GraftFactor factor, const float *values, float scale)
+export_factor(GraftLoraFile *file, const GraftModel *model, const GraftLayer *layer,
+              const char *ending, GraftFactor factor, const float *values, float scale)
 {
   g_auto(Stored) stored = describe(model, layer, ending, factor.shape);
-  float *to = graft_tensor_writer_add_new(file, stored.shape, stored.name);
+  float *to = graft_lora_file_add(file, stored.name, "", stored.shape);
 
   for (gint64 i = 0, count = graft_factor_count(factor); i < count; i++)
     to[place_of(&stored, factor, i)] = scale * values[factor.offset + i];
 }
 
 void
-graft_native_layout_write(GraftTensorWriter *file, const GraftModel *model, const GraftLora *lora,
-                          const float *values)
+graft_native_layout_export(GraftLoraFile *file, const GraftModel *model, const GraftLora *lora,
+                           const float *values)
 {
   GraftDigest digest = {0};
 
@@ -88,19 +88,20 @@ graft_native_layout_write(GraftTensorWriter *file, const GraftModel *model, cons
     const GraftLayer *layer = adapter->layer;
 
     if (graft_is_whole(adapter)) {
-      write_factor(file, model, layer, "weight", adapter->a, values, 1);
-      write_factor(file, model, layer, "bias", adapter->bias, values, 1);
+      export_factor(file, model, layer, "weight", adapter->a, values, 1);
+      export_factor(file, model, layer, "bias", adapter->bias, values, 1);
     } else {
-      write_factor(file, model, layer, "lora_A.default.weight", adapter->a, values, 1);
-      write_factor(file, model, layer, "lora_B.default.weight", adapter->b, values, adapter->scale);
+      export_factor(file, model, layer, "lora_A.default.weight", adapter->a, values, 1);
+      export_factor(file, model, layer, "lora_B.default.weight", adapter->b, values,
+                    adapter->scale);
     }
   }
   if (digest_base(model, &digest))
-    graft_tensor_writer_set(file, BASE_KEY, "%s", graft_digest_hex(digest).text);
+    graft_lora_file_set(file, BASE_KEY, graft_digest_hex(digest).text);
 }
 
-gboolean
-graft_native_layout_wrote(const GraftSafetensors *file, const GraftModel *model)
+static gboolean
+is_in_native_layout(const GraftLoraFile *file, const GraftModel *model)
 {
   for (guint i = 0; graft_has_native_layout(model) && i < file->tensors->len; i++)
     if (g_str_has_prefix(((const GraftStoredTensor *) file->tensors->pdata[i])->name,
@@ -110,36 +111,50 @@ graft_native_layout_wrote(const GraftSafetensors *file, const GraftModel *model)
 }
 
 static gboolean
-read_factor(const GraftSafetensors *file, const Stored *stored, GraftFactor factor,
-            float *parameters, GHashTable *taken, GError **error)
+bind_factor(const GraftLoraFile *file, const Stored *stored, GraftFactor factor, float *parameters,
+            GHashTable *taken, GError **error)
 {
-  const GraftStoredTensor *tensor = graft_safetensors_find(file, stored->name);
-  gint64 count = graft_factor_count(factor);
-  g_autofree float *values = g_new(float, count);
+  const GraftStoredTensor *tensor = graft_lora_file_tensor(file, stored->name);
 
   if (tensor == NULL)
     return graft_refuse(error, _("“%s” lacks the tensor “%s”. Export the LoRA again."), file->path,
                         stored->name);
 
-  gboolean is_valid = tensor->usable && graft_shape_equal(tensor->shape, stored->shape);
-  if (is_valid)
-    graft_type_widen(tensor->type, tensor->data, values, count);
-  for (gint64 i = 0; is_valid && i < count; i++) {
+  g_autofree float *values = graft_lora_tensor_values(tensor);
+  if (values == NULL || !graft_shape_equal(tensor->shape, stored->shape))
+    return graft_refuse_damaged_lora(error, file, stored->name);
+  for (gint64 i = 0, count = graft_factor_count(factor); i < count; i++)
     parameters[factor.offset + i] = values[place_of(stored, factor, i)];
-    is_valid = isfinite(parameters[factor.offset + i]);
-  }
   g_hash_table_add(taken, (gpointer) tensor);
-  return is_valid || graft_refuse(error, _("In “%s”, “%s” is damaged. Export the LoRA again."),
-                                  file->path, stored->name);
+  return TRUE;
+}
+
+static gboolean
+read_scale(const GraftLoraFile *file, const GraftModel *model, double *scale, GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(file->path);
+  g_autofree char *path = g_build_filename(folder, "config.json", NULL);
+
+  if (*file->path == '\0' || graft_lora_file_get(file, "graft.version") != NULL ||
+      !g_file_test(path, G_FILE_TEST_EXISTS))
+    return TRUE;
+
+  g_autoptr(json_t) config = graft_json_read(path, error);
+  if (config != NULL && !isnan(model->family->native_checkpoint->read_scale(config)))
+    *scale = model->family->native_checkpoint->read_scale(config);
+  return config != NULL;
 }
 
 gboolean
-graft_native_layout_read_whole(const GraftSafetensors *file, const GraftModel *model,
-                               GraftLoraBuilder *builder, GHashTable *taken, GError **error)
+graft_native_layout_bind(const GraftLoraFile *file, const GraftModel *model,
+                         GraftLoraBuilder *builder, GHashTable *taken, double *scale,
+                         GError **error)
 {
-  const char *base = graft_safetensors_metadata(file, BASE_KEY);
+  const char *base = graft_lora_file_get(file, BASE_KEY);
   GraftDigest digest = {0};
 
+  if (!is_in_native_layout(file, model))
+    return TRUE;
   if (base != NULL && digest_base(model, &digest) &&
       !g_str_equal(base, graft_digest_hex(digest).text))
     return graft_refuse(error,
@@ -153,31 +168,13 @@ graft_native_layout_read_whole(const GraftSafetensors *file, const GraftModel *m
       continue;
 
     const GraftAdapter *adapter = graft_lora_add(builder->lora, layer, 0, 1);
-    float *parameters =
-      &g_array_index(g_array_set_size(builder->parameters, builder->lora->elements), float, 0);
+    float *parameters = graft_lora_builder_values(builder);
     g_auto(Stored) weight = describe(model, layer, "weight", adapter->a.shape);
     g_auto(Stored) bias = describe(model, layer, "bias", adapter->bias.shape);
 
-    if (!read_factor(file, &weight, adapter->a, parameters, taken, error) ||
-        !read_factor(file, &bias, adapter->bias, parameters, taken, error))
+    if (!bind_factor(file, &weight, adapter->a, parameters, taken, error) ||
+        !bind_factor(file, &bias, adapter->bias, parameters, taken, error))
       return FALSE;
   }
-  return TRUE;
-}
-
-gboolean
-graft_native_layout_read_scale(const GraftSafetensors *file, const GraftModel *model, double *scale,
-                               GError **error)
-{
-  g_autofree char *folder = g_path_get_dirname(file->path);
-  g_autofree char *path = g_build_filename(folder, "config.json", NULL);
-
-  if (graft_safetensors_metadata(file, "graft.version") != NULL ||
-      !g_file_test(path, G_FILE_TEST_EXISTS))
-    return TRUE;
-
-  g_autoptr(json_t) config = graft_json_read(path, error);
-  if (config != NULL && !isnan(model->family->native_checkpoint->read_scale(config)))
-    *scale = model->family->native_checkpoint->read_scale(config);
-  return config != NULL;
+  return read_scale(file, model, scale, error);
 }

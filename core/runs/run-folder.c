@@ -1,7 +1,7 @@
 #include "runs/run-folder.h"
 
 #include "base/file.h"
-#include "io/json.h"
+#include "lora-files/lora-file.h"
 #include "options/preset.h"
 
 #include <errno.h>
@@ -167,6 +167,27 @@ graft_run_load(GraftOptions *options, const char *folder, GError **error)
       graft_options_set(options, option, "auto", NULL, NULL);
   options->automatic = 0;
   return TRUE;
+}
+
+gboolean
+graft_run_load_from_lora(GraftOptions *options, const char *path, GError **error)
+{
+  g_autoptr(GraftLoraFile) file = graft_lora_file_read(path, error);
+  g_autofree char *parent = g_path_get_dirname(path);
+  g_autofree char *folder =
+    g_str_has_suffix(parent, "/checkpoints") ? g_path_get_dirname(parent) : g_strdup(parent);
+
+  if (file == NULL)
+    return FALSE;
+
+  const char *recipe = graft_lora_file_get(file, "graft.recipe"),
+             *name = graft_lora_file_get(file, "ss_output_name");
+  if (recipe == NULL)
+    return graft_refuse(
+      error, _("“%s” was not made by Graft, so it holds no recipe. Open a preset instead."), path);
+  graft_run_load(options, folder, NULL);
+  graft_options_set_key(options, "name", name != NULL ? name : "", NULL);
+  return graft_preset_parse(options, recipe, folder, path, error);
 }
 
 /* What a kill left of files that were being written. Only the run that holds the folder writes

@@ -24,6 +24,10 @@ gboolean graft_run_exists(const GraftOptions *options);
 /* Sets the options that the run in @folder was last started with. */
 gboolean graft_run_load(GraftOptions *options, const char *folder, GError **error);
 
+/* Sets those that the LoRA at @path was trained with. While it lies in its run folder, that
+ * includes where the dataset is. */
+gboolean graft_run_load_from_lora(GraftOptions *options, const char *path, GError **error);
+
 /* Writes the preset and makes the subfolders. From here on the folder holds a run. */
 gboolean graft_run_begin(const GraftOptions *options, GError **error);
 

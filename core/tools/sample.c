@@ -2,7 +2,8 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
-#include "lora-files/lora-file.h"
+#include "lora-files/bind.h"
+#include "lora-files/locate.h"
 #include "train/generation.h"
 #include "train/setup/defaults.h"
 #include "train/setup/resolve.h"
@@ -45,7 +46,7 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
   if (options->lora != NULL) {
     g_autofree char *source = options->lora;
 
-    options->lora = graft_lora_file_find(source, progress, error);
+    options->lora = graft_lora_locate(source, progress, error);
     if (options->lora == NULL)
       return FALSE;
   }
@@ -157,7 +158,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
   if (model == NULL)
     return NULL;
   if (options->lora != NULL &&
-      (lora = graft_lora_load(options->lora, model, options->lora_strength, NULL, error)) == NULL)
+      (lora = graft_lora_load(options->lora, model, options->lora_strength, error)) == NULL)
     return NULL;
 
   const GraftTask *task = graft_task_of(model);

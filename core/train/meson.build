@@ -4,6 +4,7 @@ core_sources += files(
   'checkpoint/checkpointer.c',
   'checkpoint/logger.c',
   'checkpoint/retention.c',
+  'checkpoint/save-lora.c',
   'checkpoint/state-dict.c',
   'class-images.c',
   'data/augmentation.c',

@@ -6,7 +6,7 @@
  * gradients, the gradients in the adapter's layout, and unless sample-steps=0 the first window's
  * rollout.
  */
-#include "lora-files/lora-file.h"
+#include "lora-files/bind.h"
 #include "lora-files/native-layout.h"
 #include "models/policy.h"
 #include "train/robot/action-loss.h"
@@ -51,7 +51,8 @@ put_window(GraftBatch *batch, const GraftModel *model, int sample, const GraftSa
 }
 
 static gboolean
-measure(GraftPipeline *pipeline, GraftBatch *batch, GraftTensorWriter *out, GError **error)
+measure(GraftPipeline *pipeline, GraftBatch *batch, GraftLoraFile *file, GraftTensorWriter *out,
+        GError **error)
 {
   GraftShape each = GRAFT_SHAPE(batch->conditions.shape.batch);
   g_autofree float *gradients = g_new(float, pipeline->lora->elements);
@@ -63,8 +64,8 @@ measure(GraftPipeline *pipeline, GraftBatch *batch, GraftTensorWriter *out, GErr
       !graft_engine_read_slot(pipeline->engine, GRAFT_SLOT_GRADIENTS, gradients, error))
     return FALSE;
   graft_tensor_writer_add(out, each, graft_batch_array(batch, "part_losses"), "action_losses");
-  graft_native_layout_write(out, pipeline->model, pipeline->lora, gradients);
-  return TRUE;
+  graft_native_layout_export(file, pipeline->model, pipeline->lora, gradients);
+  return graft_lora_file_fill_writer(file, out, error);
 }
 
 static gboolean
@@ -91,8 +92,7 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
   g_autoptr(GraftModel) model = graft_options_open_model(options, GRAFT_LOAD_ALL, NULL, error);
   g_autoptr(GraftDevice) device =
     model != NULL ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
-  g_autoptr(GraftLora) lora =
-    device != NULL ? graft_lora_load(adapter, model, 1, NULL, error) : NULL;
+  g_autoptr(GraftLora) lora = device != NULL ? graft_lora_load(adapter, model, 1, error) : NULL;
 
   if (lora == NULL || !graft_options_resolve(options, model, device, error))
     return FALSE;
@@ -108,6 +108,7 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
                                   options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0};
   g_autoptr(GraftPipeline) pipeline = graft_pipeline_new(model, device, lora, settings);
   g_autoptr(GraftBatch) batch = graft_batch_new(model, shape, FALSE);
+  g_autoptr(GraftLoraFile) gradients = graft_lora_file_new();
   g_autoptr(GraftTensorWriter) out = graft_tensor_writer_new();
 
   pipeline->objective = &graft_action_objective;
@@ -117,7 +118,8 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
   return graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_TRAIN, shape}, error) != NULL &&
          graft_pipeline_plan(pipeline, (GraftWork){GRAFT_WORK_EVALUATE, shape}, error) != NULL &&
          (!rolls_out || graft_rollout_plan(pipeline, shape.size, error)) &&
-         graft_pipeline_start(pipeline, NULL, error) && measure(pipeline, batch, out, error) &&
+         graft_pipeline_start(pipeline, NULL, error) &&
+         measure(pipeline, batch, gradients, out, error) &&
          (!rolls_out || roll_out(pipeline, options, batch, windows->pdata[0], out, error)) &&
          graft_tensor_writer_save(out, path, error);
 }

@@ -3,6 +3,7 @@
 #include "lora-files/lora-file.h"
 #include "runs/run-folder.h"
 #include "train/checkpoint/retention.h"
+#include "train/checkpoint/save-lora.h"
 #include "train/validator.h"
 
 #define MAX_NAMED_IMAGES 5

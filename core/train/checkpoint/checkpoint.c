@@ -4,10 +4,8 @@
 #include "lora-files/lora-file.h"
 #include "options/preset.h"
 #include "runs/run-folder.h"
+#include "train/checkpoint/save-lora.h"
 #include "train/checkpoint/state-dict.h"
-
-#include <glib/gstdio.h>
-#include <math.h>
 
 #define STATE_VERSION 1
 
@@ -86,13 +84,9 @@ save_state(const GraftSetup *setup, GraftTrainerState trainer_state, GError **er
   g_autofree char *path = graft_run_state_path(setup->options, trainer_state.step);
   GraftDigest checksum = {0}, seal = {0};
 
-  if (!graft_state_dict_fetch(state, error))
+  if (!graft_state_dict_fetch(state, error) ||
+      !graft_checkpoint_check_finite(setup->lora, state->slots[GRAFT_SLOT_MASTERS], path, error))
     return FALSE;
-  for (gint64 i = 0; i < setup->lora->elements; i++)
-    if (!isfinite(state->slots[GRAFT_SLOT_MASTERS][i]))
-      return graft_fail(
-        error, _("The adapter has overflowed, so “%s” was not written. Lower --learning-rate."),
-        path);
   for (guint i = 0; i < state->entries->len; i++) {
     const GraftStateEntry *entry = &g_array_index(state->entries, GraftStateEntry, i);
 

@@ -1,9 +1,9 @@
 #include "train/checkpoint/checkpointer.h"
 
 #include "base/format.h"
-#include "lora-files/lora-file.h"
 #include "options/relocation.h"
 #include "train/checkpoint/retention.h"
+#include "train/checkpoint/save-lora.h"
 
 #define FIRST_BACKOFF (100 * G_TIME_SPAN_MILLISECOND)
 #define MAX_BACKOFF (30 * G_TIME_SPAN_SECOND)

@@ -5,6 +5,7 @@
 #include "lora-files/lora-file.h"
 #include "models/policy.h"
 #include "runs/run-folder.h"
+#include "train/checkpoint/save-lora.h"
 
 #define SETTINGS_KEY "graft.policy"
 #define TENSORS "model.safetensors"
@@ -29,20 +30,20 @@ graft_policy_describe(const GraftSetup *setup, GraftTensorWriter *file)
 static json_t *
 read_settings(const char *lora, GError **error)
 {
-  g_autoptr(GraftSafetensors) file = graft_safetensors_open(lora, error);
+  g_autoptr(GraftLoraFile) file = graft_lora_file_read(lora, error);
   const char *name;
   json_t *content;
 
   if (file == NULL)
     return NULL;
-  if (graft_safetensors_metadata(file, SETTINGS_KEY) == NULL)
+  if (graft_lora_file_get(file, SETTINGS_KEY) == NULL)
     return graft_refuse_null(error,
                              _("“%s” is not from a run of Graft’s on a robot’s episodes. Any other "
                                "LoRA is used as it is."),
                              lora);
 
   g_autoptr(json_t) settings =
-    graft_json_parse(graft_safetensors_metadata(file, SETTINGS_KEY), lora, error);
+    graft_json_parse(graft_lora_file_get(file, SETTINGS_KEY), lora, error);
   json_object_foreach (settings, name, content)
     if (!g_regex_match_simple(SETTINGS_NAME, name, 0, 0))
       return graft_refuse_null(error, _("In “%s”, “%s” is damaged. Export the LoRA again."), lora,

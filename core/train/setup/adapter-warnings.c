@@ -1,6 +1,6 @@
-/* What a person should know of the adapter and the optimizer that they chose. */
 #include "train/setup/adapter-warnings.h"
-#include "lora-files/lora-file.h"
+
+#include "lora-files/export.h"
 
 /* Whether @lora, which may be NULL, has an adapter that diffusers has no keys for. */
 static gboolean
@@ -18,7 +18,7 @@ compatibility_warning(const GraftSetup *setup)
 {
   const GraftModel *model = setup->model;
   gboolean kohya = graft_lora_has_kohya_layout(setup->options, model),
-           is_native = graft_lora_find_native_only(setup) != NULL,
+           is_native = graft_lora_find_native_only(model, setup->extras.carried) != NULL,
            is_lora = setup->options->adapter == GRAFT_ADAPTER_LORA;
 
   if (is_native && setup->options->layout == GRAFT_LAYOUT_DIFFUSERS)

@@ -1,6 +1,7 @@
 #include "train/setup/extras.h"
 
-#include "lora-files/lora-file.h"
+#include "lora-files/bind.h"
+#include "lora-files/locate.h"
 #include "train/setup/resolve.h"
 
 static gboolean
@@ -10,8 +11,8 @@ open_lora(GraftExtras *extras, GraftLora **lora, const char *source, const Graft
   if (source == NULL)
     return TRUE;
 
-  g_autofree char *path = graft_lora_file_find(source, progress, error);
-  *lora = path != NULL ? graft_lora_load(path, model, 1, NULL, error) : NULL;
+  g_autofree char *path = graft_lora_locate(source, progress, error);
+  *lora = path != NULL ? graft_lora_load(path, model, 1, error) : NULL;
   if (*lora != NULL && (*lora)->notice != NULL)
     g_ptr_array_add(extras->notices, g_strdup((*lora)->notice));
   return *lora != NULL;
@@ -75,6 +76,14 @@ open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel 
   if (samples)
     extras->preview_model = g_steal_pointer(&preview);
   return TRUE;
+}
+
+gboolean
+graft_lora_has_kohya_layout(const GraftOptions *options, const GraftModel *model)
+{
+  if (options->layout != GRAFT_LAYOUT_AUTO)
+    return options->layout == GRAFT_LAYOUT_KOHYA;
+  return model->family->lora.prefers_kohya || options->adapter == GRAFT_ADAPTER_DORA;
 }
 
 gboolean

@@ -20,6 +20,9 @@ gboolean graft_extras_open(GraftExtras *extras, GraftOptions *options, const Gra
                            GraftLoadDepth depth, const GraftProgress *progress, GError **error);
 void graft_extras_clear(GraftExtras *extras);
 
+/* Whether a run's LoRAs have kohya's layout rather than diffusers'. */
+gboolean graft_lora_has_kohya_layout(const GraftOptions *options, const GraftModel *model);
+
 /* Bytes of the frozen LoRAs in the computer's memory. */
 guint64 graft_extras_size(const GraftExtras *extras);
 

@@ -1,7 +1,8 @@
 /* Where training starts: from nothing, or from exactly the weight change of --init-lora. */
 #include "train/setup/extras.h"
 
-#include "lora-files/lora-file.h"
+#include "lora-files/bind.h"
+#include "lora-files/locate.h"
 #include "lora-files/native-layout.h"
 #include "nn/dora-norms.h"
 #include "runs/run-folder.h"
@@ -87,7 +88,7 @@ find_start(const GraftOptions *options, const GraftProgress *progress, GError **
     if (steps->len > 0)
       return graft_run_checkpoint_path(options, g_array_index(steps, int, steps->len - 1));
   }
-  return graft_lora_file_find(options->init_lora, progress, error);
+  return graft_lora_locate(options->init_lora, progress, error);
 }
 
 /* A DoRA or a LoKr stays what it is. A LoRA can also become a DoRA. */
@@ -297,8 +298,9 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
 {
   LayerCounts counts = {0};
   g_autofree char *path = find_start(options, progress, error);
+  g_autoptr(GraftLoraFile) stored = path != NULL ? graft_lora_file_read(path, error) : NULL;
   g_autoptr(GraftLora) file =
-    path != NULL ? graft_lora_load(path, model, 1, &counts.skipped, error) : NULL;
+    stored != NULL ? graft_lora_bind(stored, model, 1, &counts.skipped, error) : NULL;
   g_autoptr(GraftLora) offered =
     file != NULL ? graft_model_new_lora(model, "all", options->train_text_encoder, 1, 1, error)
                  : NULL;
@@ -330,7 +332,7 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
     explain(extras, options, path, counts);
   if (!options->resume && file->notice != NULL)
     g_ptr_array_add(extras->notices, g_strdup(file->notice));
-  extras->statistics = graft_lora_file_read_metadata(path, GRAFT_STATISTICS_KEY);
+  extras->statistics = g_strdup(graft_lora_file_get(stored, GRAFT_STATISTICS_KEY));
   return g_steal_pointer(&lora);
 }
 

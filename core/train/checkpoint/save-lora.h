@@ -1,0 +1,12 @@
+#pragma once
+
+#include "train/setup/setup.h"
+
+/* Saves the master weights or their EMA as they are after @step, and what was carried over from
+ * --init-lora. The metadata has no date and no local path, so equal recipes give equal files. */
+gboolean graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path,
+                                    GError **error);
+
+/* Fails, for the file at @path, unless all @values of @lora are finite. */
+gboolean graft_checkpoint_check_finite(const GraftLora *lora, const float *values, const char *path,
+                                       GError **error);
