@@ -8,7 +8,7 @@
 
 typedef const GraftStoredTensor *const *Tensors;
 
-/* 0 by 0 for what makes no matrix. */
+/* It is 0 by 0 for tensors that do not form a matrix. */
 typedef struct {
   gint64 rows, columns;
 } Size;
@@ -46,7 +46,7 @@ size_of(const GraftStoredTensor *tensor)
            : (Size){0};
 }
 
-/* Of @whole if there is one, or else of up·down. */
+/* The size of @whole if there is one, or else of up·down. */
 static Size
 measure(const GraftStoredTensor *whole, const GraftStoredTensor *up, const GraftStoredTensor *down)
 {
@@ -143,7 +143,7 @@ graft_lora_builder_values(GraftLoraBuilder *builder)
   return &g_array_index(g_array_set_size(builder->parameters, builder->lora->elements), float, 0);
 }
 
-/* A module on its way into a LoRA. */
+/* A module that is being added to a LoRA. */
 typedef struct {
   GraftLoraBuilder *builder;
   Tensors tensors;
@@ -209,7 +209,7 @@ add_low_rank(const Source *source, const GraftLoraTarget *target)
 
 /* A weight that is no layer's, such as an embedding's, takes up·down as a difference. */
 static void
-add_product(const Source *source, const GraftLoraTarget *target)
+add_matmul(const Source *source, const GraftLoraTarget *target)
 {
   const float *down = source->values->of[GRAFT_LORA_DOWN], *up = source->values->of[GRAFT_LORA_UP];
   const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){0});
@@ -239,7 +239,7 @@ small_factor(Tensors tensors, const Values *values, gint64 row, gint64 column)
   return (float) sum;
 }
 
-/* Of the large factor. */
+/* The rows of a LoKr's large factor. */
 static gint64
 count_rows(Tensors tensors)
 {
@@ -308,7 +308,7 @@ graft_module_add(const GraftLoraModule *module, const GArray *targets, double sc
     const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
 
     if (target->layer->is_tensor)
-      add_product(&source, target);
+      add_matmul(&source, target);
     else if (!is_lokr(module->tensors))
       add_low_rank(&source, target);
     else if (fused.count == 0 || target->share == 0)

@@ -15,7 +15,7 @@ static const struct {
   {".b_norm", {".bias"}},
 };
 
-/* Kinds of adapter that Graft does not have. */
+/* Types of adapter that Graft does not support. */
 static const struct {
   const char *mark, *name;
 } unsupported[] = {
@@ -53,9 +53,10 @@ refuse_unsupported(const GraftLoraFile *file, GError **error)
 
     for (gsize k = 0; k < G_N_ELEMENTS(unsupported); k++)
       if (strstr(key, unsupported[k].mark) != NULL)
-        return graft_refuse(
-          error, _("“%s” is an adapter of the kind %s, as “%s” shows. Use a plain LoRA."),
-          file->path, unsupported[k].name, key);
+        return graft_refuse(error,
+                            _("“%s” is of the type %s, as “%s” shows, which Graft does not "
+                              "support. Use a plain LoRA."),
+                            file->path, unsupported[k].name, key);
   }
   return TRUE;
 }
@@ -71,7 +72,7 @@ check_all_are_used(const Binder *self, GError **error)
     const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
 
     if (!g_hash_table_contains(self->taken, tensor))
-      return graft_refuse(error, _("In “%s”, “%s” is no part of a plain LoRA. Use a plain LoRA."),
+      return graft_refuse(error, _("In “%s”, “%s” is not part of a plain LoRA. Use a plain LoRA."),
                           self->file->path, tensor->name);
   }
   return TRUE;
@@ -90,8 +91,8 @@ setting(const Binder *self, const GraftLayer *layer, const char *key)
 
 /* The first pattern that matches the end of the layer's name overrides the common alpha. */
 static double
-scale_from_settings(const Binder *self, const GraftLoraModule *module, const GraftLayer *layer,
-                    double rank)
+scale_from_config(const Binder *self, const GraftLoraModule *module, const GraftLayer *layer,
+                  double rank)
 {
   json_t *alpha = setting(self, layer, "lora_alpha"),
          *patterns = setting(self, layer, "alpha_pattern");
@@ -127,7 +128,7 @@ scale_of(const Binder *self, const GraftLoraModule *module, const GraftLayer *la
   double rank = (double) graft_lora_module_rank(module);
 
   if (module->tensors[GRAFT_LORA_ALPHA] == NULL)
-    return scale_from_settings(self, module, layer, rank);
+    return scale_from_config(self, module, layer, rank);
   return rank > 0 ? graft_lora_module_alpha(module) / rank : 1;
 }
 
@@ -163,7 +164,8 @@ refuse_module(const Binder *self, const char *name, GraftModuleFault fault, GErr
     return refuse_mismatch(self, name, error);
   case GRAFT_MODULE_MIXED:
     return graft_refuse(
-      error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use an adapter of one kind."), path, name);
+      error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use a file that has only one of the two."),
+      path, name);
   default:
     return graft_refuse_damaged_lora(error, self->file, name);
   }
@@ -186,7 +188,7 @@ is_changed(const Binder *self, const GraftLayer *layer)
          graft_lora_find(self->builder.lora, weight) != NULL;
 }
 
-/* The GraftLoraTarget of @name, which must be free. They may be none. */
+/* The GraftLoraTarget of @name, which nothing else may have changed. The list may be empty. */
 static const GArray *
 find_targets(Binder *self, const char *name, const char *const *tensors, GError **error)
 {
@@ -269,7 +271,7 @@ note_ignored(Binder *self)
   }
   if (example != NULL)
     self->builder.lora->notice =
-      g_strdup_printf(_("Tensors in “%s” that are no part of the LoRA, and are left out as in "
+      g_strdup_printf(_("Tensors in “%s” that are not part of the LoRA, and are left out as in "
                         "ComfyUI: %u, such as “%s”."),
                       self->file->path, count, example);
 }

@@ -52,7 +52,7 @@ add_lokr(GraftLoraFile *file, const Entry *entry, gboolean kohya)
     *graft_lora_file_add(file, entry->name, ".alpha", (GraftShape){0}) = (float) entry->alpha;
 }
 
-/* ComfyUI tells by the shape that they belong to rows. peft has a convolution's as an image. */
+/* ComfyUI tells by the shape that they belong to rows. peft's are [1, out, 1, 1] in a conv. */
 static void
 add_magnitudes(GraftLoraFile *file, const Entry *entry, gboolean kohya)
 {

@@ -100,10 +100,9 @@ static char *
 flatten(const GraftLoraNames *names, const char *name)
 {
   g_autofree char *whole = g_strdelimit(g_utf8_make_valid(name, -1), ".", '_');
-  GString *flat = g_string_new(NULL);
   g_autofree char *bare = g_regex_replace_literal(names->wrappers, whole, -1, 0, "", 0, NULL);
 
-  g_string_append(flat, bare != NULL ? bare : whole);
+  GString *flat = g_string_new(bare != NULL ? bare : whole);
   if (g_string_replace(flat, "_processor_", "_", 1) > 0 && g_str_has_suffix(flat->str, "_to_out"))
     g_string_append(flat, "_0");
   return g_string_free(flat, FALSE);

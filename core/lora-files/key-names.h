@@ -36,7 +36,7 @@ char *graft_lora_kohya_name(const GraftModel *model, const GraftLayer *layer,
 char *graft_lora_unfused_name(const GraftModel *model, const GraftLayer *layer,
                               GraftLoraTarget *target);
 
-/* Every spelling that a trainer is known to use. @model must outlive it. */
+/* Every name that a trainer is known to use. @model must outlive it. */
 typedef struct GraftLoraNames GraftLoraNames;
 
 GraftLoraNames *graft_lora_names_new(const GraftModel *model);

@@ -86,7 +86,7 @@ fit_bins(GraftImageLosses *self)
     self->bins[b] = counts[b] > 0 ? sums[b] / counts[b] : 0;
 }
 
-/* Each image counts as seen once more, at an ordinary loss: one sample then says little. */
+/* Each image counts as seen once more, at an ordinary loss: one loss then says little. */
 static void
 fit_images(GraftImageLosses *self)
 {
@@ -100,7 +100,7 @@ fit_images(GraftImageLosses *self)
   }
 }
 
-/* The deviation of a sample from the fit. */
+/* The deviation of a loss from the fit. */
 static double
 measure_noise(const GraftImageLosses *self)
 {

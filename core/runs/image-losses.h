@@ -1,5 +1,5 @@
-/* Each image's loss, corrected for timestep. The loss of a sample is taken to be the product of a
- * factor for its timestep and one for its image, and both are fitted to all samples so far. Its
+/* Each image's loss, corrected for timestep. Each loss is taken to be the product of a
+ * factor for its timestep and one for its image, and both are fitted to all losses so far. Its
  * memory does not grow with the steps. */
 #pragma once
 
@@ -17,10 +17,10 @@ GraftImageLosses *graft_image_losses_new(void);
 void graft_image_losses_free(GraftImageLosses *image_losses);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftImageLosses, graft_image_losses_free)
 
-/* A loss that is not above 0 and finite is passed over. */
+/* A loss that is not above 0 and finite is ignored. */
 void graft_image_losses_add(GraftImageLosses *image_losses, guint64 image, double timestep,
                             double loss);
 
-/* Ranks are those of the last fit. */
+/* Results are those of the last fit. */
 void graft_image_losses_fit(GraftImageLosses *image_losses);
 GraftImageLoss graft_image_losses_get(const GraftImageLosses *image_losses, guint64 image);

@@ -19,5 +19,5 @@ void graft_log_file_clear(GraftLogFile *log);
 /* The file is now in @folder, or is to be made again there. */
 void graft_log_file_move(GraftLogFile *log, const char *folder);
 
-/* Writes what has been added to journal->waiting. */
+/* Writes what has been added to log->waiting. */
 gboolean graft_log_file_flush(GraftLogFile *log, GError **error);

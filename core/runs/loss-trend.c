@@ -32,7 +32,7 @@ has_risen(const GraftLossTrend *trend, float loss)
          loss > lowest + MAX(SHARE_OF_GAIN * (trend->untrained - lowest), SHARE_OF_LOSS * lowest);
 }
 
-/* An adapter that has learned its images by heart also fails on others, but not on those. */
+/* A LoRA that has learned its images by heart also fails on others, but not on those. */
 static gboolean
 is_ruinous(const GraftLossTrend *trend, float loss)
 {

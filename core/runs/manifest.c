@@ -45,7 +45,7 @@ digest_settings(const GraftItem *item)
     .low;
 }
 
-/* Those that are drawn follow from options, which are compared apart. */
+/* Those that are generated follow from options, which are compared apart. */
 static guint64
 digest_regularisation(const GraftCollection *regularisation)
 {
@@ -282,12 +282,12 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
                        const GraftCollection *regularisation, GPtrArray *notices)
 {
   const char *titles[N_CHANGES] = {
-    [ADDED] = _("Pictures added since the checkpoint"),
-    [REMOVED] = _("Pictures removed since the checkpoint"),
-    [EDITED] = _("Pictures changed since the checkpoint"),
+    [ADDED] = _("Images added since the checkpoint"),
+    [REMOVED] = _("Images removed since the checkpoint"),
+    [EDITED] = _("Images changed since the checkpoint"),
     [RECAPTIONED] = _("Captions changed since the checkpoint"),
-    [RECONFIGURED] =
-      _("Pictures with another mask, source, trigger word, bucket, weight or number of repeats"),
+    [RECONFIGURED] = _("Images with another mask, reference image, trigger word, bucket, weight or "
+                       "number of repeats"),
   };
   g_autoptr(json_t) manifest = read_manifest(folder), before = list_entries(manifest),
                     now = json_array();
@@ -298,7 +298,8 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
   if (json_array_size(before) == 0)
     return;
   if (read_digest(manifest, "class_pictures") != digest_regularisation(regularisation))
-    g_ptr_array_add(notices, g_strdup(_("The class pictures have changed since the checkpoint.")));
+    g_ptr_array_add(notices,
+                    g_strdup(_("The regularisation images have changed since the checkpoint.")));
   for (Change change = 0; change < N_CHANGES; change++)
     changes.names[change] = g_string_new(NULL);
   for (i = 0; i < collection->items->len; i++)

@@ -7,7 +7,7 @@
 typedef struct {
   int step;
   float loss, learning_rate, validation_loss, seconds, gradient_norm;
-  float video_validation_loss, action_validation_loss; /* its two parts, if the model acts */
+  float video_validation_loss, action_validation_loss; /* its two parts, for a robot */
 } GraftMetric;
 
 GraftMetric graft_metric_blank(int step);

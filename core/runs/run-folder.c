@@ -57,44 +57,50 @@ check_name(const GraftOptions *options, GError **error)
 
   return !g_file_test(lora, G_FILE_TEST_EXISTS) || !graft_run_load(saved, options->output, NULL) ||
          g_str_equal(saved->name, options->name) ||
-         graft_refuse(error, _("“%s” exists, and the run would replace it. Choose another --name."),
-                      lora);
+         graft_refuse_option(error, "name",
+                             _("“%s” exists, and the run would replace it. Choose another --name."),
+                             lora);
+}
+
+static gboolean
+open_folder(GraftRunLock *lock, const GraftOptions *options, GError **error)
+{
+  const char *folder = options->output;
+
+  if (folder == NULL)
+    return graft_refuse(error, _("No run folder is chosen. Set --output to a new folder."));
+  if (options->resume && !graft_path_exists(folder, GRAFT_RUN_PRESET))
+    return graft_refuse(
+      error, _("“%s” holds no run to resume. Check --output, or leave out --resume."), folder);
+
+  gboolean existed = g_file_test(folder, G_FILE_TEST_EXISTS);
+  if (!graft_folder_make(folder, error))
+    return FALSE;
+  if (!take_lock(lock, folder))
+    return graft_refuse(error, _("Another run is using “%s” right now. Choose another --output."),
+                        folder);
+  if (!graft_path_exists(folder, GRAFT_RUN_PRESET) && graft_run_exists(options))
+    return graft_refuse(
+      error,
+      _("“%s” holds samples, checkpoints, logs or a LoRA that Graft did not write. Set "
+        "--output to a new folder, such as one within it."),
+      folder);
+  if (!options->resume && graft_run_exists(options))
+    return graft_refuse(
+      error, _("“%s” already holds a run. Continue it with --resume, or choose another --output."),
+      folder);
+  lock->made = existed ? NULL : g_strdup(folder);
+  return check_name(options, error);
 }
 
 GraftRunLock *
 graft_run_lock_new(const GraftOptions *options, GError **error)
 {
-  const char *folder = options->output;
+  g_autoptr(GraftRunLock) lock = g_memdup2(&(GraftRunLock){.fd = -1}, sizeof *lock);
 
-  if (folder == NULL)
-    return graft_refuse_null(error, _("No run folder is chosen. Set --output to a new folder."));
-  if (options->resume && !graft_path_exists(folder, GRAFT_RUN_PRESET))
-    return graft_refuse_null(
-      error, _("“%s” holds no run to resume. Check --output, or leave out --resume."), folder);
-
-  gboolean existed = g_file_test(folder, G_FILE_TEST_EXISTS);
-  if (!graft_folder_make(folder, error))
-    return NULL;
-
-  g_autoptr(GraftRunLock) lock = g_new0(GraftRunLock, 1);
-  lock->fd = -1;
-  if (!take_lock(lock, folder))
-    return graft_refuse_null(
-      error, _("Another run is using “%s” right now. Choose another --output."), folder);
-  if (!graft_path_exists(folder, GRAFT_RUN_PRESET) && graft_run_exists(options))
-    return graft_refuse_null(
-      error,
-      _("“%s” holds samples, checkpoints, logs or a LoRA that are not of a run of Graft’s. Set "
-        "--output to a new folder, such as one within it."),
-      folder);
-  if (!options->resume && graft_run_exists(options))
-    return graft_refuse_null(
-      error, _("“%s” already holds a run. Continue it with --resume, or choose another --output."),
-      folder);
-  if (!check_name(options, error))
-    return NULL;
-  lock->made = existed ? NULL : g_strdup(folder);
-  return g_steal_pointer(&lock);
+  return open_folder(lock, options, error) || graft_error_set_option(error, "output")
+           ? g_steal_pointer(&lock)
+           : NULL;
 }
 
 static gboolean
@@ -190,9 +196,7 @@ graft_run_load_from_lora(GraftOptions *options, const char *path, GError **error
   return graft_preset_parse(options, recipe, folder, path, error);
 }
 
-/* What a kill left of files that were being written. Only the run that holds the folder writes
- * here.
- */
+/* What a kill left of files that were being written. Only the lock's holder writes here. */
 static void
 remove_partial_files(const char *folder)
 {
@@ -209,7 +213,7 @@ remove_partial_files(const char *folder)
 gboolean
 graft_run_begin(const GraftOptions *options, GError **error)
 {
-  g_autofree char *class_images = graft_run_class_path(options);
+  g_autofree char *regularisation = graft_run_class_path(options);
   g_autofree char *preset = g_build_filename(options->output, GRAFT_RUN_PRESET, NULL);
   g_autofree char *samples = g_build_filename(options->output, "samples", NULL);
   g_autofree char *checkpoints = g_build_filename(options->output, "checkpoints", NULL);
@@ -217,7 +221,7 @@ graft_run_begin(const GraftOptions *options, GError **error)
   remove_partial_files(options->output);
   remove_partial_files(samples);
   remove_partial_files(checkpoints);
-  remove_partial_files(class_images);
+  remove_partial_files(regularisation);
   return graft_preset_save(options, preset, error) && graft_folder_make(samples, error) &&
          graft_folder_make(checkpoints, error);
 }

@@ -9,12 +9,12 @@
 typedef struct GraftRunLock GraftRunLock;
 
 /* Makes options->output. It refuses one that is in use, one that holds a run unless resuming, and
- * one that holds none if so. Freeing the claim removes a new folder that is still empty. */
+ * one that holds none if so. Freeing the lock removes a new folder that is still empty. */
 GraftRunLock *graft_run_lock_new(const GraftOptions *options, GError **error);
 void graft_run_lock_free(GraftRunLock *lock);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRunLock, graft_run_lock_free)
 
-/* Where the claimed folder is now, if that is no longer options->output; otherwise NULL. One that
+/* Where the locked folder is now, if that is no longer options->output; otherwise NULL. One that
  * was removed or put in the trash is made again, beside its old place if another run has taken
  * that. */
 char *graft_run_lock_follow(GraftRunLock *lock, const GraftOptions *options);
@@ -38,7 +38,7 @@ char *graft_run_prompts_path(const GraftOptions *options);
 char *graft_run_lora_path(const GraftOptions *options);
 char *graft_run_best_path(const GraftOptions *options); /* the LoRA of the lowest validation loss */
 char *graft_run_policy_path(const GraftOptions *options); /* the folder for a robot's server */
-char *graft_run_class_path(const GraftOptions *options);  /* the folder of drawn class images */
+char *graft_run_class_path(const GraftOptions *options);  /* generated regularisation images */
 char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
 char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */
 char *graft_run_source_path(const GraftOptions *options, int index);    /* of an edit's samples */
@@ -47,6 +47,6 @@ char *graft_run_sample_path(const GraftOptions *options, int step, int index);
 /* The steps that have a file ending in @suffix among the checkpoints, in rising order. */
 GArray *graft_run_list_steps(const GraftOptions *options, const char *suffix);
 
-/* Notes in samples/prompts.jsonl what an image was drawn from. */
+/* Notes in samples/prompts.jsonl the prompt of a sample. */
 gboolean graft_run_note_sample(const GraftOptions *options, int step, int index, const char *prompt,
                                GError **error);

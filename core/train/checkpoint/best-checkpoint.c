@@ -20,15 +20,15 @@ graft_best_checkpoint_open(GraftBestCheckpoint *self, int step)
     self->validation_id.since = step + 1;
     if (options->validate_every > 0)
       graft_channel_notice(self->channel, "%s",
-                           _("The validation loss is now measured otherwise than before the "
-                             "checkpoint, so the search for the best adapter starts over."));
+                           _("The validation loss is now measured differently than before the "
+                             "checkpoint, so the search for the best LoRA starts over."));
   }
   self->logger->trend.since = self->validation_id.since;
   self->logger->trend.no_hold_out = self->setup->data.main->held_out == 0;
 }
 
-/* Only the adapter of the step that was @beaten is known to be worse. Any other in its place was
- * measured otherwise, or lay beyond the checkpoint that the run has resumed from. */
+/* Only the LoRA of the step that was @beaten is known to be worse. Any other in its place was
+ * measured differently, or lay beyond the checkpoint that the run has resumed from. */
 static gboolean
 save_best(GraftBestCheckpoint *self, const GraftMetric *row, int beaten)
 {
@@ -50,7 +50,7 @@ save_best(GraftBestCheckpoint *self, const GraftMetric *row, int beaten)
   return TRUE;
 }
 
-/* A sentence with a blank before it, or nothing if that adapter is not on disk. */
+/* A sentence with a blank before it, or nothing if that LoRA is not on disk. */
 static char *
 point_to_best(const GraftBestCheckpoint *self)
 {
@@ -58,7 +58,7 @@ point_to_best(const GraftBestCheckpoint *self)
   int step = self->logger->trend.best_step;
 
   return step > 0 && graft_lora_file_read_steps(path) == step
-           ? g_strdup_printf(_(" The adapter of step %d is kept as “%s”."), step, path)
+           ? g_strdup_printf(_(" The LoRA of step %d is kept as “%s”."), step, path)
            : g_strdup("");
 }
 
@@ -105,7 +105,7 @@ is_zero(const float *values, GraftFactor factor)
   return TRUE;
 }
 
-/* An adapter is a product, of which one factor starts as zeros. */
+/* An adapter is a product of matrices, of which one factor starts as zeros. */
 static gboolean
 changes_its_layer(const GraftAdapter *adapter, const float *values)
 {
@@ -134,7 +134,7 @@ graft_best_checkpoint_check_not_empty(const GraftBestCheckpoint *self, int step,
                       _("The warm-up starts at a learning rate of 0, so one step has changed "
                         "nothing and no LoRA was written. Raise --steps."));
   return graft_fail(error,
-                    _("The adapter has learned nothing by step %d, so no LoRA was written. Check "
+                    _("The LoRA has learned nothing by step %d, so no LoRA was written. Check "
                       "that the masks are white on the subject, and that the learning rate and the "
                       "concepts’ weights are above 0."),
                     step);
@@ -148,8 +148,8 @@ graft_best_checkpoint_check_not_ruined(const GraftBestCheckpoint *self, GError *
 
   return !trend->is_ruined ||
          graft_fail(error,
-                    _("Training has ruined the adapter: the validation loss went from %.3g to "
-                      "%.3g, so no LoRA was written. Train again with a lower --learning-rate.%s"),
+                    _("Training has ruined the LoRA: the validation loss went from %.3g to %.3g, "
+                      "so it was not saved. Train again with a lower --learning-rate.%s"),
                     trend->untrained, trend->latest, best);
 }
 
@@ -170,9 +170,8 @@ graft_best_checkpoint_report_outliers(const GraftBestCheckpoint *self)
                              loss.relative_loss);
   }
   if (count > 0)
-    graft_channel_notice(
-      self->channel,
-      _("Pictures whose loss is far above the others’: %u, such as %s. Check them "
-        "for noise, heavy detail or a wrong caption. “%s” ranks all."),
-      count, names->str, manifest);
+    graft_channel_notice(self->channel,
+                         _("Images whose loss is far above the others’: %u, such as %s. Check them "
+                           "for noise, heavy detail or a wrong caption. “%s” ranks all."),
+                         count, names->str, manifest);
 }

@@ -1,5 +1,5 @@
-/* Draws the conclusions from a run's losses: its best adapter, overtraining, a result that is of no
- * use, and images that hurt. */
+/* Watches a run's losses for its best LoRA, overtraining, a result that is of no use, and outliers
+ * among the images. */
 #pragma once
 
 #include "runs/manifest.h"
@@ -14,13 +14,13 @@ typedef struct {
   GraftValidationId validation_id;
 } GraftBestCheckpoint;
 
-/* Before the records are opened: settles which of the losses up to @step still count. */
+/* Before the logs are opened: settles which of the losses up to @step still count. */
 void graft_best_checkpoint_open(GraftBestCheckpoint *best, int step);
 
-/* If the validation loss of @row is the lowest so far, the adapter is saved as the best. */
+/* If the validation loss of @row is the lowest so far, the LoRA is saved as the best. */
 void graft_best_checkpoint_update(GraftBestCheckpoint *best, const GraftMetric *row);
 
-/* Each fails for an adapter that is of no use: one that changes nothing, and one that is far worse
+/* Each fails for a LoRA that is of no use: one that changes nothing, and one that is far worse
  * than none. */
 gboolean graft_best_checkpoint_check_not_empty(const GraftBestCheckpoint *best, int step,
                                                GError **error);

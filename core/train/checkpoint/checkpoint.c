@@ -171,7 +171,7 @@ is_fixed(const GraftOption *option)
           option->offset != offsetof(GraftOptions, dropout));
 }
 
-/* Training further is what resuming is for, and needs no remark. */
+/* Training further is what resuming is for, and needs no notice. */
 static gboolean
 is_run_length(const GraftOption *option)
 {
@@ -205,10 +205,11 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
     if (option->type == GRAFT_OPTION_SOURCE || is_run_length(option) || g_str_equal(before, now))
       continue;
     if (is_fixed(option))
-      return graft_refuse(error,
-                          _("The run in “%s” has --%s %s, which cannot change to %s. Restore it, "
-                            "or choose another --output."),
-                          setup->options->output, option->key, before, now);
+      return graft_refuse_option(
+        error, option->key,
+        _("The run in “%s” has --%s %s, which cannot change to %s. Restore it, "
+          "or choose another --output."),
+        setup->options->output, option->key, before, now);
     g_ptr_array_add(notices,
                     g_strdup_printf(_("“%s” has changed from “%s” to “%s” since the checkpoint."),
                                     option->key, before, now));
@@ -217,10 +218,10 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
   int batch = graft_options_global_batch(saved);
   if (saved->replicas != setup->options->replicas &&
       batch != graft_options_global_batch(setup->options))
-    g_ptr_array_add(
-      notices, g_strdup_printf(_("That changes the batch of all replicas together. To train on as "
-                                 "before, make --batch-size times --replicas come to %d."),
-                               batch));
+    g_ptr_array_add(notices,
+                    g_strdup_printf(_("That changes the total batch size. To train as before, make "
+                                      "--batch-size times --replicas equal %d."),
+                                    batch));
   return TRUE;
 }
 
@@ -238,11 +239,12 @@ check_is_not_replaced(const GraftSetup *setup, const GraftSafetensors *file, GEr
   return has_same_weights(setup, file) ||
          g_strcmp0(graft_safetensors_metadata(file, "sources"),
                    digest_sources(setup->options).text) != 0 ||
-         graft_refuse(error,
-                      _("“%s”, or a file that goes with it, has other weights than the run was "
-                        "trained with. Put the earlier file back. To go on with the new one, give "
-                        "it another name and choose that."),
-                      setup->options->model);
+         graft_refuse_option(
+           error, "model",
+           _("“%s”, or a file that goes with it, has other weights than the run was "
+             "trained with. Put the earlier file back. To go on with the new one, give "
+             "it another name and choose that."),
+           setup->options->model);
 }
 
 static void
@@ -261,8 +263,8 @@ compare_environment(const GraftSetup *setup, const GraftSafetensors *file, GPtrA
       g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
   if (g_strcmp0(graft_safetensors_metadata(file, "pictures"),
                 graft_digest_hex(graft_collection_digest(setup->data.main)).text) != 0)
-    g_ptr_array_add(
-      notices, g_strdup(_("The pictures or their captions have changed since the checkpoint.")));
+    g_ptr_array_add(notices,
+                    g_strdup(_("The images or their captions have changed since the checkpoint.")));
   if (device != NULL && !g_str_equal(device, setup->device->identity))
     g_ptr_array_add(
       notices,
@@ -314,10 +316,10 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state, GPtr
   int exported = graft_lora_file_read_steps(lora);
 
   if (steps->len > 0 && exported > g_array_index(steps, int, steps->len - 1))
-    return graft_refuse(error,
-                        _("The run in “%s” reached step %d and kept no checkpoint there, so "
-                          "resuming would replace its LoRA. Choose another --output."),
-                        setup->options->output, exported);
+    return graft_refuse_option(error, "output",
+                               _("The run in “%s” reached step %d and kept no checkpoint there, so "
+                                 "resuming would replace its LoRA. Choose another --output."),
+                               setup->options->output, exported);
 
   for (guint i = steps->len; i-- > 0;) {
     int step = g_array_index(steps, int, i);
@@ -327,26 +329,28 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state, GPtr
     if (file != NULL && read_count(file, "version") > STATE_VERSION)
       return graft_refuse(error, _("“%s” is from a newer Graft. Update Graft to resume it."), path);
     if (file == NULL || !is_valid(file, step)) {
-      g_ptr_array_add(notices, g_strdup_printf(_("“%s” is damaged, and is passed over."), path));
+      g_ptr_array_add(notices, g_strdup_printf(_("“%s” is damaged, and is skipped."), path));
       continue;
     }
     if (step > setup->options->steps && setup->options->epochs > 0)
-      return graft_refuse(error,
-                          _("The run in “%s” is already at step %d, and with its present pictures "
-                            "the epochs come to %d. Raise --epochs to train further."),
-                          setup->options->output, step, setup->options->steps);
+      return graft_refuse_option(
+        error, "epochs",
+        _("The run in “%s” is already at step %d, and with its current dataset "
+          "the epochs come to %d. Raise --epochs to train further."),
+        setup->options->output, step, setup->options->steps);
     if (step > setup->options->steps)
-      return graft_refuse(
-        error, _("The run in “%s” is already at step %d. Raise --steps to train further."),
+      return graft_refuse_option(
+        error, "steps", _("The run in “%s” is already at step %d. Raise --steps to train further."),
         setup->options->output, step);
     return restore_from(setup, file, state, notices, error);
   }
 
   if (steps->len > 0 || results->len > 0 || g_file_test(lora, G_FILE_TEST_EXISTS))
-    return graft_refuse(error,
-                        _("The run in “%s” has no sound checkpoint, and starting over would "
-                          "replace its results. Choose another --output."),
-                        setup->options->output);
+    return graft_refuse_option(
+      error, "output",
+      _("The run in “%s” has no usable checkpoint, and starting over would "
+        "replace its results. Choose another --output."),
+      setup->options->output);
   g_ptr_array_add(notices,
                   g_strdup(_("The run ended before its first checkpoint, so it starts over.")));
   return TRUE;

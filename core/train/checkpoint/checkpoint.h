@@ -15,11 +15,11 @@ typedef struct {
 
 gboolean graft_checkpoint_save(const GraftSetup *setup, GraftTrainerState state, GError **error);
 
-/* Loads the newest sound state into the engine. With none, @state stays as it is. Whatever the
+/* Loads the newest undamaged state into the engine. With none, @state stays as it is. Whatever the
  * user should know, such as options that have changed, is added to @notices. */
 gboolean graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state,
                                   GPtrArray *notices, GError **error);
 
-/* Makes the GPU compute in the ways that it did for the newest sound state, whatever it has been
- * timed at since. This comes before the pipeline starts. */
+/* Makes the GPU use the kernels that it did for the newest undamaged state, whatever autotuning has
+ * chosen since. This comes before the pipeline starts. */
 void graft_checkpoint_follow_device(const GraftSetup *setup);

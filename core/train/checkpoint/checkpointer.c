@@ -9,7 +9,7 @@
 #define MAX_BACKOFF (30 * G_TIME_SPAN_SECOND)
 #define MIN_TIMEOUT (10 * G_TIME_SPAN_SECOND)
 
-/* While the adapter is ruined, the older checkpoints are the ones worth having. */
+/* While the LoRA is ruined, the older checkpoints are the ones worth having. */
 static void
 prune(const GraftCheckpointer *self)
 {
@@ -146,7 +146,7 @@ write_checkpoint(GraftCheckpointer *self, GError **error)
   return TRUE;
 }
 
-/* Unlike an adapter that has overflowed, or a GPU that is lost. */
+/* Unlike a LoRA that has overflowed, or a GPU that is lost. */
 static gboolean
 is_transient(const GError *error)
 {

@@ -20,10 +20,10 @@ typedef struct {
   gint64 saved_at;    /* by the monotonic clock, as is the next */
   gint64 retry_at;    /* 0 unless a checkpoint is owed */
   int failures;       /* in a row */
-  gboolean is_behind; /* with the records, and has said so */
+  gboolean is_behind; /* with the logs, and has said so */
 } GraftCheckpointer;
 
-/* Takes up the run folder at the run's position. @rows are its metrics up to there. */
+/* Opens the run folder at the run's current step. @rows are its metrics up to there. */
 gboolean graft_checkpointer_open(GraftCheckpointer *checkpointer, const GArray *rows,
                                  GError **error);
 void graft_checkpointer_clear(GraftCheckpointer *checkpointer);
@@ -31,7 +31,7 @@ void graft_checkpointer_clear(GraftCheckpointer *checkpointer);
 /* TRUE if the run folder has moved. The options and the images then have their new paths. */
 gboolean graft_checkpointer_follow(GraftCheckpointer *checkpointer);
 
-/* Records a step, and has the judge look at it. */
+/* Logs a step, and saves the LoRA if it is the best so far. */
 void graft_checkpointer_log_step(GraftCheckpointer *checkpointer, const GraftMetric *row);
 
 /* The same for the last of @rows, which are all so far, when it gains its validation loss late. */
@@ -47,7 +47,7 @@ gboolean graft_checkpointer_save(GraftCheckpointer *checkpointer, gboolean is_du
 gboolean graft_checkpointer_finish(GraftCheckpointer *checkpointer, gboolean finished,
                                    GError **error);
 
-/* Deletes the checkpoints from @step on, whose adapter has turned out to be ruined. */
+/* Deletes the checkpoints from @step on, whose LoRA has turned out to be ruined. */
 void graft_checkpointer_roll_back(GraftCheckpointer *checkpointer, int step);
 
 /* One try at a checkpoint, for a run that has failed. TRUE if it has any to resume from. */

@@ -1,5 +1,4 @@
-/* What a run writes down as it goes: its metrics, each sample's loss, and what follows from those.
- */
+/* Logs a run's metrics and the loss of each image, and follows their trends. */
 #pragma once
 
 #include "runs/image-losses.h"
@@ -23,7 +22,7 @@ gboolean graft_logger_replace_rows(GraftLogger *logger, const char *folder, cons
 void graft_logger_move(GraftLogger *logger, const char *folder);
 void graft_logger_clear(GraftLogger *logger);
 
-/* These only write when the records are flushed. */
+/* These only write when the logger is flushed. */
 void graft_logger_add_row(GraftLogger *logger, const GraftMetric *row);
 void graft_logger_add_loss(GraftLogger *logger, int step, GraftSeenItem seen, float loss);
 gboolean graft_logger_flush(GraftLogger *logger, GError **error);

@@ -6,7 +6,7 @@
 
 #include <glib/gstdio.h>
 
-/* A checkpoint after @newest is one that resuming passed over. */
+/* A checkpoint after @newest is one that resuming skipped. */
 static void
 prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
 {

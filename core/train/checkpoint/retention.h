@@ -6,10 +6,10 @@
 /* Deletes the oldest beyond those that are to be kept. */
 void graft_retention_prune(const GraftOptions *options, int newest);
 
-/* Renames the best adapter, which is of @step, to a name that nothing replaces or prunes. */
+/* Renames the best LoRA, which is of @step, to a name that nothing replaces or prunes. */
 gboolean graft_retention_set_best_aside(const GraftOptions *options, int step, GError **error);
 
-/* A resumed run may arrive at the very adapter that it has set aside. */
+/* A resumed run may arrive at the very LoRA that it has set aside. */
 void graft_retention_drop_copy_of_best(const GraftOptions *options, int step);
 
 /* Deletes those of the steps from @first to @last. Returns the newest step before them, or −1. */

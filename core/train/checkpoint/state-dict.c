@@ -103,10 +103,11 @@ gboolean
 graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error)
 {
   if (count_masters(file) > state->pipeline->lora->optimizer->tensors->len)
-    return graft_refuse(error,
-                        _("“%s” has layers that this run lacks. Resume with the run’s own --model "
-                          "and --init-lora."),
-                        file->path);
+    return graft_refuse_option(
+      error, "init-lora",
+      _("“%s” has layers that this run lacks. Resume with the run’s own --model "
+        "and --init-lora."),
+      file->path);
 
   for (guint i = 0; i < state->entries->len; i++) {
     const GraftStateEntry *entry = &g_array_index(state->entries, GraftStateEntry, i);

@@ -1,5 +1,5 @@
-/* The parameter buffer's part of a checkpoint: the masters, the optimizer's state and the average.
- * Tensors are stored by layer, so the parameter buffer's layout is no part of the format. */
+/* The parameter buffer's part of a checkpoint: the master weights, the optimizer's state and the
+ * EMA. Tensors are stored by layer, so the parameter buffer's layout is no part of the format. */
 #pragma once
 
 #include "runtime/pipeline.h"
@@ -26,5 +26,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftStateDict, graft_state_dict_free)
 /* From the parameter buffer. */
 gboolean graft_state_dict_fetch(GraftStateDict *state, GError **error);
 
-/* From @file to the parameter buffer. An average that it lacks starts at the masters. */
+/* From @file to the parameter buffer. An EMA that it lacks starts at the master weights. */
 gboolean graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error);

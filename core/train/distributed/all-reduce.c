@@ -100,7 +100,7 @@ on_break(GCancellable *broken, gpointer nccl)
   graft_nccl_abort(nccl);
 }
 
-/* A @problem is no failure: the host is left. */
+/* A @problem is no failure: the CPU sums instead. */
 static gboolean
 connect_gpus(GraftAllReduce *self, GError **problem, GError **error)
 {
@@ -145,7 +145,7 @@ graft_all_reduce_new(GraftProcessGroup *group, const GraftSetup *setup, const Gr
     return NULL;
   if (problem != NULL) {
     graft_channel_notice(channel,
-                         _("%s The cards’ gradients are added up by the processor instead, which "
+                         _("%s The gradients of the GPUs are summed on the CPU instead, which "
                            "is slower."),
                          problem->message);
     disconnect_gpus(self);

@@ -1,4 +1,4 @@
-/* Adds up the ranks' gradients: from GPU to GPU by NCCL, or else by way of the host. */
+/* Adds up the ranks' gradients: from GPU to GPU by NCCL, or else on the CPU. */
 #pragma once
 
 #include "train/distributed/process-group.h"

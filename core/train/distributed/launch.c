@@ -4,7 +4,7 @@
 #include "train/distributed/mpi.h"
 #include "train/distributed/threads.h"
 
-/* Only the leader has the @channel. The others share nothing of it but Stop. */
+/* Only rank 0 has the @channel. The others share nothing of it but cancellation. */
 static GraftEvent *
 train_rank(GraftProcessGroup *group, const GraftOptions *options, const GraftChannel *channel,
            GError **error)

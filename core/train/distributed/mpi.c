@@ -9,7 +9,7 @@
 /* Floats in one sum: MPI counts in 32 bits, and a part is held twice. */
 #define PART (1 << 20)
 
-/* MPI's own waits spin, which would take a CPU from rank 0 for as long as it draws. */
+/* MPI's own waits spin, which would take a CPU from rank 0 for as long as it samples. */
 #define EAGER_POLLS 200
 #define MAX_SLEEP 500 /* µs */
 
@@ -118,10 +118,11 @@ open_library(Mpi *self, GraftLaunch launch, GError **error)
 
   if (named != NULL && *named != '\0')
     return try_library(self, named) ||
-           graft_refuse(error,
-                        _("“%s” is no MPI library that Graft can load. Set GRAFT_MPI_LIBRARY to "
-                          "the libmpi.so of Open MPI or MPICH."),
-                        named);
+           graft_refuse(
+             error,
+             _("“%s” is not an MPI library that Graft can load. Set GRAFT_MPI_LIBRARY to "
+               "the libmpi.so of Open MPI or MPICH."),
+             named);
   return (!speaks_pmi && try_library(self, "libmpi.so.40")) ||
          (!is_open_mpi &&
           (try_library(self, "libmpich.so.12") || try_library(self, "libmpi.so.12"))) ||
@@ -138,7 +139,7 @@ check(Mpi *self, int result, GError **error)
   if (result == 0)
     return TRUE;
   g_cancellable_cancel(self->parent.broken);
-  return graft_fail(error, _("The ranks have lost touch with one another (MPI error %d)."), result);
+  return graft_fail(error, _("The ranks have lost their connection (MPI error %d)."), result);
 }
 
 static gboolean
@@ -192,7 +193,7 @@ find_local_ranks(GraftProcessGroup *group, GError **error)
   return TRUE;
 }
 
-/* A library that cannot hear the launcher takes each process for a world of its own. */
+/* A library that cannot reach the launcher takes each process for a world of its own. */
 static gboolean
 init_world(Mpi *self, GraftLaunch launch, GError **error)
 {

@@ -32,7 +32,7 @@ gather_error(GraftProcessGroup *group, int rank, const GError *mine)
                 all[rank].message);
 }
 
-/* The first rank that has failed decides the verdict; else any that stops. */
+/* The first rank that has failed decides the outcome; else any that stops. */
 static void
 hold_vote(GraftProcessGroup *group, Vote vote, const GError *cause)
 {

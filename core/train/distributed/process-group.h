@@ -1,8 +1,9 @@
-/* The ranks that train one run together, each with a replica of the model. Rank 0 leads: it alone
- * writes and reports. A NULL process group is a rank that is alone.
+/* The ranks that train one run together, each with a replica of the model. Rank 0 is the main
+ * process: it alone writes and reports. A NULL process group is a rank that is alone.
  *
- * Ranks meet at agreements, which are all alike. So a rank that fails, stops or is done need not
- * know where the others are: its vote meets whichever agreement they come to next. */
+ * Ranks synchronise at agreements: barriers at which each votes to go on, stop or fail. So a rank
+ * that fails, stops or is done need not know where the others are: its vote meets whichever
+ * agreement they come to next. */
 #pragma once
 
 #include "options/options.h"

@@ -67,8 +67,9 @@ compare_options(GraftProcessGroup *group, const GraftOptions *options, GError **
         !find_digest_mismatch(group, graft_digest_add_text((GraftDigest){0}, text), &other, error))
       return FALSE;
     if (other > 0)
-      return graft_refuse(
-        error, _("Rank %d has another --%s than rank 0. Give all ranks the same options."), other,
+      return graft_refuse_option(
+        error, option->key,
+        _("Rank %d has another --%s than rank 0. Give all ranks the same options."), other,
         option->key);
   }
   return TRUE;
@@ -92,14 +93,15 @@ compare_files(GraftProcessGroup *group, const GraftSetup *setup, GError **error)
   if (!find_digest_mismatch(group, setup->fingerprint, &other, error))
     return FALSE;
   if (other > 0)
-    return graft_refuse(
-      error, _("Rank %d has another model than rank 0. Give all ranks the same files."), other);
+    return graft_refuse_option(
+      error, "model", _("Rank %d has another model than rank 0. Give all ranks the same files."),
+      other);
   return find_digest_mismatch(group, digest_images(&setup->data), &other, error) &&
          (other == 0 ||
-          graft_refuse(error,
-                       _("Rank %d has other pictures or captions than rank 0. Give all "
-                         "ranks the same files."),
-                       other));
+          graft_refuse_option(error, "images",
+                              _("Rank %d has other images or captions than rank 0. Give all "
+                                "ranks the same files."),
+                              other));
 }
 
 /* Files come before options, some of which follow from them. */
@@ -127,9 +129,9 @@ graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int
   GraftDigest digest = graft_digest(masters, setup->lora->elements * sizeof(float));
   return graft_process_group_agree(group, error) &&
          find_digest_mismatch(group, graft_digest_add(digest, &step, sizeof step), &other, error) &&
-         (other == 0 ||
-          graft_refuse(error,
-                       _("Rank %d starts from another adapter than rank 0. All ranks must see the "
-                         "same run folder, and the same --init-lora."),
-                       other));
+         (other == 0 || graft_refuse_option(
+                          error, "init-lora",
+                          _("Rank %d starts from another LoRA than rank 0. All ranks must see the "
+                            "same run folder, and the same --init-lora."),
+                          other));
 }

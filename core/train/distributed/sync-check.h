@@ -8,6 +8,6 @@
 /* Refuses ranks whose devices, options, models or images differ. */
 gboolean graft_sync_check_setups(GraftProcessGroup *group, const GraftSetup *setup, GError **error);
 
-/* The same for the step that they start at, and the adapter in their parameter buffers. */
+/* The same for the step that they start at, and the LoRA in their parameter buffers. */
 gboolean graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int step,
                                    GError **error);

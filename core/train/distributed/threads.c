@@ -5,9 +5,9 @@ typedef struct {
   GCond changed;
   gboolean is_complete; /* every rank has its thread */
   int arrived;
-  guint64 generation; /* that all have come to */
-  char *reason;       /* why a rank will come to no more */
-  void **buffers;     /* each rank's memory, from one meeting to the next */
+  guint64 generation; /* counts the barriers that all have passed */
+  char *reason;       /* why a rank has left for good */
+  void **buffers;     /* each rank's memory, from one barrier to the next */
   GraftRankWork *work;
   gpointer data;
 } Shared;
@@ -131,7 +131,8 @@ graft_process_group_run_threads(int size, GraftRankWork *work, gpointer data, GE
   g_cond_clear(&shared.changed);
   g_mutex_clear(&shared.lock);
   return shared.is_complete ||
-         graft_refuse(error,
-                      _("The system allows threads for only %d of %d replicas. Lower --replicas."),
-                      started, size);
+         graft_refuse_option(
+           error, "replicas",
+           _("The system allows threads for only %d of %d replicas. Lower --replicas."), started,
+           size);
 }

@@ -1,5 +1,5 @@
-/* An adapter with all that a robot needs besides, as the model's makers lay that out. Every adapter
- * file carries those settings in its metadata, so any checkpoint can become such a folder. */
+/* A LoRA with all that a robot needs besides, as the model's makers lay that out. Every LoRA file
+ * carries those settings in its metadata, so any checkpoint can become such a folder. */
 #pragma once
 
 #include "train/setup/setup.h"

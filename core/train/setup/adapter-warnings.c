@@ -29,7 +29,7 @@ compatibility_warning(const GraftSetup *setup)
              "attention layers. For ComfyUI, set --layout to auto.");
   if (is_beyond_diffusers(model, setup->lora) ||
       is_beyond_diffusers(model, setup->extras.carried) || (is_native && (kohya || !is_lora)))
-    return _("This adapter is written for Graft and ComfyUI. It keeps parts of the LoRA that "
+    return _("This file is written for Graft and ComfyUI. It keeps parts of the LoRA that "
              "training starts from, which diffusers may refuse or leave out.");
   if (is_lora)
     return NULL;
@@ -68,10 +68,11 @@ graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings)
     g_strv_builder_add(warnings, _("No 3×3 convolution is among the layers, so --conv-rank and "
                                    "--conv-alpha have no effect. With a UNet, set --layers all."));
   if (finds_rate && options->learning_rate <= 0.1)
-    g_strv_builder_add(warnings, _("Prodigy finds its own step size, and a learning rate so far "
+    g_strv_builder_add(warnings, _("Prodigy adapts the learning rate by itself, and a value so far "
                                    "below 1 holds it back. Set --learning-rate 1."));
   if (finds_rate && given->text_encoder_rate > 0 &&
       given->text_encoder_rate != options->text_encoder_rate)
-    g_strv_builder_add(warnings, _("Prodigy has one step size for all layers, so the text encoder "
-                                   "takes --learning-rate rather than --text-encoder-rate."));
+    g_strv_builder_add(warnings,
+                       _("Prodigy has one learning rate for all layers, so the text encoder "
+                         "takes --learning-rate rather than --text-encoder-rate."));
 }

@@ -2,5 +2,5 @@
 
 #include "train/setup/setup.h"
 
-/* What a person should know of the chosen adapter and optimizer. */
+/* Adds the warnings about the chosen type of LoRA and the optimizer. */
 void graft_adapter_warnings(const GraftSetup *setup, GStrvBuilder *warnings);

@@ -5,8 +5,8 @@
 #include "train/setup/resolve.h"
 
 static gboolean
-open_lora(GraftExtras *extras, GraftLora **lora, const char *source, const GraftModel *model,
-          const GraftProgress *progress, GError **error)
+open_lora(GraftExtras *extras, GraftLora **lora, const char *key, const char *source,
+          const GraftModel *model, const GraftProgress *progress, GError **error)
 {
   if (source == NULL)
     return TRUE;
@@ -15,7 +15,7 @@ open_lora(GraftExtras *extras, GraftLora **lora, const char *source, const Graft
   *lora = path != NULL ? graft_lora_load(path, model, 1, error) : NULL;
   if (*lora != NULL && (*lora)->notice != NULL)
     g_ptr_array_add(extras->notices, g_strdup((*lora)->notice));
-  return *lora != NULL;
+  return *lora != NULL || graft_error_set_option(error, key);
 }
 
 static gboolean
@@ -49,9 +49,10 @@ load_preview_model(const GraftOptions *options, const GraftModel *model, GraftLo
     return NULL;
   }
   if (!has_same_layers(model, preview))
-    return graft_refuse_null(
-      error, _("“%s” lacks the shape of the %s that is trained. Choose another --preview-model."),
-      source.model, model->title);
+    return graft_refuse_null(error,
+                             _("“%s” does not have the same layers as the %s that is being "
+                               "trained. Choose another --preview-model."),
+                             source.model, model->title);
   return g_steal_pointer(&preview);
 }
 
@@ -64,11 +65,11 @@ open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel 
   if (options->preview_model == NULL)
     return TRUE;
 
-  /* Its defaults are saved with the run, which may draw once it is resumed. */
+  /* Its defaults are saved with the run, which may generate samples once it is resumed. */
   g_autoptr(GraftModel) preview =
     load_preview_model(options, model, samples ? depth : GRAFT_LOAD_SHAPES, progress, error);
   if (preview == NULL)
-    return FALSE;
+    return graft_error_set_option(error, "preview-model");
   if (options->sample_steps == GRAFT_AUTO)
     options->sample_steps = preview->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
@@ -93,9 +94,10 @@ graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *
   const char *preview = graft_options_can_sample(options) ? options->preview_lora : NULL;
 
   extras->notices = g_ptr_array_new_with_free_func(g_free);
-  return open_lora(extras, &extras->training, options->training_adapter, model, progress, error) &&
+  return open_lora(extras, &extras->training, "training-adapter", options->training_adapter, model,
+                   progress, error) &&
          open_preview_model(extras, options, model, depth, progress, error) &&
-         open_lora(extras, &extras->preview, preview,
+         open_lora(extras, &extras->preview, "preview-lora", preview,
                    extras->preview_model != NULL ? extras->preview_model : model, progress, error);
 }
 

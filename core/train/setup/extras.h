@@ -1,5 +1,5 @@
 /* What a run loads besides its model: a LoRA to start from, a frozen one to train with, and what
- * only draws the validation images. */
+ * is only used to generate samples. */
 #pragma once
 
 #include "models/loader.h"
@@ -9,13 +9,13 @@
 typedef struct {
   GraftLora *carried; /* the layers of --init-lora that cannot be trained, which stay as they are */
   GraftLora *training; /* applies to the loss alone */
-  GraftLora *preview;  /* applies to images alone */
+  GraftLora *preview;  /* applies to samples alone */
   GraftModel *preview_model;
   GPtrArray *notices; /* on how the LoRAs were taken */
   char *statistics;   /* of the robot that --init-lora was trained on, if the file says */
 } GraftExtras;
 
-/* Loads all but the LoRA to start from. A preview model settles the options for drawing. */
+/* Loads all but the LoRA to start from. A preview model settles the options for sampling. */
 gboolean graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                            GraftLoadDepth depth, const GraftProgress *progress, GError **error);
 void graft_extras_clear(GraftExtras *extras);
@@ -23,7 +23,7 @@ void graft_extras_clear(GraftExtras *extras);
 /* Whether a run's LoRAs have kohya's layout rather than diffusers'. */
 gboolean graft_lora_has_kohya_layout(const GraftOptions *options, const GraftModel *model);
 
-/* Bytes of the frozen LoRAs in the computer's memory. */
+/* Bytes of the frozen LoRAs in RAM. */
 guint64 graft_extras_size(const GraftExtras *extras);
 
 /* lora-start.c: the LoRA to train, which has values only if it starts from --init-lora. Settles

@@ -1,4 +1,4 @@
-/* Where training starts: from nothing, or from exactly the weight change of --init-lora. */
+/* Where training starts: from scratch, or from exactly the weight change of --init-lora. */
 #include "train/setup/extras.h"
 
 #include "lora-files/bind.h"
@@ -101,8 +101,10 @@ resolve_kind(GraftOptions *options, const GraftLora *file, const char *path, GEr
   for (guint i = 0; i < file->adapters->len; i++)
     has_lokr |= graft_is_lokr(file->adapters->pdata[i]);
   if (has_lokr && file->has_magnitudes)
-    return graft_refuse(
-      error, _("“%s” has both LoKr and DoRA layers. Start from an adapter of one kind."), path);
+    return graft_refuse_option(
+      error, "init-lora",
+      _("“%s” has both LoKr and DoRA layers. Start from a file that has only one of the two."),
+      path);
 
   int kind = has_lokr                                  ? GRAFT_ADAPTER_LOKR
              : file->has_magnitudes || file->has_gains ? GRAFT_ADAPTER_DORA
@@ -110,8 +112,9 @@ resolve_kind(GraftOptions *options, const GraftLora *file, const char *path, GEr
   if (options->adapter == GRAFT_ADAPTER_LORA)
     options->adapter = kind;
   return has_lokr == (options->adapter == GRAFT_ADAPTER_LOKR) ||
-         graft_refuse(error, _("“%s” cannot be trained on as --adapter %s. Set --adapter %s."),
-                      path, option->choices[options->adapter], option->choices[kind]);
+         graft_refuse_option(error, "adapter",
+                             _("“%s” cannot be trained further as --adapter %s. Set --adapter %s."),
+                             path, option->choices[options->adapter], option->choices[kind]);
 }
 
 /* The rank is the file's highest, and the alpha keeps that layer's scale. */
@@ -131,25 +134,28 @@ resolve_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offe
     if (graft_lora_find(offered, adapter->layer->path) == NULL)
       continue;
     if (has_own_rank(options, adapter->layer) && own > options->conv_rank)
-      return graft_refuse(error,
-                          _("“%s” has convolutions of rank %d, which --conv-rank %d cannot hold. "
-                            "Raise --conv-rank, or set it to auto."),
-                          path, (int) own, options->conv_rank);
+      return graft_refuse_option(
+        error, "conv-rank",
+        _("“%s” has convolutions of rank %d, which --conv-rank %d cannot hold. "
+          "Raise --conv-rank, or set it to auto."),
+        path, (int) own, options->conv_rank);
     if (!has_own_rank(options, adapter->layer) && own > rank) {
       rank = own;
       scale = adapter->scale;
     }
   }
   if (rank > most)
-    return graft_refuse(error, _("“%s” has rank %d, and Graft trains up to %d. Resize the LoRA."),
-                        path, (int) rank, (int) most);
+    return graft_refuse_option(error, "init-lora",
+                               _("“%s” has rank %d, and Graft trains up to %d. Resize the LoRA."),
+                               path, (int) rank, (int) most);
   if (options->rank == GRAFT_AUTO)
     options->rank = rank > 0 ? (int) rank : DEFAULT_RANK;
   if (options->rank < rank)
-    return graft_refuse(error,
-                        _("“%s” has rank %d, which --rank %d cannot hold. Raise --rank, or set it "
-                          "to auto."),
-                        path, (int) rank, options->rank);
+    return graft_refuse_option(
+      error, "rank",
+      _("“%s” has rank %d, which --rank %d cannot hold. Raise --rank, or set it "
+        "to auto."),
+      path, (int) rank, options->rank);
 
   g_ascii_formatd(text, sizeof text, "%.6g", scale * options->rank);
   if (options->alpha == GRAFT_AUTO && !graft_options_set(options, alpha, text, NULL, NULL))
@@ -225,16 +231,18 @@ check_layout(const GraftOptions *options, const GraftModel *model, const GraftLo
              const char *path, GError **error)
 {
   if (file->has_gains && options->layout == GRAFT_LAYOUT_DIFFUSERS)
-    return graft_refuse(error,
-                        _("“%s” is a DoRA with a magnitude for each input, which diffusers’ layout "
-                          "cannot hold. Set --layout to auto."),
-                        path);
+    return graft_refuse_option(
+      error, "layout",
+      _("“%s” is a DoRA with a magnitude for each input, which diffusers’ layout "
+        "cannot hold. Set --layout to auto."),
+      path);
   for (guint i = 0; graft_has_native_layout(model) && i < file->adapters->len; i++)
     if (graft_is_difference(file->adapters->pdata[i]))
-      return graft_refuse(error,
-                          _("“%s” changes biases or norms, which the adapters of %s cannot hold. "
-                            "Start from a plain LoRA."),
-                          path, model->title);
+      return graft_refuse_option(
+        error, "init-lora",
+        _("“%s” changes biases or norms, which the LoRAs of %s cannot hold. "
+          "Start from a plain LoRA."),
+        path, model->title);
   return TRUE;
 }
 
@@ -314,8 +322,10 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
                        : options->train_text_encoder && !adapts_text(file) ? TEXT_LAYERS
                                                                            : NULL;
   if (layers != NULL && (chosen = graft_model_new_lora(model, layers, options->train_text_encoder,
-                                                       1, 1, error)) == NULL)
+                                                       1, 1, error)) == NULL) {
+    graft_error_set_option(error, "layers");
     return NULL;
+  }
 
   g_autoptr(GraftLora) lora = join_layers(options, offered, file, chosen, &counts);
   if (lora->elements == 0)
@@ -340,22 +350,24 @@ GraftLora *
 graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                         const GraftProgress *progress, GError **error)
 {
-  GraftLora *lora = options->init_lora != NULL
-                      ? start_from_file(extras, options, model, progress, error)
-                      : start_from_scratch(options, model, error);
+  g_autoptr(GraftLora) lora = options->init_lora != NULL
+                                ? start_from_file(extras, options, model, progress, error)
+                                : start_from_scratch(options, model, error);
 
-  if (lora == NULL)
+  if (lora == NULL) {
+    graft_error_set_option(error, options->init_lora != NULL ? "init-lora" : "layers");
     return NULL;
+  }
   if (graft_has_native_layout(model) &&
       (options->adapter != GRAFT_ADAPTER_LORA || options->layout != GRAFT_LAYOUT_AUTO)) {
-    graft_lora_free(lora);
-    return graft_refuse_null(
-      error,
+    graft_refuse_option(
+      error, options->adapter != GRAFT_ADAPTER_LORA ? "adapter" : "layout",
       _("%s loads only plain LoRAs, in a layout of its own. Leave out --adapter and --layout."),
       model->title);
+    return NULL;
   }
   graft_lora_set_optimizer(lora, options->optimizer, options->ema > 0);
   lora->dropout = (float) options->dropout;
   lora->seed = options->seed;
-  return lora;
+  return g_steal_pointer(&lora);
 }
