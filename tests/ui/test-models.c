@@ -98,7 +98,7 @@ assert_offered(const char *const *heeded, const char *const *ignored)
     g_assert_true(gtk_widget_is_sensitive(see(*heeded)));
   for (; *ignored != NULL; ignored++)
     g_assert_cmpstr(gtk_widget_is_sensitive(see(*ignored)) ? *ignored : NULL, ==, NULL);
-  g_assert_true(screen_says("does not use this") && screen_says("Sample control images"));
+  g_assert_true(screen_says("does not use this") && screen_says("Sample references"));
   gtk_window_close(GTK_WINDOW(see("sheet")));
 }
 
