@@ -41,7 +41,7 @@ typedef struct {
 static void
 trainer_clear(Trainer *self)
 {
-  graft_checkpointer_clear(&self->checkpointer);
+  graft_logger_clear(&self->checkpointer.logger);
   graft_validator_clear(&self->validator);
   graft_train_step_clear(&self->train_step);
   g_clear_pointer(&self->setup, graft_setup_free);

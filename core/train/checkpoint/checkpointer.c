@@ -39,12 +39,6 @@ graft_checkpointer_open(GraftCheckpointer *self, const GArray *rows, GError **er
   return TRUE;
 }
 
-void
-graft_checkpointer_clear(GraftCheckpointer *self)
-{
-  graft_logger_clear(&self->logger);
-}
-
 gboolean
 graft_checkpointer_follow(GraftCheckpointer *self)
 {
@@ -57,7 +51,8 @@ graft_checkpointer_follow(GraftCheckpointer *self)
   g_autofree char *old = g_steal_pointer(&options->output);
   graft_options_relocate(options, old, folder);
   graft_training_data_relocate(&self->setup->data, old, folder);
-  graft_logger_move(&self->logger, folder);
+  graft_log_file_move(&self->logger.metrics, folder);
+  graft_log_file_move(&self->logger.losses, folder);
   options->output = folder;
   graft_run_begin(options, NULL);
   graft_channel_send(self->channel,
@@ -97,7 +92,7 @@ graft_checkpointer_log_step(GraftCheckpointer *self, const GraftMetric *row)
 {
   find_folder(self);
   graft_best_checkpoint_update(&self->best, row);
-  graft_logger_add_row(&self->logger, row);
+  graft_metrics_format(self->logger.metrics.waiting, row, self->logger.has_parts);
   flush_logs(self);
 }
 

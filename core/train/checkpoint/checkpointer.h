@@ -7,7 +7,7 @@
 #include "train/checkpoint/best-checkpoint.h"
 #include "train/checkpoint/checkpoint.h"
 
-/* The caller sets the first four, and the rest starts as zeros. */
+/* The caller sets the first four, and the rest starts as zeros. It clears the logger at the end. */
 typedef struct {
   const GraftSetup *setup;
   const GraftChannel *channel;
@@ -26,7 +26,6 @@ typedef struct {
 /* Opens the run folder at the run's current step. @rows are its metrics up to there. */
 gboolean graft_checkpointer_open(GraftCheckpointer *checkpointer, const GArray *rows,
                                  GError **error);
-void graft_checkpointer_clear(GraftCheckpointer *checkpointer);
 
 /* TRUE if the run folder has moved. The options and the images then have their new paths. */
 gboolean graft_checkpointer_follow(GraftCheckpointer *checkpointer);

@@ -67,24 +67,11 @@ graft_logger_open(GraftLogger *self, const char *folder, int step, const GArray 
 }
 
 void
-graft_logger_move(GraftLogger *self, const char *folder)
-{
-  graft_log_file_move(&self->metrics, folder);
-  graft_log_file_move(&self->losses, folder);
-}
-
-void
 graft_logger_clear(GraftLogger *self)
 {
   graft_log_file_clear(&self->metrics);
   graft_log_file_clear(&self->losses);
   g_clear_pointer(&self->image_losses, graft_image_losses_free);
-}
-
-void
-graft_logger_add_row(GraftLogger *self, const GraftMetric *row)
-{
-  graft_metrics_format(self->metrics.waiting, row, self->has_parts);
 }
 
 void

@@ -19,10 +19,8 @@ gboolean graft_logger_open(GraftLogger *logger, const char *folder, int step, co
                            GError **error);
 gboolean graft_logger_replace_rows(GraftLogger *logger, const char *folder, const GArray *rows,
                                    GError **error);
-void graft_logger_move(GraftLogger *logger, const char *folder);
 void graft_logger_clear(GraftLogger *logger);
 
-/* These only write when the logger is flushed. */
-void graft_logger_add_row(GraftLogger *logger, const GraftMetric *row);
+/* Nothing is written until the logger is flushed. */
 void graft_logger_add_loss(GraftLogger *logger, int step, GraftSeenItem seen, float loss);
 gboolean graft_logger_flush(GraftLogger *logger, GError **error);
