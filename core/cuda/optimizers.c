@@ -1,6 +1,6 @@
 /* The optimizers. Each takes the same few launches, however many tensors there are. */
+#include "graph/optimizers.h"
 #include "cuda/launch.h"
-#include "graph/rules.h"
 
 #define PRODIGY_PARTS 1024
 

@@ -3,7 +3,7 @@ core_sources += files(
   'graph.c',
   'node.c',
   'ops.c',
-  'optimizer-table.c',
+  'optimizers.c',
   'parts.c',
   'rearrange.c',
   'seams.c',

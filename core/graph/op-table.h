@@ -8,7 +8,7 @@
  * seams. Ranges, masks and denominators are always in the order of the samples. */
 #pragma once
 
-#include "graph/optimizer-table.h"
+#include "graph/optimizers.h"
 #include "graph/vocabulary.h"
 
 /* X(constant, kernel in either back end, name in profiles, its own function in gradient.c if it

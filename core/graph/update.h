@@ -2,8 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "graph/optimizer-table.h"
-#include "graph/rules.h"
+#include "graph/optimizers.h"
 
 typedef struct {
   GraftOp op;

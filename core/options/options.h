@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dataset/concept.h"
-#include "graph/optimizer-table.h"
+#include "graph/optimizers.h"
 #include "schedulers/overrides.h"
 
 /* A number that is left for the model, the images or the machine to decide. */

@@ -3,8 +3,9 @@
 #include "support.h"
 
 #include "base/random.h"
+#include "graph/dropout.h"
 #include "graph/operands.h"
-#include "graph/rules.h"
+#include "graph/optimizers.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* The operations that only adapters need. */
 #include "cpu/kernels/kernels.h"
-#include "graph/rules.h"
+#include "graph/dropout.h"
 
 #define PIECE 1024L
 

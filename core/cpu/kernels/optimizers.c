@@ -1,6 +1,6 @@
-/* The optimizers, and the moving average. graph/rules.h has their arithmetic. */
+/* The optimizers, and the moving average. graph/optimizers.h has their arithmetic. */
+#include "graph/optimizers.h"
 #include "cpu/kernels/kernels.h"
-#include "graph/rules.h"
 
 typedef struct {
   GraftUpdateSettings settings;

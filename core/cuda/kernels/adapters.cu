@@ -1,6 +1,6 @@
 /* The operations that only adapters need. */
 #include "cuda/kernels/pack.cuh"
-#include "graph/rules.h"
+#include "graph/dropout.h"
 
 KERNEL
 dropout(GraftDropoutArguments a)

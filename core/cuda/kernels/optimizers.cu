@@ -1,6 +1,6 @@
-/* The optimizers, and the moving average. graph/rules.h has their arithmetic. */
+/* The optimizers, and the moving average. graph/optimizers.h has their arithmetic. */
 #include "cuda/kernels/pack.cuh"
-#include "graph/rules.h"
+#include "graph/optimizers.h"
 
 static_assert(GRAFT_TILE == GRAFT_CUDA_BLOCK, "a block takes a tile");
 

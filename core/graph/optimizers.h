@@ -1,11 +1,46 @@
-/* What the optimizers and dropout do to one element. The CPU and the GPU both compile this,
- * and differ only in how they share out the elements. */
+/* The optimizers: their table, and what each does to one element. An entry is a value of
+ * --optimizer and an operation of the back ends, and the self-test tries each. The CPU and the GPU
+ * both compile the arithmetic, and differ only in how they share out the elements. */
 #pragma once
 
 #include "graph/vocabulary.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <stdint.h>
+
+/* X(constant, kernel, value of the option, the rest of its GraftOptimizerInfo) */
+/* clang-format off */
+#define GRAFT_OPTIMIZERS(X)                                                                        \
+  X(ADAMW, adamw, "adamw", "AdamW", .slots = {"moment1", "moment2"})                               \
+  X(ADAMW_8BIT, adamw_8bit, "adamw-8bit", N_("8-bit AdamW"), .tensor_words = graft_8bit_words,     \
+    .needs_levels = TRUE)                                                                          \
+  X(ADAFACTOR, adafactor, "adafactor", "Adafactor", .tensor_words = graft_adafactor_words,         \
+    .decay_rate = -0.8)                                                                            \
+  X(PRODIGY, prodigy, "prodigy", "Prodigy", .slots = {"moment1", "moment2", "sum", "start"},       \
+    .extra_bytes = sizeof(GraftProdigy), .finds_rate = TRUE)
+/* clang-format on */
+
+#define GRAFT_OPTIMIZER_CONSTANT(id, ...) GRAFT_OPTIMIZER_##id,
+typedef enum { GRAFT_OPTIMIZERS(GRAFT_OPTIMIZER_CONSTANT) GRAFT_N_OPTIMIZERS } GraftOptimizerKind;
+
+typedef struct {
+  const char *title; /* not yet translated */
+
+  /* Its state is either slots that are laid out as the masters are, with these names in a
+   * checkpoint, and then some extra bytes; or a run of four-byte words for each tensor. */
+  const char *slots[5];
+  size_t extra_bytes;
+  int64_t (*tensor_words)(int64_t matrices, int64_t rows, int64_t columns);
+
+  int needs_levels;  /* its moments are 8-bit codes */
+  int finds_rate;    /* it estimates one step size, which the learning rate multiplies */
+  double decay_rate; /* if not 0, beta 2 is 1 − updates^this, and it takes no betas */
+} GraftOptimizerInfo;
+
+/* By GraftOptimizerKind. The names end with NULL. */
+extern const GraftOptimizerInfo graft_optimizers[];
+extern const char *const graft_optimizer_names[];
 
 typedef struct {
   float rate, decay;
@@ -86,6 +121,13 @@ typedef struct {
   uint8_t codes[2][GRAFT_TILE];
 } GraftMomentTile;
 
+GRAFT_ANYWHERE int64_t
+graft_8bit_words(int64_t matrices, int64_t rows, int64_t columns)
+{
+  int64_t count = matrices * rows * columns, tile = sizeof(GraftMomentTile) / sizeof(float);
+  return count < GRAFT_LEAST_TILED ? 2 * count : (count + GRAFT_TILE - 1) / GRAFT_TILE * tile;
+}
+
 GRAFT_ANYWHERE const GraftTrained *
 graft_tile_owner(const GraftTrained *tensors, int count, int64_t tile)
 {
@@ -115,6 +157,12 @@ graft_nearest_level(const float *levels, float value, float largest)
 
 /* Adafactor (Shazeer and Stern, 2018), without momentum or relative steps. A tensor's state is the
  * running mean square of each row of its matrices, and then of each column. */
+
+GRAFT_ANYWHERE int64_t
+graft_adafactor_words(int64_t matrices, int64_t rows, int64_t columns)
+{
+  return matrices * (rows + columns);
+}
 
 typedef struct {
   int first, step, length;
@@ -250,24 +298,4 @@ graft_average(const GraftUpdateSettings *settings, float average, float master)
 {
   return settings->average_rate == 1 ? master
                                      : average + settings->average_rate * (master - average);
-}
-
-/* Dropout. Element @index of the SplitMix64 sequence that starts at @key. */
-GRAFT_ANYWHERE uint64_t
-graft_splitmix(uint64_t key, uint64_t index)
-{
-  uint64_t bits = key + (index + 1) * 0x9e3779b97f4a7c15ULL;
-
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
-  return bits ^ (bits >> 31);
-}
-
-/* What an @element is multiplied by. @layer_key is the batch's key, mixed with the layer's
- * number. */
-GRAFT_ANYWHERE float
-graft_dropout_factor(uint64_t layer_key, int64_t element, float share)
-{
-  float draw = (float) (int32_t) (graft_splitmix(layer_key, element) >> 40) * 0x1p-24F;
-  return draw < share ? 0 : 1 / (1 - share);
 }
