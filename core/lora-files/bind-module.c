@@ -162,7 +162,7 @@ add_adapter(const Source *source, const GraftLoraTarget *target, GraftAdapterSpe
   spec.has_gains = is_by_column(source->tensors);
   spec.has_magnitudes = magnitudes != NULL && !spec.has_gains;
 
-  GraftAdapter *adapter = graft_lora_add_spec(source->builder->lora, target->layer, spec);
+  GraftAdapter *adapter = graft_lora_add(source->builder->lora, target->layer, spec);
   float *parameters = graft_lora_builder_values(source->builder);
 
   adapter->norm = source->builder->norm;
@@ -342,7 +342,7 @@ graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget 
   if ((values = graft_lora_tensor_values(difference)) == NULL)
     return GRAFT_MODULE_DAMAGED;
 
-  const GraftAdapter *adapter = graft_lora_add(builder->lora, target->layer, 0, 1);
+  const GraftAdapter *adapter = graft_lora_add(builder->lora, target->layer, (GraftAdapterSpec){0});
   float *to = graft_lora_builder_values(builder) + adapter->a.offset;
 
   for (gint64 row = 0; row < rows; row++)

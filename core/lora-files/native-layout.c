@@ -167,7 +167,7 @@ graft_native_layout_bind(const GraftLoraFile *file, const GraftModel *model,
     if (!layer->is_whole)
       continue;
 
-    const GraftAdapter *adapter = graft_lora_add(builder->lora, layer, 0, 1);
+    const GraftAdapter *adapter = graft_lora_add(builder->lora, layer, (GraftAdapterSpec){0});
     float *parameters = graft_lora_builder_values(builder);
     g_auto(Stored) weight = describe(model, layer, "weight", adapter->a.shape);
     g_auto(Stored) bias = describe(model, layer, "bias", adapter->bias.shape);

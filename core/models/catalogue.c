@@ -35,7 +35,8 @@ is_listed(const void *choice, const void *source)
 static void
 add(GPtrArray *list, const char *source, const char *title, GraftModelChoice choice)
 {
-  if (g_ptr_array_find_with_equal_func(list, source, is_listed, NULL))
+  if ((choice.entry == NULL && !choice.on_disk) ||
+      g_ptr_array_find_with_equal_func(list, source, is_listed, NULL))
     return;
   choice.source = g_strdup(source);
   choice.title = g_utf8_make_valid(title, -1);
@@ -67,13 +68,6 @@ inspect_cached(const char *id)
 }
 
 static void
-add_found(GPtrArray *list, const char *source, const char *title, GraftModelChoice choice)
-{
-  if (choice.on_disk)
-    add(list, source, title, choice);
-}
-
-static void
 search_hub_cache(GPtrArray *list)
 {
   g_autofree char *cache = graft_hub_cache_folder();
@@ -85,7 +79,7 @@ search_hub_cache(GPtrArray *list)
       g_str_has_prefix(names->pdata[i], "models--") ? g_strjoinv("/", parts + 1) : NULL;
 
     if (id != NULL && graft_is_hub_id(id))
-      add_found(list, id, id, inspect_cached(id));
+      add(list, id, id, inspect_cached(id));
   }
 }
 
@@ -144,7 +138,7 @@ search_installation(GPtrArray *list, const char *parent, const char *name)
         add(list, path, title,
             (GraftModelChoice){.on_disk = TRUE, .may_edit = subfolders[s].may_edit});
       else
-        add_found(list, path, title, inspect(path));
+        add(list, path, title, inspect(path));
     }
   }
 }
@@ -202,8 +196,7 @@ graft_catalogue_family_of(const char *id)
   return NULL;
 }
 
-/* How far @entry is from a plain base that anyone may download and that has just this @capability.
- */
+/* How far @entry is from a plain base that anyone may download, with just this @capability. */
 static int
 count_drawbacks(const GraftCatalogueEntry *entry, GraftModelFlags capability)
 {

@@ -62,15 +62,16 @@ typedef struct {
 
 /* What a diffusers folder says, and the shapes in a single file do not. */
 typedef struct {
-  const char *repository; /* on the hub: it has the networks that are not given */
-  const char *tokenizers; /* optional: one that is not gated, and has the same tokenizers */
-  const char *index;      /* optional: model_index.json, for graft_constants() */
-  json_t *scheduler;      /* optional */
-  struct {
-    const char *name;
-    const char *constants; /* optional: of its config, for graft_constants() */
-    const char *prefix;    /* optional: where a whole checkpoint has it */
-  } networks[GRAFT_MAX_NETWORKS];
+  const char *name;
+  const char *constants; /* optional: of its config, for graft_constants() */
+  const char *prefix;    /* optional: where a whole checkpoint has it */
+} GraftNetworkConfig;
+
+typedef struct {
+  const char *repository;        /* on the hub: it has the networks that are not given */
+  const char *tokenizers;        /* optional: one that is not gated, and has the same tokenizers */
+  const char *index, *scheduler; /* optional: those two configs, for graft_constants() */
+  GraftNetworkConfig networks[GRAFT_MAX_NETWORKS + 1];
 } GraftPipelineConfig;
 
 typedef struct {
@@ -93,26 +94,26 @@ typedef struct {
 
   /* Regular expressions for the paths of the layers that --layers offers. */
   struct {
-    const char *attention, *linear, *all;
+    const char *attention, *linear;
+    const char *all;   /* optional: if that is more than the linear ones */
     const char *whole; /* optional: those that are always trained, and in full */
   } targets;
 
   /* How its LoRAs are exported. */
   struct {
-    gboolean prefers_kohya;   /* by default, since ComfyUI does not know diffusers' keys for it */
-    gboolean kohya_is_native; /* kohya's keys have the denoiser's native names, not diffusers' */
-    gboolean all_are_native;  /* so have the keys of every layout, since ComfyUI knows no others */
-    gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
-    const char *native_only;  /* optional: a pattern for the layers that ComfyUI knows only by their
-                                 native names */
-    const char
-      *native_prefix; /* if not NULL, none of that applies: see lora-files/native-layout.h */
+    const char *architecture, *base_version; /* modelspec.architecture, ss_base_model_version */
+    gboolean prefers_kohya;    /* by default, since ComfyUI does not know diffusers' keys for it */
+    gboolean kohya_is_native;  /* kohya's keys have the denoiser's native names, not diffusers' */
+    gboolean all_are_native;   /* so have the keys of every layout, since ComfyUI knows no others */
+    gboolean lists_tags;       /* the metadata also has the trigger word as kohya's only tag */
+    const char *native_only;   /* optional: matches the layers that ComfyUI knows only natively */
+    const char *native_prefix; /* optional: replaces all that; see lora-files/native-layout.h */
   } lora;
 
-  /* Optional: the models that have the shapes of the one with this model_index.json, or NULL. */
-  const GraftVariant *(*list_variants)(const json_t *index);
+  const GraftVariant *variants; /* optional: models with the same shapes */
+  const char *variants_of;      /* optional: the one pipeline class that has them */
 
-  /* Once the networks are configured: fills in the rest of the model. */
+  /* Fills in the rest of the model. The scheduler is flow matching, unless this sets one. */
   gboolean (*configure)(GraftModel *model, GError **error);
   /* Optional: the same, once the weights are mapped. */
   gboolean (*calibrate)(GraftModel *model, GError **error);
@@ -122,7 +123,7 @@ typedef struct {
   GraftText (*encode_text)(const GraftModel *model, const GraftScope *scopes,
                            const GraftBatchShape *shape);
 
-  /* Adds the metadata by which other programs tell what a LoRA is for. */
+  /* Optional: adds the LoRA's metadata that differs between the family's models. */
   void (*describe_lora)(const GraftModel *model, GraftTensorWriter *file);
   /* Optional: adds to a trace those inputs of the denoiser that only this family has. */
   void (*describe_step)(const GraftModel *model, const GraftConditions *conditions,

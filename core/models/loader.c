@@ -71,15 +71,6 @@ repository_of(const Loader *loader, int index)
   return loader->own[index] != NULL ? loader->own[index] : loader->main;
 }
 
-static GraftModel *
-new_model(const Loader *loader, const GraftFamily *family, GraftConfig *index)
-{
-  GraftModel *model = graft_model_new(family, loader->source.lender);
-
-  model->index = index;
-  return model;
-}
-
 static const GraftFamily *
 detect_family(const GraftConfig *index, GError **error)
 {
@@ -96,9 +87,11 @@ detect_family(const GraftConfig *index, GError **error)
 }
 
 static const GraftVariant *
-list_variants(const GraftFamily *family, const json_t *index)
+list_variants(const GraftModel *model)
 {
-  return family->list_variants != NULL ? family->list_variants(index) : NULL;
+  const char *only = model->family->variants_of,
+             *class = graft_json_get_string(model->index->root, "_class_name");
+  return only == NULL || g_strcmp0(only, class) == 0 ? model->family->variants : NULL;
 }
 
 /* The one that was asked for, or for a single file the likeliest. A folder's configs tell. */
@@ -106,7 +99,7 @@ static gboolean
 choose_variant(const Loader *loader, GraftModel *model, GError **error)
 {
   const GraftModelSource *source = &loader->source;
-  const GraftVariant *variants = list_variants(model->family, model->index->root);
+  const GraftVariant *variants = list_variants(model);
   GraftToggle distilled = source->overrides.distilled;
 
   if (source->variant != NULL && !g_str_equal(source->variant, "auto")) {
@@ -125,13 +118,14 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
 
   g_autofree char *others = graft_variant_list_supported(variants);
   if (model->variant->is_unsupported && model->variant_reason != NULL)
-    return graft_refuse(error,
-                        _("Graft cannot train “%s”. %s If that is wrong, set --variant (%s)."),
-                        source->model, model->variant_reason, others);
+    return graft_refuse_option(
+      error, "variant", _("Graft cannot train “%s”. %s If that is wrong, set --variant (%s)."),
+      source->model, model->variant_reason, others);
   if (model->variant->is_unsupported)
     return graft_refuse(error, _("Graft cannot train %s. Choose another model."),
                         model->variant->title);
-  graft_variant_apply(model->variant, model->index->root, model->scheduler_config->root);
+  json_object_update_new(model->index->root, graft_constants(model->variant->index));
+  json_object_update_new(model->scheduler_config->root, graft_constants(model->variant->scheduler));
   return TRUE;
 }
 
@@ -158,7 +152,8 @@ start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError 
         "--image-encoder."),
       source->model);
 
-  g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&config));
+  g_autoptr(GraftModel) model =
+    graft_model_new(family, g_steal_pointer(&config), loader->source.lender);
   if (!choose_variant(loader, model, error))
     return NULL;
   if (!graft_path_exists(source->model, "tokenizer"))
@@ -186,7 +181,8 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
   if (family == NULL)
     return NULL;
 
-  g_autoptr(GraftModel) model = new_model(loader, family, g_steal_pointer(&index));
+  g_autoptr(GraftModel) model =
+    graft_model_new(family, g_steal_pointer(&index), loader->source.lender);
   model->scheduler_config =
     graft_repository_config(loader->main, "scheduler", "scheduler_config.json", error);
   return model->scheduler_config != NULL && choose_variant(loader, model, error)
@@ -221,20 +217,19 @@ graft_model_list_variants(const char *path, char **reason)
   g_autoptr(GraftSafetensors) file = is_file(path) ? graft_safetensors_open(path, NULL) : NULL;
   g_autoptr(GraftModel) model =
     file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, NULL) : NULL;
-  const GraftVariant *variants =
-    model != NULL ? list_variants(model->family, model->index->root) : NULL;
+  const GraftVariant *variants = model != NULL ? list_variants(model) : NULL;
 
   if (variants != NULL)
     graft_variant_guess(variants, file, reason);
   return variants;
 }
 
-/* The config that the model's own @network has, as far as that is known; or NULL. */
+/* The config that the model's own @network has, as far as that is known. */
 static json_t *
 usual_config(const Loader *loader, const GraftNetwork *network, GError **error)
 {
   if (loader->file != NULL)
-    return graft_pipeline_config_constants(&loader->pipeline, network->name);
+    return graft_constants(graft_pipeline_config_find(&loader->pipeline, network->name).constants);
 
   g_autoptr(GraftConfig) whole =
     graft_repository_config(loader->main, network->name, "config.json", error);
@@ -249,10 +244,11 @@ read_from_file(const Loader *loader, GraftModel *model, int index, const GraftSa
 {
   GraftNetwork *network = model->networks[index];
   g_autoptr(json_t) known = usual_config(loader, network, error);
-  GraftNetworkLocation location = graft_single_file_locate(
-    file, model->family, index, graft_pipeline_config_prefix(&loader->pipeline, network->name));
+  GraftNetworkLocation location =
+    graft_single_file_locate(file, model->family, index,
+                             graft_pipeline_config_find(&loader->pipeline, network->name).prefix);
 
-  if (known == NULL && loader->file == NULL)
+  if (known == NULL)
     return FALSE;
   if (location.marker == NULL)
     return graft_refuse(error, _(roles[network->role].unfit), file->path);
@@ -292,7 +288,7 @@ explain_download(const Loader *loader, const GraftModel *model, int index, GErro
     g_prefix_error(error, _(roles[network->role].absent), loader->source.model);
   else
     g_prefix_error(error, _("“%s” has no “%s”. "), loader->source.model, network->name);
-  return FALSE;
+  return graft_error_set_option(error, roles[network->role].key);
 }
 
 /* The denoiser has learnt latents of one scale. Older configs do not state theirs. */
@@ -370,7 +366,26 @@ find_network(Loader *loader, GraftModel *model, int index, const char *given, GE
 }
 
 static gboolean
-configure_networks(Loader *loader, GraftModel *model, GError **error)
+check_widths(const GraftModel *model, GError **error)
+{
+  int text_width = model->denoiser->text_width, channels = model->denoiser->channels;
+
+  if (model->text.width != text_width)
+    return graft_refuse_option(
+      error, "text-encoder",
+      _("“%s” makes embeddings %d wide, but the denoiser takes %d. Use this model’s own "
+        "text encoder."),
+      model->text_encoder->config->path, model->text.width, text_width);
+  return model->latents.channels == channels ||
+         graft_refuse_option(
+           error, "vae",
+           _("“%s” has %d latent channels, but the denoiser takes %d. Use a VAE made "
+             "for this model."),
+           model->vae->config->path, model->latents.channels, channels);
+}
+
+static gboolean
+configure(Loader *loader, GraftModel *model, GError **error)
 {
   for (int i = 0; model->networks[i] != NULL; i++) {
     GraftNetwork *network = model->networks[i];
@@ -381,7 +396,11 @@ configure_networks(Loader *loader, GraftModel *model, GError **error)
          !graft_network_configure(network, error)))
       return given != NULL && graft_error_set_option(error, roles[network->role].key);
   }
-  return TRUE;
+  if (!model->family->configure(model, error))
+    return FALSE;
+  if (model->scheduler == NULL)
+    model->scheduler = graft_flow_new(model->scheduler_config, &model->overrides, NULL, error);
+  return model->scheduler != NULL && check_widths(model, error);
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -437,10 +456,11 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
     loader->tokenizers = open_repository(loader, pipeline->tokenizers, NULL);
   if (read_tokenizers(model, loader->tokenizers != NULL ? loader->tokenizers : loader->main, error))
     return TRUE;
-  if (loader->file != NULL || pipeline->tokenizers != NULL)
-    g_prefix_error(error, _("“%s” has no tokenizer, and --tokenizer gives none. "),
-                   loader->source.model);
-  return FALSE;
+  if (loader->file == NULL && pipeline->tokenizers == NULL)
+    return FALSE;
+  g_prefix_error(error, _("“%s” has no tokenizer, and --tokenizer gives none. "),
+                 loader->source.model);
+  return graft_error_set_option(error, "tokenizer");
 }
 
 static gboolean
@@ -478,7 +498,7 @@ assemble(Loader *loader, GraftLoadDepth depth, GError **error)
 
   const GraftFamily *family = model->family;
   model->overrides = source->overrides;
-  if (!configure_networks(loader, model, error) || !family->configure(model, error) ||
+  if (!configure(loader, model, error) ||
       (depth != GRAFT_LOAD_SHAPES && !model->borrows && !load_tokenizers(loader, model, error)))
     return NULL;
   for (int i = 0; model->networks[i] != NULL; i++)
@@ -514,20 +534,6 @@ load(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progres
   return g_steal_pointer(&model);
 }
 
-static GraftModel *
-load_all(GraftModelSource source, const GraftProgress *progress, GError **error)
-{
-  /* Every tensor of the files that are here is checked before the rest is downloaded. */
-  if (is_file(source.model) || is_file(source.text_encoder) || is_file(source.vae) ||
-      is_file(source.image_encoder)) {
-    g_autoptr(GraftModel) model = load(source, GRAFT_LOAD_TEXT, progress, error);
-
-    if (model == NULL || graft_model_has_weights(model))
-      return g_steal_pointer(&model);
-  }
-  return load(source, GRAFT_LOAD_ALL, progress, error);
-}
-
 GraftModel *
 graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress,
                  GError **error)
@@ -537,7 +543,15 @@ graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgr
   if (depth != GRAFT_LOAD_ALL)
     return load(source, depth, progress, error);
 
-  g_autoptr(GraftModel) model = load_all(source, progress, error);
+  /* Every tensor of the files that are here is checked before the rest is downloaded. */
+  gboolean has_files = is_file(source.model) || is_file(source.text_encoder) ||
+                       is_file(source.vae) || is_file(source.image_encoder);
+  g_autoptr(GraftModel) model = load(source, has_files ? GRAFT_LOAD_TEXT : depth, progress, error);
+
+  if (model != NULL && !graft_model_has_weights(model)) {
+    graft_model_free(model);
+    model = load(source, depth, progress, error);
+  }
   for (int i = 0; model != NULL && model->networks[i] != NULL; i++)
     if (!graft_conversion_run(model->networks[i]->conversion, progress, error))
       return NULL;

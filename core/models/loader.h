@@ -6,8 +6,7 @@
 /* Stands for the model that ships with Graft. */
 #define GRAFT_PRACTICE_MODEL "practice"
 
-/* Each is a folder, a single file, a hub id or GRAFT_PRACTICE_MODEL. All but the first may be NULL.
- */
+/* Each is a folder, a single file, a hub id or GRAFT_PRACTICE_MODEL. Only the model is required. */
 typedef struct {
   const char *model, *text_encoder, *vae;
   GraftOverrides overrides;
@@ -32,6 +31,5 @@ typedef enum {
 GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
                              const GraftProgress *progress, GError **error);
 
-/* The variants that a single file could be, or NULL. Then it also gives the @reason for its guess.
- */
+/* The variants that a single file could be, or NULL. With them comes the @reason for a guess. */
 const GraftVariant *graft_model_list_variants(const char *path, char **reason);

@@ -1,14 +1,14 @@
 #include "models/model.h"
 
 GraftModel *
-graft_model_new(const GraftFamily *family, const GraftModel *lender)
+graft_model_new(const GraftFamily *family, GraftConfig *index, const GraftModel *lender)
 {
   GraftModel *model = g_new0(GraftModel, 1);
   GraftNetwork **first[] = {&model->text_encoder, &model->vae, &model->image_encoder,
                             &model->denoiser};
 
   model->family = family;
-  model->inputs = family->inputs;
+  model->index = index;
   model->borrows = lender != NULL && lender->family == family;
   for (int i = 0; family->networks[i].class != NULL; i++) {
     const GraftNetwork *description = &family->networks[i];
@@ -247,24 +247,6 @@ graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error)
 }
 
 gboolean
-graft_model_check_widths(const GraftModel *model, int text_width, int latent_channels,
-                         GError **error)
-{
-  if (model->text.width != text_width)
-    return graft_refuse_option(
-      error, "text-encoder",
-      _("“%s” makes embeddings %d wide, but the denoiser takes %d. Use this model’s own "
-        "text encoder."),
-      model->text_encoder->config->path, model->text.width, text_width);
-  return model->latents.channels == latent_channels ||
-         graft_refuse_option(
-           error, "vae",
-           _("“%s” has %d latent channels, but the denoiser takes %d. Use a VAE made "
-             "for this model."),
-           model->vae->config->path, model->latents.channels, latent_channels);
-}
-
-gboolean
 graft_model_has_weights(const GraftModel *model)
 {
   GRAFT_FOR_NETWORKS (network, model)
@@ -327,60 +309,50 @@ graft_model_digest_configs(const GraftModel *model, GraftDigest digest)
   return add_config(digest, model->scheduler_config);
 }
 
+/* Adds the @offered layers that @pattern matches. Returns the last that was offered. */
 static const char *
-pattern_for(const GraftFamily *family, const char *layers)
+add_layers(GraftLora *lora, const GraftModel *model, const char *offered, const char *pattern,
+           GraftAdapterSpec spec)
 {
-  if (g_ascii_strcasecmp(layers, "attention") == 0)
-    return family->targets.attention;
-  if (g_ascii_strcasecmp(layers, "linear") == 0)
-    return family->targets.linear;
-  return g_ascii_strcasecmp(layers, "all") == 0 ? family->targets.all : layers;
-}
-
-/* Adds those of CLIP's layers that @pattern matches, and says whether there were any. */
-static gboolean
-add_text_layers(GraftLora *lora, const GraftModel *model, const char *pattern, int rank,
-                double alpha)
-{
-  g_autoptr(GRegex) offered = g_regex_new("^text_encoder.*\\.encoder\\.layers\\.", 0, 0, NULL);
+  g_autoptr(GRegex) possible = g_regex_new(offered, 0, 0, NULL);
   g_autoptr(GRegex) chosen = g_regex_new(pattern, 0, 0, NULL);
+  const char *last = "";
 
-  for (guint i = 0; chosen != NULL && i < model->layers->len; i++) {
+  for (guint i = 0; i < model->layers->len; i++) {
     const GraftLayer *layer = model->layers->pdata[i];
 
-    if (g_regex_match(offered, layer->path, 0, NULL) && g_regex_match(chosen, layer->path, 0, NULL))
-      graft_lora_add(lora, layer, rank, (float) (alpha / rank));
+    if (!g_regex_match(possible, layer->path, 0, NULL))
+      continue;
+    last = layer->path;
+    if (chosen != NULL && g_regex_match(chosen, layer->path, 0, NULL))
+      graft_lora_add(lora, layer, spec);
   }
-  return lora->elements > 0;
+  return last;
 }
 
 GraftLora *
 graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_text, int rank,
                      double alpha, GError **error)
 {
-  g_autoptr(GRegex) offered = g_regex_new(model->family->targets.all, 0, 0, NULL);
-  g_autoptr(GRegex) chosen = g_regex_new(pattern_for(model->family, layers), 0, 0, NULL);
+  const GraftFamily *family = model->family;
+  const char *clip = "^text_encoder.*\\.encoder\\.layers\\.", *linear = family->targets.linear;
+  const char *all = family->targets.all != NULL ? family->targets.all : linear;
+  const char *pattern = g_ascii_strcasecmp(layers, "attention") == 0 ? family->targets.attention
+                        : g_ascii_strcasecmp(layers, "linear") == 0  ? linear
+                        : g_ascii_strcasecmp(layers, "all") == 0     ? all
+                                                                     : layers;
   g_autoptr(GraftLora) lora = graft_lora_new();
-  const char *pattern = pattern_for(model->family, layers), *example = "";
-  gboolean is_wide =
-    pattern == model->family->targets.linear || pattern == model->family->targets.all;
-  gboolean matches_text =
-    with_text && add_text_layers(lora, model, is_wide ? "" : pattern, rank, alpha);
+  GraftAdapterSpec spec = {rank, .scale = (float) (alpha / rank)};
+  gint64 unasked = 0;
 
-  if (with_text && !matches_text)
-    add_text_layers(lora, model, "\\.self_attn\\.", rank, alpha);
-
-  gint64 unasked = matches_text ? 0 : lora->elements;
-
-  for (guint i = 0; i < model->layers->len; i++) {
-    const GraftLayer *layer = model->layers->pdata[i];
-
-    if (!g_regex_match(offered, layer->path, 0, NULL))
-      continue;
-    example = layer->path;
-    if (chosen != NULL && g_regex_match(chosen, layer->path, 0, NULL))
-      graft_lora_add(lora, layer, rank, (float) (alpha / rank));
+  if (with_text)
+    add_layers(lora, model, clip, pattern == linear || pattern == all ? "" : pattern, spec);
+  if (with_text && lora->elements == 0) {
+    add_layers(lora, model, clip, "\\.self_attn\\.", spec);
+    unasked = lora->elements;
   }
+
+  const char *example = add_layers(lora, model, all, pattern, spec);
   if (lora->elements == unasked) {
     (void) graft_refuse_option(
       error, "layers",
@@ -391,6 +363,19 @@ graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_
   }
   for (guint i = 0; i < model->layers->len; i++)
     if (((const GraftLayer *) model->layers->pdata[i])->is_whole)
-      graft_lora_add(lora, model->layers->pdata[i], 0, 1);
+      graft_lora_add(lora, model->layers->pdata[i], spec);
   return g_steal_pointer(&lora);
+}
+
+void
+graft_model_describe_lora(const GraftModel *model, GraftTensorWriter *file)
+{
+  const GraftFamily *family = model->family;
+
+  if (family->lora.architecture != NULL)
+    graft_tensor_writer_set(file, "modelspec.architecture", "%s", family->lora.architecture);
+  if (family->lora.base_version != NULL)
+    graft_tensor_writer_set(file, "ss_base_model_version", "%s", family->lora.base_version);
+  if (family->describe_lora != NULL)
+    family->describe_lora(model, file);
 }

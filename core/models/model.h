@@ -26,7 +26,6 @@ struct GraftModel {
   GraftNetwork *networks[GRAFT_MAX_NETWORKS + 1]; /* as the family lists them; ends with NULL */
   GraftNetwork *text_encoder, *vae, *image_encoder, *denoiser; /* the first of each role, or NULL */
   gboolean borrows;                                            /* all networks but the denoisers */
-  const GraftInput *inputs;                                    /* ends with {0} */
   GraftConfig *index, *scheduler_config; /* model_index.json and scheduler_config.json */
   GraftOverrides overrides;
   const GraftVariant *variant; /* NULL unless it was chosen, or guessed for a single file */
@@ -61,11 +60,12 @@ struct GraftModel {
        ((network) = *network##_at) != NULL; network##_at++)
 
 #define GRAFT_FOR_INPUTS(input, model) \
-  for (const GraftInput *input = (model)->inputs; (input)->port != NULL; (input)++)
+  for (const GraftInput *input = (model)->family->inputs; (input)->port != NULL; (input)++)
 
-/* Its networks have no configs yet. If there is a @lender of the same family, all but the denoisers
- * are the lender's. */
-GraftModel *graft_model_new(const GraftFamily *family, const GraftModel *lender);
+/* Takes @index. Its networks have no configs yet. If there is a @lender of the same family, all but
+ * the denoisers are the lender's. */
+GraftModel *graft_model_new(const GraftFamily *family, GraftConfig *index,
+                            const GraftModel *lender);
 void graft_model_free(GraftModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
 
@@ -132,14 +132,9 @@ GraftTensor *graft_model_decode_image(const GraftModel *model, GraftScope vae,
  * lists the layers. */
 gboolean graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error);
 
-/* For configure(): refuses a text encoder or a VAE that does not give what the denoiser takes. */
-gboolean graft_model_check_widths(const GraftModel *model, int text_width, int latent_channels,
-                                  GError **error);
-
 gboolean graft_model_has_weights(const GraftModel *model);
 
-/* Whether it has its weights, and in the storage that was asked for. Only GRAFT_LOAD_ALL converts.
- */
+/* Whether it has its weights in the storage that was asked for. Only GRAFT_LOAD_ALL converts. */
 gboolean graft_model_can_run(const GraftModel *model);
 
 /* The bytes that converting its weights would yet add to graft_conversion_folder(). */
@@ -156,3 +151,6 @@ GraftDigest graft_model_digest_configs(const GraftModel *model, GraftDigest dige
  * else their attention. */
 GraftLora *graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_text,
                                 int rank, double alpha, GError **error);
+
+/* Adds the metadata by which other programs tell what a LoRA is for. */
+void graft_model_describe_lora(const GraftModel *model, GraftTensorWriter *file);

@@ -32,22 +32,16 @@ graft_add_action_inputs(const GraftModel *model, GraftDenoiserInputs *in)
   }
 }
 
-static const char *
-name_port(GraftScope scope, const char *start)
-{
-  g_autofree char *name = g_strconcat(start, scope.path, NULL);
-  return g_string_chunk_insert(scope.graph->names, name);
-}
-
 GraftTensor *
 graft_kv_cache(GraftScope scope, const GraftBatchShape *shape, GraftTensor *x, gint64 tokens)
 {
   GraftShape past = GRAFT_SHAPE(graft_batch(x), shape->past * tokens, graft_channels(x));
+  g_autofree char *present_port = g_strconcat(GRAFT_PORT_PRESENT, scope.path, NULL);
+  g_autofree char *past_port = g_strconcat(GRAFT_PORT_PAST, scope.path, NULL);
 
   if (shape->pass == GRAFT_ROLLOUT_OBSERVE)
-    graft_graph_output(x, name_port(scope, GRAFT_PORT_PRESENT));
+    graft_graph_output(x, present_port);
   if (shape->past == 0)
     return x;
-  return graft_op_join(
-    graft_graph_input(scope.graph, name_port(scope, GRAFT_PORT_PAST), x->type, past), x);
+  return graft_op_join(graft_graph_input(scope.graph, past_port, x->type, past), x);
 }

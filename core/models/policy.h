@@ -1,6 +1,6 @@
 /* A model that acts predicts a robot's actions together with its video, a chunk at a time. Training
  * shows it a whole window in one pass, each chunk at its own noise level and after the clean chunks
- * before it. A rollout takes turns, as a robot does: it observes a chunk, then acts the next. */
+ * before it. A rollout alternates, as a robot does: it observes a chunk, then acts the next. */
 #pragma once
 
 #include "dataset/robot/robot.h"
@@ -12,7 +12,7 @@ typedef struct {
 } GraftJointPrediction;
 
 struct GraftPolicy {
-  /* In place of the denoiser's predict(). A turn that observes predicts nothing. */
+  /* In place of the denoiser's predict(). A pass that observes predicts nothing. */
   GraftJointPrediction (*predict)(GraftScope scope, const GraftDenoiserInputs *in);
 
   /* What a chunk's loss is multiplied by, besides its level's own weight. */
@@ -54,7 +54,7 @@ void graft_add_action_inputs(const GraftModel *model, GraftDenoiserInputs *in);
 #define GRAFT_PORT_PRESENT "present:"
 #define GRAFT_PORT_PAST "past:"
 
-/* @x behind what earlier turns have kept under @scope's name, which is @tokens for each frame of
- * latents. A turn that observes keeps @x too. Outside a rollout, this is just @x. */
+/* @x behind what earlier passes have kept under @scope's name, which is @tokens for each frame of
+ * latents. A pass that observes keeps @x too. Outside a rollout, this is just @x. */
 GraftTensor *graft_kv_cache(GraftScope scope, const GraftBatchShape *shape, GraftTensor *x,
                             gint64 tokens);

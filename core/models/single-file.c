@@ -2,27 +2,14 @@
 
 #include "base/file.h"
 
-static int
-find_entry(const GraftPipelineConfig *pipeline, const char *name)
+GraftNetworkConfig
+graft_pipeline_config_find(const GraftPipelineConfig *pipeline, const char *name)
 {
-  int i = 0;
+  const GraftNetworkConfig *network = pipeline->networks;
 
-  while (pipeline->networks[i].name != NULL && !g_str_equal(pipeline->networks[i].name, name))
-    i++;
-  return i;
-}
-
-json_t *
-graft_pipeline_config_constants(const GraftPipelineConfig *pipeline, const char *name)
-{
-  const char *constants = pipeline->networks[find_entry(pipeline, name)].constants;
-  return constants != NULL ? graft_constants(constants) : NULL;
-}
-
-const char *
-graft_pipeline_config_prefix(const GraftPipelineConfig *pipeline, const char *name)
-{
-  return pipeline->networks[find_entry(pipeline, name)].prefix;
+  while (network->name != NULL && !g_str_equal(network->name, name))
+    network++;
+  return *network;
 }
 
 /* If @prefix is not NULL, only the names of the network under it count. */
@@ -152,19 +139,18 @@ graft_single_file_recognise(const GraftSafetensors *file, const GraftModel *lend
     if (location.marker == NULL)
       continue;
 
-    g_autoptr(GraftModel) model = graft_model_new(family, lender);
+    g_autoptr(GraftModel) model = graft_model_new(family, NULL, lender);
     if (!graft_network_read_file(model->denoiser, location, NULL, error))
       return NULL;
 
     GraftConfigInference denoiser = {model->denoiser->weights, model->denoiser->config};
     if (!family->recognise(denoiser, file, pipeline))
       continue;
-    graft_infer_assume(denoiser, graft_pipeline_config_constants(pipeline, model->denoiser->name));
-    model->index = graft_config_new(
-      file->path, graft_constants(pipeline->index != NULL ? pipeline->index : "{}"));
-    model->scheduler_config = graft_config_new(file->path, pipeline->scheduler != NULL
-                                                             ? g_steal_pointer(&pipeline->scheduler)
-                                                             : json_object());
+
+    GraftNetworkConfig known = graft_pipeline_config_find(pipeline, model->denoiser->name);
+    graft_infer_assume(denoiser, graft_constants(known.constants));
+    model->index = graft_config_new(file->path, graft_constants(pipeline->index));
+    model->scheduler_config = graft_config_new(file->path, graft_constants(pipeline->scheduler));
     return graft_config_check(denoiser.config, error) ? g_steal_pointer(&model) : NULL;
   }
   refuse_unknown(file, error);

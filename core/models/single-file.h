@@ -18,6 +18,6 @@ GraftNetworkLocation graft_single_file_locate(const GraftSafetensors *file,
                                               const GraftFamily *family, int index,
                                               const char *usual);
 
-/* What @pipeline says of the network called @name. Each gives NULL if that is nothing. */
-json_t *graft_pipeline_config_constants(const GraftPipelineConfig *pipeline, const char *name);
-const char *graft_pipeline_config_prefix(const GraftPipelineConfig *pipeline, const char *name);
+/* What @pipeline says of the network called @name, which may be nothing. */
+GraftNetworkConfig graft_pipeline_config_find(const GraftPipelineConfig *pipeline,
+                                              const char *name);

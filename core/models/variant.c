@@ -1,7 +1,5 @@
 #include "models/variant.h"
 
-#include "networks/infer-config.h"
-
 /* A capital after a small letter starts a word, and so does a change between letters and digits. */
 static gboolean
 starts_word(const char *at)
@@ -121,13 +119,4 @@ graft_variant_find(const GraftVariant *variants, const char *name, const char *m
   g_autofree char *names = graft_variant_list_supported(variants);
   return graft_refuse_null(error, _("“%s” has no variant “%s”. Set --variant to one of these: %s."),
                            model, name, names);
-}
-
-void
-graft_variant_apply(const GraftVariant *variant, json_t *index, json_t *scheduler)
-{
-  if (variant->index != NULL)
-    json_object_update_new(index, graft_constants(variant->index));
-  if (variant->scheduler != NULL)
-    json_object_update_new(scheduler, graft_constants(variant->scheduler));
 }

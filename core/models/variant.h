@@ -16,7 +16,7 @@ typedef struct {
   const char *marker; /* or a tensor that only its files have */
 
   const char *index, *scheduler; /* what its configs say, for graft_constants() */
-  const char *repository;        /* on the hub, if its other parts are not those of the first */
+  const char *repository;        /* on the hub, if its other networks are not the first's */
   gboolean is_distilled, is_unsupported;
 } GraftVariant;
 
@@ -30,6 +30,3 @@ char *graft_variant_list_supported(const GraftVariant *variants);
 /* The one that is called @name. @variants may be NULL, and the error names the @model. */
 const GraftVariant *graft_variant_find(const GraftVariant *variants, const char *name,
                                        const char *model, GError **error);
-
-/* Writes what is particular to @variant into a model's configs. */
-void graft_variant_apply(const GraftVariant *variant, json_t *index, json_t *scheduler);

@@ -16,5 +16,4 @@ typedef struct {
 } GraftCausalVae;
 
 extern const GraftNetworkClass graft_causal_vae_class;
-extern const GraftNetworkFile graft_causal_vae_file;
 extern const char graft_causal_vae_constants[]; /* of the published ones */

@@ -25,17 +25,11 @@ typedef struct {
 } GraftClip;
 
 extern const GraftNetworkClass graft_clip_class;
-extern const GraftNetworkFile graft_clip_file;
-
-/* ComfyUI and LoRA files have these keys, "text_model.…", even where a checkpoint has OpenCLIP's.
- */
-extern const GraftKeyMap graft_clip_native;
 
 /* A @skip of 1 takes the last layer's hidden states, 2 those before, and so on. */
 gboolean graft_clip_skip(GraftClip *clip, int skip, GError **error);
 
-/* Appends to @ids the first @chunks of @words, each between the start and end tokens, and padded.
- */
+/* Appends the first @chunks of @words to @ids, each with start, end and padding tokens. */
 void graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *words, int chunks);
 
 /* Ids [chunks, positions] → the tapped hidden states, without the final norm. */

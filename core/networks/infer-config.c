@@ -1,10 +1,10 @@
 #include "networks/infer-config.h"
 
-#define MAX_SIDE (1 << 24) /* beyond what any config may have, and far from overflow */
+#define MAX_DIM (1 << 24) /* beyond what any config may have, and far from overflow */
 #define MAX_COUNT 300
 
 int
-graft_infer_side(GraftConfigInference inference, int axis, const char *format, ...)
+graft_infer_dim(GraftConfigInference inference, int axis, const char *format, ...)
 {
   GError **error = inference.config->error == NULL ? &inference.config->error : NULL;
   va_list arguments;
@@ -14,7 +14,7 @@ graft_infer_side(GraftConfigInference inference, int axis, const char *format, .
   va_end(arguments);
 
   GraftShape shape = graft_weights_shape(inference.weights, name, error);
-  return axis < shape.rank ? (int) CLAMP(shape.dims[axis], 1, MAX_SIDE) : 1;
+  return axis < shape.rank ? (int) CLAMP(shape.dims[axis], 1, MAX_DIM) : 1;
 }
 
 gboolean
@@ -63,6 +63,12 @@ graft_infer_set_int(GraftConfigInference inference, const char *key, int value)
 }
 
 void
+graft_infer_set_dim(GraftConfigInference inference, const char *key, int axis, const char *name)
+{
+  graft_infer_set_int(inference, key, graft_infer_dim(inference, axis, "%s", name));
+}
+
+void
 graft_infer_assume(GraftConfigInference inference, json_t *object)
 {
   json_object_update_missing(inference.config->root, object);
@@ -72,7 +78,7 @@ graft_infer_assume(GraftConfigInference inference, json_t *object)
 json_t *
 graft_constants(const char *text)
 {
-  g_autofree char *json = g_strdelimit(g_strdup(text), "'", '"');
+  g_autofree char *json = g_strdelimit(g_strdup(text != NULL ? text : "{}"), "'", '"');
   json_t *constants = json_loads(json, 0, NULL);
 
   g_return_val_if_fail(constants != NULL, json_object());

@@ -10,8 +10,8 @@ typedef struct {
   GraftConfig *config;
 } GraftConfigInference;
 
-/* One side of a tensor; or 1, and an error, if the file lacks it. */
-int graft_infer_side(GraftConfigInference inference, int axis, const char *format, ...)
+/* One dimension of a tensor; or 1, and an error, if the file lacks it. */
+int graft_infer_dim(GraftConfigInference inference, int axis, const char *format, ...)
   G_GNUC_PRINTF(3, 4);
 
 /* Whether any tensor's name starts like this. */
@@ -36,9 +36,11 @@ void graft_infer_depth(GraftConfigInference inference, const char *key, const ch
 /* What shapes tell replaces what was known. Each takes its JSON value. */
 void graft_infer_set(GraftConfigInference inference, const char *key, json_t *value);
 void graft_infer_set_int(GraftConfigInference inference, const char *key, int value);
+void graft_infer_set_dim(GraftConfigInference inference, const char *key, int axis,
+                         const char *name);
 
 /* What they do not tell only fills gaps. */
 void graft_infer_assume(GraftConfigInference inference, json_t *object);
 
-/* Reads constants: JSON that is written with single quotes. */
+/* Reads constants: JSON that is written with single quotes. NULL gives an empty object. */
 json_t *graft_constants(const char *text);

@@ -39,8 +39,8 @@ typedef struct {
 } GraftLlm;
 
 extern const GraftNetworkClass graft_llm_class;
-extern const GraftNetworkFile graft_llm_file;
 extern const GraftTokenizerClass graft_llm_tokenizer_class;
 
-/* Gives the embedding's width, or 0 if the model has too few layers. */
-int graft_llm_set_format(GraftLlm *llm, GraftPromptFormat format, GError **error);
+/* Also sets the width in @text. */
+gboolean graft_llm_set_format(GraftLlm *llm, GraftPromptFormat format, GraftTextSpec *text,
+                              GError **error);

@@ -59,14 +59,6 @@ graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream
 }
 
 GraftTensor *
-graft_embed_number(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *numbers,
-                   gint64 channels, gint64 width)
-{
-  GraftTensor *h = linear(spec, scope, "linear_1", graft_op_sinusoid(numbers, channels), width);
-  return linear(spec, scope, "linear_2", graft_op_activate(h, GRAFT_SILU), width);
-}
-
-GraftTensor *
 graft_mmdit_head_vectors(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *time)
 {
   return linear(spec, scope, "norm_out.linear", time, 2 * graft_channels(time));

@@ -25,10 +25,6 @@ typedef GraftTensor *GraftMlp(const void *data, GraftScope scope, GraftTensor *x
 void graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream *text,
                        GraftMmditStream *image, GraftMlp *mlp, const void *data);
 
-/* [batch] → [batch, @width], through @channels sinusoids and two layers. */
-GraftTensor *graft_embed_number(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *numbers,
-                                gint64 channels, gint64 width);
-
 /* The last norm and projection, and its @vectors from a @time that has been through SiLU. */
 GraftTensor *graft_mmdit_head_vectors(const GraftMmditSpec *spec, GraftScope scope,
                                       GraftTensor *time);

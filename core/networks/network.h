@@ -68,6 +68,7 @@ struct GraftNetwork {
   GraftConfig *config;
   GraftWeights *weights;       /* NULL when only planning */
   GraftConversion *conversion; /* of the weights that do not stay as they are stored */
+  int channels, text_width;    /* of the latents and the text embeddings that a denoiser takes */
 };
 
 /* A network that is described like @description, and has no config or weights yet. */

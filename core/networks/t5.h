@@ -13,7 +13,3 @@ typedef struct {
 } GraftT5;
 
 extern const GraftNetworkClass graft_t5_class;
-
-/* t5-file.c */
-extern const GraftNetworkFile graft_t5_file;
-void graft_t5_rename_keys(GraftWeights *weights);

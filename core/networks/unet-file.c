@@ -72,14 +72,14 @@ static const GraftKeyRule rules[] = {
   {0},
 };
 
-const GraftKeyMap graft_unet_native = {rules, renumber};
+const GraftKeyMap graft_unet_key_map = {rules, renumber};
 
 static void
 infer_attention(GraftConfigInference m, int levels)
 {
   json_t *down = json_array(), *up = json_array(), *depths = json_array();
   int text_width =
-    graft_infer_side(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight");
+    graft_infer_dim(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight");
   gboolean is_sdxl = levels == G_N_ELEMENTS(sdxl_depths) && text_width == SDXL_TEXT_WIDTH;
 
   for (int i = 0; i < levels; i++) {
@@ -112,15 +112,15 @@ infer_config(GraftConfigInference m)
 
   for (int i = 0; i < levels; i++)
     json_array_append_new(
-      widths, json_integer(graft_infer_side(m, 0, "down_blocks.%d.resnets.0.conv1.weight", i)));
+      widths, json_integer(graft_infer_dim(m, 0, "down_blocks.%d.resnets.0.conv1.weight", i)));
   graft_infer_set(m, "block_out_channels", widths);
   infer_attention(m, levels);
-  graft_infer_set_int(m, "in_channels", graft_infer_side(m, 1, "conv_in.weight"));
-  graft_infer_set_int(m, "out_channels", graft_infer_side(m, 0, "conv_out.weight"));
+  graft_infer_set_dim(m, "in_channels", 1, "conv_in.weight");
+  graft_infer_set_dim(m, "out_channels", 0, "conv_out.weight");
 }
 
 const GraftNetworkFile graft_unet_file = {
-  "time_embedding.linear_1.weight", {&graft_unet_native}, .infer_config = infer_config};
+  "time_embedding.linear_1.weight", {&graft_unet_key_map}, .infer_config = infer_config};
 
 void
 graft_unet_assume_head_size(GraftConfigInference unet, int size)
@@ -143,11 +143,13 @@ graft_unet_file_predicts_velocity(const GraftSafetensors *file, gboolean otherwi
          (stated != NULL ? stated[0] == 'v' : otherwise);
 }
 
-json_t *
+const char *
 graft_unet_file_scheduler(const GraftSafetensors *file, gboolean velocity)
 {
-  return json_pack("{s:f, s:f, s:s, s:s, s:b}", "beta_start", 0.00085, "beta_end", 0.012,
-                   "beta_schedule", "scaled_linear", "prediction_type",
-                   velocity ? "v_prediction" : "epsilon", "rescale_betas_zero_snr",
-                   graft_safetensors_find(file, "ztsnr") != NULL);
+  g_autofree char *constants =
+    g_strdup_printf("{'beta_start': 0.00085, 'beta_end': 0.012, 'beta_schedule': 'scaled_linear',"
+                    " 'prediction_type': '%s', 'rescale_betas_zero_snr': %s}",
+                    velocity ? "v_prediction" : "epsilon",
+                    graft_safetensors_find(file, "ztsnr") != NULL ? "true" : "false");
+  return g_intern_string(constants);
 }

@@ -2,13 +2,11 @@
 
 /* Variants of the network that diffusers can describe and Stable Diffusion does not use. */
 static const char plain_unet[] =
-  "{\"_class_name\": \"UNet2DConditionModel\", \"act_fn\": \"silu\", \"center_input_sample\": "
-  "false,"
-  " \"flip_sin_to_cos\": true, \"freq_shift\": 0, \"downsample_padding\": 1,"
+  "{\"_class_name\": \"UNet2DConditionModel\", \"act_fn\": \"silu\", \"center_input_sample\":"
+  " false, \"flip_sin_to_cos\": true, \"freq_shift\": 0, \"downsample_padding\": 1,"
   " \"mid_block_type\": \"UNetMidBlock2DCrossAttn\", \"mid_block_scale_factor\": 1,"
-  " \"only_cross_attention\": false, \"dual_cross_attention\": false, \"attention_type\": "
-  "\"default\","
-  " \"resnet_time_scale_shift\": \"default\", \"resnet_out_scale_factor\": 1,"
+  " \"only_cross_attention\": false, \"dual_cross_attention\": false, \"attention_type\":"
+  " \"default\", \"resnet_time_scale_shift\": \"default\", \"resnet_out_scale_factor\": 1,"
   " \"time_embedding_type\": \"positional\", \"time_embedding_dim\": null,"
   " \"time_embedding_act_fn\": null, \"timestep_post_act\": null, \"time_cond_proj_dim\": null,"
   " \"class_embed_type\": null, \"num_class_embeds\": null,"
@@ -42,10 +40,10 @@ configure(gpointer network, GraftConfig *config)
     level->attends_up = graft_config_choice_at(config, "up_block_types", unet->levels - 1 - i,
                                                GRAFT_STRINGS("UpBlock2D", "CrossAttnUpBlock2D"));
   }
-  unet->channels = graft_config_int(config, "out_channels", 4, 1, 256);
+  unet->parent.channels = graft_config_int(config, "out_channels", 4, 1, 256);
   graft_config_require(config, "in_channels",
-                       graft_config_int(config, "in_channels", 4, 1, 256) == unet->channels);
-  unet->text_width = graft_config_int(config, "cross_attention_dim", 1280, 1, 16384);
+                       graft_config_int(config, "in_channels", 4, 1, 256) == unet->parent.channels);
+  unet->parent.text_width = graft_config_int(config, "cross_attention_dim", 1280, 1, 16384);
   unet->sample_size = graft_config_int_at(config, "sample_size", 0, 64, 512);
   unet->norm.groups = graft_config_int(config, "norm_num_groups", 32, 1, 8192);
   unet->norm.epsilon = (float) graft_config_positive(config, "norm_eps", 1e-5);
@@ -127,24 +125,6 @@ resnet_and_transformer(const Context *context, GraftScope scope, int index, Graf
   return attends ? transformer(context, graft_in(scope, "attentions.%d", index), x, level) : x;
 }
 
-static GraftTensor *
-embed(GraftScope scope, GraftTensor *x, gint64 width)
-{
-  x = graft_op_activate(graft_linear(graft_in(scope, "linear_1"), x, width), GRAFT_SILU);
-  return graft_linear(graft_in(scope, "linear_2"), x, width);
-}
-
-static GraftTensor *
-embed_time(GraftScope scope, GraftTensor *timesteps, GraftTensor *added, gint64 width)
-{
-  GraftTensor *time =
-    embed(graft_in(scope, "time_embedding"), graft_op_sinusoid(timesteps, width), 4 * width);
-
-  if (added != NULL)
-    time = graft_op_add(time, embed(graft_in(scope, "add_embedding"), added, 4 * width));
-  return graft_op_activate(time, GRAFT_SILU);
-}
-
 void
 graft_fill_time_ids(const GraftConditions *conditions, int index, void *values, gint64 count)
 {
@@ -171,9 +151,15 @@ condition(GraftScope scope, const GraftDenoiserInputs *in)
   if (shape->batch > 1 && shape->text_capacity > unet->unmasked_rows)
     mask = graft_derived(scope, "text_mask", GRAFT_I32,
                          GRAFT_SHAPE(shape->batch, shape->text_capacity), graft_fill_text_mask);
-  return (Context){
-    unet, embed_time(scope, graft_derived_timesteps(scope, shape), added, unet->level->width),
-    in->text.rows, mask};
+
+  gint64 width = unet->level->width;
+  GraftTensor *time = graft_op_sinusoid(graft_derived_timesteps(scope, shape), width);
+
+  time = graft_time_mlp(graft_in(scope, "time_embedding"), time, 4 * width, TRUE);
+  if (added != NULL)
+    time =
+      graft_op_add(time, graft_time_mlp(graft_in(scope, "add_embedding"), added, 4 * width, TRUE));
+  return (Context){unet, graft_op_activate(time, GRAFT_SILU), in->text.rows, mask};
 }
 
 static GraftTensor *
@@ -217,9 +203,9 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
 
   x = graft_group_norm(graft_in(scope, "conv_norm_out"), x, unet->norm.groups, unet->norm.epsilon,
                        GRAFT_SILU);
-  return graft_conv(graft_in(scope, "conv_out"), x, 3, unet->channels);
+  return graft_conv(graft_in(scope, "conv_out"), x, 3, unet->parent.channels);
 }
 
 const GraftNetworkClass graft_unet_class = {sizeof(GraftUnet), "diffusion_pytorch_model", NULL,
-                                            &graft_unet_file,  &graft_unet_native,        configure,
+                                            &graft_unet_file,  &graft_unet_key_map,       configure,
                                             .predict = predict};

@@ -15,7 +15,7 @@ typedef struct {
   GraftNetwork parent;
   int levels;
   GraftUnetLevel level[GRAFT_MAX_LEVELS];
-  int channels, text_width, sample_size;
+  int sample_size;
   GraftGroupNorm norm;
   gboolean linear_projections; /* or else 1×1 convolutions: the same, but for a LoRA's shapes */
   /* Of a vector that is added to the time, and of the sinusoids for each size in it; or 0. */
@@ -40,11 +40,11 @@ int graft_unet_resolution(const GraftUnet *unet, const GraftLatentSpec *latents)
 GraftFill graft_fill_time_ids;
 
 /* unet-file.c */
-extern const GraftKeyMap graft_unet_native;
+extern const GraftKeyMap graft_unet_key_map;
 extern const GraftNetworkFile graft_unet_file;
 
 void graft_unet_assume_head_size(GraftConfigInference unet, int size);
 
 /* A checkpoint may say what it predicts, and that its noise ends at zero signal. */
 gboolean graft_unet_file_predicts_velocity(const GraftSafetensors *file, gboolean otherwise);
-json_t *graft_unet_file_scheduler(const GraftSafetensors *file, gboolean velocity);
+const char *graft_unet_file_scheduler(const GraftSafetensors *file, gboolean velocity);

@@ -16,7 +16,3 @@ typedef struct {
 } GraftVae;
 
 extern const GraftNetworkClass graft_vae_class;
-
-/* vae-file.c */
-extern const GraftNetworkFile graft_vae_file;
-void graft_vae_rename_keys(GraftWeights *weights);

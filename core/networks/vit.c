@@ -155,22 +155,25 @@ static void
 infer_config(GraftConfigInference m)
 {
   const char *positions = "embeddings.position_embedding.weight";
-  int patch = graft_infer_side(m, 2, "embeddings.patch_embedding.weight");
-  int width = graft_infer_side(m, 0, "embeddings.patch_embedding.weight");
-  int rows = graft_infer_side(m, graft_infer_side(m, 0, "%s", positions) == 1, "%s", positions);
+  int patch = graft_infer_dim(m, 2, "embeddings.patch_embedding.weight");
+  int width = graft_infer_dim(m, 0, "embeddings.patch_embedding.weight");
+  int rows = graft_infer_dim(m, graft_infer_dim(m, 0, "%s", positions) == 1, "%s", positions);
 
   graft_infer_set_int(m, "hidden_size", width);
   graft_infer_set_int(m, "patch_size", patch);
   graft_infer_set_int(m, "image_size", MIN(patch, 1024) * (int) lround(sqrt(rows - 1)));
-  graft_infer_set_int(m, "intermediate_size",
-                      graft_infer_side(m, 0, "encoder.layers.0.mlp.fc1.weight"));
+  graft_infer_set_dim(m, "intermediate_size", 0, "encoder.layers.0.mlp.fc1.weight");
   graft_infer_depth(m, "num_hidden_layers", "encoder.layers.", width, GRAFT_DEPTHS({1280, 32}));
   graft_infer_assume(m, graft_constants("{'num_attention_heads': 16, 'hidden_act': 'gelu'}"));
 }
 
-static const GraftNetworkFile file = {
+static const GraftNetworkFile single_file = {
   "embeddings.class_embedding", {&native}, .infer_config = infer_config};
 
-const GraftNetworkClass graft_vit_class = {
-  sizeof(GraftVit),        "model", rename_keys, &file, .configure = configure, .encode = encode,
-  .preprocess = preprocess};
+const GraftNetworkClass graft_vit_class = {sizeof(GraftVit),
+                                           "model",
+                                           rename_keys,
+                                           &single_file,
+                                           .configure = configure,
+                                           .encode = encode,
+                                           .preprocess = preprocess};

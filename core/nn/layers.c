@@ -26,8 +26,7 @@ full_path(GraftScope scope)
 static GraftLayer *
 list(GPtrArray *layers, GraftScope scope, GraftShape shape)
 {
-  g_autofree char *path = full_path(scope);
-  GraftLayer *layer = graft_layer_new(path, shape);
+  GraftLayer *layer = g_memdup2(&(GraftLayer){full_path(scope), .shape = shape}, sizeof *layer);
 
   g_ptr_array_add(layers, layer);
   return layer;
@@ -67,32 +66,25 @@ stored_weight(GraftScope scope, GraftShape shape)
   return planned;
 }
 
-static void
-attach_one(GraftAttachments *attached, const GraftLora *lora, const char *path,
-           GraftAttachment attachment)
-{
-  attachment.adapter = lora != NULL ? graft_lora_find(lora, path) : NULL;
-  if (attachment.adapter == NULL)
-    return;
-  for (int share = 0; share < attachment.adapter->fused.count; share++)
-    if (g_str_equal(attachment.adapter->fused.layers[share]->path, path))
-      attachment.share = share;
-  attached->all[attached->count++] = attachment;
-}
-
 /* Appends what each LoRA has for the layer or the tensor at @scope, the trained one last. */
 static void
 attach(GraftAttachments *attached, GraftScope scope, GraftTensor *x)
 {
+  const GraftLora *loras[] = {scope.frozen.loras[0], scope.frozen.loras[1], scope.lora};
   g_autofree char *path = full_path(scope);
 
-  for (gsize i = 0; i < G_N_ELEMENTS(scope.frozen.loras); i++) {
-    const GraftLora *frozen = scope.frozen.loras[i];
+  for (gsize i = 0; i < G_N_ELEMENTS(loras); i++) {
+    const GraftAdapter *adapter = loras[i] != NULL ? graft_lora_find(loras[i], path) : NULL;
+    gboolean is_frozen = i < G_N_ELEMENTS(scope.frozen.loras);
+    int share = 0;
 
-    if (frozen != NULL)
-      attach_one(attached, frozen, path, (GraftAttachment){.values = frozen->values, .x = x});
+    if (adapter == NULL)
+      continue;
+    while (share < adapter->fused.count && !g_str_equal(adapter->fused.layers[share]->path, path))
+      share++;
+    attached->all[attached->count++] =
+      (GraftAttachment){adapter, is_frozen ? loras[i]->values : NULL, x, share};
   }
-  attach_one(attached, scope.lora, path, (GraftAttachment){.x = x});
 }
 
 GraftTensor *
@@ -101,7 +93,7 @@ graft_weight(GraftScope scope, GraftShape shape)
   GraftAttachments differences = {0};
 
   attach(&differences, scope, NULL);
-  return graft_record_sum(stored_weight(scope, shape), &differences);
+  return graft_add_differences(stored_weight(scope, shape), &differences);
 }
 
 /* A layer's weight stays as it is stored, and its differences are matmuls of their own. */
@@ -297,4 +289,21 @@ graft_group_norm(GraftScope scope, GraftTensor *x, int groups, float epsilon,
 {
   GraftTensor *gain = per_channel(scope, "weight", x);
   return graft_op_group_norm(x, gain, per_channel(scope, "bias", x), groups, epsilon, activation);
+}
+
+GraftTensor *
+graft_time_mlp(GraftScope scope, GraftTensor *x, gint64 width, gboolean biased)
+{
+  x = graft_op_activate(linear(graft_in(scope, "linear_1"), x, width, biased, NULL), GRAFT_SILU);
+  return linear(graft_in(scope, "linear_2"), x, width, biased, NULL);
+}
+
+GraftTensor *
+graft_fold(GraftTensor *(*join)(GraftTensor *a, GraftTensor *b), GraftTensor **all, guint count)
+{
+  if (count == 1)
+    return all[0];
+
+  GraftTensor *first = graft_fold(join, all, count / 2);
+  return join(first, graft_fold(join, all + count / 2, count - count / 2));
 }

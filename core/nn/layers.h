@@ -52,3 +52,10 @@ GraftTensor *graft_rms_norm(GraftScope scope, GraftTensor *x, float epsilon);
 GraftTensor *graft_head_norm(GraftScope scope, GraftTensor *x, gint64 head_size, float epsilon);
 GraftTensor *graft_group_norm(GraftScope scope, GraftTensor *x, int groups, float epsilon,
                               GraftActivation activation);
+
+/* Diffusers' TimestepEmbedding: two linear layers with SiLU between them. */
+GraftTensor *graft_time_mlp(GraftScope scope, GraftTensor *x, gint64 width, gboolean biased);
+
+/* Joins @all by halves, so that none is copied more than a few times. */
+GraftTensor *graft_fold(GraftTensor *(*join)(GraftTensor *a, GraftTensor *b), GraftTensor **all,
+                        guint count);

@@ -1,6 +1,6 @@
 #include "nn/lora-forward.h"
 
-static const GraftEpilogue plain = {.scale = 1};
+static const GraftEpilogue no_epilogue = {.scale = 1};
 
 static GraftTensor *
 apply(GraftTensor *x, GraftTensor *weight, GraftConvGeometry geometry, GraftEpilogue epilogue)
@@ -54,7 +54,7 @@ static GraftTensor *
 add_low_rank(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attached)
 {
   GraftTensor *a = matrix(y->graph, attached.adapter->a, attached.values);
-  return add_up_projection(y, apply(attached.x, a, geometry, plain), attached);
+  return add_up_projection(y, apply(attached.x, a, geometry, no_epilogue), attached);
 }
 
 /* Applies @a to each of @parts runs of channels, and gives [rows, a's out, parts] in @shape. */
@@ -66,13 +66,13 @@ project_parts_down(GraftTensor *x, GraftTensor *a, GraftConvGeometry geometry, g
   const gint64 *dims = x->shape.dims;
 
   if (graft_elements(a) == a->shape.dims[0] * width)
-    return graft_op_transpose(graft_op_linear_parts(x, a, plain),
+    return graft_op_transpose(graft_op_linear_parts(x, a, no_epilogue),
                               (GraftMatrices){parts, a->shape.dims[0], 1}, shape);
 
   /* To a convolution, each part is an image of its own. */
   GraftTensor *h = graft_op_transpose(x, (GraftMatrices){graft_tokens(x), parts, width},
                                       GRAFT_SHAPE(dims[0] * parts, dims[1], dims[2], width));
-  h = graft_op_conv(h, a, geometry, plain);
+  h = graft_op_conv(h, a, geometry, no_epilogue);
   return graft_op_transpose(h, (GraftMatrices){parts, graft_tokens(h) * graft_channels(h), 1},
                             shape);
 }
@@ -109,7 +109,7 @@ add_kronecker(GraftTensor *y, GraftConvGeometry geometry, GraftAttachment attach
 
     if (adapter->fused.count == 0)
       return graft_op_linear_parts(h, b, (GraftEpilogue){.addend = y, .scale = 1});
-    h = graft_op_linear_parts(h, b, plain);
+    h = graft_op_linear_parts(h, b, no_epilogue);
   }
   return graft_op_add(y, adapter->fused.count > 0 ? take_share(h, attached) : h);
 }
@@ -142,7 +142,7 @@ apply_gains(GraftLinearArgs *args, GraftAttachment *attached)
 
 /* A·Wᵀ. For a convolution, each row of A is an image that the window fits once. */
 static GraftTensor *
-overlaps(GraftTensor *a, GraftTensor *weight, float scale)
+project_weight_down(GraftTensor *a, GraftTensor *weight, float scale)
 {
   const gint64 *dims = weight->shape.dims;
 
@@ -166,7 +166,7 @@ graft_dora_inverse_norms(GraftTensor *weight, GraftAttachment attached, GraftDor
   GraftTensor *a = flat_constant(weight->graph, adapter->a, attached.values),
               *b = flat_constant(weight->graph, adapter->b, attached.values);
   GraftTensor *cross =
-    graft_op_transpose(overlaps(a, weight, 2 * adapter->scale),
+    graft_op_transpose(project_weight_down(a, weight, 2 * adapter->scale),
                        (GraftMatrices){graft_batch(a), graft_batch(b), 1}, b->shape);
   GraftTensor *gram = graft_op_linear(a, a, (GraftEpilogue){.scale = adapter->scale});
   GraftTensor *rest =
@@ -183,7 +183,7 @@ add_dora(GraftLinearArgs args, GraftAttachment attached, GraftTensor *addend, Gr
   GraftTensor *magnitudes = fp32_row(args.x->graph, attached.adapter->magnitudes, attached.values);
   GraftTensor *gains = graft_op_multiply_rows(
     magnitudes, graft_dora_inverse_norms(args.weight, attached, attached.adapter->norm));
-  GraftTensor *base = apply(attached.x, args.weight, args.geometry, plain);
+  GraftTensor *base = apply(attached.x, args.weight, args.geometry, no_epilogue);
 
   if (kept != 0)
     addend = graft_op_modulate(base, (GraftModulation){kept, .addend = addend});
@@ -194,7 +194,7 @@ add_dora(GraftLinearArgs args, GraftAttachment attached, GraftTensor *addend, Gr
 
 /* A layer that is trained whole. It has no dropout, and its bias stays in fp32. */
 static GraftTensor *
-replace(GraftLinearArgs args, GraftAttachment attached)
+forward_whole(GraftLinearArgs args, GraftAttachment attached)
 {
   GraftGraph *graph = args.x->graph;
   GraftFactor own = attached.adapter->bias;
@@ -214,7 +214,7 @@ graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
   GraftTensor *y = NULL;
 
   if (count > 0 && graft_is_whole(attachments[count - 1].adapter))
-    return replace(args, attachments[count - 1]);
+    return forward_whole(args, attachments[count - 1]);
   for (int i = 0; i < count; i++)
     if (graft_has_gains(attachments[i].adapter))
       apply_gains(&args, &attachments[i]);
@@ -238,7 +238,7 @@ graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
 }
 
 GraftTensor *
-graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences)
+graft_add_differences(GraftTensor *tensor, const GraftAttachments *differences)
 {
   if (differences->count == 0)
     return tensor;
@@ -278,7 +278,7 @@ project_down_together(GraftTensor *x, const GraftAttachments *attached, int coun
     GraftTensor *a = matrix(x->graph, find_plain_lora(&attached[i], x)->a, NULL);
     stack = i == 0 ? a : graft_op_stack(stack, a);
   }
-  return graft_op_linear(x, stack, plain);
+  return graft_op_linear(x, stack, no_epilogue);
 }
 
 void

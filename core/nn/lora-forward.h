@@ -32,7 +32,7 @@ void graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *at
                                 GraftTensor **results);
 
 /* @tensor plus its @differences. A vector comes as a row in fp32. */
-GraftTensor *graft_record_sum(GraftTensor *tensor, const GraftAttachments *differences);
+GraftTensor *graft_add_differences(GraftTensor *tensor, const GraftAttachments *differences);
 
 /* [1, out]: the adapter's strength over the @norm of each row of @weight. */
 GraftTensor *graft_dora_inverse_norms(GraftTensor *weight, GraftAttachment attached,

@@ -5,12 +5,6 @@
 
 #include <math.h>
 
-GraftLayer *
-graft_layer_new(const char *path, GraftShape shape)
-{
-  return g_memdup2(&(GraftLayer){g_strdup(path), .shape = shape}, sizeof(GraftLayer));
-}
-
 void
 graft_layer_free(GraftLayer *layer)
 {
@@ -89,7 +83,7 @@ graft_lokr_spec(const GraftLayer *layer, gint64 rank, float scale, int factor)
 }
 
 GraftAdapter *
-graft_lora_add_spec(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec)
+graft_lora_add(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec)
 {
   GraftAdapter *adapter = g_new(GraftAdapter, 1);
   GraftShape a = layer->shape;
@@ -126,12 +120,6 @@ graft_lora_add_spec(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec s
   for (int share = 1; share < spec.fused.count; share++)
     g_hash_table_insert(lora->by_path, spec.fused.layers[share]->path, adapter);
   return adapter;
-}
-
-GraftAdapter *
-graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale)
-{
-  return graft_lora_add_spec(lora, layer, (GraftAdapterSpec){rank, .scale = scale});
 }
 
 const GraftAdapter *
@@ -221,7 +209,7 @@ graft_lora_dropout_key(const GraftLora *lora, gint64 index, gboolean is_class)
 }
 
 gboolean
-graft_lora_suits_no_stack(const GraftLora *lora)
+graft_lora_prevents_stacking(const GraftLora *lora)
 {
   for (guint i = 0; lora != NULL && i < lora->adapters->len; i++)
     if (lora->has_gains || lora->has_magnitudes || graft_is_lokr(lora->adapters->pdata[i]))

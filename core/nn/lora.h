@@ -23,7 +23,6 @@ typedef struct {
   const GraftStoredTensor *weight, *bias; /* NULL when only planning; only a whole layer has both */
 } GraftLayer;
 
-GraftLayer *graft_layer_new(const char *path, GraftShape shape);
 void graft_layer_free(GraftLayer *layer);
 
 static inline gboolean
@@ -87,9 +86,8 @@ typedef struct {
   float strength; /* multiplies all that a DoRA changes, which its scale cannot */
   GraftDoraNorm norm;
   GraftDoraNorm initial_norm; /* of the values that training starts from, until it does */
-  GraftFusedLayers
-    fused;             /* for a LoKr that several layers share, from @layer on; otherwise empty */
-  guint first_sibling; /* the index of the first adapter that was cut from the same fused one */
+  GraftFusedLayers fused;     /* of a LoKr that several layers share, from @layer on; or empty */
+  guint first_sibling;        /* the first adapter that was cut from the same fused one */
 } GraftAdapter;
 
 /* Visits the factors that @adapter has, as the numbers @f. */
@@ -172,8 +170,7 @@ GraftAdapterSpec graft_adapter_spec(const GraftAdapter *adapter);
 GraftAdapterSpec graft_lokr_spec(const GraftLayer *layer, gint64 rank, float scale, int factor);
 
 /* @layer must outlive @lora. A tensor, or a layer that is trained whole, has no use for a spec. */
-GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, gint64 rank, float scale);
-GraftAdapter *graft_lora_add_spec(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec);
+GraftAdapter *graft_lora_add(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec);
 const GraftAdapter *graft_lora_find(const GraftLora *lora, const char *path);
 
 /* The shape that factor @f has in files and in other trainers. */
@@ -182,7 +179,7 @@ GraftShape graft_adapter_published_shape(const GraftAdapter *adapter, int f);
 /* Whether q, k and v should be matmuls of their own. A DoRA of either axis needs its layer's weight
  * alone, and a LoKr cuts its result's rows into runs, so it would copy its part of a stack. @lora
  * may be NULL. */
-gboolean graft_lora_suits_no_stack(const GraftLora *lora);
+gboolean graft_lora_prevents_stacking(const GraftLora *lora);
 
 /* Once it has all its adapters. */
 void graft_lora_set_optimizer(GraftLora *lora, GraftOptimizerKind kind, gboolean averages);

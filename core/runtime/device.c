@@ -17,19 +17,17 @@ choose_precision(const GraftOptions *options, GraftDataType automatic)
   return options->precision == GRAFT_PRECISION_AUTO ? automatic : types[options->precision];
 }
 
-static gboolean
-choose_int8(const GraftDevice *device, const GraftOptions *options)
+guint
+graft_device_paths(const GraftDevice *device)
 {
-  return options->int8_matmul &&
-         graft_cuda_allowed_paths() & ~device->failed_paths & GRAFT_PATH_INT8;
+  return graft_cuda_allowed_paths() & ~device->failed_paths;
 }
 
 static void
 configure_gpu(const GraftDevice *device)
 {
-  graft_cuda_backend_configure(
-    device->backend, (GraftCudaSettings){graft_cuda_allowed_paths() & ~device->failed_paths,
-                                         GRAFT_CUDA_CHUNK, device->slower_cases});
+  GraftCudaSettings settings = {graft_device_paths(device), GRAFT_CUDA_CHUNK, device->slower_cases};
+  graft_cuda_backend_configure(device->backend, settings);
 }
 
 static void
@@ -120,7 +118,7 @@ do_without_gpu(GraftDevice *device, const GraftOptions *options, const GraftCuda
 /* Replicas must round alike. So theirs are the GPU that is asked for, or the first that can be
  * used, and those of its kind after it. Returns how many there are. */
 static int
-list_like_gpus(const GraftOptions *options, const GraftCudaSystem *system, int *gpus)
+list_matching_gpus(const GraftOptions *options, const GraftCudaSystem *system, int *gpus)
 {
   int count = 0;
 
@@ -138,17 +136,17 @@ graft_device_count_replicas(const GraftOptions *options)
     return graft_options_replicas(options);
 
   g_autoptr(GraftCudaSystem) system = graft_cuda_system_new(options->cuda_libraries);
-  int gpus[GRAFT_MAX_GPUS], count = list_like_gpus(options, system, gpus);
+  int gpus[GRAFT_MAX_GPUS], count = list_matching_gpus(options, system, gpus);
   return MAX(count, 1);
 }
 
 /* A plan takes every computer to be like this one, and as full as can be. */
 static void
-settle_replicas(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
-                GraftDeviceUse use)
+resolve_replicas(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
+                 GraftDeviceUse use)
 {
   int gpus[GRAFT_MAX_GPUS],
-    room = system != NULL ? list_like_gpus(options, system, gpus) : G_MAXINT;
+    room = system != NULL ? list_matching_gpus(options, system, gpus) : G_MAXINT;
   gboolean is_launched = options->process_rank.local_count > 0;
 
   device->replicas =
@@ -162,7 +160,7 @@ static gboolean
 take_own_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem *system,
              GError **error)
 {
-  int gpus[GRAFT_MAX_GPUS], count = list_like_gpus(options, system, gpus);
+  int gpus[GRAFT_MAX_GPUS], count = list_matching_gpus(options, system, gpus);
   gboolean is_handed_one = system->n_gpus == 1 && g_getenv("CUDA_VISIBLE_DEVICES") != NULL;
 
   if (count == 0) {
@@ -231,7 +229,7 @@ open_cpu(GraftDevice *device, const GraftOptions *options, GraftDeviceUse use)
   g_clear_pointer(&device->backend, graft_backend_free);
   *device = (GraftDevice){
     .gpu = -1, .precision = choose_precision(options, GRAFT_F32), .usual_precision = GRAFT_F32};
-  settle_replicas(device, options, NULL, use);
+  resolve_replicas(device, options, NULL, use);
   device->backend = graft_cpu_backend_new(count_threads(device, options));
 }
 
@@ -258,7 +256,7 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   if (system == NULL || (options->device == GRAFT_DEVICE_AUTO && !system->present)) {
     open_cpu(device, options, use);
   } else {
-    settle_replicas(device, options, system, use);
+    resolve_replicas(device, options, system, use);
     if (!may_fall_back(options)) {
       if (!choose_gpu(device, options, system, use, error))
         return NULL;
@@ -271,11 +269,11 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   find_budget(device, options);
   device->host_budget =
     options->ram != GRAFT_AUTO ? (guint64) (options->ram * (1 << 30)) : G_MAXUINT64;
-  if (use == GRAFT_USE_RUNNING ||
-      options->ram == GRAFT_AUTO) /* a plan may be for another computer */
+  /* A plan may be for another computer. */
+  if (use == GRAFT_USE_RUNNING || options->ram == GRAFT_AUTO)
     device->host_budget = MIN(device->host_budget, graft_host_free_memory());
   device->host_budget /= device->local_replicas;
-  device->int8 = choose_int8(device, options);
+  device->int8 = options->int8_matmul && (graft_device_paths(device) & GRAFT_PATH_INT8) != 0;
   identify(device);
   return g_steal_pointer(&device);
 }
@@ -286,7 +284,7 @@ graft_device_new_like(const GraftDevice *device, const GraftOptions *options)
   GraftDevice like = *device;
 
   like.precision = choose_precision(options, device->usual_precision);
-  like.int8 = choose_int8(device, options);
+  like.int8 = options->int8_matmul && (graft_device_paths(device) & GRAFT_PATH_INT8) != 0;
   like.identity = like.caveat = like.gpu_problem = NULL;
   like.borrowed = TRUE;
   return g_memdup2(&like, sizeof like);
@@ -308,7 +306,7 @@ graft_device_follow(GraftDevice *device, const char *identity)
 {
   guint own = device->slower_cases;
 
-  /* The last turn comes back to the device's own outcome. */
+  /* The last iteration comes back to the device's own outcome. */
   for (guint change = GRAFT_AUTOTUNE_CONVS + 1;
        device->gpu >= 0 && change-- > 0 && g_strcmp0(identity, device->identity) != 0;) {
     device->slower_cases = own ^ change;

@@ -33,11 +33,13 @@ typedef enum {
 int graft_device_count_replicas(const GraftOptions *options);
 
 GraftDevice *graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error);
-/* For planning: the same device, with the precision that @options ask for. It borrows from @device.
- */
+/* For planning: the same device, in the precision of @options. It borrows from @device. */
 GraftDevice *graft_device_new_like(const GraftDevice *device, const GraftOptions *options);
 void graft_device_free(GraftDevice *device);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDevice, graft_device_free)
+
+/* The fast paths that are allowed, and have not failed the self-test. */
+guint graft_device_paths(const GraftDevice *device);
 
 /* If @identity is this device's but for the outcome of autotuning, takes over that outcome. Plans
  * stay valid, but none may have run or been captured as a CUDA graph. */

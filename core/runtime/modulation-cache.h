@@ -8,13 +8,10 @@
 
 #include "runtime/batch.h"
 
-/* The timestep at @index of some sequence, such as all samples of a run; any number past its end.
- */
+/* The timestep at @index of a sequence, such as a run's samples. Past its end, any will do. */
 typedef float GraftTimestepAt(gconstpointer data, gint64 index);
 
-/* Gives @sample of @batch what follows from the timestep at @index, if the pipeline has a
- * modulation cache.
- */
+/* Gives @sample of @batch what follows from the timestep at @index, if the pipeline caches it. */
 gboolean graft_modulation_cache_look_up(GraftPipeline *pipeline, GraftBatch *batch, int sample,
                                         gint64 index, GraftTimestepAt *at, gconstpointer data,
                                         GCancellable *cancellable, GError **error);

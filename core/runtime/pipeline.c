@@ -23,7 +23,7 @@ graft_pipeline_new(const GraftModel *model, const GraftDevice *device, GraftLora
                             runner,
                             runner->engine,
                             g_hash_table_new_full(hash_work, same_work, g_free, NULL),
-                            .keeps_weights_apart = graft_lora_suits_no_stack(lora),
+                            .keeps_weights_apart = graft_lora_prevents_stacking(lora),
                             .settings = settings};
 
   return g_memdup2(&pipeline, sizeof pipeline);

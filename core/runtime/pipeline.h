@@ -1,11 +1,18 @@
-/* A diffusion model on a device: a plan for each kind and shape of work that a run will ask of it.
- */
+/* A diffusion model on a device: a plan for each kind and shape of work that a run asks for. */
 #pragma once
 
 #include "models/model.h"
 #include "runtime/device.h"
 #include "runtime/runner.h"
-#include "runtime/stage.h"
+
+/* The stages that it gives its plans. */
+enum {
+  GRAFT_STAGE_DENOISER = GRAFT_MAIN_STAGE,
+  GRAFT_STAGE_TEXT,
+  GRAFT_STAGE_IMAGES,
+  GRAFT_STAGE_MODULATION_CACHE, /* layers of the denoiser that are needed only now and then */
+  GRAFT_STAGE_PREVIEW,          /* another denoiser, which only generates samples */
+};
 
 /* The kinds of work, with their ports. */
 typedef enum {
@@ -72,16 +79,14 @@ typedef struct {
   GraftPlanSettings settings; /* for training */
   GraftOffload offload;
   gboolean caches_modulations;
-  GraftModulationPage
-    pages[2]; /* the second is for regularisation images, whose batches alternate */
+  GraftModulationPage pages[2]; /* the second is for the alternating regularisation images */
 } GraftPipeline;
 
 /* It borrows all three. @lora may be NULL. */
 GraftPipeline *graft_pipeline_new(const GraftModel *model, const GraftDevice *device,
                                   GraftLora *lora, GraftPlanSettings settings);
 
-/* Runs @model with other frozen LoRAs, and shares the runner and the trained LoRA with @pipeline.
- */
+/* Runs @model with other frozen LoRAs, but with the runner and trained LoRA of @pipeline. */
 GraftPipeline *graft_pipeline_new_view(const GraftPipeline *pipeline, const GraftModel *model,
                                        GraftFrozenLoras frozen);
 void graft_pipeline_free(GraftPipeline *pipeline);

@@ -6,8 +6,7 @@
 
 #define MAX_REFERENCE_AREA (1024 * 1024)
 
-/* As the pipelines of diffusers have it: shrunk only if it is large, and trimmed to whole patches.
- */
+/* As in diffusers, it is shrunk only if it is large, and trimmed to whole patches. */
 static GraftCrop
 fit_reference(GraftSize size, int multiple)
 {
@@ -15,9 +14,8 @@ fit_reference(GraftSize size, int multiple)
   GraftSize scaled = {(int) (size.width * shrink), (int) (size.height * shrink), 0};
   GraftSize kept = {scaled.width / multiple * multiple, scaled.height / multiple * multiple, 0};
 
-  return (GraftCrop){
-    scaled, kept,      (scaled.width - kept.width) / 2, (scaled.height - kept.height) / 2,
-    FALSE,  .start = 0};
+  return (GraftCrop){scaled, kept, (scaled.width - kept.width) / 2,
+                     (scaled.height - kept.height) / 2, .start = 0};
 }
 
 static GraftImage *
@@ -25,14 +23,14 @@ load_reference(const char *path, GError **error)
 {
   g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
   g_autoptr(GError) cause = NULL;
+  GraftImage *image =
+    content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, 0, NULL, &cause) : NULL;
 
-  if (content == NULL)
-    return NULL;
-
-  GraftImage *image = graft_image_decode(content, GRAFT_AS_COLOURS, 0, NULL, &cause);
+  if (cause != NULL)
+    (void) graft_refuse(error, _("“%s” cannot be read: %s. Give --reference a still image."), path,
+                        cause->message);
   if (image == NULL)
-    return graft_refuse_null(error, _("“%s” cannot be read: %s. Give --reference a still image."),
-                             path, cause->message);
+    graft_error_set_option(error, "reference");
   return image;
 }
 
@@ -86,14 +84,6 @@ graft_sample_spec_refuse_first_frames(const GraftModel *model, GError **error)
     error, "reference", _("%s makes a video from one image. Give --reference once."), model->title);
 }
 
-/* Other programs scale an image in 8 bits, and so can be given exactly this one. */
-static void
-round_to_levels(float *pixels, gsize count)
-{
-  for (gsize i = 0; i < count; i++)
-    pixels[i] = CLAMP(roundf((pixels[i] + 1) * 127.5F), 0, 255) / 127.5F - 1;
-}
-
 /* The image decides the clip's proportions, and is scaled to cover it. */
 static gboolean
 add_first_frame(GraftSampleSpec *spec, const GraftOptions *options, const GraftModel *model,
@@ -118,7 +108,9 @@ add_first_frame(GraftSampleSpec *spec, const GraftOptions *options, const GraftM
   spec->sources.first_frame = pixels;
   if (image != NULL) {
     graft_image_crop(image, graft_bucket_crop(image->size, size, NULL), pixels);
-    round_to_levels(pixels, 3 * graft_size_pixels(size));
+    /* Other programs scale an image in 8 bits, and so can be given exactly this one. */
+    for (gsize i = 0; i < 3 * graft_size_pixels(size); i++)
+      pixels[i] = CLAMP(roundf((pixels[i] + 1) * 127.5F), 0, 255) / 127.5F - 1;
     return TRUE;
   }
   return graft_image_file_load_crop(

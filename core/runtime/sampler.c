@@ -163,7 +163,7 @@ denoise(const GraftSampler *self, const GraftSampleRequest *request, GraftBatch 
         !graft_engine_wait(pipeline->engine, error))
       return FALSE;
 
-    graft_sampler_step_take(step, x, guide(model, &batch->conditions, predictions), memory, count);
+    graft_scheduler_step(step, x, guide(model, &batch->conditions, predictions), memory, count);
     if (request->show_preview != NULL) {
       g_autoptr(GraftImage) preview = graft_latent_previewer_decode(
         self->previewer, memory, graft_latent_shape(model, shape->size, 1));

@@ -1,10 +1,7 @@
-/* Rectified flow (Esser et al., 2024): the input is (1 − σ)·x + σ·noise, and the target noise − x.
- */
+/* Rectified flow (Esser et al., 2024): the input is (1 − σ)·x + σ·noise, the target noise − x. */
 #include "schedulers/scheduler.h"
 
 #include <math.h>
-
-#define TIMESTEPS 1000
 
 typedef struct {
   GraftScheduler parent;
@@ -65,14 +62,15 @@ weight_at(GraftWeighting weighting, double sigma)
 }
 
 static GraftNoiseLevel
-noise_level(const GraftScheduler *objective, double quantile, gint64 tokens)
+noise_level(const GraftScheduler *scheduler, double quantile, gint64 tokens)
 {
-  const Flow *self = (const Flow *) objective;
+  const Flow *self = (const Flow *) scheduler;
   double progress = CLAMP(progress_at(&self->overrides, quantile), 0, 1);
   double shift = self->overrides.dynamic_shift == GRAFT_TOGGLE_ON ? dynamic_shift(self, tokens)
                                                                   : self->overrides.shift;
-  float timestep = (float) (TIMESTEPS * shifted(1 - progress * (1 - 1.0 / TIMESTEPS), shift));
-  float sigma = timestep / TIMESTEPS;
+  float timestep =
+    (float) (GRAFT_N_TIMESTEPS * shifted(1 - progress * (1 - 1.0 / GRAFT_N_TIMESTEPS), shift));
+  float sigma = timestep / GRAFT_N_TIMESTEPS;
 
   return (GraftNoiseLevel){
     timestep, {1 - sigma, sigma}, {-1, 1}, (float) weight_at(self->overrides.weighting, sigma)};
@@ -94,14 +92,14 @@ sampling_sigma(const Flow *self, int index, int count, gint64 tokens)
 
 /* Euler's step, which is a mixture of x and the estimate of the clean latents. */
 static GraftSamplerStep
-sampler_step(const GraftScheduler *objective, int index, int count, gint64 tokens)
+sampler_step(const GraftScheduler *scheduler, int index, int count, gint64 tokens)
 {
-  const Flow *self = (const Flow *) objective;
+  const Flow *self = (const Flow *) scheduler;
   double now = sampling_sigma(self, index, count, tokens),
          next = sampling_sigma(self, index + 1, count, tokens);
 
   return (GraftSamplerStep){
-    .timestep = (float) now * TIMESTEPS,
+    .timestep = (float) now * GRAFT_N_TIMESTEPS,
     .clean_from_x = 1,
     .clean_from_prediction = (float) -now,
     .from_x = (float) (next / now),
@@ -110,14 +108,14 @@ sampler_step(const GraftScheduler *objective, int index, int count, gint64 token
 }
 
 static json_t *
-describe_sampler(const GraftScheduler *objective)
+describe_sampler(const GraftScheduler *scheduler)
 {
-  const Flow *self = (const Flow *) objective;
+  const Flow *self = (const Flow *) scheduler;
 
   /* clang-format off */
   return json_pack("{s:s, s:i, s:f, s:b, s:i, s:i, s:f, s:f, s:o}",
                    "_class_name", "FlowMatchEulerDiscreteScheduler",
-                   "num_train_timesteps", TIMESTEPS,
+                   "num_train_timesteps", GRAFT_N_TIMESTEPS,
                    "shift", self->shift,
                    "use_dynamic_shifting", self->dynamic,
                    "base_image_seq_len", self->tokens[0],
@@ -130,7 +128,7 @@ describe_sampler(const GraftScheduler *objective)
 
 /* Left alone, training meets the noise levels that sampling will, most often the middle ones. */
 static void
-settle(GraftOverrides *overrides, const Flow *self)
+resolve_overrides(GraftOverrides *overrides, const Flow *self)
 {
   if (overrides->timesteps == GRAFT_TIMESTEPS_AUTO)
     overrides->timesteps = GRAFT_TIMESTEPS_LOGIT_NORMAL;
@@ -144,67 +142,68 @@ settle(GraftOverrides *overrides, const Flow *self)
 }
 
 GraftScheduler *
-graft_flow_new(GraftConfig *scheduler, GraftOverrides *overrides,
-               GraftSamplingShift *sampling_shift, GError **error)
+graft_flow_new(GraftConfig *config, GraftOverrides *overrides, GraftSamplingShift *sampling_shift,
+               GError **error)
 {
   Flow self = {
     .parent = {noise_level, sampler_step, describe_sampler, .is_flow = TRUE},
     .sampling_shift = sampling_shift,
-    .dynamic = graft_config_flag(scheduler, "use_dynamic_shifting", FALSE),
-    .shift = graft_config_positive(scheduler, "shift", 1),
-    .terminal = graft_config_number(scheduler, "shift_terminal", 0),
-    .tokens = {graft_config_int(scheduler, "base_image_seq_len", 256, 1, 1 << 20),
-               graft_config_int(scheduler, "max_image_seq_len", 4096, 1, 1 << 20)},
-    .log_shifts = {graft_config_number(scheduler, "base_shift", 0.5),
-                   graft_config_number(scheduler, "max_shift", 1.15)},
+    .dynamic = graft_config_flag(config, "use_dynamic_shifting", FALSE),
+    .shift = graft_config_positive(config, "shift", 1),
+    .terminal = graft_config_number(config, "shift_terminal", 0),
+    .tokens = {graft_config_int(config, "base_image_seq_len", 256, 1, 1 << 20),
+               graft_config_int(config, "max_image_seq_len", 4096, 1, 1 << 20)},
+    .log_shifts = {graft_config_number(config, "base_shift", 0.5),
+                   graft_config_number(config, "max_shift", 1.15)},
   };
 
-  graft_config_require(scheduler, "max_image_seq_len", self.tokens[1] > self.tokens[0]);
-  graft_config_require(scheduler, "shift_terminal", self.terminal >= 0 && self.terminal < 1);
-  graft_config_expect(scheduler, "{\"num_train_timesteps\": 1000, \"invert_sigmas\": false,"
-                                 " \"time_shift_type\": \"exponential\"}");
-  if (!graft_config_check(scheduler, error))
+  graft_config_require(config, "max_image_seq_len", self.tokens[1] > self.tokens[0]);
+  graft_config_require(config, "shift_terminal", self.terminal >= 0 && self.terminal < 1);
+  graft_config_expect(config, "{\"num_train_timesteps\": 1000, \"invert_sigmas\": false,"
+                              " \"time_shift_type\": \"exponential\"}");
+  if (!graft_config_check(config, error))
     return NULL;
-  settle(overrides, &self);
+  resolve_overrides(overrides, &self);
   self.overrides = *overrides;
   return g_memdup2(&self, sizeof self);
 }
 
 static GraftSamplerStep
-unipc_step(const GraftScheduler *objective, int index, int count, gint64 tokens)
+unipc_step(const GraftScheduler *scheduler, int index, int count, gint64 tokens)
 {
-  return graft_unipc_step(index, count, ((const Flow *) objective)->shift);
+  return graft_unipc_step(index, count, ((const Flow *) scheduler)->shift, 1,
+                          1.0 / GRAFT_N_TIMESTEPS);
 }
 
 static json_t *
-describe_unipc(const GraftScheduler *objective)
+describe_unipc(const GraftScheduler *scheduler)
 {
   /* clang-format off */
   return json_pack("{s:s, s:i, s:s, s:b, s:f, s:i, s:s}",
                    "_class_name", "UniPCMultistepScheduler",
-                   "num_train_timesteps", TIMESTEPS,
+                   "num_train_timesteps", GRAFT_N_TIMESTEPS,
                    "prediction_type", "flow_prediction",
                    "use_flow_sigmas", TRUE,
-                   "flow_shift", ((const Flow *) objective)->shift,
+                   "flow_shift", ((const Flow *) scheduler)->shift,
                    "solver_order", 2,
                    "solver_type", "bh2");
   /* clang-format on */
 }
 
 GraftScheduler *
-graft_flow_unipc_new(GraftConfig *scheduler, GraftOverrides *overrides, GError **error)
+graft_flow_unipc_new(GraftConfig *config, GraftOverrides *overrides, GError **error)
 {
-  Flow *self = (Flow *) graft_flow_new(scheduler, &(GraftOverrides){0}, NULL, error);
+  Flow *self = (Flow *) graft_flow_new(config, &(GraftOverrides){0}, NULL, error);
 
   if (self == NULL)
     return NULL;
   self->parent.sampler_step = unipc_step;
   self->parent.describe_sampler = describe_unipc;
   self->dynamic = FALSE;
-  self->shift = graft_config_positive(scheduler, "flow_shift", self->shift);
-  settle(overrides, self);
+  self->shift = graft_config_positive(config, "flow_shift", self->shift);
+  resolve_overrides(overrides, self);
   self->overrides = *overrides;
-  if (!graft_config_check(scheduler, error))
+  if (!graft_config_check(config, error))
     g_clear_pointer(&self, g_free);
   return (GraftScheduler *) self;
 }

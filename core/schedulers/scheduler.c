@@ -2,37 +2,37 @@
 
 #include <math.h>
 
-#define TIMESTEPS 1000
 #define HALVINGS 32
 
 /* The least quantile whose timestep is no lower than @timestep. Timesteps rise with quantiles. */
 static double
-quantile_of(const GraftScheduler *objective, int timestep, gint64 tokens)
+quantile_of(const GraftScheduler *scheduler, int timestep, gint64 tokens)
 {
   double below = 0;
 
   for (int i = 1; i <= HALVINGS; i++)
-    if (objective->noise_level(objective, below + ldexp(1, -i), tokens).timestep < (float) timestep)
+    if (scheduler->noise_level(scheduler, below + ldexp(1, -i), tokens).timestep < (float) timestep)
       below += ldexp(1, -i);
   return below + ldexp(1, -HALVINGS);
 }
 
 GraftNoiseLevel
-graft_scheduler_level_within(const GraftScheduler *objective, const GraftOverrides *overrides,
+graft_scheduler_level_within(const GraftScheduler *scheduler, const GraftOverrides *overrides,
                              double quantile, gint64 tokens)
 {
   int least = overrides->min_timestep,
-      most = overrides->max_timestep > 0 ? overrides->max_timestep : TIMESTEPS;
-  double first = least > 0 ? quantile_of(objective, least, tokens) : 0;
-  double end = most < TIMESTEPS ? quantile_of(objective, most, tokens) - ldexp(1, -HALVINGS) : 1;
+      most = overrides->max_timestep > 0 ? overrides->max_timestep : GRAFT_N_TIMESTEPS;
+  double first = least > 0 ? quantile_of(scheduler, least, tokens) : 0;
+  double end =
+    most < GRAFT_N_TIMESTEPS ? quantile_of(scheduler, most, tokens) - ldexp(1, -HALVINGS) : 1;
 
-  return objective->noise_level(
-    objective, MIN(first + quantile * MAX(end - first, 0), nextafter(1, 0)), tokens);
+  return scheduler->noise_level(
+    scheduler, MIN(first + quantile * MAX(end - first, 0), nextafter(1, 0)), tokens);
 }
 
 void
-graft_sampler_step_take(GraftSamplerStep step, float *x, const float *prediction, float *memory,
-                        gsize count)
+graft_scheduler_step(GraftSamplerStep step, float *x, const float *prediction, float *memory,
+                     gsize count)
 {
   float *clean = memory, *previous = memory + count, *start = memory + 2 * count;
   const float *mixture = step.corrected_from_cleans;

@@ -1,9 +1,11 @@
 /* What a denoiser is trained to predict, and how its predictions become an image. Both are linear
- * in the tensors, so an objective only supplies coefficients and the trainer does the sums. */
+ * in the tensors, so a scheduler only supplies coefficients and the trainer does the sums. */
 #pragma once
 
 #include "io/config.h"
 #include "schedulers/overrides.h"
+
+#define GRAFT_N_TIMESTEPS 1000
 
 /* x·data + noise·noise */
 typedef struct {
@@ -33,8 +35,8 @@ typedef struct {
 
 /* Moves @x on. @memory has GRAFT_SAMPLER_MEMORY × @count floats, zeros before the first step, and
  * begins with the estimate of the clean latents. */
-void graft_sampler_step_take(GraftSamplerStep step, float *x, const float *prediction,
-                             float *memory, gsize count);
+void graft_scheduler_step(GraftSamplerStep step, float *x, const float *prediction, float *memory,
+                          gsize count);
 
 typedef struct GraftScheduler GraftScheduler;
 
@@ -52,30 +54,26 @@ struct GraftScheduler {
   gboolean is_flow; /* or else discrete diffusion */
 };
 
-/* scheduler.c: the level at @quantile of what the distribution has within @overrides's timesteps.
- */
-GraftNoiseLevel graft_scheduler_level_within(const GraftScheduler *objective,
+/* The level at @quantile of what the distribution has within the timesteps of @overrides. */
+GraftNoiseLevel graft_scheduler_level_within(const GraftScheduler *scheduler,
                                              const GraftOverrides *overrides, double quantile,
                                              gint64 tokens);
 
-/* Each constructor settles what @overrides leaves to the model, of the choices that concern it. */
+/* Each constructor resolves what @overrides leaves to the model, of the choices that concern it. */
 
 /* Discrete diffusion with noise or velocity as the target, sampled by DPM-Solver++ 2M. It takes
  * the betas and the prediction type from any scheduler's config. */
-GraftScheduler *graft_ddpm_new(GraftConfig *scheduler, GraftOverrides *overrides, GError **error);
+GraftScheduler *graft_ddpm_new(GraftConfig *config, GraftOverrides *overrides, GError **error);
 
 /* Flow, sampled by Euler's method. A @sampling_shift replaces the scheduler's dynamic one there. */
 typedef double GraftSamplingShift(gint64 tokens, int steps);
 
-GraftScheduler *graft_flow_new(GraftConfig *scheduler, GraftOverrides *overrides,
+GraftScheduler *graft_flow_new(GraftConfig *config, GraftOverrides *overrides,
                                GraftSamplingShift *sampling_shift, GError **error);
 
 /* Flow, sampled by UniPC. It takes the shift from the config of either scheduler. */
-GraftScheduler *graft_flow_unipc_new(GraftConfig *scheduler, GraftOverrides *overrides,
+GraftScheduler *graft_flow_unipc_new(GraftConfig *config, GraftOverrides *overrides,
                                      GError **error);
 
-/* unipc.c: step @index of @count, with noise levels that are shifted by @shift. */
-GraftSamplerStep graft_unipc_step(int index, int count, double shift);
-/* The same for levels that run from @first towards @end, rather than from 1 towards 1/1000. */
-GraftSamplerStep graft_unipc_step_between(int index, int count, double shift, double first,
-                                          double end);
+/* unipc.c: step @index of @count, for levels from @first towards @end that are then shifted. */
+GraftSamplerStep graft_unipc_step(int index, int count, double shift, double first, double end);

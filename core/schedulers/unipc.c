@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#define TIMESTEPS 1000
-
 typedef struct {
   int count;
   double shift;
@@ -37,69 +35,63 @@ lambda_at(Schedule schedule, int index)
   return log(1 / sigma_at(schedule, index) - 1);
 }
 
-/* The way from one level to the next: x ← kept·x + gained·(a mean of the clean estimates). */
+/* From one level to the next: x ← kept·x + gained·(a mean of the clean estimates). */
 typedef struct {
   double kept, gained;
   double length; /* h, in λ */
-  double back;   /* where the level before lies, in lengths; 0 if the way is of first order */
-} Way;
+  double back;   /* where the level before lies, in lengths; 0 at first order */
+} Interval;
 
-static Way
-way_from(Schedule schedule, int index)
+static Interval
+interval_at(Schedule schedule, int index)
 {
   double kept = sigma_at(schedule, index + 1) / sigma_at(schedule, index);
-  Way way = {kept, .gained = 1 - kept};
+  Interval interval = {kept, .gained = 1 - kept};
 
   if (index > 0 && index + 1 < schedule.count) {
-    way.length = lambda_at(schedule, index + 1) - lambda_at(schedule, index);
-    way.back = (lambda_at(schedule, index - 1) - lambda_at(schedule, index)) / way.length;
+    interval.length = lambda_at(schedule, index + 1) - lambda_at(schedule, index);
+    interval.back = (lambda_at(schedule, index - 1) - lambda_at(schedule, index)) / interval.length;
   }
-  return way;
+  return interval;
 }
 
-/* The shares of the estimates at the way's end and before its start match two moments of e^λ. */
+/* The weights of the estimates at the end and before the start match two moments of e^λ. */
 static void
-add_corrector(GraftSamplerStep *step, Way way)
+add_corrector(GraftSamplerStep *step, Interval interval)
 {
   double end = 0.5, before = 0;
 
-  if (way.back != 0) {
-    double decay = expm1(-way.length), first = -decay / way.length - 1;
-    double moments[] = {first / decay, (-2 * first / way.length - 1) / decay};
-    double slope = (moments[0] - moments[1]) / (1 - way.back);
+  if (interval.back != 0) {
+    double decay = expm1(-interval.length), first = -decay / interval.length - 1;
+    double moments[] = {first / decay, (-2 * first / interval.length - 1) / decay};
+    double slope = (moments[0] - moments[1]) / (1 - interval.back);
 
     end = moments[0] - slope;
-    before = slope / way.back;
+    before = slope / interval.back;
   }
   step->corrects = TRUE;
-  step->corrected_from_start = (float) way.kept;
-  step->corrected_from_cleans[0] = (float) (way.gained * end);
-  step->corrected_from_cleans[1] = (float) (way.gained * (1 - end - before));
-  step->corrected_from_cleans[2] = (float) (way.gained * before);
+  step->corrected_from_start = (float) interval.kept;
+  step->corrected_from_cleans[0] = (float) (interval.gained * end);
+  step->corrected_from_cleans[1] = (float) (interval.gained * (1 - end - before));
+  step->corrected_from_cleans[2] = (float) (interval.gained * before);
 }
 
 GraftSamplerStep
-graft_unipc_step(int index, int count, double shift)
-{
-  return graft_unipc_step_between(index, count, shift, 1, 1.0 / TIMESTEPS);
-}
-
-GraftSamplerStep
-graft_unipc_step_between(int index, int count, double shift, double first, double end)
+graft_unipc_step(int index, int count, double shift, double first, double end)
 {
   Schedule schedule = {count, shift, first, end};
-  Way way = way_from(schedule, index);
-  double before = way.back != 0 ? 0.5 / way.back : 0;
+  Interval interval = interval_at(schedule, index);
+  double before = interval.back != 0 ? 0.5 / interval.back : 0;
   GraftSamplerStep step = {
-    .timestep = (float) floor(exact_sigma(schedule, index) * TIMESTEPS),
+    .timestep = (float) floor(exact_sigma(schedule, index) * GRAFT_N_TIMESTEPS),
     .clean_from_x = 1,
     .clean_from_prediction = (float) -sigma_at(schedule, index),
-    .from_x = (float) way.kept,
-    .from_clean = (float) (way.gained * (1 - before)),
-    .from_previous = (float) (way.gained * before),
+    .from_x = (float) interval.kept,
+    .from_clean = (float) (interval.gained * (1 - before)),
+    .from_previous = (float) (interval.gained * before),
   };
 
   if (index > 0)
-    add_corrector(&step, way_from(schedule, index - 1));
+    add_corrector(&step, interval_at(schedule, index - 1));
   return step;
 }

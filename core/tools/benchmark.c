@@ -28,22 +28,17 @@ static const GraftOpCheckCase cases[] = {
   {0},
 };
 
-static gboolean
-has_int8(const GraftDevice *device)
-{
-  return device->gpu >= 0 && graft_cuda_allowed_paths() & ~device->failed_paths & GRAFT_PATH_INT8;
-}
-
 void
 graft_benchmark(const GraftDevice *device, GraftBenchmarkRow row, gpointer data)
 {
   gint64 end = g_get_monotonic_time() + BUDGET;
+  gboolean has_int8 = device->gpu >= 0 && graft_device_paths(device) & GRAFT_PATH_INT8;
 
   for (const GraftOpCheckCase *test = cases; test->name != NULL; test++) {
     g_autoptr(GError) error = NULL;
     GraftCost timings[2];
 
-    if (g_str_equal(test->kind, "int8") && !has_int8(device))
+    if (g_str_equal(test->kind, "int8") && !has_int8)
       continue;
     if (g_get_monotonic_time() > end)
       row(data, test, NULL, _("not timed: the time limit was reached"));

@@ -28,8 +28,8 @@ check_output(const char *path, gboolean is_video, GError **error)
 {
   if (path == NULL || has_ending(path, is_video ? ".webp" : ".png"))
     return TRUE;
-  return graft_refuse(
-    error,
+  return graft_refuse_option(
+    error, "output",
     is_video
       ? _("“%s” is not a name for an animation. Give --output a file name that ends in .webp, "
           "or set --frames 1.")
@@ -48,7 +48,7 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 
     options->lora = graft_lora_locate(source, progress, error);
     if (options->lora == NULL)
-      return FALSE;
+      return graft_error_set_option(error, "lora");
   }
   if (options->trace != NULL && !graft_folder_make(options->trace, error))
     return FALSE;
@@ -57,14 +57,15 @@ check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
 
   g_autofree char *folder = g_path_get_dirname(options->output);
   if (!has_ending(options->output, ".png") && !has_ending(options->output, ".webp"))
-    return graft_refuse(error,
-                        _("“%s” is not a name for a PNG file or an animation. Give --output a file "
-                          "name that ends in .png, or for a video in .webp."),
-                        options->output);
+    return graft_refuse_option(
+      error, "output",
+      _("“%s” is not a name for a PNG file or an animation. Give --output a file "
+        "name that ends in .png, or for a video in .webp."),
+      options->output);
   for (char **reference = options->references; *reference != NULL; reference++)
     if (graft_path_is_same(*reference, options->output))
-      return graft_refuse(
-        error, _("The result would replace its reference “%s”. Choose another --output."),
+      return graft_refuse_option(
+        error, "output", _("The result would replace its reference “%s”. Choose another --output."),
         *reference);
   return graft_folder_make(folder, error);
 }
@@ -84,14 +85,14 @@ check_fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
   g_autofree char *needed = g_format_size_full(vram.total, G_FORMAT_SIZE_IEC_UNITS);
 
   if (on_gpu && vram.total > vram.free)
-    return graft_refuse(error,
-                        _("The sample needs %s of VRAM, which is more than is free. "
-                          "Close other programs, or lower --resolution."),
-                        needed);
+    return graft_refuse_option(error, "resolution",
+                               _("The sample needs %s of VRAM, which is more than is free. "
+                                 "Close other programs, or lower --resolution."),
+                               needed);
   if (!on_gpu && vram.total > pipeline->device->host_budget)
-    return graft_refuse(
-      error, _("The sample needs %s of RAM, which is more than is free. Lower --resolution."),
-      needed);
+    return graft_refuse_option(
+      error, "resolution",
+      _("The sample needs %s of RAM, which is more than is free. Lower --resolution."), needed);
   return TRUE;
 }
 

@@ -4,7 +4,7 @@
 
 #include "models/native-checkpoint.h"
 #include "models/policy.h"
-#include "models/wan/wan.h"
+#include "models/wan/transformer.h"
 
 typedef struct {
   GraftWanTransformer parent;

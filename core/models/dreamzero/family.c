@@ -1,15 +1,17 @@
 #include "models/dreamzero/dreamzero.h"
+#include "networks/causal-vae.h"
+#include "networks/t5.h"
+#include "networks/vit.h"
 
 #include <math.h>
 
-#define LEVELS 1000
 #define SHIFT 5
 #define SAMPLE_STEPS 16
 
 static GraftSamplerStep
 sampler_step(const GraftScheduler *scheduler, int index, int count, gint64 tokens)
 {
-  return graft_unipc_step_between(index, count, SHIFT, (float) (1 - 1.0 / LEVELS), 0);
+  return graft_unipc_step(index, count, SHIFT, (float) (1 - 1.0 / GRAFT_N_TIMESTEPS), 0);
 }
 
 /* With its usual number of steps, a robot saves half of them. */
@@ -31,9 +33,9 @@ weigh(float timestep)
 {
   double sum = 0;
 
-  for (int level = 1; level <= LEVELS; level++)
-    sum += bell((double) SHIFT * level / (LEVELS + (SHIFT - 1) * level));
-  return (float) (MAX(bell((double) timestep / LEVELS), 0) * LEVELS / sum);
+  for (int level = 1; level <= GRAFT_N_TIMESTEPS; level++)
+    sum += bell((double) SHIFT * level / (GRAFT_N_TIMESTEPS + (SHIFT - 1) * level));
+  return (float) (MAX(bell((double) timestep / GRAFT_N_TIMESTEPS), 0) * GRAFT_N_TIMESTEPS / sum);
 }
 
 /* The denoiser's config also has the makers' own keys. */
@@ -87,12 +89,6 @@ configure(GraftModel *model, GError **error)
   return model->scheduler != NULL;
 }
 
-static void
-describe_lora(const GraftModel *model, GraftTensorWriter *file)
-{
-  graft_tensor_writer_set(file, "modelspec.architecture", "dreamzero/lora");
-}
-
 static const GraftPolicy policy = {
   .predict = graft_dreamzero_predict,
   .weigh = weigh,
@@ -131,10 +127,12 @@ const GraftFamily graft_family_dreamzero = {
       {&graft_dreamzero_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
        .kohya_prefix = "lora_unet"},
     },
-  .inputs = GRAFT_WAN_I2V_INPUTS,
+  .inputs = {GRAFT_LATENTS_INPUT,
+             GRAFT_TEXT_INPUT,
+             {"opening_latents", GRAFT_NETWORK_VAE, GRAFT_SOURCE_FIRST_FRAME},
+             {"opening_rows", GRAFT_NETWORK_IMAGE_ENCODER, GRAFT_SOURCE_FIRST_FRAME}},
   .targets = {ATTENTION, ATTENTION "|\\.ffn\\.", "\\.blocks\\.",
               "\\.(action_encoder|state_encoder|action_decoder)\\."},
-  .lora = {.native_prefix = "action_head.model.base_model.model."},
+  .lora = {"dreamzero/lora", .native_prefix = "action_head.model.base_model.model."},
   .configure = configure,
-  .describe_lora = describe_lora,
 };

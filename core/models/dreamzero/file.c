@@ -1,5 +1,6 @@
 /* DreamZero's checkpoints: the names in them, and their config.json. */
 #include "models/dreamzero/dreamzero.h"
+#include "networks/causal-vae.h"
 
 #include <math.h>
 
@@ -50,7 +51,7 @@ describe_transformer(json_t *settings, GraftConfigInference m)
   graft_infer_set_int(m, "out_channels", graft_config_int(config, "out_dim", 16, 1, 256));
   graft_infer_set_int(m, "image_dim",
                       m.weights != NULL
-                        ? graft_infer_side(m, 0, "condition_embedder.image_embedder.norm1.weight")
+                        ? graft_infer_dim(m, 0, "condition_embedder.image_embedder.norm1.weight")
                         : 1280);
   graft_infer_assume(m, graft_constants("{'ffn_dim': 8192, 'num_layers': 32}"));
   for (const char *const *key = GRAFT_STRINGS("target_video_width", "target_video_height");

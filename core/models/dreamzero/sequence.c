@@ -4,7 +4,7 @@ GraftSequence
 graft_sequence_of(const GraftModel *model, const GraftBatchShape *shape)
 {
   int frames = graft_latent_frames(model, shape->size), used = model->video.chunk_actions + 1;
-  GraftSequence self = {.rows = shape->size.height / model->latents.multiple,
+  GraftSequence self = {model, shape, .rows = shape->size.height / model->latents.multiple,
                         .columns = shape->size.width / model->latents.multiple,
                         .chunks = graft_count_chunks(model, shape)};
 
@@ -32,19 +32,19 @@ typedef struct {
 } Token;
 
 static Token
-token_at(const GraftModel *model, const GraftBatchShape *shape, const GraftSequence *self, int at)
+token_at(const GraftSequence *self, int at)
 {
   if (at < self->video) {
     gboolean is_clean = at < self->clean * self->frame_tokens;
-    int number = shape->past + at / self->frame_tokens - (is_clean ? 0 : self->clean);
+    int number = self->shape->past + at / self->frame_tokens - (is_clean ? 0 : self->clean);
 
-    return (Token){is_clean ? CLEAN : NOISY, number, graft_chunk_at(model, number),
+    return (Token){is_clean ? CLEAN : NOISY, number, graft_chunk_at(self->model, number),
                    at % self->frame_tokens};
   }
 
   int index = (at - self->video) % self->each_register;
-  int first_chunk = MAX(graft_chunk_at(model, shape->past), 1);
-  return (Token){index < model->video.chunk_actions ? ACTION : STATE,
+  int first_chunk = MAX(graft_chunk_at(self->model, self->shape->past), 1);
+  return (Token){index < self->model->video.chunk_actions ? ACTION : STATE,
                  .chunk = first_chunk + (at - self->video) / self->each_register, .index = index};
 }
 
@@ -52,11 +52,10 @@ void
 graft_sequence_fill_timesteps(const GraftConditions *conditions, int sample, void *values,
                               gint64 count)
 {
-  const GraftModel *model = conditions->model;
-  GraftSequence self = graft_sequence_of(model, &conditions->shape);
+  GraftSequence self = graft_sequence_of(conditions->model, &conditions->shape);
 
   for (int i = 0; i < count; i++) {
-    Token token = token_at(model, &conditions->shape, &self, i * self.segment);
+    Token token = token_at(&self, i * self.segment);
 
     ((float *) values)[i] =
       token.kind == CLEAN ? 0 : conditions->info[sample].chunk_timesteps[token.chunk];
@@ -67,32 +66,30 @@ void
 graft_sequence_fill_action_timesteps(const GraftConditions *conditions, int sample, void *values,
                                      gint64 count)
 {
-  const GraftModel *model = conditions->model;
-  GraftSequence self = graft_sequence_of(model, &conditions->shape);
+  GraftSequence self = graft_sequence_of(conditions->model, &conditions->shape);
 
   for (int i = 0; i < count; i++) {
-    int at = self.video + i / model->video.chunk_actions * self.each_register;
-    Token token = token_at(model, &conditions->shape, &self, at);
+    int at = self.video + i / self.model->video.chunk_actions * self.each_register;
+    Token token = token_at(&self, at);
 
     ((float *) values)[i] = conditions->info[sample].chunk_timesteps[token.chunk];
   }
 }
 
 void
-graft_sequence_fill_places(const GraftConditions *conditions, int sample, void *values,
-                           gint64 count)
+graft_sequence_fill_positions(const GraftConditions *conditions, int sample, void *values,
+                              gint64 count)
 {
-  const GraftModel *model = conditions->model;
-  GraftSequence self = graft_sequence_of(model, &conditions->shape);
-  float *place = values;
+  GraftSequence self = graft_sequence_of(conditions->model, &conditions->shape);
+  float *position = values;
 
   for (int at = 0; at < self.video; at++) {
-    Token token = token_at(model, &conditions->shape, &self, at);
+    Token token = token_at(&self, at);
     int row = token.index / self.columns, column = token.index % self.columns;
 
-    *place++ = (float) token.frame;
-    *place++ = (float) row;
-    *place++ = (float) column;
+    *position++ = (float) token.frame;
+    *position++ = (float) row;
+    *position++ = (float) column;
   }
 }
 
@@ -100,15 +97,15 @@ graft_sequence_fill_places(const GraftConditions *conditions, int sample, void *
 void
 graft_sequence_fill_steps(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftModel *model = conditions->model;
-  GraftSequence self = graft_sequence_of(model, &conditions->shape);
+  GraftSequence self = graft_sequence_of(conditions->model, &conditions->shape);
 
   for (int i = 0; i < count; i++) {
-    Token token = token_at(model, &conditions->shape, &self, self.video + i);
+    Token token = token_at(&self, self.video + i);
     int before = token.chunk - 1;
 
     ((float *) values)[i] =
-      (float) (token.kind == ACTION ? before * model->video.chunk_actions + token.index : before);
+      (float) (token.kind == ACTION ? before * self.model->video.chunk_actions + token.index
+                                    : before);
   }
 }
 
@@ -118,20 +115,21 @@ typedef struct {
   } of[GRAFT_SEQUENCE_RANGES];
 } Ranges;
 
-/* A turn sees the past and all of itself. That goes for its state too, which in training sees only
- * itself: so its makers have it. */
+/* A pass of a rollout sees the past and all of itself. That goes for its state too, which in
+ * training sees only itself, as in DreamZero's own code. */
 static Ranges
-ranges_at(const GraftModel *model, const GraftBatchShape *shape, const GraftSequence *self, int at)
+ranges_at(const GraftSequence *self, int at)
 {
-  Token token = token_at(model, shape, self, at);
-  int used = model->video.chunk_actions + 1,
-      length = graft_chunk_length(model) * self->frame_tokens;
+  Token token = token_at(self, at);
+  int used = self->model->video.chunk_actions + 1,
+      length = graft_chunk_length(self->model) * self->frame_tokens;
   int end = self->frame_tokens + token.chunk * length, first = token.chunk > 0 ? end - length : 0;
   int noisy = self->clean * self->frame_tokens;
   int own_register = self->video + (token.chunk - 1) * self->each_register;
 
-  if (shape->pass != GRAFT_ROLLOUT_NONE)
-    return (Ranges){{{0, shape->past * self->frame_tokens + self->video + self->chunks * used}}};
+  if (self->shape->pass != GRAFT_ROLLOUT_NONE)
+    return (Ranges){
+      {{0, self->shape->past * self->frame_tokens + self->video + self->chunks * used}}};
   if (token.kind == STATE)
     return (Ranges){{{at, at + 1}}};
   if (token.kind == CLEAN)
@@ -145,24 +143,22 @@ void
 graft_sequence_fill_ranges(const GraftConditions *conditions, int sample, void *values,
                            gint64 count)
 {
-  const GraftModel *model = conditions->model;
-  GraftSequence self = graft_sequence_of(model, &conditions->shape);
+  GraftSequence self = graft_sequence_of(conditions->model, &conditions->shape);
 
   for (int at = 0; at < self.length; at++)
-    ((Ranges *) values)[at] = ranges_at(model, &conditions->shape, &self, at);
+    ((Ranges *) values)[at] = ranges_at(&self, at);
 }
 
 double
-graft_sequence_density(const GraftModel *model, const GraftBatchShape *shape)
+graft_sequence_density(const GraftSequence *self)
 {
-  GraftSequence self = graft_sequence_of(model, shape);
   double pairs = 0;
 
-  for (int at = 0; at < self.length; at++) {
-    Ranges ranges = ranges_at(model, shape, &self, at);
+  for (int at = 0; at < self->length; at++) {
+    Ranges ranges = ranges_at(self, at);
 
     for (int i = 0; i < GRAFT_SEQUENCE_RANGES; i++)
       pairs += ranges.of[i].end - ranges.of[i].first;
   }
-  return pairs / self.length / (shape->past * self.frame_tokens + self.length);
+  return pairs / self->length / (self->shape->past * self->frame_tokens + self->length);
 }

@@ -1,5 +1,5 @@
 /* The order of one pass's tokens, and what follows from it: their noise levels, their positions and
- * which of them see which.
+ * their attention mask.
  *
  *   clean frames | noisy frames | for each chunk a register: its actions, its state, and padding
  *
@@ -10,6 +10,8 @@
 #include "models/policy.h"
 
 typedef struct {
+  const GraftModel *model;
+  const GraftBatchShape *shape;
   int rows, columns; /* of a frame's tokens */
   int clean, noisy;  /* frames */
   int chunks;
@@ -23,11 +25,11 @@ GraftSequence graft_sequence_of(const GraftModel *model, const GraftBatchShape *
 /* For graft_derived(), with the shape of one sample. */
 GraftFill graft_sequence_fill_timesteps;        /* [segments] */
 GraftFill graft_sequence_fill_action_timesteps; /* [actions] */
-GraftFill graft_sequence_fill_places;           /* [video, 3]: frame, row, column */
+GraftFill graft_sequence_fill_positions;        /* [video, 3]: frame, row, column */
 GraftFill graft_sequence_fill_steps;            /* [tokens of the registers, 1] */
 GraftFill graft_sequence_fill_ranges;           /* [length, GRAFT_SEQUENCE_RANGES, 2] */
 
 #define GRAFT_SEQUENCE_RANGES 3
 
 /* The share of all pairs of a query and a key that those ranges let through. */
-double graft_sequence_density(const GraftModel *model, const GraftBatchShape *shape);
+double graft_sequence_density(const GraftSequence *self);

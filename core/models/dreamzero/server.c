@@ -83,7 +83,7 @@ name_keys(const GraftRobot *robot)
 }
 
 static json_t *
-describe_spread(const GraftSignals *signals, const GraftSignalPart *part)
+describe_part_statistics(const GraftSignals *signals, const GraftSignalPart *part)
 {
   static const struct {
     const char *key;
@@ -93,7 +93,7 @@ describe_spread(const GraftSignals *signals, const GraftSignalPart *part)
     {"mean", offsetof(GraftStatistics, mean)}, {"std", offsetof(GraftStatistics, std)},
     {"q01", offsetof(GraftStatistics, q01)},   {"q99", offsetof(GraftStatistics, q99)},
   };
-  json_t *spread = json_object();
+  json_t *statistics = json_object();
 
   for (gsize f = 0; f < G_N_ELEMENTS(figures); f++) {
     json_t *values = json_array();
@@ -101,19 +101,20 @@ describe_spread(const GraftSignals *signals, const GraftSignalPart *part)
     for (int i = part->first; i < part->first + part->count; i++)
       json_array_append_new(values, graft_json_number(G_STRUCT_MEMBER(
                                       float, &signals->statistics[i], figures[f].offset)));
-    json_object_set_new(spread, figures[f].key, values);
+    json_object_set_new(statistics, figures[f].key, values);
   }
-  return spread;
+  return statistics;
 }
 
 static json_t *
-describe_spreads(const GraftSignals *signals, const json_t *keys)
+describe_signal_statistics(const GraftSignals *signals, const json_t *keys)
 {
-  json_t *spreads = json_object();
+  json_t *statistics = json_object();
 
   for (int i = 0; i < signals->n_parts; i++)
-    json_object_set_new(spreads, word_at(keys, i), describe_spread(signals, &signals->parts[i]));
-  return spreads;
+    json_object_set_new(statistics, word_at(keys, i),
+                        describe_part_statistics(signals, &signals->parts[i]));
+  return statistics;
 }
 
 /* The last three members are Graft's own, and say where in the dataset a part came from. */
@@ -154,8 +155,8 @@ describe_statistics(const GraftRobot *robot)
   g_auto(Keys) keys = name_keys(robot);
   const char *tag = graft_robot_embodiment(robot);
   json_t *statistics =
-    json_pack("{s:o, s:o}", "state", describe_spreads(&robot->states, keys.state), "action",
-              describe_spreads(&robot->actions, keys.action));
+    json_pack("{s:o, s:o}", "state", describe_signal_statistics(&robot->states, keys.state),
+              "action", describe_signal_statistics(&robot->actions, keys.action));
   json_t *modalities = json_pack("{s:o, s:o, s:o}", "video", describe_cameras(robot, keys.video),
                                  "state", describe_parts(&robot->states, keys.state), "action",
                                  describe_parts(&robot->actions, keys.action));

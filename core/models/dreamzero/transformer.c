@@ -1,18 +1,11 @@
 #include "models/dreamzero/dreamzero.h"
 #include "models/dreamzero/sequence.h"
 
-/* What all parts of one pass share. */
 typedef struct {
+  GraftWanPass parent; /* its time is [batch, segments, …] */
   const GraftDreamZero *network;
-  const GraftWanTransformer *sizes;
-  const GraftBatchShape *shape;
   GraftSequence sequence;
   gint64 batch, width, chunk_actions;
-
-  GraftWanTime time; /* [batch, segments, …] */
-  GraftWanContext context;
-  GraftTensor *angles;
-  GraftAttentionMask attention_mask;
 } Pass;
 
 static GraftTensor *
@@ -85,7 +78,7 @@ embed_video(const Pass *pass, GraftScope scope, const GraftDenoiserInputs *in)
     x = graft_op_join(graft_op_tokens(graft_op_concat(clean_latents, first_frame), 0, clean), x);
     x = reshape(x, both);
   }
-  return reshape(graft_wan_embed_video(pass->sizes, scope, x),
+  return reshape(graft_wan_embed_video(scope, x),
                  GRAFT_SHAPE(pass->batch, sequence->video, pass->width));
 }
 
@@ -94,21 +87,21 @@ embed_time(const Pass *pass, GraftScope scope)
 {
   gint64 segments = pass->sequence.length / pass->sequence.segment;
   GraftWanTime time = graft_wan_embed_time(
-    pass->sizes, scope,
-    timesteps(pass, scope, "timesteps", segments, graft_sequence_fill_timesteps));
+    scope, timesteps(pass, scope, "timesteps", segments, graft_sequence_fill_timesteps));
 
   return (GraftWanTime){reshape(time.embedding, GRAFT_SHAPE(pass->batch, segments, pass->width)),
                         reshape(time.vectors, GRAFT_SHAPE(pass->batch, segments, 6 * pass->width))};
 }
 
-/* Video turns along three axes, and a register along one. */
+/* RoPE has three axes for the video, and one for a register. */
 static GraftTensor *
 find_angles(const Pass *pass, GraftScope scope)
 {
   const GraftSequence *sequence = &pass->sequence;
-  GraftRotary along_time = {{pass->sizes->head_size}, pass->sizes->rotary.base};
+  const GraftWanTransformer *wan = scope.network;
+  GraftRotary along_time = {{wan->head_size}, wan->rotary.base};
   GraftTensor *angles = graft_derived_angles(scope, "places", pass->batch, sequence->video,
-                                             pass->sizes->rotary, graft_sequence_fill_places);
+                                             wan->rotary, graft_sequence_fill_positions);
 
   if (sequence->chunks == 0)
     return angles;
@@ -118,26 +111,10 @@ find_angles(const Pass *pass, GraftScope scope)
 }
 
 static GraftTensor *
-block(const Pass *pass, GraftScope scope, GraftTensor *x)
+extend_with_kv_cache(const GraftWanPass *pass, GraftScope scope, GraftTensor *x)
 {
-  GraftTensor *vectors = graft_wan_block_vectors(scope, pass->time), *qkv[3];
-  GraftAdaLn attention = graft_adaln_chunk(vectors, pass->width, 0),
-             mlp = graft_adaln_chunk(vectors, pass->width, 1);
-
-  graft_wan_project(pass->sizes, scope, graft_adaln(x, attention, pass->sizes->epsilon),
-                    pass->angles, qkv);
-
-  GraftTensor *k =
-    graft_kv_cache(graft_in(scope, "keys"), pass->shape, qkv[1], pass->sequence.frame_tokens);
-  GraftTensor *v =
-    graft_kv_cache(graft_in(scope, "values"), pass->shape, qkv[2], pass->sequence.frame_tokens);
-  GraftTensor *h = graft_op_attention(qkv[0], k, v, pass->sizes->heads, pass->attention_mask);
-
-  x =
-    graft_adaln_gate(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, pass->width), attention);
-  x = graft_wan_attend_context(pass->sizes, scope, x, pass->context);
-  h = graft_wan_feed_forward(pass->sizes, scope, graft_adaln(x, mlp, pass->sizes->epsilon));
-  return graft_adaln_gate(x, h, mlp);
+  const GraftSequence *sequence = &((const Pass *) pass)->sequence;
+  return graft_kv_cache(scope, sequence->shape, x, sequence->frame_tokens);
 }
 
 static GraftTensor *
@@ -146,15 +123,15 @@ decode_video(const Pass *pass, GraftScope scope, GraftTensor *x, GraftShape late
   const GraftSequence *sequence = &pass->sequence;
   gint64 first = (gint64) sequence->clean * sequence->frame_tokens, count = sequence->video - first;
   GraftTensor *vectors =
-    graft_op_tokens(graft_wan_head_vectors(scope, pass->time), first / sequence->segment,
+    graft_op_tokens(graft_wan_head_vectors(scope, pass->parent.time), first / sequence->segment,
                     GRAFT_SHAPE(pass->batch, count / sequence->segment, 2 * pass->width));
   GraftAdaLn last = {.shift = graft_op_channels(vectors, 0, pass->width)};
 
   last.scale = graft_op_channels(vectors, pass->width, pass->width);
   x = graft_op_tokens(
     x, first, GRAFT_SHAPE(pass->batch, count / sequence->columns, sequence->columns, pass->width));
-  x = graft_adaln(x, last, pass->sizes->epsilon);
-  x = graft_linear(graft_in(scope, "proj_out"), x, 4L * pass->sizes->channels);
+  x = graft_adaln(x, last, pass->network->parent.epsilon);
+  x = graft_linear(graft_in(scope, "proj_out"), x, 4 * latents.dims[4]);
   return reshape(graft_op_unpatch(x, TRUE), latents);
 }
 
@@ -175,34 +152,26 @@ GraftJointPrediction
 graft_dreamzero_predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
   const GraftDreamZero *self = scope.network;
-  const GraftModel *model = self->model;
-  Pass pass = {self,
-               &self->parent,
-               in->shape,
-               graft_sequence_of(model, in->shape),
-               .batch = in->shape->batch,
-               .width = self->parent.width,
-               .chunk_actions = model->video.chunk_actions};
+  Pass pass = {{.extend = extend_with_kv_cache},
+               self,
+               graft_sequence_of(self->model, in->shape),
+               in->shape->batch,
+               self->parent.width,
+               self->model->video.chunk_actions};
   GraftTensor *x = embed_video(&pass, scope, in);
   GraftJointPrediction prediction = {0};
 
   if (pass.sequence.chunks > 0)
     x = graft_op_join(x, embed_registers(&pass, scope, in));
-  pass.time = embed_time(&pass, scope);
-  pass.context = graft_wan_embed_context(pass.sizes, scope, in->text.rows,
-                                         graft_denoiser_input(in, "opening_rows"));
-  pass.angles = find_angles(&pass, scope);
-  pass.attention_mask.ranges =
+  pass.parent.time = embed_time(&pass, scope);
+  pass.parent.context = graft_wan_embed_context(scope, in);
+  pass.parent.angles = find_angles(&pass, scope);
+  pass.parent.mask.ranges =
     graft_derived(scope, "ranges", GRAFT_I32,
                   GRAFT_SHAPE(pass.batch, pass.sequence.length, GRAFT_SEQUENCE_RANGES, 2),
                   graft_sequence_fill_ranges);
-  pass.attention_mask.hidden = (float) (1 - graft_sequence_density(model, in->shape));
-
-  for (int i = 0; i < pass.sizes->blocks; i++) {
-    graft_graph_begin_block(scope.graph);
-    x = block(&pass, graft_in(scope, "blocks.%d", i), x);
-    graft_graph_end_block(scope.graph);
-  }
+  pass.parent.mask.hidden = (float) (1 - graft_sequence_density(&pass.sequence));
+  x = graft_wan_blocks(scope, x, &pass.parent);
   if (pass.sequence.chunks > 0) {
     prediction.latents = decode_video(&pass, scope, x, in->latents->shape);
     prediction.actions =

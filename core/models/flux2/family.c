@@ -23,8 +23,7 @@ static const GraftPromptFormat dev_format = {
   .pads_left = TRUE,
   .taps = {10, 20, 30}};
 
-/* Black Forest Labs' fit: lines in the tokens for 10 and for 200 steps, and a line between those.
- */
+/* Black Forest Labs' fit: linear in the tokens at 10 and 200 steps, and linear between those. */
 static double
 sampling_shift(gint64 tokens, int steps)
 {
@@ -40,10 +39,48 @@ is_large(const GraftModel *model)
   return transformer->heads * transformer->head_size > 3072;
 }
 
-static void
-describe(GraftModel *model, gboolean klein)
+static gboolean
+is_klein(const GraftModel *model)
 {
-  gboolean large = is_large(model);
+  return g_strcmp0(graft_json_get_string(model->index->root, "_class_name"),
+                   "Flux2KleinPipeline") == 0;
+}
+
+/* The distilled models are published as plain "klein". */
+static const GraftVariant variants[] = {
+  {"klein-base", "FLUX.2 Klein base", "(\\b|klein)base\\b", .index = "{'is_distilled': false}"},
+  {"klein-distilled", "FLUX.2 Klein distilled", "(?<!un|de|de )distill", "klein",
+   .index = "{'is_distilled': true}", .is_distilled = TRUE},
+  {0},
+};
+
+static gboolean
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
+{
+  *pipeline = (GraftPipelineConfig){
+    "black-forest-labs/FLUX.2-dev",
+    .index = "{'_class_name': 'Flux2Pipeline'}",
+    .scheduler = "{'use_dynamic_shifting': true}",
+    .networks = {{"transformer", .constants = "{'axes_dims_rope': [32, 32, 32, 32]}"},
+                 {"text_encoder", .constants = "{'num_hidden_layers': 40}"}},
+  };
+  if (graft_config_flag(transformer.config, "guidance_embeds", FALSE))
+    return TRUE;
+
+  pipeline->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
+  pipeline->repository = graft_infer_dim(transformer, 0, "x_embedder.weight") > 3072
+                           ? "black-forest-labs/FLUX.2-klein-base-9B"
+                           : pipeline->tokenizers;
+  pipeline->index = "{'_class_name': 'Flux2KleinPipeline'}";
+  pipeline->networks[1].constants = NULL;
+  return TRUE;
+}
+
+static gboolean
+configure(GraftModel *model, GError **error)
+{
+  gboolean klein = is_klein(model), large = is_large(model);
 
   model->name = klein ? "flux2-klein" : "flux2-dev";
   model->title = !klein ? "FLUX.2 dev" : large ? "FLUX.2 Klein 9B" : "FLUX.2 Klein 4B";
@@ -58,73 +95,19 @@ describe(GraftModel *model, gboolean klein)
     model->defaults.sample_steps = 4;
     model->defaults.guidance = 1;
   }
-}
-
-static gboolean
-is_klein(const json_t *index)
-{
-  return g_strcmp0(graft_json_get_string(index, "_class_name"), "Flux2KleinPipeline") == 0;
-}
-
-/* The distilled models are published as plain "klein". */
-static const GraftVariant *
-list_variants(const json_t *index)
-{
-  static const GraftVariant variants[] = {
-    {"klein-base", "FLUX.2 Klein base", "(\\b|klein)base\\b", .index = "{'is_distilled': false}"},
-    {"klein-distilled", "FLUX.2 Klein distilled", "(?<!un|de|de )distill", "klein",
-     .index = "{'is_distilled': true}", .is_distilled = TRUE},
-    {0},
-  };
-
-  return is_klein(index) ? variants : NULL;
-}
-
-static gboolean
-recognise(GraftConfigInference transformer, const GraftSafetensors *file,
-          GraftPipelineConfig *pipeline)
-{
-  *pipeline = (GraftPipelineConfig){
-    "black-forest-labs/FLUX.2-dev",
-    .index = "{'_class_name': 'Flux2Pipeline'}",
-    .scheduler = graft_constants("{'use_dynamic_shifting': true}"),
-    .networks = {{"transformer", .constants = "{'axes_dims_rope': [32, 32, 32, 32]}"},
-                 {"text_encoder", .constants = "{'num_hidden_layers': 40}"}},
-  };
-  if (graft_config_flag(transformer.config, "guidance_embeds", FALSE))
-    return TRUE;
-
-  pipeline->tokenizers = "black-forest-labs/FLUX.2-klein-base-4B";
-  pipeline->repository = graft_infer_side(transformer, 0, "x_embedder.weight") > 3072
-                           ? "black-forest-labs/FLUX.2-klein-base-9B"
-                           : pipeline->tokenizers;
-  pipeline->index = "{'_class_name': 'Flux2KleinPipeline'}";
-  pipeline->networks[1].constants = NULL;
-  return TRUE;
-}
-
-static gboolean
-configure(GraftModel *model, GError **error)
-{
-  const GraftFlux2Transformer *transformer = (GraftFlux2Transformer *) model->denoiser;
-  gboolean klein = is_klein(model->index->root);
-  int width = graft_llm_set_format((GraftLlm *) model->text_encoder,
-                                   klein ? klein_format : dev_format, error);
-
-  describe(model, klein);
-  model->guidance.embedded = transformer->embeds_guidance;
-  model->text = (GraftTextSpec){width, 0, TEXT_ROWS, TEXT_ROWS, TEXT_ROWS, .is_padded = FALSE};
+  model->guidance.embedded = ((GraftFlux2Transformer *) model->denoiser)->embeds_guidance;
+  model->text = (GraftTextSpec){.step = TEXT_ROWS, .capacity = TEXT_ROWS, .max_tokens = TEXT_ROWS};
 
   /* The latents are patched first, and normalised after. */
   model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.channels *= 4;
   model->latents.patched = TRUE;
   model->latents.multiple = model->latents.stride *= 2;
-  model->scheduler =
-    width > 0 ? graft_flow_new(model->scheduler_config, &model->overrides, sampling_shift, error)
-              : NULL;
-  return model->scheduler != NULL &&
-         graft_model_check_widths(model, transformer->text_width, transformer->channels, error);
+  if (graft_llm_set_format((GraftLlm *) model->text_encoder, klein ? klein_format : dev_format,
+                           &model->text, error))
+    model->scheduler =
+      graft_flow_new(model->scheduler_config, &model->overrides, sampling_shift, error);
+  return model->scheduler != NULL;
 }
 
 static gboolean
@@ -146,9 +129,7 @@ calibrate(GraftModel *model, GError **error)
 static void
 describe_lora(const GraftModel *model, GraftTensorWriter *file)
 {
-  const char *variant = !is_klein(model->index->root) ? "dev"
-                        : is_large(model)             ? "klein-9b"
-                                                      : "klein-4b";
+  const char *variant = !is_klein(model) ? "dev" : is_large(model) ? "klein-9b" : "klein-4b";
   g_autofree char *version = g_strdelimit(g_strdup(variant), "-", '_');
 
   graft_tensor_writer_set(file, "modelspec.architecture", "Flux.2-%s/lora", variant);
@@ -215,16 +196,12 @@ const GraftFamily graft_family_flux2 = {
              GRAFT_TEXT_INPUT,
              {"references", GRAFT_NETWORK_VAE, GRAFT_SOURCE_REFERENCES}},
   .recognise = recognise,
-  .targets =
-    {
-      .attention = "\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b",
-      .linear = "transformer_blocks\\.",
-      .all = "transformer_blocks\\.",
-    },
+  .targets = {"\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b", .linear = "transformer_blocks\\."},
   .lora = {.kohya_is_native = TRUE,
            .lists_tags = TRUE,
            .native_only = "\\.time_guidance_embed\\.|_stream_modulation"},
-  .list_variants = list_variants,
+  .variants = variants,
+  .variants_of = "Flux2KleinPipeline",
   .configure = configure,
   .calibrate = calibrate,
   .describe_lora = describe_lora,

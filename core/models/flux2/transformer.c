@@ -8,9 +8,11 @@ configure(gpointer network, GraftConfig *config)
   GraftFlux2Transformer *self = network;
 
   graft_config_expect(config, "{\"_class_name\": \"Flux2Transformer2DModel\", \"patch_size\": 1}");
-  self->channels = graft_config_int(config, "in_channels", 128, 1, GRAFT_MAX_LATENT_CHANNELS);
-  graft_config_int(config, "out_channels", self->channels, self->channels, self->channels);
-  self->text_width = graft_config_int(config, "joint_attention_dim", 15360, 1, 1 << 17);
+  self->parent.channels =
+    graft_config_int(config, "in_channels", 128, 1, GRAFT_MAX_LATENT_CHANNELS);
+  graft_config_int(config, "out_channels", self->parent.channels, self->parent.channels,
+                   self->parent.channels);
+  self->parent.text_width = graft_config_int(config, "joint_attention_dim", 15360, 1, 1 << 17);
   self->time_channels = graft_config_int(config, "timestep_guidance_channels", 256, 2, 4096);
   self->heads = graft_config_int(config, "num_attention_heads", 48, 1, 256);
   self->head_size = graft_config_int(config, "attention_head_dim", 128, 2, 1024);
@@ -32,8 +34,7 @@ fill_text_positions(const GraftConditions *conditions, int sample, void *values,
     memcpy((float *) values + i * AXES, (float[AXES]){0, 0, 0, i}, AXES * sizeof(float));
 }
 
-/* Reference n, from 1, is at (10n, row, column, 0). The image comes last, at (0, row, column, 0).
- */
+/* Reference n, from 1, is at (10n, row, column, 0). The image comes last, with n = 0. */
 static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
@@ -58,20 +59,19 @@ fill_guidance(const GraftConditions *conditions, int sample, void *values, gint6
 }
 
 static GraftTensor *
-embed_time(const GraftFlux2Transformer *self, const GraftMmditSpec *spec, GraftScope scope,
-           const GraftBatchShape *shape)
+embed_time(const GraftFlux2Transformer *self, GraftScope scope, const GraftBatchShape *shape)
 {
   gint64 width = (gint64) self->heads * self->head_size;
-  GraftTensor *time =
-    graft_embed_number(spec, graft_in(scope, "timestep_embedder"),
-                       graft_derived_timesteps(scope, shape), self->time_channels, width);
+  GraftTensor *time = graft_op_sinusoid(graft_derived_timesteps(scope, shape), self->time_channels);
 
+  time = graft_time_mlp(graft_in(scope, "timestep_embedder"), time, width, FALSE);
   if (self->embeds_guidance) {
-    GraftTensor *guidance =
+    GraftTensor *h =
       graft_derived(scope, "guidance", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_guidance);
 
-    time = graft_op_add(time, graft_embed_number(spec, graft_in(scope, "guidance_embedder"),
-                                                 guidance, self->time_channels, width));
+    h = graft_op_sinusoid(h, self->time_channels);
+    time =
+      graft_op_add(time, graft_time_mlp(graft_in(scope, "guidance_embedder"), h, width, FALSE));
   }
   return graft_op_activate(time, GRAFT_SILU);
 }
@@ -149,7 +149,7 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   GraftTensor *references = graft_denoiser_input(in, "references");
   GraftTensor *x = references != NULL ? graft_op_join(references, in->latents) : in->latents;
   GraftMmditSpec spec = {self->heads, self->head_size, .epsilon = self->epsilon};
-  GraftTensor *time = embed_time(self, &spec, graft_in(scope, "time_guidance_embed"), in->shape);
+  GraftTensor *time = embed_time(self, graft_in(scope, "time_guidance_embed"), in->shape);
 
   x = graft_linear_unbiased(graft_in(scope, "x_embedder"), x, width);
   GraftMmditStream image = start_stream(self, scope, "img", x, time, fill_image_positions, "ff");
@@ -179,13 +179,78 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   x = graft_op_tokens(x, graft_tokens(x) - predicted,
                       graft_shape_with_channels(in->latents->shape, width));
   return graft_mmdit_head(&spec, scope, x, graft_mmdit_head_vectors(&spec, scope, time),
-                          self->channels);
+                          self->parent.channels);
 }
 
-const GraftNetworkClass graft_flux2_transformer_class = {sizeof(GraftFlux2Transformer),
-                                                         "diffusion_pytorch_model",
-                                                         NULL,
-                                                         &graft_flux2_transformer_file,
-                                                         &graft_flux2_native,
-                                                         configure,
-                                                         .predict = predict};
+/* Single files have Black Forest Labs' keys. */
+static const GraftKeyRule rules[] = {
+  {"^x_embedder.", .to = "^img_in."},
+  {"^context_embedder.", .to = "^txt_in."},
+  {"^time_guidance_embed.timestep_embedder.", .to = "^time_in."},
+  {"^time_guidance_embed.guidance_embedder.", .to = "^guidance_in."},
+  {"_in.linear_1.", .to = "_in.in_layer."},
+  {"_in.linear_2.", .to = "_in.out_layer."},
+  {".linear.", ".lin.", .within = "_stream_modulation"},
+  {"^norm_out.linear.", "^final_layer.adaLN_modulation.1.", .swapped = TRUE},
+  {"^proj_out.", .to = "^final_layer.linear."},
+
+  {"^single_transformer_blocks.", .to = "^single_blocks."},
+  {".attn.to_qkv_mlp_proj.", .to = ".linear1."},
+  {".attn.to_out.", ".linear2.", .within = "^single_blocks."},
+  {".attn.norm_", ".norm_", .within = "^single_blocks."},
+
+  {"^transformer_blocks.", .to = "^double_blocks."},
+  {".attn.to_q.", .to = ".img_attn.qkv.", 0, 3},
+  {".attn.to_k.", .to = ".img_attn.qkv.", 1, 3},
+  {".attn.to_v.", .to = ".img_attn.qkv.", 2, 3},
+  {".attn.to_out.0.", .to = ".img_attn.proj."},
+  {".attn.add_q_proj.", .to = ".txt_attn.qkv.", 0, 3},
+  {".attn.add_k_proj.", .to = ".txt_attn.qkv.", 1, 3},
+  {".attn.add_v_proj.", .to = ".txt_attn.qkv.", 2, 3},
+  {".attn.to_add_out.", .to = ".txt_attn.proj."},
+  {".attn.norm_added_", .to = ".txt_attn.norm_"},
+  {".attn.norm_", .to = ".img_attn.norm_"},
+  {".ff.", .to = ".img_mlp."},
+  {".ff_context.", .to = ".txt_mlp."},
+  {"_mlp.linear_in.", .to = "_mlp.0."},
+  {"_mlp.linear_out.", .to = "_mlp.2."},
+
+  {".norm_q.weight", .to = ".norm.query_norm.scale"},
+  {".norm_k.weight", .to = ".norm.key_norm.scale"},
+  {0},
+};
+
+static const GraftKeyMap native = {.rules = rules};
+
+/* ComfyUI saves the norms with the usual ending. */
+static void
+rename_keys(GraftWeights *weights)
+{
+  graft_weights_rename(weights, ".query_norm.weight", ".query_norm.scale");
+  graft_weights_rename(weights, ".key_norm.weight", ".key_norm.scale");
+}
+
+static void
+infer_config(GraftConfigInference m)
+{
+  int width = graft_infer_dim(m, 0, "x_embedder.weight");
+  int head_size = graft_infer_dim(m, 0, "transformer_blocks.0.attn.norm_q.weight");
+
+  graft_infer_set_dim(m, "in_channels", 1, "x_embedder.weight");
+  graft_infer_set_dim(m, "joint_attention_dim", 1, "context_embedder.weight");
+  graft_infer_set_int(m, "attention_head_dim", head_size);
+  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_infer_depth(m, "num_layers", "transformer_blocks.", width,
+                    GRAFT_DEPTHS({3072, 5}, {4096, 8}, {6144, 8}));
+  graft_infer_depth(m, "num_single_layers", "single_transformer_blocks.", width,
+                    GRAFT_DEPTHS({3072, 20}, {4096, 24}, {6144, 48}));
+  graft_infer_set(m, "guidance_embeds",
+                  json_boolean(graft_infer_has(m, "time_guidance_embed.guidance_embedder.")));
+}
+
+static const GraftNetworkFile single_file = {
+  "double_stream_modulation_img.linear.weight", {&native}, infer_config, rename_keys};
+
+const GraftNetworkClass graft_flux2_transformer_class = {
+  sizeof(GraftFlux2Transformer), "diffusion_pytorch_model", .file = &single_file,
+  .lora_keys = &native,          .configure = configure,    .predict = predict};

@@ -7,7 +7,7 @@
 
 typedef struct {
   GraftNetwork parent;
-  int channels, text_width, time_channels;
+  int time_channels;
   int heads, head_size, hidden_width;
   int double_blocks, single_blocks;
   gboolean embeds_guidance;
@@ -16,5 +16,3 @@ typedef struct {
 } GraftFlux2Transformer;
 
 extern const GraftNetworkClass graft_flux2_transformer_class;
-extern const GraftNetworkFile graft_flux2_transformer_file;
-extern const GraftKeyMap graft_flux2_native;

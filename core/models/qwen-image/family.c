@@ -1,22 +1,18 @@
 /* Qwen-Image: the language model of Qwen2.5-VL, Wan's VAE, and a double-stream transformer. */
-#include "models/qwen-image/transformer.h"
+#include "models/model.h"
 #include "networks/causal-vae.h"
 #include "networks/llm.h"
 
 #define MAX_TOKENS 512
 
-static const GraftVariant *
-list_variants(const json_t *index)
-{
-  static const GraftVariant variants[] = {
-    {"qwen-image", .title = "Qwen-Image"},
-    {"qwen-image-edit", "Qwen-Image-Edit", "(\\b|image|qwen)edit\\b",
-     .marker = "__index_timestep_zero__", .is_unsupported = TRUE},
-    {0},
-  };
+extern const GraftNetworkClass graft_qwen_transformer_class;
 
-  return variants;
-}
+static const GraftVariant variants[] = {
+  {"qwen-image", .title = "Qwen-Image"},
+  {"qwen-image-edit", "Qwen-Image-Edit", "(\\b|image|qwen)edit\\b",
+   .marker = "__index_timestep_zero__", .is_unsupported = TRUE},
+  {0},
+};
 
 static gboolean
 recognise(GraftConfigInference transformer, const GraftSafetensors *file,
@@ -26,8 +22,8 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
     return FALSE;
   *pipeline = (GraftPipelineConfig){
     "Qwen/Qwen-Image",
-    .scheduler = graft_constants("{'use_dynamic_shifting': true, 'max_shift': 0.9,"
-                                 " 'max_image_seq_len': 8192, 'shift_terminal': 0.02}"),
+    .scheduler = "{'use_dynamic_shifting': true, 'max_shift': 0.9,"
+                 " 'max_image_seq_len': 8192, 'shift_terminal': 0.02}",
     .networks = {{"vae", .constants = graft_causal_vae_constants},
                  {"transformer", .constants = "{'axes_dims_rope': [16, 56, 56]}"}},
   };
@@ -37,35 +33,23 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
 static gboolean
 configure(GraftModel *model, GError **error)
 {
-  const GraftQwenTransformer *transformer = (GraftQwenTransformer *) model->denoiser;
   GraftLlm *llm = (GraftLlm *) model->text_encoder;
   GraftPromptFormat format = {
     "<|im_start|>system\nDescribe the image by detailing the color, shape, size, texture, "
     "quantity, text, spatial relationships of the objects and background:<|im_end|>\n"
     "<|im_start|>user\n",
     "<|im_end|>\n<|im_start|>assistant\n", "<|im_start|>", .dropped = 34, .taps = {llm->layers}};
-  int width = graft_llm_set_format(llm, format, error);
 
   model->name = "qwen-image";
   model->title = "Qwen-Image";
   model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
-  model->text = (GraftTextSpec){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
+  model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;
   model->latents = ((GraftCausalVae *) model->vae)->latents;
   model->latents.multiple *= 2;
   model->latents.sampled = TRUE;
-  model->scheduler =
-    width > 0 ? graft_flow_new(model->scheduler_config, &model->overrides, NULL, error) : NULL;
-  return model->scheduler != NULL &&
-         graft_model_check_widths(model, transformer->text_width, transformer->channels, error);
-}
-
-static void
-describe_lora(const GraftModel *model, GraftTensorWriter *file)
-{
-  graft_tensor_writer_set(file, "modelspec.architecture", "Qwen-Image/lora");
-  graft_tensor_writer_set(file, "ss_base_model_version", "qwen_image");
+  return graft_llm_set_format(llm, format, &model->text, error);
 }
 
 static const GraftCatalogueEntry catalogue[] = {
@@ -113,15 +97,9 @@ const GraftFamily graft_family_qwen_image = {
     },
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
-  .targets =
-    {
-      .attention = "\\.attn\\.to_(q|k|v|out)\\b",
-      .linear = "\\.transformer_blocks\\.",
-      .all = "\\.transformer_blocks\\.",
-    },
-  .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
-  .list_variants = list_variants,
+  .targets = {"\\.attn\\.to_(q|k|v|out)\\b", .linear = "\\.transformer_blocks\\."},
+  .lora = {"Qwen-Image/lora", "qwen_image", .kohya_is_native = TRUE, .lists_tags = TRUE},
+  .variants = variants,
   .configure = configure,
-  .describe_lora = describe_lora,
   .aliases = &aliases,
 };

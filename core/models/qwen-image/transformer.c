@@ -1,4 +1,12 @@
-#include "models/qwen-image/transformer.h"
+/* Qwen-Image's transformer: double-stream blocks only, each with its own modulation. */
+#include "models/model.h"
+#include "networks/mmdit.h"
+
+typedef struct {
+  GraftNetwork parent;
+  int heads, head_size, blocks;
+  GraftRotary rotary;
+} GraftQwenTransformer;
 
 #define AXES 3
 #define EPSILON 1e-6F
@@ -12,10 +20,12 @@ configure(gpointer network, GraftConfig *config)
                       "{\"_class_name\": \"QwenImageTransformer2DModel\", \"patch_size\": 2,"
                       " \"guidance_embeds\": false, \"zero_cond_t\": false,"
                       " \"use_additional_t_cond\": false, \"use_layer3d_rope\": false}");
-  self->channels = graft_config_int(config, "out_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
+  self->parent.channels =
+    graft_config_int(config, "out_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
   graft_config_require(config, "in_channels",
-                       graft_config_int(config, "in_channels", 64, 1, 1024) == 4 * self->channels);
-  self->text_width = graft_config_int(config, "joint_attention_dim", 3584, 1, 1 << 17);
+                       graft_config_int(config, "in_channels", 64, 1, 1024) ==
+                         4 * self->parent.channels);
+  self->parent.text_width = graft_config_int(config, "joint_attention_dim", 3584, 1, 1 << 17);
   self->heads = graft_config_int(config, "num_attention_heads", 24, 1, 256);
   self->head_size = graft_config_int(config, "attention_head_dim", 128, 2, 1024);
   self->blocks = graft_config_int(config, "num_layers", 60, 1, 256);
@@ -58,17 +68,6 @@ mlp(const void *data, GraftScope scope, GraftTensor *x)
                       graft_channels(x));
 }
 
-/* By halves, so that no vector is copied more than a few times. */
-static GraftTensor *
-concat_all(GraftTensor **parts, int count)
-{
-  if (count == 1)
-    return parts[0];
-
-  GraftTensor *first = concat_all(parts, count / 2);
-  return graft_op_concat(first, concat_all(parts + count / 2, count - count / 2));
-}
-
 /* For each block, the image's six vectors and the text's; then the head's two. */
 static GraftTensor *
 embed_modulations(GraftScope scope, const GraftBatchShape *shape)
@@ -77,18 +76,17 @@ embed_modulations(GraftScope scope, const GraftBatchShape *shape)
   GraftMmditSpec spec = {.biased = TRUE};
   gint64 width = (gint64) self->heads * self->head_size;
   int count = 2 * self->blocks;
-  g_autofree GraftTensor **parts = g_new(GraftTensor *, count + 1);
-  GraftTensor *time =
-    graft_embed_number(&spec, graft_in(scope, "time_text_embed.timestep_embedder"),
-                       graft_derived_timesteps(scope, shape), 256, width);
+  g_autofree GraftTensor **vectors = g_new(GraftTensor *, count + 1);
+  GraftTensor *time = graft_op_sinusoid(graft_derived_timesteps(scope, shape), 256);
 
+  time = graft_time_mlp(graft_in(scope, "time_text_embed.timestep_embedder"), time, width, TRUE);
   time = graft_op_activate(time, GRAFT_SILU);
   for (int i = 0; i < count; i++)
-    parts[i] = graft_linear(
+    vectors[i] = graft_linear(
       graft_in(scope, "transformer_blocks.%d.%s_mod.1", i / 2, i % 2 == 0 ? "img" : "txt"), time,
       6 * width);
-  parts[count] = graft_mmdit_head_vectors(&spec, scope, time);
-  return concat_all(parts, count + 1);
+  vectors[count] = graft_mmdit_head_vectors(&spec, scope, time);
+  return graft_fold(graft_op_concat, vectors, count + 1);
 }
 
 static void
@@ -130,15 +128,26 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   }
 
   GraftTensor *last = graft_op_channels(in->modulations, 12 * width * self->blocks, 2 * width);
-  return graft_op_unpatch(graft_mmdit_head(&spec, scope, image.x, last, 4L * self->channels),
+  return graft_op_unpatch(graft_mmdit_head(&spec, scope, image.x, last, 4L * self->parent.channels),
                           FALSE);
 }
 
-const GraftNetworkClass graft_qwen_transformer_class = {sizeof(GraftQwenTransformer),
-                                                        "diffusion_pytorch_model",
-                                                        NULL,
-                                                        &graft_qwen_transformer_file,
-                                                        NULL,
-                                                        configure,
-                                                        .predict = predict,
-                                                        .embed_modulations = embed_modulations};
+static void
+infer_config(GraftConfigInference m)
+{
+  int width = graft_infer_dim(m, 0, "img_in.weight");
+  int head_size = graft_infer_dim(m, 0, "transformer_blocks.0.attn.norm_q.weight");
+
+  graft_infer_set_int(m, "attention_head_dim", head_size);
+  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_infer_set_dim(m, "in_channels", 1, "img_in.weight");
+  graft_infer_set_int(m, "out_channels", graft_infer_dim(m, 0, "proj_out.weight") / 4);
+  graft_infer_set_dim(m, "joint_attention_dim", 0, "txt_norm.weight");
+  graft_infer_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({3072, 60}));
+}
+
+static const GraftNetworkFile single_file = {"txt_norm.weight", .infer_config = infer_config};
+
+const GraftNetworkClass graft_qwen_transformer_class = {
+  sizeof(GraftQwenTransformer), "diffusion_pytorch_model", .file = &single_file,
+  .configure = configure,       .predict = predict,        .embed_modulations = embed_modulations};

@@ -14,8 +14,8 @@ recognise(GraftConfigInference unet, const GraftSafetensors *file, GraftPipeline
       graft_safetensors_find(file, "edm_vpred.sigma_max") != NULL)
     return FALSE;
 
-  graft_infer_set_int(unet, "projection_class_embeddings_input_dim",
-                      graft_infer_side(unet, 1, "add_embedding.linear_1.weight"));
+  graft_infer_set_dim(unet, "projection_class_embeddings_input_dim", 1,
+                      "add_embedding.linear_1.weight");
   graft_unet_assume_head_size(unet, 64);
   *pipeline = (GraftPipelineConfig){
     "stabilityai/stable-diffusion-xl-base-1.0",
@@ -63,8 +63,7 @@ configure(GraftModel *model, GError **error)
   model->latents.sampled = TRUE;
   model->defaults = (GraftModelDefaults){graft_unet_resolution(unet, &model->latents), 1e-4, 25, 5};
   model->scheduler = graft_ddpm_new(model->scheduler_config, &model->overrides, error);
-  return model->scheduler != NULL &&
-         graft_model_check_widths(model, unet->text_width, unet->channels, error);
+  return model->scheduler != NULL;
 }
 
 /* The ids are the first encoder's chunks, then the second's. */

@@ -1,20 +1,24 @@
 /* Wan 2.1: umT5, a causal VAE and a video transformer. For image-to-video it also has
  * CLIP's image encoder, and so a descriptor of its own. */
-#include "models/wan/wan.h"
+#include "models/wan/transformer.h"
+#include "networks/causal-vae.h"
+#include "networks/t5.h"
+#include "networks/vit.h"
 
 #define MAX_TOKENS 512
 
 static gboolean
-check_first_frame(const GraftModel *model, const GraftWanTransformer *transformer, GError **error)
+check_first_frame(const GraftModel *model, GError **error)
 {
+  const GraftWanTransformer *transformer = (GraftWanTransformer *) model->denoiser;
   GraftConfig *config = model->denoiser->config;
+  int channels = model->denoiser->channels;
   gboolean is_i2v = model->image_encoder != NULL;
 
   graft_config_require(config, "image_dim", is_i2v == (transformer->image_width > 0));
-  graft_config_require(
-    config, "in_channels",
-    transformer->in_channels ==
-      (is_i2v ? 2 * transformer->channels + model->video.step : transformer->channels));
+  graft_config_require(config, "in_channels",
+                       transformer->in_channels ==
+                         (is_i2v ? 2 * channels + model->video.step : channels));
   return graft_config_check(config, error) &&
          (!is_i2v || model->image_embedding.width == transformer->image_width ||
           graft_refuse_option(
@@ -28,7 +32,6 @@ check_first_frame(const GraftModel *model, const GraftWanTransformer *transforme
 gboolean
 graft_wan_configure_model(GraftModel *model, GError **error)
 {
-  const GraftWanTransformer *transformer = (GraftWanTransformer *) model->denoiser;
   const GraftCausalVae *vae = (GraftCausalVae *) model->vae;
   int width = ((GraftT5 *) model->text_encoder)->width;
 
@@ -38,63 +41,41 @@ graft_wan_configure_model(GraftModel *model, GError **error)
   model->video = (GraftVideoSpec){vae->frame_step, .frames = 33, .rate = 16};
   if (model->image_encoder != NULL)
     model->image_embedding = ((GraftVit *) model->image_encoder)->embedding;
-  return graft_model_check_widths(model, transformer->text_width, transformer->channels, error) &&
-         check_first_frame(model, transformer, error);
+  return check_first_frame(model, error);
 }
 
 #define WAN_2_2 "wan-2.2", "Wan 2.2", "wan ?2 ?2\\b|\\ba 14 b\\b|(high|low) ?noise"
 
 /* Wan 2.2's text-to-video experts have the very shapes of 2.1's 14B model. Many of their files say
  * only which of the two they are. */
-static const GraftVariant *
-list_text_variants(const json_t *index)
-{
-  static const GraftVariant variants[] = {
-    {"wan-2.1", "Wan 2.1", .hint = "wan ?2 ?1\\b|\\b1 3 b\\b"},
-    {WAN_2_2, "\\b(high|low)\\b(?! (vram|res|quality))", .is_unsupported = TRUE},
-    {0},
-  };
+static const GraftVariant text_variants[] = {
+  {"wan-2.1", "Wan 2.1", .hint = "wan ?2 ?1\\b|\\b1 3 b\\b"},
+  {WAN_2_2, "\\b(high|low)\\b(?! (vram|res|quality))", .is_unsupported = TRUE},
+  {0},
+};
 
-  return variants;
-}
-
-static const GraftVariant *
-list_image_variants(const json_t *index)
-{
-  static const GraftVariant variants[] = {
-    {"wan-2.1-480p", "Wan 2.1 I2V 480p", .hint = "\\b480 p", .scheduler = "{'flow_shift': 3}"},
-    {"wan-2.1-720p", "Wan 2.1 I2V 720p", .hint = "\\b720 p", .scheduler = "{'flow_shift': 5}"},
-    {WAN_2_2, .is_unsupported = TRUE},
-    {0},
-  };
-
-  return variants;
-}
-
-/* Wan 2.2 has the same pipelines, with two denoisers or a timestep for each token. */
-static gboolean
-check_release(const GraftModel *model, GError **error)
-{
-  const json_t *index = model->index->root;
-
-  return (!json_is_number(json_object_get(index, "boundary_ratio")) &&
-          !json_is_true(json_object_get(index, "expand_timesteps"))) ||
-         graft_refuse(error, _("“%s” is of Wan 2.2, which Graft cannot train. Choose Wan 2.1."),
-                      model->index->path);
-}
+static const GraftVariant image_variants[] = {
+  {"wan-2.1-480p", "Wan 2.1 I2V 480p", .hint = "\\b480 p", .scheduler = "{'flow_shift': 3}"},
+  {"wan-2.1-720p", "Wan 2.1 I2V 720p", .hint = "\\b720 p", .scheduler = "{'flow_shift': 5}"},
+  {WAN_2_2, .is_unsupported = TRUE},
+  {0},
+};
 
 static gboolean
 configure(GraftModel *model, GError **error)
 {
-  if (!check_release(model, error) || !graft_wan_configure_model(model, error))
-    return FALSE;
-
   gboolean is_i2v = model->image_encoder != NULL;
+
+  /* Wan 2.2 has the same pipelines, with two denoisers or a timestep for each token. */
+  if (json_is_number(json_object_get(model->index->root, "boundary_ratio")) ||
+      json_is_true(json_object_get(model->index->root, "expand_timesteps")))
+    return graft_refuse(error, _("“%s” is of Wan 2.2, which Graft cannot train. Choose Wan 2.1."),
+                        model->index->path);
   model->name = is_i2v ? "wan-i2v" : "wan";
   model->title = is_i2v ? "Wan 2.1 I2V" : "Wan 2.1";
   model->defaults = (GraftModelDefaults){640, 1e-4, 20, 5}; /* about the area of 832×480 */
   model->scheduler = graft_flow_unipc_new(model->scheduler_config, &model->overrides, error);
-  return model->scheduler != NULL;
+  return model->scheduler != NULL && graft_wan_configure_model(model, error);
 }
 
 /* Published files have a norm from an older diffusers, which never used it. */
@@ -108,34 +89,24 @@ calibrate(GraftModel *model, GError **error)
   return TRUE;
 }
 
-static gboolean
-recognise(GraftConfigInference transformer, const GraftSafetensors *file,
-          GraftPipelineConfig *pipeline)
-{
-  if (graft_infer_has(transformer, "condition_embedder.image_embedder.norm1."))
-    return FALSE;
-  *pipeline = (GraftPipelineConfig){"Wan-AI/Wan2.1-T2V-1.3B-Diffusers",
-                                    .scheduler = graft_constants("{'flow_shift': 3}"),
-                                    .networks = {{"vae", .constants = graft_causal_vae_constants}}};
-  return TRUE;
-}
-
 /* It is asked only about the files that text-to-video has passed over. */
 static gboolean
 recognise_i2v(GraftConfigInference transformer, const GraftSafetensors *file,
               GraftPipelineConfig *pipeline)
 {
-  *pipeline = (GraftPipelineConfig){"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
-                                    .scheduler = graft_constants("{'flow_shift': 3}"),
-                                    .networks = {{"vae", .constants = graft_causal_vae_constants}}};
+  *pipeline =
+    (GraftPipelineConfig){"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", .scheduler = "{'flow_shift': 3}",
+                          .networks = {{"vae", .constants = graft_causal_vae_constants}}};
   return TRUE;
 }
 
-static void
-describe_lora(const GraftModel *model, GraftTensorWriter *file)
+static gboolean
+recognise(GraftConfigInference transformer, const GraftSafetensors *file,
+          GraftPipelineConfig *pipeline)
 {
-  graft_tensor_writer_set(file, "modelspec.architecture", "wan2.1/lora");
-  graft_tensor_writer_set(file, "ss_base_model_version", "wan");
+  recognise_i2v(transformer, file, pipeline);
+  pipeline->repository = "Wan-AI/Wan2.1-T2V-1.3B-Diffusers";
+  return !graft_infer_has(transformer, "condition_embedder.image_embedder.norm1.");
 }
 
 static const GraftCatalogueEntry text_catalogue[] = {
@@ -155,23 +126,11 @@ static const GraftCatalogueEntry image_catalogue[] = {
   {0},
 };
 
-#define TEXT_ENCODER_AND_VAE                                                            \
-  {&graft_t5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,                         \
-   .comfy_prefix = "text_encoders.transformer"},                                        \
-  {                                                                                     \
-    &graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE, .class_name = "AutoencoderKLWan" \
-  }
-#define TRANSFORMER                                                      \
-  {                                                                      \
-    &graft_wan_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, \
-      .kohya_prefix = "lora_unet"                                        \
-  }
-
-#define SHARED_MEMBERS                                                                  \
-  .name = "wan",                                                                        \
-  .targets = {"\\.attn[12]\\.to_(q|k|v|out)\\b", "\\.blocks\\.", "\\.blocks\\.", NULL}, \
-  .lora = {.kohya_is_native = TRUE, .all_are_native = TRUE, .lists_tags = TRUE},        \
-  .configure = configure, .calibrate = calibrate, .describe_lora = describe_lora
+#define SHARED_MEMBERS                                                                     \
+  .name = "wan", .targets = {"\\.attn[12]\\.to_(q|k|v|out)\\b", .linear = "\\.blocks\\."}, \
+  .lora = {"wan2.1/lora", "wan", .kohya_is_native = TRUE, .all_are_native = TRUE,          \
+           .lists_tags = TRUE},                                                            \
+  .configure = configure, .calibrate = calibrate
 
 static const GraftFlavour flavours[] = {
   {NULL, "t2v-480p-1.3b-2.1", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", NULL},
@@ -197,10 +156,15 @@ const GraftFamily graft_family_wan = {
   SHARED_MEMBERS,
   .catalogue = text_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
-  .networks = {TEXT_ENCODER_AND_VAE, TRANSFORMER},
+  .networks = {{&graft_t5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
+                .comfy_prefix = "text_encoders.transformer"},
+               {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE,
+                .class_name = "AutoencoderKLWan"},
+               {&graft_wan_transformer_class, "transformer", GRAFT_NETWORK_DENOISER,
+                .kohya_prefix = "lora_unet"}},
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
-  .list_variants = list_text_variants,
+  .variants = text_variants,
   .aliases = &aliases,
 };
 
@@ -208,11 +172,18 @@ const GraftFamily graft_family_wan_i2v = {
   SHARED_MEMBERS,
   .catalogue = image_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanImageToVideoPipeline"),
-  .networks = {TEXT_ENCODER_AND_VAE,
+  .networks = {{&graft_t5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
+                .comfy_prefix = "text_encoders.transformer"},
+               {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE,
+                .class_name = "AutoencoderKLWan"},
                {&graft_vit_class, "image_encoder", GRAFT_NETWORK_IMAGE_ENCODER,
                 .published = GRAFT_F16},
-               TRANSFORMER},
-  .inputs = GRAFT_WAN_I2V_INPUTS,
+               {&graft_wan_transformer_class, "transformer", GRAFT_NETWORK_DENOISER,
+                .kohya_prefix = "lora_unet"}},
+  .inputs = {GRAFT_LATENTS_INPUT,
+             GRAFT_TEXT_INPUT,
+             {"opening_latents", GRAFT_NETWORK_VAE, GRAFT_SOURCE_FIRST_FRAME},
+             {"opening_rows", GRAFT_NETWORK_IMAGE_ENCODER, GRAFT_SOURCE_FIRST_FRAME}},
   .recognise = recognise_i2v,
-  .list_variants = list_image_variants,
+  .variants = image_variants,
 };

@@ -1,2 +1,2 @@
 families += ['wan', 'wan_i2v']
-core_sources += files('family.c', 'file.c', 'transformer.c')
+core_sources += files('family.c', 'transformer.c')

@@ -12,14 +12,15 @@ graft_wan_configure(gpointer network, GraftConfig *config)
                       "{\"_class_name\": \"WanTransformer3DModel\", \"patch_size\": [1, 2, 2],"
                       " \"cross_attn_norm\": true, \"qk_norm\": \"rms_norm_across_heads\","
                       " \"pos_embed_seq_len\": 0}");
-  self->channels = graft_config_int(config, "out_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
+  self->parent.channels =
+    graft_config_int(config, "out_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
   self->in_channels = graft_config_int(config, "in_channels", 16, 1, 1024);
   self->heads = graft_config_int(config, "num_attention_heads", 40, 1, 256);
   self->head_size = graft_config_int(config, "attention_head_dim", 128, 6, 1024);
   self->width = self->heads * self->head_size;
   self->blocks = graft_config_int(config, "num_layers", 40, 1, 256);
   self->mlp_width = graft_config_int(config, "ffn_dim", 13824, 1, 1 << 17);
-  self->text_width = graft_config_int(config, "text_dim", 4096, 1, 1 << 17);
+  self->parent.text_width = graft_config_int(config, "text_dim", 4096, 1, 1 << 17);
   self->image_width = graft_config_int(config, "image_dim", 0, 1, 1 << 17);
   self->time_channels = graft_config_int(config, "freq_dim", 256, 2, 4096);
   self->epsilon = (float) graft_config_positive(config, "eps", 1e-6);
@@ -33,7 +34,7 @@ graft_wan_configure(gpointer network, GraftConfig *config)
 }
 
 static void
-fill_given(const GraftConditions *conditions, int sample, void *values, gint64 count)
+fill_first_frame_mask(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   const GraftBatchShape *shape = &conditions->shape;
   gint64 given = shape->past == 0 ? count / graft_latent_frames(conditions->model, shape->size) : 0;
@@ -47,16 +48,17 @@ graft_wan_first_frame_mask(GraftScope scope, const GraftDenoiserInputs *in)
 {
   const GraftWanTransformer *self = scope.network;
   GraftShape shape =
-    graft_shape_with_channels(in->latents->shape, self->in_channels - 2 * self->channels);
+    graft_shape_with_channels(in->latents->shape, self->in_channels - 2 * self->parent.channels);
 
-  return graft_op_cast(graft_derived(scope, "given", GRAFT_F32, shape, fill_given),
+  return graft_op_cast(graft_derived(scope, "given", GRAFT_F32, shape, fill_first_frame_mask),
                        in->latents->type);
 }
 
 /* A patch lies within one frame, so the frames are cut up as one tall image. */
 GraftTensor *
-graft_wan_embed_video(const GraftWanTransformer *self, GraftScope scope, GraftTensor *latents)
+graft_wan_embed_video(GraftScope scope, GraftTensor *latents)
 {
+  const GraftWanTransformer *self = scope.network;
   const gint64 *dims = latents->shape.dims;
   GraftTensor *x =
     graft_op_tokens(latents, 0, GRAFT_SHAPE(dims[0], dims[1] * dims[2], dims[3], dims[4]));
@@ -69,11 +71,12 @@ graft_wan_embed_video(const GraftWanTransformer *self, GraftScope scope, GraftTe
 }
 
 GraftWanTime
-graft_wan_embed_time(const GraftWanTransformer *self, GraftScope scope, GraftTensor *timesteps)
+graft_wan_embed_time(GraftScope scope, GraftTensor *timesteps)
 {
-  GraftTensor *embedding = graft_embed_number(&(GraftMmditSpec){.biased = TRUE},
-                                              graft_in(scope, "condition_embedder.time_embedder"),
-                                              timesteps, self->time_channels, self->width);
+  const GraftWanTransformer *self = scope.network;
+  GraftTensor *embedding =
+    graft_time_mlp(graft_in(scope, "condition_embedder.time_embedder"),
+                   graft_op_sinusoid(timesteps, self->time_channels), self->width, TRUE);
 
   return (GraftWanTime){embedding,
                         graft_linear(graft_in(scope, "condition_embedder.time_proj"),
@@ -81,9 +84,10 @@ graft_wan_embed_time(const GraftWanTransformer *self, GraftScope scope, GraftTen
 }
 
 GraftWanContext
-graft_wan_embed_context(const GraftWanTransformer *self, GraftScope scope, GraftTensor *text,
-                        GraftTensor *image)
+graft_wan_embed_context(GraftScope scope, const GraftDenoiserInputs *in)
 {
+  const GraftWanTransformer *self = scope.network;
+  GraftTensor *text = in->text.rows, *image = graft_denoiser_input(in, "opening_rows");
   GraftScope of_text = graft_in(scope, "condition_embedder.text_embedder"),
              of_image = graft_in(scope, "condition_embedder.image_embedder");
 
@@ -114,24 +118,25 @@ graft_wan_head_vectors(GraftScope scope, GraftWanTime time)
   return add_table(scope, graft_op_concat(time.embedding, time.embedding), 2);
 }
 
-GraftTensor *
-graft_wan_block_vectors(GraftScope scope, GraftWanTime time)
-{
-  return add_table(scope, time.vectors, 6);
-}
-
 /* The norms of queries and keys span all heads. */
-void
-graft_wan_project(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x,
-                  GraftTensor *angles, GraftTensor *qkv[3])
+static GraftTensor *
+attend_self(const GraftWanTransformer *self, GraftScope block, GraftTensor *x,
+            const GraftWanPass *pass)
 {
-  GraftScope attention = graft_in(scope, "attn1");
+  GraftScope attention = graft_in(block, "attn1");
+  GraftTensor *qkv[3];
 
   graft_linears(attention, GRAFT_STRINGS("to_q", "to_k", "to_v"), x, self->width, TRUE, qkv);
   for (int i = 0; i < 2; i++) {
     qkv[i] = graft_rms_norm(graft_in(attention, "norm_%c", "qk"[i]), qkv[i], self->epsilon);
-    qkv[i] = graft_op_rotate(qkv[i], angles, FALSE);
+    qkv[i] = graft_op_rotate(qkv[i], pass->angles, FALSE);
   }
+  if (pass->extend != NULL) {
+    qkv[1] = pass->extend(pass, graft_in(block, "keys"), qkv[1]);
+    qkv[2] = pass->extend(pass, graft_in(block, "values"), qkv[2]);
+  }
+  x = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, pass->mask);
+  return graft_linear(graft_in(attention, "to_out.0"), x, self->width);
 }
 
 /* @layers make the keys and the values, and @norm is the keys'. */
@@ -147,9 +152,9 @@ attend_to(const GraftWanTransformer *self, GraftScope attention, const char *con
 }
 
 /* The text's padding is attended too. */
-GraftTensor *
-graft_wan_attend_context(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x,
-                         GraftWanContext context)
+static GraftTensor *
+attend_context(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x,
+               GraftWanContext context)
 {
   GraftScope attention = graft_in(scope, "attn2");
   GraftTensor *h = graft_layer_norm(graft_in(scope, "norm2"), x, self->epsilon);
@@ -164,11 +169,27 @@ graft_wan_attend_context(const GraftWanTransformer *self, GraftScope scope, Graf
 }
 
 GraftTensor *
-graft_wan_feed_forward(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x)
+graft_wan_blocks(GraftScope root, GraftTensor *x, const GraftWanPass *pass)
 {
-  x = graft_linear(graft_in(scope, "ffn.net.0.proj"), x, self->mlp_width);
-  return graft_linear(graft_in(scope, "ffn.net.2"), graft_op_activate(x, GRAFT_TANH_GELU),
-                      self->width);
+  const GraftWanTransformer *self = root.network;
+
+  for (int i = 0; i < self->blocks; i++) {
+    graft_graph_begin_block(root.graph);
+
+    GraftScope scope = graft_in(root, "blocks.%d", i);
+    GraftTensor *vectors = add_table(scope, pass->time.vectors, 6), *h;
+    GraftAdaLn attention = graft_adaln_chunk(vectors, self->width, 0),
+               mlp = graft_adaln_chunk(vectors, self->width, 1);
+
+    h = attend_self(self, scope, graft_adaln(x, attention, self->epsilon), pass);
+    x = attend_context(self, scope, graft_adaln_gate(x, h, attention), pass->context);
+    h = graft_adaln(x, mlp, self->epsilon);
+    h = graft_linear(graft_in(scope, "ffn.net.0.proj"), h, self->mlp_width);
+    h = graft_op_activate(h, GRAFT_TANH_GELU);
+    x = graft_adaln_gate(x, graft_linear(graft_in(scope, "ffn.net.2"), h, self->width), mlp);
+    graft_graph_end_block(root.graph);
+  }
+  return x;
 }
 
 static void
@@ -186,54 +207,83 @@ fill_positions(const GraftConditions *conditions, int sample, void *values, gint
 }
 
 static GraftTensor *
-block(const GraftWanTransformer *self, GraftScope scope, GraftTensor *x, GraftWanTime time,
-      GraftWanContext context, GraftTensor *angles)
-{
-  GraftTensor *vectors = graft_wan_block_vectors(scope, time), *qkv[3], *h;
-  GraftAdaLn attention = graft_adaln_chunk(vectors, self->width, 0),
-             mlp = graft_adaln_chunk(vectors, self->width, 1);
-
-  graft_wan_project(self, scope, graft_adaln(x, attention, self->epsilon), angles, qkv);
-  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads, (GraftAttentionMask){0});
-  x =
-    graft_adaln_gate(x, graft_linear(graft_in(scope, "attn1.to_out.0"), h, self->width), attention);
-  x = graft_wan_attend_context(self, scope, x, context);
-  return graft_adaln_gate(
-    x, graft_wan_feed_forward(self, scope, graft_adaln(x, mlp, self->epsilon)), mlp);
-}
-
-static GraftTensor *
 predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
   const GraftWanTransformer *self = scope.network;
-  GraftGraph *graph = scope.graph;
+  GraftWanPass pass = {0};
   GraftTensor *x = in->latents, *first_frame = graft_denoiser_input(in, "opening_latents");
 
   if (first_frame != NULL)
     x = graft_op_concat(graft_op_concat(x, graft_wan_first_frame_mask(scope, in)), first_frame);
-  x = graft_wan_embed_video(self, scope, x);
+  x = graft_wan_embed_video(scope, x);
+  pass.angles = graft_derived_angles(scope, "positions", graft_batch(x), graft_tokens(x),
+                                     self->rotary, fill_positions);
+  pass.time = graft_wan_embed_time(scope, graft_derived_timesteps(scope, in->shape));
+  pass.context = graft_wan_embed_context(scope, in);
+  x = graft_wan_blocks(scope, x, &pass);
 
-  GraftTensor *angles = graft_derived_angles(scope, "positions", graft_batch(x), graft_tokens(x),
-                                             self->rotary, fill_positions);
-  GraftWanTime time = graft_wan_embed_time(self, scope, graft_derived_timesteps(scope, in->shape));
-  GraftWanContext context =
-    graft_wan_embed_context(self, scope, in->text.rows, graft_denoiser_input(in, "opening_rows"));
-
-  for (int i = 0; i < self->blocks; i++) {
-    graft_graph_begin_block(graph);
-    x = block(self, graft_in(scope, "blocks.%d", i), x, time, context, angles);
-    graft_graph_end_block(graph);
-  }
-
-  GraftTensor *vectors = graft_wan_head_vectors(scope, time);
+  GraftTensor *vectors = graft_wan_head_vectors(scope, pass.time);
   GraftAdaLn last = {.shift = graft_op_channels(vectors, 0, self->width)};
   last.scale = graft_op_channels(vectors, self->width, self->width);
   x = graft_adaln(x, last, self->epsilon);
-  x = graft_linear(graft_in(scope, "proj_out"), x, 4L * self->channels);
+  x = graft_linear(graft_in(scope, "proj_out"), x, 4L * self->parent.channels);
   return graft_op_tokens(graft_op_unpatch(x, TRUE), 0, in->latents->shape);
 }
 
+/* Single files have the keys of Wan's own code. */
+static const GraftKeyRule rules[] = {
+  {"^condition_embedder.time_embedder.linear_1.", .to = "^time_embedding.0."},
+  {"^condition_embedder.time_embedder.linear_2.", .to = "^time_embedding.2."},
+  {"^condition_embedder.time_proj.", .to = "^time_projection.1."},
+  {"^condition_embedder.text_embedder.linear_1.", .to = "^text_embedding.0."},
+  {"^condition_embedder.text_embedder.linear_2.", .to = "^text_embedding.2."},
+  {"^condition_embedder.image_embedder.norm1.", .to = "^img_emb.proj.0."},
+  {"^condition_embedder.image_embedder.ff.net.0.proj.", .to = "^img_emb.proj.1."},
+  {"^condition_embedder.image_embedder.ff.net.2.", .to = "^img_emb.proj.3."},
+  {"^condition_embedder.image_embedder.norm2.", .to = "^img_emb.proj.4."},
+  {"^scale_shift_table", .to = "^head.modulation"},
+  {"^proj_out.", .to = "^head.head."},
+  {".scale_shift_table", .to = ".modulation"},
+  {".attn1.", .to = ".self_attn."},
+  {".attn2.", .to = ".cross_attn."},
+  {".to_q.", .to = ".q."},
+  {".to_k.", .to = ".k."},
+  {".to_v.", .to = ".v."},
+  {".to_out.0.", .to = ".o."},
+  {".add_k_proj.", .to = ".k_img."},
+  {".add_v_proj.", .to = ".v_img."},
+  {".norm_added_k.", .to = ".norm_k_img."},
+  {".norm2.", .to = ".norm3."},
+  {".ffn.net.0.proj.", .to = ".ffn.0."},
+  {".ffn.net.2.", .to = ".ffn.2."},
+  {0},
+};
+
+const GraftKeyMap graft_wan_key_map = {.rules = rules};
+
+static void
+infer_config(GraftConfigInference m)
+{
+  int width = graft_infer_dim(m, 0, "patch_embedding.weight");
+  int head_size = graft_config_int(m.config, "attention_head_dim", 128, 1, 1024);
+
+  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_infer_set_dim(m, "in_channels", 1, "patch_embedding.weight");
+  graft_infer_set_int(m, "out_channels", graft_infer_dim(m, 0, "proj_out.weight") / 4);
+  graft_infer_set_dim(m, "text_dim", 1, "condition_embedder.text_embedder.linear_1.weight");
+  graft_infer_set_dim(m, "freq_dim", 1, "condition_embedder.time_embedder.linear_1.weight");
+  graft_infer_set_dim(m, "ffn_dim", 0, "blocks.0.ffn.net.0.proj.weight");
+  graft_infer_depth(m, "num_layers", "blocks.", width,
+                    GRAFT_DEPTHS({1536, 30}, {3072, 30}, {5120, 40}));
+  if (graft_infer_has(m, "condition_embedder.image_embedder.norm1.")) {
+    graft_infer_set_dim(m, "image_dim", 0, "condition_embedder.image_embedder.norm1.weight");
+    graft_infer_set_int(m, "added_kv_proj_dim", width);
+  }
+}
+
+static const GraftNetworkFile single_file = {
+  "condition_embedder.time_proj.weight", {&graft_wan_key_map}, .infer_config = infer_config};
+
 const GraftNetworkClass graft_wan_transformer_class = {
-  sizeof(GraftWanTransformer), "diffusion_pytorch_model", NULL,
-  &graft_wan_transformer_file, &graft_wan_key_map,        graft_wan_configure,
-  .predict = predict};
+  sizeof(GraftWanTransformer),     "diffusion_pytorch_model",        .file = &single_file,
+  .lora_keys = &graft_wan_key_map, .configure = graft_wan_configure, .predict = predict};

@@ -1,23 +1,19 @@
 /* Z-Image and Z-Image Turbo: Qwen3, the 2D VAE of FLUX.1, and a single-stream transformer. */
-#include "models/z-image/transformer.h"
+#include "models/model.h"
 #include "networks/llm.h"
 #include "networks/vae.h"
 
 #define MAX_TOKENS 512
 
-/* Some versions of Turbo have had the distillation undone. */
-static const GraftVariant *
-list_variants(const json_t *index)
-{
-  static const GraftVariant variants[] = {
-    {"z-image", "Z-Image", "(\\b|image)de ?(turbo|distill)", .scheduler = "{'shift': 6}"},
-    {"z-image-turbo", "Z-Image Turbo", "turbo", .scheduler = "{'shift': 3}",
-     .repository = "Tongyi-MAI/Z-Image-Turbo", .is_distilled = TRUE},
-    {0},
-  };
+extern const GraftNetworkClass graft_z_transformer_class;
 
-  return variants;
-}
+/* Some versions of Turbo have had the distillation undone. */
+static const GraftVariant variants[] = {
+  {"z-image", "Z-Image", "(\\b|image)de ?(turbo|distill)", .scheduler = "{'shift': 6}"},
+  {"z-image-turbo", "Z-Image Turbo", "turbo", .scheduler = "{'shift': 3}",
+   .repository = "Tongyi-MAI/Z-Image-Turbo", .is_distilled = TRUE},
+  {0},
+};
 
 static gboolean
 recognise(GraftConfigInference transformer, const GraftSafetensors *file,
@@ -39,11 +35,9 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
 static gboolean
 configure(GraftModel *model, GError **error)
 {
-  const GraftZTransformer *transformer = (GraftZTransformer *) model->denoiser;
   GraftLlm *llm = (GraftLlm *) model->text_encoder;
   GraftPromptFormat format = {"<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n",
                               "<|im_start|>", .taps = {llm->layers - 1}};
-  int width = graft_llm_set_format(llm, format, error);
 
   /* Only its scheduler tells the distilled model from its base, which shifts by 6. */
   gboolean turbo = graft_toggle_or(model->overrides.distilled,
@@ -53,23 +47,13 @@ configure(GraftModel *model, GError **error)
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
   model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
-  model->text = (GraftTextSpec){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = FALSE};
+  model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;
   model->denoiser->published = turbo ? GRAFT_F32 : GRAFT_BF16;
   model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.multiple *= 2;
-  model->scheduler =
-    width > 0 ? graft_flow_new(model->scheduler_config, &model->overrides, NULL, error) : NULL;
-  return model->scheduler != NULL &&
-         graft_model_check_widths(model, transformer->text_width, transformer->channels, error);
-}
-
-static void
-describe_lora(const GraftModel *model, GraftTensorWriter *file)
-{
-  graft_tensor_writer_set(file, "modelspec.architecture", "Z-Image/lora");
-  graft_tensor_writer_set(file, "ss_base_model_version", "z_image");
+  return graft_llm_set_format(llm, format, &model->text, error);
 }
 
 static const GraftCatalogueEntry catalogue[] = {
@@ -124,15 +108,10 @@ const GraftFamily graft_family_z_image = {
     },
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
-  .targets =
-    {
-      .attention = "\\.attention\\.",
-      .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
-      .all = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
-    },
-  .lora = {.kohya_is_native = TRUE, .lists_tags = TRUE},
-  .list_variants = list_variants,
+  .targets = {"\\.attention\\.",
+              .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\."},
+  .lora = {"Z-Image/lora", "z_image", .kohya_is_native = TRUE, .lists_tags = TRUE},
+  .variants = variants,
   .configure = configure,
-  .describe_lora = describe_lora,
   .aliases = &aliases,
 };

@@ -1,2 +1,2 @@
 families += 'z_image'
-core_sources += files('family.c', 'file.c', 'transformer.c')
+core_sources += files('family.c', 'transformer.c')

@@ -1,4 +1,14 @@
-#include "models/z-image/transformer.h"
+/* Z-Image's transformer: the image and the caption are refined apart, then share one stream. */
+#include "models/model.h"
+#include "networks/mmdit.h"
+
+typedef struct {
+  GraftNetwork parent;
+  int width, heads;
+  int refiners, blocks;
+  float epsilon;
+  GraftRotary rotary;
+} GraftZTransformer;
 
 #define AXES 3
 #define TIME_WIDTH 256
@@ -16,8 +26,8 @@ configure(gpointer network, GraftConfig *config)
                       "{\"_class_name\": \"ZImageTransformer2DModel\", \"all_patch_size\": [2],"
                       " \"all_f_patch_size\": [1], \"qk_norm\": true, \"t_scale\": 1000,"
                       " \"siglip_feat_dim\": null}");
-  self->channels = graft_config_int(config, "in_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
-  self->text_width = graft_config_int(config, "cap_feat_dim", 2560, 1, 1 << 17);
+  self->parent.channels = graft_config_int(config, "in_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
+  self->parent.text_width = graft_config_int(config, "cap_feat_dim", 2560, 1, 1 << 17);
   self->width = graft_config_int(config, "dim", 3840, 1, 32768);
   self->heads = graft_config_int(config, "n_heads", 30, 1, 256);
   self->refiners = graft_config_int(config, "n_refiner_layers", 2, 0, 256);
@@ -25,12 +35,6 @@ configure(gpointer network, GraftConfig *config)
   self->epsilon = (float) graft_config_positive(config, "norm_eps", 1e-5);
   self->rotary.base = graft_config_positive(config, "rope_theta", 256);
   graft_rotary_configure(&self->rotary, config, "axes_dims", AXES, self->width / self->heads);
-}
-
-static gint64
-patches_of(const GraftModel *model, int pixels)
-{
-  return pixels / model->latents.multiple;
 }
 
 static gint64
@@ -51,11 +55,11 @@ fill_caption_positions(const GraftConditions *conditions, int sample, void *valu
 static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftModel *model = conditions->model;
+  int side = conditions->model->latents.multiple;
   float(*position)[AXES] = memset(values, 0, count * sizeof(float));
 
-  for (gint64 row = 0; row < patches_of(model, conditions->shape.size.height); row++)
-    for (gint64 column = 0; column < patches_of(model, conditions->shape.size.width); column++)
+  for (gint64 row = 0; row < conditions->shape.size.height / side; row++)
+    for (gint64 column = 0; column < conditions->shape.size.width / side; column++)
       memcpy(position++, (float[AXES]){1 + padded_length(conditions, sample), row, column},
              sizeof *position);
 }
@@ -79,11 +83,8 @@ fill_caption_rows(const GraftConditions *conditions, int sample, void *values, g
 static void
 fill_image_rows(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftModel *model = conditions->model;
-  const GraftBatchShape *shape = &conditions->shape;
-  gint64 patches = patches_of(model, shape->size.height) * patches_of(model, shape->size.width);
-
-  choose_rows(values, count, shape, sample, patches, patches);
+  gint64 patches = graft_patch_count(conditions->model, conditions->shape.size);
+  choose_rows(values, count, &conditions->shape, sample, patches, patches);
 }
 
 /* The caption comes last, whether alone or after the image. */
@@ -229,13 +230,52 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
                                     graft_op_activate(time, GRAFT_SILU), self->width);
   x = graft_op_layer_norm(graft_op_tokens(both.x, 0, patches), NULL, NULL, 1e-6F);
   x = graft_linear(graft_in(head, "linear"),
-                   graft_op_modulate(x, (GraftModulation){1, .scale = scale}), 4L * self->channels);
+                   graft_op_modulate(x, (GraftModulation){1, .scale = scale}),
+                   4L * self->parent.channels);
 
   /* It points from the noise to the data. */
   return graft_op_modulate(graft_op_unpatch(x, TRUE), (GraftModulation){.offset = -1});
 }
 
+/* Single files have ComfyUI's keys. */
+static const GraftKeyRule rules[] = {
+  {"^all_x_embedder.2-1.", .to = "^x_embedder."},
+  {"^all_final_layer.2-1.", .to = "^final_layer."},
+  {".attention.to_q.", .to = ".attention.qkv.", 0, 3},
+  {".attention.to_k.", .to = ".attention.qkv.", 1, 3},
+  {".attention.to_v.", .to = ".attention.qkv.", 2, 3},
+  {".attention.to_out.0.", .to = ".attention.out."},
+  {".attention.norm_q.", .to = ".attention.q_norm."},
+  {".attention.norm_k.", .to = ".attention.k_norm."},
+  {0},
+};
+
+static const GraftKeyMap native = {.rules = rules};
+
+/* Some files keep a norm of an earlier model, which nothing uses. */
+static void
+rename_keys(GraftWeights *weights)
+{
+  graft_weights_skip(weights, "norm_final.weight");
+}
+
+static void
+infer_config(GraftConfigInference m)
+{
+  int width = graft_infer_dim(m, 0, "all_x_embedder.2-1.weight");
+
+  graft_infer_set_int(m, "dim", width);
+  graft_infer_set_int(m, "in_channels", graft_infer_dim(m, 1, "all_x_embedder.2-1.weight") / 4);
+  graft_infer_set_dim(m, "cap_feat_dim", 1, "cap_embedder.1.weight");
+  graft_infer_set_int(m, "n_heads",
+                      width / graft_infer_dim(m, 0, "layers.0.attention.norm_q.weight"));
+  graft_infer_depth(m, "n_layers", "layers.", width, GRAFT_DEPTHS({3840, 30}));
+  graft_infer_depth(m, "n_refiner_layers", "noise_refiner.", width, GRAFT_DEPTHS({3840, 2}));
+}
+
+static const GraftNetworkFile single_file = {
+  "all_x_embedder.2-1.weight", {&native}, infer_config, rename_keys};
+
 const GraftNetworkClass graft_z_transformer_class = {
-  sizeof(GraftZTransformer), "diffusion_pytorch_model", NULL,
-  &graft_z_transformer_file, &graft_z_native,           configure,
-  .predict = predict};
+  sizeof(GraftZTransformer), "diffusion_pytorch_model", .file = &single_file,
+  .lora_keys = &native,      .configure = configure,    .predict = predict};

@@ -26,7 +26,7 @@ add_metadata(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int
   g_autofree char *recipe = graft_preset_recipe(options);
   g_autofree char *base = g_path_get_basename(options->model);
 
-  setup->model->family->describe_lora(setup->model, file);
+  graft_model_describe_lora(setup->model, file);
   graft_tensor_writer_set(file, "format", "pt");
   graft_tensor_writer_set(file, "modelspec.sai_model_spec", "1.0.0");
   graft_tensor_writer_set(file, "modelspec.implementation", "diffusers");

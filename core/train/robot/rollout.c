@@ -164,8 +164,8 @@ denoise(Rollout *self, int chunk, float *latents, float *actions, GError **error
       return FALSE;
     for (gsize i = 0; runs && guided != positive && i < self->in_video; i++)
       guided->video[i] += (float) options->guidance * (positive->video[i] - guided->video[i]);
-    graft_sampler_step_take(step, latents, guided->video, video_memory, self->in_video);
-    graft_sampler_step_take(step, actions, positive->actions, action_memory, self->in_actions);
+    graft_scheduler_step(step, latents, guided->video, video_memory, self->in_video);
+    graft_scheduler_step(step, actions, positive->actions, action_memory, self->in_actions);
   }
   return TRUE;
 }

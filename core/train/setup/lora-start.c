@@ -72,7 +72,7 @@ start_from_scratch(GraftOptions *options, const GraftModel *model, GError **erro
 
   for (guint i = 0; chosen != NULL && i < chosen->adapters->len; i++) {
     const GraftLayer *layer = ((const GraftAdapter *) chosen->adapters->pdata[i])->layer;
-    graft_lora_add_spec(lora, layer, choose_spec(options, layer, NULL));
+    graft_lora_add(lora, layer, choose_spec(options, layer, NULL));
   }
   return lora;
 }
@@ -216,7 +216,7 @@ carry(const GraftLora *file, const GraftLora *offered, gboolean kohya)
 
     spec.scale = kohya ? spec.scale : 1;
     if (graft_lora_find(offered, adapter->layer->path) == NULL)
-      graft_lora_add_spec(carried, adapter->layer, spec)->norm = adapter->norm;
+      graft_lora_add(carried, adapter->layer, spec)->norm = adapter->norm;
   }
   if (carried->elements == 0)
     return NULL;
@@ -266,8 +266,7 @@ join_layers(const GraftOptions *options, const GraftLora *offered, const GraftLo
         (learned != NULL && learned->layer != layer))
       continue;
 
-    const GraftAdapter *adapter =
-      graft_lora_add_spec(lora, layer, choose_spec(options, layer, learned));
+    const GraftAdapter *adapter = graft_lora_add(lora, layer, choose_spec(options, layer, learned));
     counts->taken += learned != NULL;
     counts->fresh += learned == NULL;
     counts->unasked += !has_auto_layers(options) && !asked && !layer->is_whole;

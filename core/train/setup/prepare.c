@@ -14,9 +14,9 @@ make_pipelines(GraftSetup *setup)
     graft_pipeline_new(setup->model, setup->device, setup->lora, (GraftPlanSettings){0});
   setup->pipeline->objective = setup->task->objective;
   setup->pipeline->frozen = (GraftFrozenLoras){{extras->carried, extras->training}};
-  setup->pipeline->keeps_weights_apart |= graft_lora_suits_no_stack(extras->carried) ||
-                                          graft_lora_suits_no_stack(extras->training) ||
-                                          graft_lora_suits_no_stack(extras->preview);
+  setup->pipeline->keeps_weights_apart |= graft_lora_prevents_stacking(extras->carried) ||
+                                          graft_lora_prevents_stacking(extras->training) ||
+                                          graft_lora_prevents_stacking(extras->preview);
   setup->pipeline->trains_text = setup->options->train_text_encoder;
   setup->pipeline->is_masked =
     setup->options->masking == GRAFT_MASKING_ON || setup->options->masking == GRAFT_MASKING_ALPHA;
