@@ -26,18 +26,14 @@ choice_free(gpointer data)
   g_free(choice);
 }
 
-static gboolean
-is_listed(const void *choice, const void *source)
-{
-  return g_str_equal(((const GraftModelChoice *) choice)->source, source);
-}
-
 static void
 add(GPtrArray *list, const char *source, const char *title, GraftModelChoice choice)
 {
-  if ((choice.entry == NULL && !choice.on_disk) ||
-      g_ptr_array_find_with_equal_func(list, source, is_listed, NULL))
+  if (choice.entry == NULL && !choice.on_disk)
     return;
+  for (guint i = 0; i < list->len; i++)
+    if (g_str_equal(((const GraftModelChoice *) list->pdata[i])->source, source))
+      return;
   choice.source = g_strdup(source);
   choice.title = g_utf8_make_valid(title, -1);
   g_ptr_array_add(list, g_memdup2(&choice, sizeof choice));
@@ -196,27 +192,23 @@ graft_catalogue_family_of(const char *id)
   return NULL;
 }
 
-/* How far @entry is from a plain base that anyone may download, with just this @capability. */
-static int
-count_drawbacks(const GraftCatalogueEntry *entry, GraftModelFlags capability)
-{
-  return __builtin_popcount(entry->flags & ~capability & ~GRAFT_MODEL_EDITS);
-}
-
 const GraftCatalogueEntry *
 graft_catalogue_recommend(GraftModelFlags capability, guint64 vram)
 {
   const GraftCatalogueEntry *best = NULL;
+  int fewest = G_MAXINT;
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++) {
-      int more =
-        best != NULL ? count_drawbacks(entry, capability) - count_drawbacks(best, capability) : -1;
+      /* Any other flag takes it further from a plain base that anyone may download. */
+      int drawbacks = __builtin_popcount(entry->flags & ~capability & ~GRAFT_MODEL_EDITS);
 
-      if ((entry->flags & capability) == capability &&
-          (more < 0 || (more == 0 && graft_catalogue_least_vram(best) > vram &&
-                        entry->vram_gib < best->vram_gib)))
+      if ((entry->flags & capability) != capability || drawbacks > fewest)
+        continue;
+      if (best == NULL || drawbacks < fewest ||
+          (graft_catalogue_least_vram(best) > vram && entry->vram_gib < best->vram_gib))
         best = entry;
+      fewest = drawbacks;
     }
   }
   return best;

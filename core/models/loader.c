@@ -71,19 +71,18 @@ repository_of(const Loader *loader, int index)
   return loader->own[index] != NULL ? loader->own[index] : loader->main;
 }
 
+/* By a pipeline's class in model_index.json, or by the model type of a native checkpoint. */
 static const GraftFamily *
-detect_family(const GraftConfig *index, GError **error)
+find_family(const char *pipeline, const char *model_type)
 {
-  const char *pipeline = graft_json_get_string(index->root, "_class_name");
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
+    const GraftNativeCheckpoint *native = (*family)->native_checkpoint;
 
-  for (const GraftFamily *const *family = graft_families; pipeline != NULL && *family != NULL;
-       family++)
-    if (g_strv_contains((*family)->pipeline_classes, pipeline))
+    if (native != NULL ? g_strcmp0(native->model_type, model_type) == 0
+                       : pipeline != NULL && g_strv_contains((*family)->pipeline_classes, pipeline))
       return *family;
-  return graft_refuse_null(error,
-                           _("“%s” describes a %s, which Graft cannot train. Choose one of the "
-                             "families that the manual lists."),
-                           index->path, pipeline != NULL ? pipeline : "?");
+  }
+  return NULL;
 }
 
 static const GraftVariant *
@@ -139,7 +138,8 @@ start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError 
   g_autoptr(GraftConfig) config = !graft_error_is_cancelled(cause)
                                     ? graft_repository_config(loader->main, "", "config.json", NULL)
                                     : NULL;
-  const GraftFamily *family = config != NULL ? graft_native_checkpoint_recognise(config) : NULL;
+  const GraftFamily *family =
+    config != NULL ? find_family(NULL, graft_json_get_string(config->root, "model_type")) : NULL;
 
   if (family == NULL) {
     g_propagate_error(error, g_error_copy(cause));
@@ -177,9 +177,13 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
   if (index == NULL)
     return start_from_native_checkpoint(loader, depth, cause, error);
 
-  const GraftFamily *family = detect_family(index, error);
+  const char *pipeline = graft_json_get_string(index->root, "_class_name");
+  const GraftFamily *family = find_family(pipeline, NULL);
   if (family == NULL)
-    return NULL;
+    return graft_refuse_null(error,
+                             _("“%s” describes a %s, which Graft cannot train. Choose one of the "
+                               "families that the manual lists."),
+                             index->path, pipeline != NULL ? pipeline : "?");
 
   g_autoptr(GraftModel) model =
     graft_model_new(family, g_steal_pointer(&index), loader->source.lender);
@@ -254,21 +258,6 @@ read_from_file(const Loader *loader, GraftModel *model, int index, const GraftSa
     return graft_refuse(error, _(roles[network->role].unfit), file->path);
   return graft_network_read_file(network, location, known, error) &&
          graft_config_check(network->config, error);
-}
-
-/* It may be one network, or another whole model. */
-static gboolean
-open_own_repository(Loader *loader, int index, const char *source, GError **error)
-{
-  loader->own[index] = open_repository(loader, source, error);
-  if (loader->own[index] == NULL)
-    return FALSE;
-
-  g_autofree char *first = graft_repository_find(
-    loader->own[index], "", GRAFT_STRINGS("config.json", "model_index.json"), NULL, error);
-  if (first != NULL && g_str_has_suffix(first, "config.json"))
-    loader->folders[index] = "";
-  return first != NULL;
 }
 
 static gboolean
@@ -354,9 +343,19 @@ find_network(Loader *loader, GraftModel *model, int index, const char *given, GE
   if (given == NULL && loader->file != NULL &&
       graft_single_file_locate(loader->file, model->family, index, NULL).marker != NULL)
     return read_from_file(loader, model, index, loader->file, error);
-  if (given != NULL && !open_own_repository(loader, index, given, error)) {
-    g_prefix_error(error, "--%s: ", roles[network->role].key);
-    return FALSE;
+  if (given != NULL) { /* It may be one network, or another whole model. */
+    GraftRepository *own = loader->own[index] = open_repository(loader, given, error);
+    g_autofree char *first =
+      own != NULL ? graft_repository_find(own, "", GRAFT_STRINGS("config.json", "model_index.json"),
+                                          NULL, error)
+                  : NULL;
+
+    if (first == NULL) {
+      g_prefix_error(error, "--%s: ", roles[network->role].key);
+      return FALSE;
+    }
+    if (g_str_has_suffix(first, "config.json"))
+      loader->folders[index] = "";
   }
   network->config = graft_repository_config(repository_of(loader, index), loader->folders[index],
                                             "config.json", error);
@@ -428,13 +427,10 @@ open_given_tokenizers(Loader *loader, GError **error)
 static gboolean
 read_tokenizers(GraftModel *model, GraftRepository *repository, GError **error)
 {
-  GRAFT_FOR_NETWORKS (network, model) {
-    if (network->role != GRAFT_NETWORK_TEXT_ENCODER)
-      continue;
+  for (GraftNetwork **at = model->networks; (*at)->role == GRAFT_NETWORK_TEXT_ENCODER; at++) {
+    g_autofree char *folder = g_strconcat("tokenizer", (*at)->name + strlen("text_encoder"), NULL);
 
-    g_autofree char *folder =
-      g_strconcat("tokenizer", network->name + strlen("text_encoder"), NULL);
-    if (!network->class->load_tokenizer(network, repository, folder, error))
+    if (!(*at)->class->load_tokenizer(*at, repository, folder, error))
       return FALSE;
   }
   return TRUE;

@@ -58,18 +58,12 @@ graft_model_takes(const GraftModel *model, guint sources)
   return FALSE;
 }
 
-static GraftShape
-image_shape(const GraftModel *model, int batch, GraftSize size, int channels)
-{
-  return graft_model_is_video(model)
-           ? GRAFT_SHAPE(batch, graft_size_frames(size), size.height, size.width, channels)
-           : GRAFT_SHAPE(batch, size.height, size.width, channels);
-}
-
 GraftShape
 graft_pixel_shape(const GraftModel *model, GraftSize size, int batch)
 {
-  return image_shape(model, batch, size, 3);
+  return graft_model_is_video(model)
+           ? GRAFT_SHAPE(batch, graft_size_frames(size), size.height, size.width, 3)
+           : GRAFT_SHAPE(batch, size.height, size.width, 3);
 }
 
 GraftShape
@@ -77,7 +71,8 @@ graft_latent_shape(const GraftModel *model, GraftSize size, int batch)
 {
   GraftSize latents = {size.width / model->latents.stride, size.height / model->latents.stride,
                        graft_latent_frames(model, size)};
-  return image_shape(model, batch, latents, model->latents.channels);
+  return graft_shape_with_channels(graft_pixel_shape(model, latents, batch),
+                                   model->latents.channels);
 }
 
 gsize

@@ -1,17 +1,5 @@
 #include "models/native-checkpoint.h"
 
-const GraftFamily *
-graft_native_checkpoint_recognise(const GraftConfig *config)
-{
-  const char *type = graft_json_get_string(config->root, "model_type");
-
-  for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
-    if ((*family)->native_checkpoint != NULL &&
-        g_strcmp0((*family)->native_checkpoint->model_type, type) == 0)
-      return *family;
-  return NULL;
-}
-
 /* An adapter's folder looks like a model's, and does not hold the base that it was trained on. */
 static gboolean
 check_is_model(const GraftModel *model, const char *prefix, GError **error)

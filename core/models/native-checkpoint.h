@@ -19,9 +19,6 @@ struct GraftNativeCheckpoint {
   double (*read_scale)(const json_t *config);
 };
 
-/* The family whose native checkpoint has this @config, or NULL. */
-const GraftFamily *graft_native_checkpoint_recognise(const GraftConfig *config);
-
 /* Gives the model's own networks their configs and weights. Its index is the checkpoint's config.
  * Unless it @needs_weights, those that are not on disk are left out. */
 gboolean graft_native_checkpoint_open(GraftModel *model, GraftRepository *repository,

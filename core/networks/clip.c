@@ -61,16 +61,16 @@ rename_keys(GraftWeights *weights)
 }
 
 void
-graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *words, int chunks)
+graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *text_ids, int chunks)
 {
   GraftClipSpecialIds special = graft_clip_tokenizer_special_ids(clip->tokenizer);
 
   for (guint chunk = 0, room = clip->positions - 2; chunk < (guint) chunks; chunk++) {
-    guint first = MIN(chunk * room, words->len), count = MIN(room, words->len - first);
+    guint first = MIN(chunk * room, text_ids->len), count = MIN(room, text_ids->len - first);
 
     g_array_append_val(ids, special.start);
     if (count > 0)
-      g_array_append_vals(ids, &g_array_index(words, gint32, first), count);
+      g_array_append_vals(ids, &g_array_index(text_ids, gint32, first), count);
     g_array_append_val(ids, special.end);
     for (; count < room; count++)
       g_array_append_val(ids, special.pad);
@@ -81,11 +81,11 @@ static GraftTokens
 tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
 {
   const GraftClip *clip = network;
-  g_autoptr(GArray) words = graft_clip_tokenizer_encode(clip->tokenizer, text);
-  GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = (int) words->len,
+  g_autoptr(GArray) text_ids = graft_clip_tokenizer_encode(clip->tokenizer, text);
+  GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = (int) text_ids->len,
                         .length = clip->positions};
 
-  graft_clip_add_chunks(clip, tokens.ids, words, 1);
+  graft_clip_add_chunks(clip, tokens.ids, text_ids, 1);
   return tokens;
 }
 
@@ -130,19 +130,16 @@ graft_clip_layers_forward(const GraftClipLayers *self, GraftScope scope, GraftTe
   return x;
 }
 
-static GraftTensor *
-final_norm(GraftScope scope, GraftTensor *states)
-{
-  const GraftClip *clip = scope.network;
-  return graft_layer_norm(graft_in(scope, "final_layer_norm"), states, clip->layers.epsilon);
-}
-
 static GraftText
 encode_text(GraftScope scope, const GraftBatchShape *shape)
 {
+  const GraftClip *clip = scope.network;
   GraftTensor *ids = graft_derived(scope, "ids", GRAFT_I32,
                                    GRAFT_SHAPE(shape->batch, shape->text_capacity), graft_fill_ids);
-  return (GraftText){.rows = final_norm(scope, graft_clip_encode(scope, ids))};
+  GraftTensor *x = graft_clip_encode(scope, ids);
+
+  return (GraftText){
+    .rows = graft_layer_norm(graft_in(scope, "final_layer_norm"), x, clip->layers.epsilon)};
 }
 
 static void
@@ -151,32 +148,26 @@ fill_zeros(const GraftConditions *conditions, int sample, void *values, gint64 c
   memset(values, 0, count * sizeof(float));
 }
 
-/* Attention that sees one key gives exactly its value, and a query of zeros sends the gradient back
- * to that value alone. */
-static GraftTensor *
-gather_marked(GraftScope scope, GraftTensor *states, GraftTensor *marks)
-{
-  const GraftClip *clip = scope.network;
-  gint64 texts = graft_batch(marks);
-  GraftTensor *query = graft_derived(scope, "no_query", GRAFT_F32,
-                                     GRAFT_SHAPE(texts, 1, clip->layers.width), fill_zeros);
-
-  states =
-    graft_op_tokens(states, 0, GRAFT_SHAPE(texts, graft_channels(marks), clip->layers.width));
-  states = graft_op_attention(graft_op_cast(query, states->type), states, states,
-                              clip->layers.heads, (GraftAttentionMask){.mask = marks});
-  return graft_op_tokens(states, 0, GRAFT_SHAPE(texts, clip->layers.width));
-}
-
 GraftTensor *
-graft_clip_pool(GraftScope scope, GraftTensor *states, GraftTensor *ends)
+graft_clip_pool(GraftScope scope, GraftTensor *x, GraftTensor *ends)
 {
   const GraftClip *clip = scope.network;
+  const GraftClipLayers *layers = &clip->layers;
+  gint64 texts = graft_batch(ends), width = layers->width;
 
-  for (int i = clip->layers.tap; i < clip->layers.depth; i++)
-    states = encoder_layer(&clip->layers, graft_in(scope, "encoder.layers.%d", i), states);
-  states = final_norm(scope, gather_marked(scope, states, ends));
-  return graft_linear_unbiased(graft_in(scope, "text_projection"), states, clip->projected_width);
+  for (int i = layers->tap; i < layers->depth; i++)
+    x = encoder_layer(layers, graft_in(scope, "encoder.layers.%d", i), x);
+
+  /* This is a gather. Attention that sees one key gives exactly its value, and a query of zeros
+   * sends the gradient back to that value alone. */
+  GraftTensor *query =
+    graft_derived(scope, "no_query", GRAFT_F32, GRAFT_SHAPE(texts, 1, width), fill_zeros);
+  x = graft_op_tokens(x, 0, GRAFT_SHAPE(texts, graft_channels(ends), width));
+  x = graft_op_attention(graft_op_cast(query, x->type), x, x, layers->heads,
+                         (GraftAttentionMask){.mask = ends});
+  x = graft_op_tokens(x, 0, GRAFT_SHAPE(texts, width));
+  x = graft_layer_norm(graft_in(scope, "final_layer_norm"), x, layers->epsilon);
+  return graft_linear_unbiased(graft_in(scope, "text_projection"), x, clip->projected_width);
 }
 
 /* ComfyUI and LoRA files have these keys, even where a checkpoint has OpenCLIP's. */

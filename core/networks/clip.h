@@ -29,12 +29,12 @@ extern const GraftNetworkClass graft_clip_class;
 /* A @skip of 1 takes the last layer's hidden states, 2 those before, and so on. */
 gboolean graft_clip_skip(GraftClip *clip, int skip, GError **error);
 
-/* Appends the first @chunks of @words to @ids, each with start, end and padding tokens. */
-void graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *words, int chunks);
+/* Appends the first @chunks of @text_ids to @ids, each with start, end and pad tokens. */
+void graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *text_ids, int chunks);
 
 /* Ids [chunks, positions] → the tapped hidden states, without the final norm. */
 GraftTensor *graft_clip_encode(GraftScope scope, GraftTensor *ids);
 
-/* Takes the tapped @states through the remaining layers, and projects for each text the one that
+/* Takes the tapped states @x through the remaining layers, and projects for each text the one that
  * @ends [texts, all of a text's tokens] marks with a 1. */
-GraftTensor *graft_clip_pool(GraftScope scope, GraftTensor *states, GraftTensor *ends);
+GraftTensor *graft_clip_pool(GraftScope scope, GraftTensor *x, GraftTensor *ends);

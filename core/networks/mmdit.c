@@ -58,12 +58,6 @@ graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream
   }
 }
 
-GraftTensor *
-graft_mmdit_head_vectors(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *time)
-{
-  return linear(spec, scope, "norm_out.linear", time, 2 * graft_channels(time));
-}
-
 /* Unlike in the blocks, the scale comes first. */
 GraftTensor *
 graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x, GraftTensor *vectors,

@@ -25,9 +25,7 @@ typedef GraftTensor *GraftMlp(const void *data, GraftScope scope, GraftTensor *x
 void graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream *text,
                        GraftMmditStream *image, GraftMlp *mlp, const void *data);
 
-/* The last norm and projection, and its @vectors from a @time that has been through SiLU. */
-GraftTensor *graft_mmdit_head_vectors(const GraftMmditSpec *spec, GraftScope scope,
-                                      GraftTensor *time);
+/* The last norm and projection. @vectors are what "norm_out.linear" makes of the time. */
 GraftTensor *graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x,
                               GraftTensor *vectors, gint64 channels);
 

@@ -37,8 +37,7 @@ cubic(double x, double a)
   return x < 2 ? a * (x - 1) * (x - 2) * (x - 2) : 0;
 }
 
-/* Levels from 0 to 255: [lines, @length, 3] → [@side, lines, 3]. Twice over, that scales both ways.
- */
+/* Levels from 0 to 255: [lines, @length, 3] → [@side, lines, 3]. Twice scales both axes. */
 static void
 resize_and_transpose(const float *from, gint64 lines, int length, int side, gboolean antialias,
                      float *to)

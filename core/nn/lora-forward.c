@@ -252,30 +252,24 @@ graft_add_differences(GraftTensor *tensor, const GraftAttachments *differences)
            : graft_op_cast(graft_op_tokens(sum, 0, tensor->shape), graft_working_type(tensor));
 }
 
-/* The layer's trained LoRA, if that takes @x as it is. */
-static const GraftAdapter *
-find_plain_lora(const GraftAttachments *attached, const GraftTensor *x)
-{
-  const GraftAttachment *last = &attached->all[MAX(attached->count, 1) - 1];
-
-  return attached->count > 0 && last->values == NULL && last->x == x &&
-             !graft_is_lokr(last->adapter) && !graft_is_difference(last->adapter)
-           ? last->adapter
-           : NULL;
-}
-
-/* A·x for all of those LoRAs side by side, which goes over x once rather than once for each; or
- * NULL. */
+/* A·x for the layers' trained LoRAs side by side, which goes over x once rather than once for each.
+ * It is NULL unless each layer has a plain one that takes @x as it is. */
 static GraftTensor *
 project_down_together(GraftTensor *x, const GraftAttachments *attached, int count)
 {
+  const GraftAdapter *trained[GRAFT_MAX_PIECES];
   GraftTensor *stack = NULL;
 
-  for (int i = 0; i < count; i++)
-    if (find_plain_lora(&attached[i], x) == NULL)
-      return NULL;
   for (int i = 0; i < count; i++) {
-    GraftTensor *a = matrix(x->graph, find_plain_lora(&attached[i], x)->a, NULL);
+    const GraftAttachment *last = &attached[i].all[MAX(attached[i].count, 1) - 1];
+
+    if (attached[i].count == 0 || last->values != NULL || last->x != x ||
+        graft_is_lokr(last->adapter) || graft_is_difference(last->adapter))
+      return NULL;
+    trained[i] = last->adapter;
+  }
+  for (int i = 0; i < count; i++) {
+    GraftTensor *a = matrix(x->graph, trained[i]->a, NULL);
     stack = i == 0 ? a : graft_op_stack(stack, a);
   }
   return graft_op_linear(x, stack, no_epilogue);

@@ -22,12 +22,9 @@ graft_text_encoding(const GraftModel *model, const GraftBatchShape *shape, int l
 static GraftEncoding
 image_encoding(const GraftModel *model, const GraftInput *input, GraftSize size, int reference)
 {
-  GraftEncoding encoding = {input,
-                            reference,
-                            0,
-                            size,
-                            graft_image_work(GRAFT_WORK_ENCODE_IMAGE, size),
-                            2 * graft_latent_count(model, size)};
+  GraftEncoding encoding = {input, reference, .size = size,
+                            .work = graft_image_work(GRAFT_WORK_ENCODE_IMAGE, size),
+                            .count = 2 * graft_latent_count(model, size)};
 
   if (input->encoder == GRAFT_NETWORK_IMAGE_ENCODER)
     encoding.work = (GraftWork){.kind = GRAFT_WORK_EMBED_IMAGE};

@@ -61,7 +61,7 @@ graft_latent_previewer_new(GraftPipeline *pipeline, GCancellable *cancellable, G
 {
   GraftSize size = graft_latent_previewer_work(pipeline->model).shape.size;
   gsize side = size.width, channels = pipeline->model->latents.channels;
-  g_autofree float *chart = g_new(float, side *side * 3);
+  g_autofree float *chart = g_new(float, 3 * side * side);
   g_autofree float *posterior = g_new(float, 2 * graft_latent_count(pipeline->model, size));
 
   for (gsize i = 0; i < side * side * 3; i++)

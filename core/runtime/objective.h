@@ -17,8 +17,7 @@ typedef struct {
 
 struct GraftObjective {
   /* Records the denoiser. For GRAFT_WORK_PREDICT it marks its own outputs, and otherwise it returns
-   * each sample's loss. An evaluation also has the output "part_losses": the second of its parts.
-   */
+   * each sample's loss. An evaluation also has the output "part_losses": its second term. */
   GraftTensor *(*record)(const GraftModel *model, GraftScope scope, GraftWorkKind kind,
                          GraftDenoiserInputs *in);
 

@@ -16,16 +16,12 @@ GraftPipeline *
 graft_pipeline_new(const GraftModel *model, const GraftDevice *device, GraftLora *lora,
                    GraftPlanSettings settings)
 {
-  GraftRunner *runner = graft_runner_new(device->backend, lora != NULL ? lora->elements : 0);
-  GraftPipeline pipeline = {model,
-                            device,
-                            lora,
-                            runner,
-                            runner->engine,
-                            g_hash_table_new_full(hash_work, same_work, g_free, NULL),
-                            .keeps_weights_apart = graft_lora_prevents_stacking(lora),
-                            .settings = settings};
+  GraftPipeline pipeline = {model, device, lora, .settings = settings};
 
+  pipeline.runner = graft_runner_new(device->backend, lora != NULL ? lora->elements : 0);
+  pipeline.engine = pipeline.runner->engine;
+  pipeline.plans = g_hash_table_new_full(hash_work, same_work, g_free, NULL);
+  pipeline.keeps_weights_apart = graft_lora_prevents_stacking(lora);
   return g_memdup2(&pipeline, sizeof pipeline);
 }
 

@@ -142,6 +142,7 @@ denoise(const GraftSampler *self, const GraftSampleRequest *request, GraftBatch 
   gsize count = graft_latent_count(model, shape->size);
   g_autofree float *predictions = g_new(float, 2 * count);
   g_autofree float *memory = g_new0(float, GRAFT_SAMPLER_MEMORY *count);
+  GCancellable *cancellable = graft_progress_cancellable(request->progress);
   float *x = batch->noisy;
   int steps = self->options->sample_steps;
   Schedule schedule = {model->scheduler, steps, graft_patch_count(model, shape->size)};
@@ -152,14 +153,13 @@ denoise(const GraftSampler *self, const GraftSampleRequest *request, GraftBatch 
     for (int sample = 0; sample < shape->batch; sample++) {
       batch->info[sample].timestep = step.timestep;
       if (!graft_modulation_cache_look_up(pipeline, batch, sample, index, timestep_at, &schedule,
-                                          graft_progress_cancellable(request->progress), error))
+                                          cancellable, error))
         return FALSE;
     }
     memcpy(x + count, x, (shape->batch - 1) * count * sizeof(float));
     if (!graft_progress_report(request->progress, GRAFT_PHASE_SAMPLING, index, steps,
                                request->prompt, error) ||
-        !graft_batch_submit(batch, pipeline, GRAFT_WORK_PREDICT, predictions,
-                            graft_progress_cancellable(request->progress), error) ||
+        !graft_batch_submit(batch, pipeline, GRAFT_WORK_PREDICT, predictions, cancellable, error) ||
         !graft_engine_wait(pipeline->engine, error))
       return FALSE;
 
@@ -225,9 +225,9 @@ new_batch(const GraftSampler *self, const char *prompt)
   const GraftModel *model = self->pipeline->model;
   const char *negative = negative_prompt(self);
   gboolean zeros = self->options->negative_prompt == NULL && model->guidance.zero_negative;
-  const Embedding *first = g_hash_table_lookup(self->embeddings, prompt),
-                  *last =
-                    negative != NULL ? g_hash_table_lookup(self->embeddings, negative) : first;
+  const Embedding *first = g_hash_table_lookup(self->embeddings, prompt);
+  const Embedding *last =
+    g_hash_table_lookup(self->embeddings, negative != NULL ? negative : prompt);
   GraftBatchShape shape = denoising_shape(self, MAX(first->encoding.length, last->encoding.length));
   GraftBatch *batch = graft_batch_new(model, shape, FALSE);
 

@@ -3,15 +3,7 @@
 #include "base/format.h"
 #include "runtime/objective.h"
 
-/* A convolution's factors are flattened to matrices. */
-static GraftShape
-as_matrix(GraftShape shape)
-{
-  return shape.rank == 1 ? shape
-                         : GRAFT_SHAPE(shape.dims[0], graft_shape_elements(shape) / shape.dims[0]);
-}
-
-/* The file borrows @values. */
+/* The file borrows @values. A convolution's factors are flattened to matrices. */
 static void
 add_slot(GraftTensorWriter *file, const GraftPipeline *pipeline, const float *values,
          const char *prefix)
@@ -19,10 +11,14 @@ add_slot(GraftTensorWriter *file, const GraftPipeline *pipeline, const float *va
   for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
     const GraftAdapter *adapter = pipeline->lora->adapters->pdata[i];
 
-    GRAFT_FOR_FACTORS (f, adapter)
-      graft_tensor_writer_add(file, as_matrix(adapter->factors[f].shape),
-                              values + adapter->factors[f].offset, "%s.%s.%c", prefix,
+    GRAFT_FOR_FACTORS (f, adapter) {
+      GraftShape shape = adapter->factors[f].shape;
+
+      if (shape.rank > 2)
+        shape = GRAFT_SHAPE(shape.dims[0], graft_shape_elements(shape) / shape.dims[0]);
+      graft_tensor_writer_add(file, shape, values + adapter->factors[f].offset, "%s.%s.%c", prefix,
                               adapter->layer->path, GRAFT_FACTOR_LETTERS[f]);
+    }
   }
 }
 

@@ -242,6 +242,29 @@ test_a_cache_key_covers_what_its_encoder_reads(void)
   g_assert_cmpstr(keys[1][0].text, !=, keys[1][1].text);
 }
 
+static void
+test_loading_errors_name_their_option(void)
+{
+  const struct {
+    const char *key;
+    GraftModelSource source;
+  } cases[] = {
+    {"vae", {GRAFT_PRACTICE_MODEL, .vae = "/dev/null/absent"}},
+    {"tokenizer", {GRAFT_PRACTICE_MODEL, .tokenizer = "/dev/null/absent"}},
+    {"variant", {GRAFT_PRACTICE_MODEL, .variant = "absent"}},
+    {"zero-snr",
+     {GRAFT_PRACTICE_MODEL,
+      .overrides = {.prediction = GRAFT_PREDICTS_NOISE, .zero_snr = GRAFT_TOGGLE_ON}}},
+  };
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autoptr(GError) error = NULL;
+
+    g_assert_null(graft_model_open(cases[i].source, GRAFT_LOAD_TEXT, NULL, &error));
+    g_assert_cmpstr(graft_error_get_option(error), ==, cases[i].key);
+  }
+}
+
 int
 main(int argc, char **argv)
 {
@@ -257,6 +280,7 @@ main(int argc, char **argv)
                   test_the_next_batch_is_read_during_the_step);
   g_test_add_func("/job/a-cache-key-covers-what-its-encoder-reads",
                   test_a_cache_key_covers_what_its_encoder_reads);
+  g_test_add_func("/job/loading-errors-name-their-option", test_loading_errors_name_their_option);
   g_test_add_func("/job/a-series-knows-its-extremes", test_a_series_knows_its_extremes);
   return g_test_run();
 }

@@ -114,7 +114,6 @@ static const GraftCatalogueEntry robot_catalogue[] = {
 const GraftFamily graft_family_dreamzero = {
   .name = "dreamzero",
   .catalogue = robot_catalogue,
-  .pipeline_classes = (const char *const[]){NULL},
   .native_checkpoint = &graft_dreamzero_native_checkpoint,
   .policy = &policy,
   .task = "robot",

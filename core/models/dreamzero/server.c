@@ -9,16 +9,6 @@ typedef struct {
   json_t *video, *state, *action;
 } Keys;
 
-static void
-keys_clear(Keys *keys)
-{
-  json_decref(keys->video);
-  json_decref(keys->state);
-  json_decref(keys->action);
-}
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Keys, keys_clear)
-
 /* The server splits its keys at dots: "observation.state[0:6]" gives "state_0_6". */
 static char *
 simplify(const char *name)
@@ -61,10 +51,9 @@ word_at(const json_t *keys, int index)
 }
 
 /* The server adds to a relative action the state of the same word, so those have first choice. */
-static Keys
-name_keys(const GraftRobot *robot)
+static void
+name_keys(const GraftRobot *robot, Keys keys)
 {
-  Keys keys = {json_array(), json_array(), json_array()};
   const GraftSignalPart *actions = robot->actions.parts;
 
   for (char **camera = robot->cameras; *camera != NULL; camera++)
@@ -79,7 +68,6 @@ name_keys(const GraftRobot *robot)
   for (int i = 0; i < robot->actions.n_parts; i++)
     if (!actions[i].relative)
       json_array_set_new(keys.action, i, new_key(keys.action, "action", actions[i].name));
-  return keys;
 }
 
 static json_t *
@@ -150,9 +138,8 @@ describe_cameras(const GraftRobot *robot, const json_t *keys)
 }
 
 static json_t *
-describe_statistics(const GraftRobot *robot)
+describe_statistics(const GraftRobot *robot, Keys keys)
 {
-  g_auto(Keys) keys = name_keys(robot);
   const char *tag = graft_robot_embodiment(robot);
   json_t *statistics =
     json_pack("{s:o, s:o}", "state", describe_signal_statistics(&robot->states, keys.state),
@@ -246,9 +233,8 @@ describe_modality(json_t *keys, int count)
 
 /* What is done to an observation, in order. */
 static json_t *
-describe_transforms(const GraftRobot *robot, const char *base)
+describe_transforms(const GraftRobot *robot, Keys keys, const char *base)
 {
-  g_auto(Keys) keys = name_keys(robot);
   g_autoptr(json_t) language = json_pack("[s]", "annotation.task");
   g_autoptr(GString) plain_base = g_string_new(base);
   const char *tag = graft_robot_embodiment(robot);
@@ -282,8 +268,12 @@ json_t *
 graft_dreamzero_describe(const GraftModel *model, const GraftLora *lora, const GraftRobot *robot,
                          const char *base)
 {
+  g_autoptr(json_t) video = json_array(), state = json_array(), action = json_array();
+  Keys keys = {video, state, action};
+
+  name_keys(robot, keys);
   return json_pack("{s:o, s:o, s:o}", "config.json",
                    graft_dreamzero_describe_adapter(model, lora, base),
-                   "experiment_cfg/metadata.json", describe_statistics(robot),
-                   "experiment_cfg/conf.yaml", describe_transforms(robot, base));
+                   "experiment_cfg/metadata.json", describe_statistics(robot, keys),
+                   "experiment_cfg/conf.yaml", describe_transforms(robot, keys, base));
 }

@@ -178,8 +178,8 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
 
   x = graft_op_tokens(x, graft_tokens(x) - predicted,
                       graft_shape_with_channels(in->latents->shape, width));
-  return graft_mmdit_head(&spec, scope, x, graft_mmdit_head_vectors(&spec, scope, time),
-                          self->parent.channels);
+  time = graft_linear_unbiased(graft_in(scope, "norm_out.linear"), time, 2 * width);
+  return graft_mmdit_head(&spec, scope, x, time, self->parent.channels);
 }
 
 /* Single files have Black Forest Labs' keys. */

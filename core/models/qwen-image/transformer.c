@@ -73,7 +73,6 @@ static GraftTensor *
 embed_modulations(GraftScope scope, const GraftBatchShape *shape)
 {
   const GraftQwenTransformer *self = scope.network;
-  GraftMmditSpec spec = {.biased = TRUE};
   gint64 width = (gint64) self->heads * self->head_size;
   int count = 2 * self->blocks;
   g_autofree GraftTensor **vectors = g_new(GraftTensor *, count + 1);
@@ -85,15 +84,8 @@ embed_modulations(GraftScope scope, const GraftBatchShape *shape)
     vectors[i] = graft_linear(
       graft_in(scope, "transformer_blocks.%d.%s_mod.1", i / 2, i % 2 == 0 ? "img" : "txt"), time,
       6 * width);
-  vectors[count] = graft_mmdit_head_vectors(&spec, scope, time);
+  vectors[count] = graft_linear(graft_in(scope, "norm_out.linear"), time, 2 * width);
   return graft_fold(graft_op_concat, vectors, count + 1);
-}
-
-static void
-set_adaln(GraftMmditStream *stream, GraftTensor *modulations, int index)
-{
-  stream->attention = graft_adaln_chunk(modulations, graft_channels(stream->x), 2 * index);
-  stream->mlp = graft_adaln_chunk(modulations, graft_channels(stream->x), 2 * index + 1);
 }
 
 static GraftTensor *
@@ -121,8 +113,10 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
                                       self->rotary, fill_image_positions);
   for (int i = 0; i < self->blocks; i++) {
     graft_graph_begin_block(graph);
-    set_adaln(&image, in->modulations, 2 * i);
-    set_adaln(&text, in->modulations, 2 * i + 1);
+    image.attention = graft_adaln_chunk(in->modulations, width, 4 * i);
+    image.mlp = graft_adaln_chunk(in->modulations, width, 4 * i + 1);
+    text.attention = graft_adaln_chunk(in->modulations, width, 4 * i + 2);
+    text.mlp = graft_adaln_chunk(in->modulations, width, 4 * i + 3);
     graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image, mlp, NULL);
     graft_graph_end_block(graph);
   }

@@ -17,8 +17,7 @@ looks_like_sd2(GraftConfigInference unet)
 }
 
 /* The published files for 512 and for 768 px have the same shapes and no mark. ComfyUI tells them
- * apart by how far one of the last biases has spread, and so a model behaves here as it does there.
- */
+ * apart by how far one of the last biases has spread, so a model behaves here as it does there. */
 static gboolean
 looks_trained_for_velocity(GraftConfigInference unet)
 {
@@ -85,7 +84,7 @@ configure(GraftModel *model, GError **error)
   if (unet->linear_projections)
     clip->parent.comfy_prefix = "text_encoders.clip_h.transformer";
   model->text =
-    (GraftTextSpec){clip->layers.width, 0, positions, positions, positions - 2, .is_padded = FALSE};
+    (GraftTextSpec){clip->layers.width, 0, positions, positions, .max_tokens = positions - 2};
   model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.sampled = TRUE;
   model->defaults =

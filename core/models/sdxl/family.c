@@ -51,12 +51,8 @@ configure(GraftModel *model, GError **error)
   model->name = "sdxl";
   model->title = "Stable Diffusion XL";
   model->takes_clip_skip = TRUE;
-  model->text = (GraftTextSpec){first->layers.width + second->layers.width,
-                                pooled,
-                                positions,
-                                MAX_CHUNKS * positions,
-                                MAX_CHUNKS * (positions - 2),
-                                .is_padded = FALSE};
+  model->text = (GraftTextSpec){first->layers.width + second->layers.width, pooled, positions,
+                                MAX_CHUNKS * positions, .max_tokens = MAX_CHUNKS * (positions - 2)};
   model->guidance.zero_negative =
     graft_config_flag(model->index, "force_zeros_for_empty_prompt", TRUE);
   model->latents = ((GraftVae *) model->vae)->latents;
@@ -72,41 +68,30 @@ tokenize(const GraftModel *model, const char *text)
 {
   const GraftClip *first = (GraftClip *) model->networks[0],
                   *second = (GraftClip *) model->networks[1];
-  g_autoptr(GArray) words = graft_clip_tokenizer_encode(first->tokenizer, text);
-  g_autoptr(GArray) more = graft_clip_tokenizer_encode(second->tokenizer, text);
-  int wanted = (int) MAX(words->len, more->len), positions = model->text.step;
+  g_autoptr(GArray) first_ids = graft_clip_tokenizer_encode(first->tokenizer, text);
+  g_autoptr(GArray) second_ids = graft_clip_tokenizer_encode(second->tokenizer, text);
+  int wanted = (int) MAX(first_ids->len, second_ids->len), positions = model->text.step;
   int chunks = (int) CLAMP(graft_divide_up(wanted, positions - 2), 1, MAX_CHUNKS);
   GraftTokens tokens = {g_array_new(FALSE, FALSE, sizeof(gint32)), .wanted = wanted,
                         .length = chunks * positions};
 
-  graft_clip_add_chunks(first, tokens.ids, words, chunks);
-  graft_clip_add_chunks(second, tokens.ids, more, chunks);
+  graft_clip_add_chunks(first, tokens.ids, first_ids, chunks);
+  graft_clip_add_chunks(second, tokens.ids, second_ids, chunks);
   return tokens;
 }
 
 /* Row @index of an input that has as many chunks for each text. A text with fewer repeats its last,
  * which the denoiser does not see. */
-static const gint32 *
-find_chunk(const GraftConditions *conditions, int encoder, int index, gint64 positions)
+static void
+fill_ids(const GraftConditions *conditions, int index, void *values, gint64 positions)
 {
   gint64 chunks = conditions->shape.text_capacity / positions;
   const GraftTokens *tokens = &conditions->tokens[index / chunks];
+  gint64 first = MIN(index % chunks * positions, tokens->length - positions);
 
-  return &g_array_index(tokens->ids, gint32,
-                        (gint64) encoder * tokens->length +
-                          MIN(index % chunks * positions, tokens->length - positions));
-}
-
-static void
-fill_first_ids(const GraftConditions *conditions, int index, void *values, gint64 count)
-{
-  memcpy(values, find_chunk(conditions, 0, index, count), count * sizeof(gint32));
-}
-
-static void
-fill_second_ids(const GraftConditions *conditions, int index, void *values, gint64 count)
-{
-  memcpy(values, find_chunk(conditions, 1, index, count), count * sizeof(gint32));
+  if (conditions->network != conditions->model->text_encoder)
+    first += tokens->length;
+  memcpy(values, &g_array_index(tokens->ids, gint32, first), positions * sizeof(gint32));
 }
 
 /* The pooled vector is the state at the first chunk's end token. */
@@ -115,10 +100,8 @@ fill_end(const GraftConditions *conditions, int sample, void *values, gint64 cou
 {
   const GraftTokens *tokens = &conditions->tokens[sample];
   const gint32 *ids = &g_array_index(tokens->ids, gint32, tokens->length);
-  gint32 end =
-           graft_clip_tokenizer_special_ids(((const GraftClip *) conditions->network)->tokenizer)
-             .end,
-         at = 0;
+  const GraftClip *clip = conditions->network;
+  gint32 end = graft_clip_tokenizer_special_ids(clip->tokenizer).end, at = 0;
 
   while (ids[at] != end)
     at++;
@@ -131,10 +114,10 @@ encode_text(const GraftModel *model, const GraftScope *scopes, const GraftBatchS
 {
   gint64 batch = shape->batch, capacity = shape->text_capacity;
   GraftShape chunks = GRAFT_SHAPE(batch * capacity / model->text.step, model->text.step);
-  GraftTensor *ids = graft_derived(scopes[0], "ids", GRAFT_I32, chunks, fill_first_ids);
+  GraftTensor *ids = graft_derived(scopes[0], "ids", GRAFT_I32, chunks, fill_ids);
   GraftTensor *rows = graft_clip_encode(scopes[0], ids);
 
-  ids = graft_derived(scopes[1], "second_ids", GRAFT_I32, chunks, fill_second_ids);
+  ids = graft_derived(scopes[1], "second_ids", GRAFT_I32, chunks, fill_ids);
 
   GraftTensor *more = graft_clip_encode(scopes[1], ids);
   GraftTensor *ends =
