@@ -90,7 +90,7 @@ report_benchmark(const Arguments *arguments, GError **error)
 
   g_autofree char *system = describe_system(), *cpu = cpu_name();
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
-  g_autoptr(json_t) rows = json_array(), notes = json_array();
+  g_autoptr(json_t) rows = json_array();
   Table table = {rows, .prints = !arguments->json};
 
   graft_device_add_warnings(device, warnings);
@@ -99,20 +99,16 @@ report_benchmark(const Arguments *arguments, GError **error)
     if (device->gpu >= 0)
       print_size("", _("Free VRAM"), device->backend->free_memory);
     print_size("", _("Free RAM"), device->host_budget);
-  }
-  for (guint i = 0; i < warnings->len; i++) {
-    json_array_append_new(notes, graft_json_string(warnings->pdata[i]));
-    if (table.prints)
-      puts(warnings->pdata[i]);
-  }
-  if (table.prints)
+    GRAFT_FOR_EACH (const char, warning, warnings)
+      puts(warning);
     printf("\n%-23s %13s %30s\n", _("At 1024 px"), _("Forward"), _("Backward"));
-
+  }
   graft_benchmark(device, add_row, &table);
   if (arguments->json)
-    print_json(json_pack("{s:s, s:s, s:s, s:s, s:s, s:O, s:O}", "version", GRAFT_VERSION, "system",
+    print_json(json_pack("{s:s, s:s, s:s, s:s, s:s, s:o, s:O}", "version", GRAFT_VERSION, "system",
                          system, "cpu", cpu, "device", device->identity, "precision",
-                         graft_type_name(device->precision), "warnings", notes, "benchmark", rows));
+                         graft_type_name(device->precision), "warnings", texts_to_json(warnings),
+                         "benchmark", rows));
   return table.timed > 0 ||
          graft_fail(error, _("Nothing could be timed. “graft-cli doctor” may show why."));
 }

@@ -30,9 +30,9 @@ void print_option_reference(void);
 /* follow.c: runs a job to its end, showing its events. */
 gboolean follow_job(GraftJobWork work, const Arguments *arguments, GError **error);
 void print_json(json_t *value); /* takes it */
+json_t *texts_to_json(const GPtrArray *texts);
 
 /* reports.c */
-#define format_size(bytes) g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS)
 json_t *forecast_to_json(const GraftForecast *forecast);
 void print_replicas(const GraftForecast *forecast); /* nothing for one replica */
 void print_label(const char *indent, const char *label);
@@ -58,6 +58,7 @@ gboolean report_doctor(const Arguments *arguments, GError **error);
 
 /* For the dataset command. */
 void print_line(const char *lead, const char *text);
+void print_repeats(const GraftItem *item); /* or that it is held out; and ends the line */
 
 /* What it adds for a dataset format. The first two add keys to the JSON of an item and of all. */
 typedef struct {

@@ -1,7 +1,6 @@
 /* The dataset command: the images as training will see them. */
 #include "cli.h"
 
-#include "base/format.h"
 #include "models/loader.h"
 #include "train/data/augmentation.h"
 #include "train/data/training-data.h"
@@ -69,7 +68,7 @@ item_to_json(const GraftItem *item, View view)
                    "bucket", size_to_json(graft_item_bucket(item)), "buckets", buckets,
                    "held_out", item->held_out,
                    "references", references,
-                   "mask", image->mask != NULL ? graft_json_string(image->mask->path) : json_null(),
+                   "mask", graft_json_string(image->mask != NULL ? image->mask->path : NULL),
                    "repeats", item->repeats, "weight", item->concept->weight,
                    "frames", graft_size_frames(graft_item_bucket(item)), "video", video_to_json(item),
                    "caption_cut", view.model != NULL ? json_boolean(is_cut(item, view)) : json_null(),
@@ -110,11 +109,9 @@ training_data_to_json(const GraftTrainingData *images, const GPtrArray *files, V
 {
   json_t *skipped = json_array();
 
-  for (guint i = 0; i < files->len; i++) {
-    const GraftSkipped *file = files->pdata[i];
+  GRAFT_FOR_EACH (const GraftSkipped, file, files)
     json_array_append_new(skipped, json_pack("{s:o, s:o}", "path", graft_json_string(file->path),
                                              "reason", graft_json_string(file->reason)));
-  }
 
   json_t *object =
     json_pack("{s:o, s:o, s:o}", "images", items_to_json(images->main, view), "class_images",
@@ -143,6 +140,16 @@ print_line(const char *lead, const char *text)
   printf("%s%s\n", lead, plain);
 }
 
+void
+print_repeats(const GraftItem *item)
+{
+  if (item->held_out)
+    fputs(_(", held out"), stdout);
+  else if (item->repeats > 1)
+    printf(_(", %d times"), item->repeats);
+  putchar('\n');
+}
+
 static void
 print_item(const GraftItem *item, View view)
 {
@@ -165,11 +172,7 @@ print_item(const GraftItem *item, View view)
     fputs(_(", the first frame of an animation"), stdout);
   if (graft_bucket_kept(image->size, graft_item_bucket(item)) < GRAFT_LEAST_KEPT)
     printf(_(", cropped to %.0f%%"), 100 * graft_bucket_kept(image->size, graft_item_bucket(item)));
-  if (item->held_out)
-    fputs(_(", held out"), stdout);
-  else if (item->repeats > 1)
-    printf(_(", %d times"), item->repeats);
-  putchar('\n');
+  print_repeats(item);
   for (int line = 0; item->lines[line] != NULL; line++) {
     g_autofree char *caption = caption_of(item, line, view.options);
     print_line("    ", *caption != '\0' ? caption : _("(no caption)"));
@@ -189,8 +192,8 @@ count_videos(const GraftCollection *collection)
 {
   guint count = 0;
 
-  for (guint i = 0; i < collection->items->len; i++)
-    count += ((const GraftItem *) collection->items->pdata[i])->image->video != NULL;
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items)
+    count += item->image->video != NULL;
   return count;
 }
 
@@ -213,8 +216,7 @@ print_training_data(const GraftTrainingData *images, const GPtrArray *skipped, V
     else
       print_item(item, view);
   }
-  for (guint i = 0; i < skipped->len; i++) {
-    const GraftSkipped *file = skipped->pdata[i];
+  GRAFT_FOR_EACH (const GraftSkipped, file, skipped) {
     g_autofree char *line = g_strdup_printf(_("“%s” is skipped: %s"), file->path, file->reason);
 
     print_line("", line);

@@ -1,6 +1,7 @@
 /* The doctor command: what Graft finds on this computer, and each GPU's self-test. */
 #include "cli.h"
 
+#include "base/format.h"
 #include "base/host.h"
 #include "cpu/cpu.h"
 #include "cuda/driver-memory.h"
@@ -123,7 +124,7 @@ system_to_json(const GraftOptions *options, GError **error)
                    "driver", version_to_json(system->driver_version),
                    "driver_release", system->driver_release,
                    "cublas", version_to_json(system->cublas_version),
-                   "cublas_path", system->cublas_path != NULL ? graft_json_string(system->cublas_path) : json_null(),
+                   "cublas_path", graft_json_string(system->cublas_path),
                    "ffmpeg", ffmpeg_to_json(),
                    "cards", gpus);
   /* clang-format on */
@@ -157,35 +158,36 @@ print_timing(const char *precision, const char *name, const json_t *timing)
   putchar('\n');
 }
 
-static char *
+static GraftNumberText
 size_text(const json_t *object, const char *key)
 {
-  return format_size(json_integer_value(json_object_get(object, key)));
+  return graft_format_bytes(json_integer_value(json_object_get(object, key)));
 }
 
 static void
 print_driver_memory(const json_t *memory)
 {
-  g_autofree char *taken = size_text(memory, "taken_bytes"),
-                  *left = size_text(memory, "left_of_free_bytes");
+  GraftNumberText taken = size_text(memory, "taken_bytes"),
+                  left = size_text(memory, "left_of_free_bytes");
 
   fputs("  ", stdout);
   if (json_is_true(json_object_get(memory, "measured")))
-    printf(_("The driver used %s of VRAM during a run, so %s is reserved for it."), taken, left);
+    printf(_("The driver used %s of VRAM during a run, so %s is reserved for it."), taken.text,
+           left.text);
   else
-    printf(_("%s of VRAM is reserved for the driver until a run has measured its use."), left);
+    printf(_("%s of VRAM is reserved for the driver until a run has measured its use."), left.text);
   putchar('\n');
 }
 
 static void
 print_gpu(const json_t *gpu)
 {
-  g_autofree char *memory = size_text(gpu, "vram_bytes");
   const char *precision, *name;
   json_t *test, *path, *timing;
 
   printf("\n%s  %s, %s, %s\n", graft_json_get_string(gpu, "device"),
-         graft_json_get_string(gpu, "name"), graft_json_get_string(gpu, "architecture"), memory);
+         graft_json_get_string(gpu, "name"), graft_json_get_string(gpu, "architecture"),
+         size_text(gpu, "vram_bytes").text);
   json_object_foreach (json_object_get(gpu, "self_test"), precision, test) {
     print_test(precision, "plain-kernels", TRUE, test);
     json_object_foreach (json_object_get(test, "paths"), name, path)
@@ -248,10 +250,7 @@ report_system(const Arguments *arguments, GError **error)
       print_gpu(json_array_get(gpus, i));
     fflush(stdout);
   }
-  if (problem == NULL)
-    return TRUE;
-  g_propagate_error(error, g_steal_pointer(&problem));
-  return FALSE;
+  return problem == NULL || graft_propagate(error, problem);
 }
 
 gboolean

@@ -33,6 +33,16 @@ print_json(json_t *value)
   json_decref(value);
 }
 
+json_t *
+texts_to_json(const GPtrArray *texts)
+{
+  json_t *list = json_array();
+
+  GRAFT_FOR_EACH (const char, text, texts)
+    json_array_append_new(list, graft_json_string(text));
+  return list;
+}
+
 static json_t *
 event_to_json(const GraftEvent *event)
 {
@@ -162,16 +172,17 @@ static void
 print_start(const GraftEvent *event)
 {
   const GraftForecast *forecast = &event->forecast;
-  g_autofree char *vram = format_size(forecast->vram.total),
-                  *ram = format_size(forecast->ram.total), *disk = format_size(forecast->disk);
+  GraftNumberText ram = graft_format_bytes(forecast->ram.total),
+                  disk = graft_format_bytes(forecast->disk);
   g_autofree char *duration =
     graft_format_duration(graft_forecast_seconds(forecast, event->step, (int) event->total));
 
   printf(_("%s, from step %d to %d. "), event->text, event->step, (int) event->total);
   if (forecast->vram.total > 0)
-    printf(_("It needs %s of VRAM, about %s of RAM and %s of disk space.\n"), vram, ram, disk);
+    printf(_("It needs %s of VRAM, about %s of RAM and %s of disk space.\n"),
+           graft_format_bytes(forecast->vram.total).text, ram.text, disk.text);
   else
-    printf(_("It needs about %s of RAM and %s of disk space.\n"), ram, disk);
+    printf(_("It needs about %s of RAM and %s of disk space.\n"), ram.text, disk.text);
   print_replicas(forecast);
   printf(_("Images to train on: %d. Held out for validation: %d.\n"), event->images,
          event->held_out);

@@ -34,16 +34,6 @@ check_encoding(const char *path, const char *encoding, GError **error)
 }
 
 static json_t *
-sentences_to_json(const GPtrArray *sentences)
-{
-  json_t *list = json_array();
-
-  for (guint i = 0; i < sentences->len; i++)
-    json_array_append_new(list, graft_json_string(sentences->pdata[i]));
-  return list;
-}
-
-static json_t *
 options_to_json(const GraftOptions *options)
 {
   json_t *object = json_object();
@@ -85,8 +75,8 @@ import_settings(const Arguments *arguments, GError **error)
   g_autofree char *report = graft_import_report(import, "");
   if (arguments->json) {
     print_json(json_pack("{s:o, s:s, s:o, s:o, s:o}", "preset", graft_json_string(path), "source",
-                         import->source, "changed", sentences_to_json(import->changed), "dropped",
-                         sentences_to_json(import->dropped), "options",
+                         import->source, "changed", texts_to_json(import->changed), "dropped",
+                         texts_to_json(import->dropped), "options",
                          options_to_json(import->options)));
   } else {
     printf(_("The settings of %s are now in “%s”.\n"), import->source, output);

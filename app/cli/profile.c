@@ -38,15 +38,12 @@ profile_to_json(const GraftProfile *profile)
   g_autoptr(GArray) rows = list_rows(profile);
   json_t *list = json_array();
 
-  for (guint i = 0; i < rows->len; i++) {
-    const Row *row = &g_array_index(rows, Row, i);
-
+  GRAFT_FOR_ELEMENTS (const Row, row, rows)
     json_array_append_new(
       list, json_pack("{s:s, s:b, s:I, s:f, s:I, s:o}", "operation", graft_profile_name(row->kind),
                       "backward", row->backward, "calls", (json_int_t) row->cost.calls, "flops",
                       row->cost.flops, "bytes", (json_int_t) row->cost.bytes, "seconds",
                       row->cost.seconds > 0 ? json_real(row->cost.seconds) : json_null()));
-  }
   return list;
 }
 
@@ -63,8 +60,7 @@ print_profile(const GraftProfile *profile)
     printf("%10s%7s%10s%8s", "s", "%", "GFLOP/s", "GB/s");
   putchar('\n');
 
-  for (guint i = 0; i < rows->len; i++) {
-    const Row *row = &g_array_index(rows, Row, i);
+  GRAFT_FOR_ELEMENTS (const Row, row, rows) {
     GraftCost cost = row->cost;
 
     printf("%-18s%-10s%10" G_GUINT64_FORMAT "%10.1f%10.2f", graft_profile_name(row->kind),

@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "train/setup/prepare.h"
 #include "train/setup/warnings.h"
+#include "train/setup/workload.h"
 
 #include <stdio.h>
 
@@ -95,10 +96,8 @@ print_label(const char *indent, const char *label)
 void
 print_size(const char *indent, const char *label, guint64 bytes)
 {
-  g_autofree char *size = format_size(bytes);
-
   print_label(indent, label);
-  puts(size);
+  puts(graft_format_bytes(bytes).text);
 }
 
 static void
@@ -137,12 +136,12 @@ print_phases(const GraftForecast *forecast)
   for (int phase = 0; phase < GRAFT_FORECAST_PHASES; phase++) {
     const GraftPhaseNeeds *needs = &forecast->phases[phase];
     g_autofree char *title = g_strconcat("  ", graft_phase_title(phase), NULL),
-                    *ram = format_size(needs->ram), *disk = format_size(needs->disk),
                     *duration = graft_format_duration(needs->seconds);
     const char *none = phase == GRAFT_PHASE_CACHING ? "?" : "–"; /* no images were given */
 
     if (needs->ram > 0)
-      print_row(title, ram, needs->disk > 0 ? disk : none,
+      print_row(title, graft_format_bytes(needs->ram).text,
+                needs->disk > 0 ? graft_format_bytes(needs->disk).text : none,
                 forecast->fits && needs->seconds > 0 ? duration : "");
   }
 }
@@ -200,7 +199,7 @@ print_forecast(const GraftSetup *setup)
   const GraftForecast *forecast = &setup->forecast;
   const GraftOptions *options = setup->options;
   const char *gpu = setup->device->backend->gpu;
-  g_auto(GStrv) warnings = graft_setup_warnings(setup);
+  g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   g_autoptr(GError) shortage = NULL;
 
   printf(_("%s on %s in %s at %d px, batch size %d\n"), setup->model->title,
@@ -237,28 +236,10 @@ print_forecast(const GraftSetup *setup)
   if (gpu == NULL && !graft_model_has_weights(setup->model))
     printf("\n%s\n",
            _("The model’s weights are not on disk, so their size is that of the published files."));
-  for (char **warning = warnings; *warning != NULL; warning++)
-    printf("\n%s\n", *warning);
+  graft_setup_add_warnings(setup, warnings);
+  GRAFT_FOR_EACH (const char, warning, warnings)
+    printf("\n%s\n", warning);
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);
-}
-
-/* One pass through the training plan with the most FLOPs. */
-static GraftProfile
-count_operations(const GraftPipeline *pipeline)
-{
-  const GraftPlan *plan, *largest = NULL;
-  const GraftWork *work;
-  GraftProfile profile = {0};
-  GHashTableIter iter;
-
-  g_hash_table_iter_init(&iter, pipeline->plans);
-  while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan))
-    if (work->kind == GRAFT_WORK_TRAIN &&
-        (largest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops(largest->graph)))
-      largest = plan;
-  if (largest != NULL)
-    graft_profile_count(&profile, pipeline->device->backend, largest);
-  return profile;
 }
 
 gboolean
@@ -275,7 +256,9 @@ report_plan(const Arguments *arguments, GError **error)
   if (setup == NULL)
     return FALSE;
 
-  GraftProfile profile = count_operations(setup->pipeline);
+  GraftProfile profile = {0}; /* of one pass through the training plan with the most FLOPs */
+  graft_profile_count(&profile, setup->device->backend,
+                      graft_workload_measure(setup).largest[GRAFT_WORK_TRAIN]);
   if (arguments->json) {
     json_t *plan = json_pack("{s:s, s:s, s:s, s:i, s:s?}", "family", setup->model->name, "device",
                              setup->device->gpu < 0 ? "cpu" : "cuda", "precision",

@@ -44,8 +44,8 @@ count_steps(const GraftRobot *robot)
 {
   gint64 steps = 0;
 
-  for (guint i = 0; i < robot->episodes->len; i++)
-    steps += ((const GraftEpisode *) robot->episodes->pdata[i])->length;
+  GRAFT_FOR_EACH (const GraftEpisode, episode, robot->episodes)
+    steps += episode->length;
   return steps;
 }
 
@@ -76,11 +76,7 @@ print_segment(const GraftItem *item)
 
   printf(_("Episode %d, steps %d to %d → %d frames"), segment->episode->index, segment->first,
          segment->first + segment->count - 1, item->buckets[0].frames);
-  if (item->held_out)
-    fputs(_(", held out"), stdout);
-  else if (item->repeats > 1)
-    printf(_(", %d times"), item->repeats);
-  putchar('\n');
+  print_repeats(item);
   print_line("    ",
              *item->image->own_caption != '\0' ? item->image->own_caption : _("(no caption)"));
 }

@@ -33,6 +33,9 @@ GQuark graft_error_quark(void);
 gboolean graft_error_set_option(GError **error, const char *key);
 const char *graft_error_get_option(const GError *error); /* interned, or NULL */
 
+/* Moves the error in the variable @cause to @error, and is FALSE too. */
+#define graft_propagate(error, cause) (g_propagate_error(error, g_steal_pointer(&(cause))), FALSE)
+
 /* Adds a formatted sentence to @list, an array of warnings or notices that owns its strings. */
 #define graft_add_message(list, ...) g_ptr_array_add(list, g_strdup_printf(__VA_ARGS__))
 

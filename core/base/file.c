@@ -1,5 +1,7 @@
 #include "base/file.h"
 
+#include "base/format.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>
@@ -35,13 +37,10 @@ check_regular(const char *path, gsize limit, GError **error)
     return refuse_reading(path, error);
   if (!S_ISREG(status.st_mode))
     return graft_refuse(error, _("“%s” is not a regular file. Choose a file."), path);
-  if ((gsize) status.st_size > limit) {
-    g_autofree char *most = g_format_size_full(limit, G_FORMAT_SIZE_IEC_UNITS);
-    return graft_refuse(
-      error, _("“%s” is over the limit of %s for its kind. Check that it is the right file."), path,
-      most);
-  }
-  return TRUE;
+  return (gsize) status.st_size <= limit ||
+         graft_refuse(
+           error, _("“%s” is over the limit of %s for its kind. Check that it is the right file."),
+           path, graft_format_bytes(limit).text);
 }
 
 GBytes *

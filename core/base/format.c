@@ -43,6 +43,26 @@ graft_parse_double(const char *text, double *value)
   return end != text && *end == '\0' && isfinite(*value);
 }
 
+int
+graft_parse_count(const char *text)
+{
+  guint64 count = 0;
+
+  return text != NULL && g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT, &count, NULL)
+           ? (int) count
+           : -1;
+}
+
+GraftNumberText
+graft_format_bytes(guint64 bytes)
+{
+  g_autofree char *text = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+  GraftNumberText number;
+
+  g_strlcpy(number.text, text, sizeof number.text);
+  return number;
+}
+
 char *
 graft_format_duration(double seconds)
 {

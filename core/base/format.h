@@ -1,4 +1,4 @@
-/* Numbers and durations as text. Files use the first three, which ignore the locale. */
+/* Numbers and durations as text. Only those that are for people follow the locale. */
 #pragma once
 
 #include <glib.h>
@@ -13,6 +13,12 @@ GraftNumberText graft_format_float(float value);
 
 /* Takes the whole of @text as one finite number. */
 gboolean graft_parse_double(const char *text, double *value);
+
+/* The whole number from 0 up that @text is, or −1 if it is NULL or anything else. */
+int graft_parse_count(const char *text);
+
+/* For people: "1.5 GiB". */
+GraftNumberText graft_format_bytes(guint64 bytes);
 
 /* For people: "45 s", "12 min", "3 h 05 min". */
 char *graft_format_duration(double seconds);

@@ -74,10 +74,10 @@ is_copy(const char *original, const char *copy, int depth)
   return FALSE;
 }
 
-char *
-graft_path_follow(const char *path, const char *from, const char *to)
+void
+graft_path_follow(char **path, const char *from, const char *to)
 {
-  g_auto(GStrv) names = g_strsplit(path, "/", -1), origin = g_strsplit(from, "/", -1);
+  g_auto(GStrv) names = g_strsplit(*path, "/", -1), origin = g_strsplit(from, "/", -1);
   g_autoptr(GString) way = g_string_new(".");
   guint shared = 0;
 
@@ -90,8 +90,9 @@ graft_path_follow(const char *path, const char *from, const char *to)
 
   /* The way was found by names, and so it is retraced. */
   g_autofree char *found = g_canonicalize_filename(way->str, to);
-  if (g_str_equal(found, path) || !g_file_test(found, G_FILE_TEST_EXISTS))
-    return NULL;
-  return !g_file_test(path, G_FILE_TEST_EXISTS) || is_copy(path, found, 0) ? g_steal_pointer(&found)
-                                                                           : NULL;
+  if (!g_str_equal(found, *path) && g_file_test(found, G_FILE_TEST_EXISTS) &&
+      (!g_file_test(*path, G_FILE_TEST_EXISTS) || is_copy(*path, found, 0))) {
+    g_free(*path);
+    *path = g_steal_pointer(&found);
+  }
 }

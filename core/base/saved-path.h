@@ -10,6 +10,6 @@ gboolean graft_path_is_from_windows(const char *text);
  * drive becomes a folder at the top, such as "/C:". */
 char *graft_path_resolve_typed(const char *text, const char *base);
 
-/* Where @path is now that the folder @from has moved to @to. It is NULL unless that place exists,
+/* Replaces @path with its place now that the folder @from has moved to @to, if that place exists,
  * and either @path is gone or the place is a copy of it. All three are absolute. */
-char *graft_path_follow(const char *path, const char *from, const char *to);
+void graft_path_follow(char **path, const char *from, const char *to);

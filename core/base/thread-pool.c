@@ -9,7 +9,7 @@
 
 struct GraftThreadPool {
   /* The current loop. It cannot change while anyone holds one of its chunks. */
-  GraftTask task;
+  GraftLoopBody body;
   const void *data;
   gint64 count, grain;
 
@@ -31,7 +31,7 @@ work(GraftThreadPool *pool, int thread)
       continue;
 
     gint64 begin = (graft_divide_up(pool->count, pool->grain) - left) * pool->grain;
-    pool->task(pool->data, begin, MIN(begin + pool->grain, pool->count), thread);
+    pool->body(pool->data, begin, MIN(begin + pool->grain, pool->count), thread);
     pool->unfinished--;
     left = pool->unclaimed;
   }
@@ -107,15 +107,15 @@ graft_thread_pool_free(GraftThreadPool *pool)
 }
 
 void
-graft_thread_pool_run(GraftThreadPool *pool, gint64 count, gint64 grain, GraftTask task,
+graft_thread_pool_run(GraftThreadPool *pool, gint64 count, gint64 grain, GraftLoopBody body,
                       const void *data)
 {
   if (count <= grain) {
-    task(data, 0, count, 0);
+    body(data, 0, count, 0);
     return;
   }
 
-  pool->task = task;
+  pool->body = body;
   pool->data = data;
   pool->count = count;
   pool->grain = grain;

@@ -1,6 +1,5 @@
 /* The dataset files of sd-scripts and musubi-tuner. A setting passes down from the training
  * arguments through [general] and [[datasets]] to [[datasets.subsets]]. */
-#include "base/format.h"
 #include "dataset/dataset.h"
 #include "import/importer.h"
 

@@ -1,5 +1,4 @@
 /* diffusion-pipe's settings in TOML, and the dataset file that they name. */
-#include "base/format.h"
 #include "import/importer.h"
 
 #include <math.h>

@@ -1,7 +1,6 @@
 /* The other trainer's model: its family, its files, and whether Graft can train it. */
 #include "import/importer.h"
 
-#include "base/format.h"
 #include "models/loader.h"
 
 #define HUB "https://huggingface.co/"

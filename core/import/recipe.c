@@ -1,5 +1,4 @@
 /* Settings that several trainers have taken from PyTorch and diffusers under the same names. */
-#include "base/format.h"
 #include "import/importer.h"
 
 #include <math.h>

@@ -73,12 +73,14 @@ check_device(GraftCheck *check, GError **error)
 static void
 adopt_plan(GraftCheck *check, const GraftSetup *setup)
 {
-  g_auto(GStrv) warnings = graft_setup_warnings(setup);
+  g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   GError *error = NULL;
 
+  graft_setup_add_warnings(setup, warnings);
+  g_ptr_array_add(warnings, NULL);
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
-  check->warnings = g_strjoinv("\n", warnings);
+  check->warnings = g_strjoinv("\n", (char **) warnings->pdata);
   if (!graft_setup_check_fit(setup, &error))
     note_problem(check, "output", error);
 }

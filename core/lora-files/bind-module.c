@@ -209,7 +209,7 @@ add_low_rank(const Source *source, const GraftLoraTarget *target)
 
 /* A weight that is no layer's, such as an embedding's, takes up·down as a difference. */
 static void
-add_matmul(const Source *source, const GraftLoraTarget *target)
+add_as_difference(const Source *source, const GraftLoraTarget *target)
 {
   const float *down = source->values->of[GRAFT_LORA_DOWN], *up = source->values->of[GRAFT_LORA_UP];
   const GraftAdapter *adapter = add_adapter(source, target, (GraftAdapterSpec){0});
@@ -304,11 +304,9 @@ graft_module_add(const GraftLoraModule *module, const GArray *targets, double sc
     if (role != GRAFT_LORA_ALPHA && module->tensors[role] != NULL &&
         (values.of[role] = graft_lora_tensor_values(module->tensors[role])) == NULL)
       return FALSE;
-  for (guint i = 0; i < targets->len; i++) {
-    const GraftLoraTarget *target = &g_array_index(targets, GraftLoraTarget, i);
-
+  GRAFT_FOR_ELEMENTS (const GraftLoraTarget, target, targets) {
     if (target->layer->is_tensor)
-      add_matmul(&source, target);
+      add_as_difference(&source, target);
     else if (!is_lokr(module->tensors))
       add_low_rank(&source, target);
     else if (fused.count == 0 || target->share == 0)
@@ -359,9 +357,7 @@ graft_lora_builder_finish(GraftLoraBuilder *builder)
 
   lora->values = g_array_steal(builder->parameters, NULL);
   graft_lora_norms_to_gains(lora);
-  for (guint i = 0; i < lora->adapters->len; i++) {
-    GraftAdapter *adapter = lora->adapters->pdata[i];
-
+  GRAFT_FOR_EACH (GraftAdapter, adapter, lora->adapters) {
     adapter->strength = builder->strength;
     if (graft_is_difference(adapter))
       for (gint64 k = 0; k < graft_factor_count(adapter->a); k++)

@@ -48,8 +48,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Binder, binder_clear)
 static gboolean
 refuse_unsupported(const GraftLoraFile *file, GError **error)
 {
-  for (guint i = 0; i < file->tensors->len; i++) {
-    const char *key = ((const GraftStoredTensor *) file->tensors->pdata[i])->name;
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors) {
+    const char *key = tensor->name;
 
     for (gsize k = 0; k < G_N_ELEMENTS(unsupported); k++)
       if (strstr(key, unsupported[k].mark) != NULL)
@@ -64,17 +64,13 @@ refuse_unsupported(const GraftLoraFile *file, GError **error)
 static gboolean
 check_all_are_used(const Binder *self, GError **error)
 {
-  for (guint i = 0; i < self->file->modules->len; i++)
+  GRAFT_FOR_EACH (const GraftLoraModule, module, self->file->modules)
     for (GraftLoraRole role = 0; role < GRAFT_N_LORA_ROLES; role++)
-      g_hash_table_add(
-        self->taken, (gpointer) ((GraftLoraModule *) self->file->modules->pdata[i])->tensors[role]);
-  for (guint i = 0; i < self->file->tensors->len; i++) {
-    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
-
+      g_hash_table_add(self->taken, (gpointer) module->tensors[role]);
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, self->file->tensors)
     if (!g_hash_table_contains(self->taken, tensor))
       return graft_refuse(error, _("In “%s”, “%s” is not part of a plain LoRA. Use a plain LoRA."),
                           self->file->path, tensor->name);
-  }
   return TRUE;
 }
 
@@ -244,14 +240,11 @@ bind_difference(Binder *self, const GraftStoredTensor *tensor, gsize kind, GErro
 static gboolean
 bind_differences(Binder *self, GError **error)
 {
-  for (guint i = 0; i < self->file->tensors->len; i++) {
-    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, self->file->tensors)
     for (gsize kind = 0; kind < G_N_ELEMENTS(differences); kind++)
       if (g_str_has_suffix(tensor->name, differences[kind].text) &&
           !bind_difference(self, tensor, kind, error))
         return FALSE;
-  }
   return TRUE;
 }
 
@@ -261,9 +254,7 @@ note_ignored(Binder *self)
   const char *example = NULL;
   guint count = 0;
 
-  for (guint i = 0; i < self->file->tensors->len; i++) {
-    const GraftStoredTensor *tensor = self->file->tensors->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, self->file->tensors) {
     if (graft_lora_key_is_ignored(tensor->name)) {
       g_hash_table_add(self->taken, (gpointer) tensor);
       example = count++ == 0 ? tensor->name : example;

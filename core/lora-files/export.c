@@ -96,13 +96,10 @@ add_difference(GraftLoraFile *file, const GPtrArray *shares)
 
   float *to =
     graft_lora_file_add(file, name, g_str_equal(dot, ".bias") ? ".diff_b" : ".diff", shape);
-  for (guint i = 0; i < shares->len; i++) {
-    const Entry *entry = shares->pdata[i];
-
+  GRAFT_FOR_EACH (const Entry, entry, shares)
     for (gint64 row = 0; row < rows; row++)
       memcpy(to + graft_lora_target_row(&entry->target, row) * width,
              entry->values + entry->adapter->a.offset + row * width, width * sizeof(float));
-  }
 }
 
 /* One layer of the file from the adapters on its shares. Their As lie one below the other, and
@@ -242,9 +239,7 @@ graft_lora_export(const GraftModel *model, const GraftLora *lora, float *values,
   format.rank = 0; /* so that each frozen layer's alpha follows from its scale */
   add_entries(entries, model, frozen, kept, format);
   add_shared(file, entries, format.kohya);
-  for (guint i = 0; i < entries->len; i++) {
-    const Entry *entry = &g_array_index(entries, Entry, i);
-
+  GRAFT_FOR_ELEMENTS (const Entry, entry, entries) {
     if (graft_is_lokr(entry->adapter))
       add_lokr(file, entry, format.kohya);
     if (graft_is_dora(entry->adapter))

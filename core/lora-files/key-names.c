@@ -125,8 +125,7 @@ add(GHashTable *table, const char *name, GraftLoraTarget target)
 static void
 add_all(GraftLoraNames *names, const GraftModel *model, const GPtrArray *layers)
 {
-  for (guint i = 0; i < layers->len; i++) {
-    const GraftLayer *layer = layers->pdata[i];
+  GRAFT_FOR_EACH (const GraftLayer, layer, layers) {
     const GraftNetwork *network = graft_layer_network(model, layer);
     GHashTable *table = network == model->denoiser
                           ? names->denoiser

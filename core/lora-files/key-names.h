@@ -1,6 +1,7 @@
 /* What LoRA files call a model's layers. */
 #pragma once
 
+#include "base/array.h"
 #include "models/model.h"
 
 /* The rows of a file's layer that belong to one of the model's: all, or a share of a fused one. */
@@ -41,7 +42,6 @@ typedef struct GraftLoraNames GraftLoraNames;
 
 GraftLoraNames *graft_lora_names_new(const GraftModel *model);
 void graft_lora_names_free(GraftLoraNames *names);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLoraNames, graft_lora_names_free)
 
 /* The GraftLoraTarget that @name stands for with the first of @endings that fits, or NULL. There
  * are none for what comes after the layer of a text encoder whose output the model takes. */

@@ -1,5 +1,7 @@
 #include "lora-files/lora-file.h"
 
+#include "base/format.h"
+
 #include <math.h>
 
 #define PEFT_CONFIG_KEY "lora_adapter_metadata"
@@ -163,8 +165,7 @@ graft_lora_file_read(const char *path, GError **error)
   if (file->mapped == NULL)
     return NULL;
   json_object_update(file->metadata, json_object_get(file->mapped->header, GRAFT_METADATA_KEY));
-  for (guint i = 0; i < file->mapped->tensors->len; i++) {
-    const GraftStoredTensor *stored = file->mapped->tensors->pdata[i];
+  GRAFT_FOR_EACH (const GraftStoredTensor, stored, file->mapped->tensors) {
     Tensor *tensor = find_or_insert(file, stored->name);
 
     if (tensor->stored.name != NULL) {
@@ -199,9 +200,7 @@ graft_lora_file_fill_writer(const GraftLoraFile *file, GraftTensorWriter *writer
   const char *key;
   json_t *value;
 
-  for (guint i = 0; i < file->tensors->len; i++) {
-    const GraftStoredTensor *tensor = file->tensors->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors) {
     if (tensor->usable && tensor->type == GRAFT_F32)
       graft_tensor_writer_add(writer, tensor->shape, tensor->data, "%s", tensor->name);
     else if (tensor->usable)
@@ -267,10 +266,5 @@ int
 graft_lora_file_read_steps(const char *path)
 {
   g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
-  const char *steps = file != NULL ? graft_safetensors_metadata(file, "ss_steps") : NULL;
-  guint64 count = 0;
-
-  return steps != NULL && g_ascii_string_to_unsigned(steps, 10, 0, G_MAXINT, &count, NULL)
-           ? (int) count
-           : -1;
+  return file != NULL ? graft_parse_count(graft_safetensors_metadata(file, "ss_steps")) : -1;
 }

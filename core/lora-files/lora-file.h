@@ -3,6 +3,7 @@
  * makes one from them. */
 #pragma once
 
+#include "base/array.h"
 #include "io/weights/safetensors.h"
 
 /* What peft saves. Only the config has the alpha. */

@@ -49,8 +49,7 @@ place_of(const Stored *stored, GraftFactor factor, gint64 i)
 static gboolean
 digest_base(const GraftModel *model, GraftDigest *digest)
 {
-  for (guint i = 0; i < model->layers->len; i++) {
-    const GraftLayer *layer = model->layers->pdata[i];
+  GRAFT_FOR_EACH (const GraftLayer, layer, model->layers) {
     gint64 count = layer->shape.dims[0];
 
     if (!layer->is_whole)
@@ -83,8 +82,7 @@ graft_native_layout_export(GraftLoraFile *file, const GraftModel *model, const G
 {
   GraftDigest digest = {0};
 
-  for (guint i = 0; i < lora->adapters->len; i++) {
-    const GraftAdapter *adapter = lora->adapters->pdata[i];
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, lora->adapters) {
     const GraftLayer *layer = adapter->layer;
 
     if (graft_is_whole(adapter)) {
@@ -161,9 +159,7 @@ graft_native_layout_bind(const GraftLoraFile *file, const GraftModel *model,
                         _("“%s” was trained on another checkpoint of %s, and means nothing on this "
                           "one. Set --model to the one that it was trained on."),
                         file->path, model->title);
-  for (guint i = 0; i < model->layers->len; i++) {
-    const GraftLayer *layer = model->layers->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftLayer, layer, model->layers) {
     if (!layer->is_whole)
       continue;
 

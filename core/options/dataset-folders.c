@@ -1,5 +1,13 @@
 #include "options/dataset-folders.h"
 
+gboolean
+graft_options_check_dataset(const GraftOptions *options, GError **error)
+{
+  return graft_options_has_dataset(options) ||
+         graft_refuse_option(error, "images",
+                             _("No dataset is chosen. Set --images to its folder."));
+}
+
 GPtrArray *
 graft_list_concepts(const GraftOptions *options)
 {
@@ -69,8 +77,8 @@ graft_list_dataset_folders(const GraftOptions *options, GraftVideoSpec spec)
     concept->prompt = g_strdup(options->class_prompt);
     g_ptr_array_add(folders, dataset_folder_new("class-images", concept, TRUE, named));
   }
-  for (guint i = 0; i < folders->len; i++) {
-    GraftFolders *scan = &((GraftDatasetFolder *) folders->pdata[i])->folders;
+  GRAFT_FOR_EACH (GraftDatasetFolder, folder, folders) {
+    GraftFolders *scan = &folder->folders;
 
     scan->spec = spec;
     scan->encoding = g_intern_string(options->text_encoding);

@@ -10,6 +10,8 @@ graft_options_has_dataset(const GraftOptions *options)
   return options->images != NULL || options->concepts[0] != NULL;
 }
 
+gboolean graft_options_check_dataset(const GraftOptions *options, GError **error); /* has one */
+
 /* A GraftConcept for `images` with its settings, and then those of `concept`. */
 GPtrArray *graft_list_concepts(const GraftOptions *options);
 

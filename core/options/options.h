@@ -2,6 +2,7 @@
  * and the reference page. */
 #pragma once
 
+#include "base/array.h"
 #include "dataset/concept.h"
 #include "graph/optimizers.h"
 #include "schedulers/overrides.h"
@@ -257,6 +258,12 @@ static inline int
 graft_options_global_batch(const GraftOptions *options)
 {
   return options->batch_size * graft_options_replicas(options);
+}
+
+static inline int
+graft_options_last_step(const GraftOptions *options)
+{
+  return options->stop_after > 0 ? MIN(options->stop_after, options->steps) : options->steps;
 }
 
 int graft_options_threads(const GraftOptions *options);

@@ -403,8 +403,8 @@ graft_preset_to_command(const GraftOptions *options)
   return g_string_free(command, FALSE);
 }
 
-static char *
-write_recipe(const GraftOptions *options, GraftOptionFlags left_out)
+char *
+graft_preset_recipe(const GraftOptions *options, GraftOptionFlags left_out)
 {
   g_autoptr(GKeyFile) file = new_key_file();
 
@@ -416,16 +416,4 @@ write_recipe(const GraftOptions *options, GraftOptionFlags left_out)
       set_text(file, option->key, text);
   }
   return key_file_to_text(file);
-}
-
-char *
-graft_preset_recipe(const GraftOptions *options)
-{
-  return write_recipe(options, GRAFT_PRIVATE);
-}
-
-char *
-graft_preset_private_recipe(const GraftOptions *options)
-{
-  return write_recipe(options, 0);
 }

@@ -21,9 +21,7 @@ char *graft_preset_to_text(const GraftOptions *options, const char *folder, GErr
 /* A shell command that trains with the options that differ from their defaults. */
 char *graft_preset_to_command(const GraftOptions *options);
 
-/* The options that shape the result. It names no folder on this computer, and has no caption or
- * prompt but the trigger word, so it can be published. */
-char *graft_preset_recipe(const GraftOptions *options);
-
-/* The same with the captions and prompts, for a resumed run to compare. */
-char *graft_preset_private_recipe(const GraftOptions *options);
+/* The options that shape the result, but for those with a flag that is @left_out. It names no
+ * folder on this computer. Without GRAFT_PRIVATE it has no caption or prompt, and can be published.
+ */
+char *graft_preset_recipe(const GraftOptions *options, GraftOptionFlags left_out);

@@ -50,12 +50,8 @@ static void
 follow(char **path, gpointer data)
 {
   const Move *move = data;
-  char *found = graft_path_follow(*path, move->from, move->to);
 
-  if (found != NULL) {
-    g_free(*path);
-    *path = found;
-  }
+  graft_path_follow(path, move->from, move->to);
 }
 
 void

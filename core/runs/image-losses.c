@@ -1,5 +1,7 @@
 #include "runs/image-losses.h"
 
+#include "base/array.h"
+
 #include <math.h>
 
 #define N_BINS 40 /* of timesteps */
@@ -74,9 +76,7 @@ fit_bins(GraftImageLosses *self)
 {
   double sums[N_BINS] = {0}, counts[N_BINS] = {0};
 
-  for (guint i = 0; i < self->images->len; i++) {
-    const Image *image = self->images->pdata[i];
-
+  GRAFT_FOR_EACH (const Image, image, self->images) {
     for (int b = 0; b < N_BINS; b++) {
       sums[b] += image->sums[b] - image->counts[b] * image->effect;
       counts[b] += image->counts[b];
@@ -90,8 +90,7 @@ fit_bins(GraftImageLosses *self)
 static void
 fit_images(GraftImageLosses *self)
 {
-  for (guint i = 0; i < self->images->len; i++) {
-    Image *image = self->images->pdata[i];
+  GRAFT_FOR_EACH (Image, image, self->images) {
     double sum = 0;
 
     for (int b = 0; b < N_BINS; b++)
@@ -106,9 +105,7 @@ measure_noise(const GraftImageLosses *self)
 {
   double squares = self->squares, freedom = -(double) self->images->len - N_BINS;
 
-  for (guint i = 0; i < self->images->len; i++) {
-    const Image *image = self->images->pdata[i];
-
+  GRAFT_FOR_EACH (const Image, image, self->images) {
     for (int b = 0; b < N_BINS; b++) {
       double fitted = self->bins[b] + image->effect;
       squares += fitted * (image->counts[b] * fitted - 2.0 * image->sums[b]);

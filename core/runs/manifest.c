@@ -298,8 +298,7 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
   if (json_array_size(before) == 0)
     return;
   if (read_digest(manifest, "class_pictures") != digest_regularisation(regularisation))
-    g_ptr_array_add(notices,
-                    g_strdup(_("The regularisation images have changed since the checkpoint.")));
+    graft_add_message(notices, _("The regularisation images have changed since the checkpoint."));
   for (Change change = 0; change < N_CHANGES; change++)
     changes.names[change] = g_string_new(NULL);
   for (i = 0; i < collection->items->len; i++)
@@ -316,8 +315,7 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
     g_autofree char *names = g_string_free(changes.names[change], FALSE);
 
     if (changes.counts[change] > 0)
-      g_ptr_array_add(
-        notices, g_strdup_printf("%s: %u (%s).", titles[change], changes.counts[change], names));
+      graft_add_message(notices, "%s: %u (%s).", titles[change], changes.counts[change], names);
   }
 }
 

@@ -7,8 +7,8 @@
 
 #define VERSION 1
 
-char *
-graft_rollout_path(const char *sample_path)
+static char *
+actions_path(const char *sample_path)
 {
   const char *dot = strrchr(sample_path, '.');
 
@@ -49,7 +49,7 @@ rows_to_json(const GraftRollout *rollout, const float *values)
 gboolean
 graft_rollout_write(const GraftRollout *rollout, const char *sample_path, GError **error)
 {
-  g_autofree char *path = graft_rollout_path(sample_path);
+  g_autofree char *path = actions_path(sample_path);
   json_t *names = json_array();
 
   for (int i = 0; i < rollout->width; i++)
@@ -86,7 +86,7 @@ rows_from_json(const GraftRollout *rollout, const json_t *rows)
 GraftRollout *
 graft_rollout_read(const char *sample_path)
 {
-  g_autofree char *path = graft_rollout_path(sample_path);
+  g_autofree char *path = actions_path(sample_path);
   g_autoptr(json_t) root = graft_json_read(path, NULL);
   g_autoptr(GraftRollout) rollout = g_new0(GraftRollout, 1);
   const json_t *names = json_object_get(root, "names");

@@ -17,7 +17,5 @@ GraftRollout *graft_rollout_read(const char *sample_path);
 void graft_rollout_free(GraftRollout *rollout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRollout, graft_rollout_free)
 
-char *graft_rollout_path(const char *sample_path);
-
 /* The mean squared difference in one @dimension, or with −1 in all. */
 double graft_rollout_error(const GraftRollout *rollout, int dimension);

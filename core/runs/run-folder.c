@@ -1,6 +1,7 @@
 #include "runs/run-folder.h"
 
 #include "base/file.h"
+#include "base/size.h"
 #include "lora-files/lora-file.h"
 #include "options/preset.h"
 
@@ -289,12 +290,6 @@ graft_run_sample_path(const GraftOptions *options, int step, int index)
                          options->frames > 1 ? "webp" : "png");
 }
 
-static int
-compare_steps(const void *a, const void *b)
-{
-  return *(const int *) a - *(const int *) b;
-}
-
 GArray *
 graft_run_list_steps(const GraftOptions *options, const char *suffix)
 {
@@ -310,7 +305,7 @@ graft_run_list_steps(const GraftOptions *options, const char *suffix)
     if (g_strcmp0(rest, suffix) == 0 && step <= G_MAXINT)
       g_array_append_vals(steps, &(int){(int) step}, 1);
   }
-  g_array_sort(steps, compare_steps);
+  g_array_sort(steps, graft_compare_ints);
   return steps;
 }
 

@@ -180,8 +180,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
   graft_warn_of_unused_options(given, model, warnings);
   warn_of_truncation(model, "prompt", options->prompt, warnings);
   warn_of_truncation(model, "negative-prompt", options->negative_prompt, warnings);
-  for (guint i = 0; i < warnings->len; i++)
-    graft_channel_notice(channel, "%s", (const char *) warnings->pdata[i]);
+  graft_channel_send_notices(channel, warnings);
   if (!generate(pipeline, options, channel, error))
     return NULL;
   return graft_event_copy(&(GraftEvent){GRAFT_EVENT_FINISHED, .path = options->output});

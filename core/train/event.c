@@ -47,3 +47,10 @@ graft_channel_notice(const GraftChannel *channel, const char *format, ...)
   va_end(arguments);
   graft_channel_send(channel, (GraftEvent){GRAFT_EVENT_NOTICE, .text = text});
 }
+
+void
+graft_channel_send_notices(const GraftChannel *channel, const GPtrArray *texts)
+{
+  GRAFT_FOR_EACH (const char, text, texts)
+    graft_channel_send(channel, (GraftEvent){GRAFT_EVENT_NOTICE, .text = text});
+}

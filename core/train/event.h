@@ -75,3 +75,4 @@ typedef struct {
 /* Sends a copy of @event. */
 void graft_channel_send(const GraftChannel *channel, GraftEvent event);
 void graft_channel_notice(const GraftChannel *channel, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void graft_channel_send_notices(const GraftChannel *channel, const GPtrArray *texts);

@@ -26,7 +26,6 @@ core_sources += files(
   'robot/rollout-validation.c',
   'robot/rollout.c',
   'robot/task.c',
-  'setup/adapter-warnings.c',
   'setup/budget.c',
   'setup/defaults.c',
   'setup/extras.c',

@@ -1,7 +1,5 @@
 #include "train/optimizer.h"
 
-#include "lora-files/key-names.h"
-
 #include <math.h>
 
 /* As in PyTorch's GradScaler. */
@@ -71,12 +69,9 @@ graft_optimizer_rate(const GraftOptimizer *optimizer, const GraftOptions *option
 static gint64
 find_text_end(const GraftPipeline *pipeline)
 {
-  for (guint i = 0; i < pipeline->lora->adapters->len; i++) {
-    const GraftAdapter *adapter = pipeline->lora->adapters->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, pipeline->lora->adapters)
     if (graft_layer_network(pipeline->model, adapter->layer)->role == GRAFT_NETWORK_DENOISER)
       return adapter->a.offset;
-  }
   return pipeline->lora->elements;
 }
 

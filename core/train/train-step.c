@@ -15,14 +15,10 @@ typedef struct {
 static gboolean
 fill_caches(GraftTrainStep *self, GraftDataLoader *loader, int step, GError **error)
 {
-  if (self->group != NULL) {
-    graft_encode_cache_share_work(self->cache, TRUE);
-    if (!graft_dataloader_prepare(loader, step, error) ||
-        !graft_process_group_agree(self->group, error))
-      return FALSE;
-    graft_encode_cache_share_work(self->cache, FALSE);
-  }
-  return graft_dataloader_prepare(loader, step, error);
+  if (self->group != NULL && (!graft_dataloader_prepare(loader, step, TRUE, error) ||
+                              !graft_process_group_agree(self->group, error)))
+    return FALSE;
+  return graft_dataloader_prepare(loader, step, FALSE, error);
 }
 
 gboolean
@@ -251,12 +247,8 @@ graft_train_step_run(GraftTrainStep *self, GraftTrainerState *state, GraftLogger
       !graft_runner_check_files(self->setup->pipeline->runner, error) ||
       (self->all_reduce != NULL && !graft_all_reduce_gradients(self->all_reduce, error)))
     return FALSE;
-  if (!update(self, &state->optimizer, row, &cause)) {
-    graft_process_group_break(self->group,
-                              cause); /* the other GPUs may be waiting for this one's part */
-    g_propagate_error(error, cause);
-    return FALSE;
-  }
+  if (!update(self, &state->optimizer, row, &cause)) /* other GPUs may wait for this one's part */
+    return graft_process_group_break(self->group, cause, error);
   if (!log_losses(self, logger, row, error))
     return FALSE;
   state->step = row->step;

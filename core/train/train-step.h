@@ -30,8 +30,7 @@ gboolean graft_train_step_open_regularisation(GraftTrainStep *train_step, int st
                                               const GraftProgress *progress, GError **error);
 void graft_train_step_clear(GraftTrainStep *train_step);
 
-/* Finds the loss of an earlier @step's batches with the adapter as it is now. It changes nothing.
- */
+/* Finds the loss of an earlier @step's batches with the LoRA as it is now. It changes nothing. */
 gboolean graft_train_step_measure_again(GraftTrainStep *train_step, int step, double *loss,
                                         GError **error);
 

@@ -19,7 +19,7 @@
 /* Steps in a row whose loss may be other than finite before the run gives up. */
 #define PATIENCE 10
 
-/* An adapter that is still empty at this step will stay so. */
+/* A LoRA that is still empty at this step will stay so. */
 #define EMPTY_CHECK_STEP 100
 
 typedef struct {
@@ -56,17 +56,14 @@ is_due(const Trainer *self, int every)
   return every > 0 && (self->state.step % every == 0 || self->state.step == self->options->steps);
 }
 
-/* Looking at a run is not worth ending it for. If the device is at fault, the next step will tell.
- */
+/* A failed validation is not worth the run. If the device is at fault, the next step will tell. */
 static gboolean
 tolerate(const Trainer *self, GError *taken, const char *what, GError **error)
 {
   g_autoptr(GError) cause = taken;
 
-  if (graft_error_is_cancelled(cause)) {
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return FALSE;
-  }
+  if (graft_error_is_cancelled(cause))
+    return graft_propagate(error, cause);
   graft_channel_notice(self->channel, "%s %s", what, cause->message);
   return TRUE;
 }
@@ -99,10 +96,8 @@ step_or_retry(Trainer *self, GraftMetric *row, GError **error)
                              &cause))
       return TRUE;
     if (self->group != NULL || !g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT) ||
-        !graft_checkpointer_follow(&self->checkpointer)) {
-      g_propagate_error(error, g_steal_pointer(&cause));
-      return FALSE;
-    }
+        !graft_checkpointer_follow(&self->checkpointer))
+      return graft_propagate(error, cause);
   }
 }
 
@@ -137,10 +132,10 @@ report_overflow(const Trainer *self, GError **error)
                              "check the model’s files."));
 }
 
-/* One batch may be at fault, or the adapter. If it now fails on the images that it last learned
+/* One batch may be at fault, or the LoRA. If it now fails on the images that it last learned
  * from, that update ruined it, and no later one will mend it. */
 static gboolean
-check_adapter(Trainer *self, GError **error)
+check_lora(Trainer *self, GError **error)
 {
   double loss = 0;
 
@@ -154,26 +149,17 @@ check_adapter(Trainer *self, GError **error)
   return report_overflow(self, error);
 }
 
-static int
-last_step(const GraftOptions *options)
-{
-  return options->stop_after > 0 ? MIN(options->stop_after, options->steps) : options->steps;
-}
-
 static gboolean
 check_health(Trainer *self, const GraftMetric *row, GError **error)
 {
   /* No further step will show what the last one's update has done. */
-  gboolean is_untried = row->step == last_step(self->options) && !isfinite(row->validation_loss);
-  g_autoptr(GError) cache_error = graft_encode_cache_take_error(self->train_step.cache);
+  gboolean is_untried =
+    row->step == graft_options_last_step(self->options) && !isfinite(row->validation_loss);
 
-  if (cache_error != NULL)
-    graft_channel_notice(self->channel, _("%s Training goes on without that cache."),
-                         cache_error->message);
   if (self->bad_steps >= PATIENCE ||
       (self->state.step == self->options->steps && self->state.optimizer.updates == 0))
     return report_overflow(self, error);
-  if ((self->bad_steps == 1 || is_untried) && !check_adapter(self, error))
+  if ((self->bad_steps == 1 || is_untried) && !check_lora(self, error))
     return FALSE;
   if (row->step == EMPTY_CHECK_STEP &&
       !graft_best_checkpoint_check_not_empty(&self->checkpointer.best, row->step, error))
@@ -246,7 +232,7 @@ run_steps(Trainer *self, GError **error)
   gboolean can_sample = graft_options_can_sample(options);
   GraftMetric row;
 
-  while (self->state.step < last_step(options)) {
+  while (self->state.step < graft_options_last_step(options)) {
     if (!graft_progress_report(&self->channel->progress, GRAFT_PHASE_TRAINING, self->state.step,
                                options->steps, NULL, error) ||
         !take_step(self, &row, error))
@@ -268,7 +254,7 @@ run_steps(Trainer *self, GError **error)
 }
 
 static gboolean
-load_adapter(Trainer *self, GError **error)
+load_state(Trainer *self, GError **error)
 {
   g_autoptr(GPtrArray) notices = g_ptr_array_new_with_free_func(g_free);
 
@@ -279,8 +265,7 @@ load_adapter(Trainer *self, GError **error)
   if (self->state.step > 0)
     graft_manifest_compare(self->options->output, self->setup->data.main,
                            self->setup->data.regularisation, notices);
-  for (guint i = 0; i < notices->len; i++)
-    graft_channel_notice(self->channel, "%s", (const char *) notices->pdata[i]);
+  graft_channel_send_notices(self->channel, notices);
   return TRUE;
 }
 
@@ -303,8 +288,8 @@ announce_start(const Trainer *self)
   const GPtrArray *items = self->setup->data.main->items;
   int held_out = 0;
 
-  for (guint i = 0; i < items->len; i++)
-    held_out += ((const GraftItem *) items->pdata[i])->held_out ? 1 : 0;
+  GRAFT_FOR_EACH (const GraftItem, item, items)
+    held_out += item->held_out ? 1 : 0;
   graft_channel_send(self->channel,
                      (GraftEvent){GRAFT_EVENT_STARTED, .step = self->state.step,
                                   .total = self->options->steps, .text = self->setup->model->title,
@@ -324,15 +309,15 @@ prepare(Trainer *self, GError **error)
       !graft_setup_check_fit(self->setup, error) ||
       !graft_pipeline_start(self->setup->pipeline, progress, error) ||
       !graft_magnitudes_start(self->setup->pipeline, progress->cancellable, error) ||
-      !load_adapter(self, error) || !join_process_group(self, error) ||
+      !load_state(self, error) || !join_process_group(self, error) ||
       (self->options->trace != NULL && !graft_folder_make(self->options->trace, error)))
     return FALSE;
 
-  g_auto(GStrv) warnings = graft_setup_warnings(self->setup);
+  g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   if (self->setup->model->variant_reason != NULL)
     graft_channel_notice(self->channel, "%s", self->setup->model->variant_reason);
-  for (char **warning = warnings; *warning != NULL; warning++)
-    graft_channel_notice(self->channel, "%s", *warning);
+  graft_setup_add_warnings(self->setup, warnings);
+  graft_channel_send_notices(self->channel, warnings);
   announce_start(self);
   if (!graft_train_step_open(&self->train_step, self->setup, self->state.step, progress, error))
     return FALSE;
@@ -409,8 +394,7 @@ run(Trainer *self, GError **error)
   return NULL;
 }
 
-/* The other ranks only take steps. While the main process does the rest, they wait within the next.
- */
+/* The other ranks only take steps. While the main process does the rest, they wait in the next. */
 static GraftEvent *
 run_worker(Trainer *self, GError **error)
 {
@@ -419,7 +403,7 @@ run_worker(Trainer *self, GError **error)
 
   if (!graft_train_step_open_regularisation(&self->train_step, self->state.step, progress, error))
     return NULL;
-  while (self->state.step < last_step(self->options)) {
+  while (self->state.step < graft_options_last_step(self->options)) {
     if (g_cancellable_set_error_if_cancelled(progress->cancellable, error) ||
         !graft_train_step_run(&self->train_step, &self->state, NULL, &row, error))
       return NULL;
@@ -444,8 +428,19 @@ find_finished(const GraftOptions *options, const GraftChannel *channel)
     &(GraftEvent){GRAFT_EVENT_FINISHED, .step = options->steps, .path = lora});
 }
 
-/* One rank of each computer goes first. The others find its downloads, conversions and self-test.
- */
+static gboolean
+check_options(const Trainer *self, const GraftOptions *options, GError **error)
+{
+  if (options->trace != NULL && options->accumulate > 1)
+    return graft_refuse_option(error, "accumulate",
+                               _("--trace holds one batch for each step. Set --accumulate 1."));
+  if (options->trace != NULL && self->group != NULL)
+    return graft_refuse_option(error, "replicas",
+                               _("--trace holds the work of one replica. Train with only one."));
+  return TRUE;
+}
+
+/* One rank of each computer goes first, so the others reuse its downloads and its self-test. */
 static gboolean
 set_up(Trainer *self, const GraftOptions *options, GError **error)
 {
@@ -465,16 +460,8 @@ train(Trainer *self, const GraftOptions *options, GError **error)
 
   if (is_main && options->epochs == 0 && (last = find_finished(options, self->channel)) != NULL)
     return last;
-  if (!graft_options_has_dataset(options))
-    return graft_refuse_null(error, _("No dataset is chosen. Set --images to its folder."));
-  if (options->trace != NULL && options->accumulate > 1)
-    return graft_refuse_null(error,
-                             _("--trace holds one batch for each step. Set --accumulate 1."));
-  if (options->trace != NULL && self->group != NULL)
-    return graft_refuse_null(error,
-                             _("--trace holds the work of one replica. Train with only one."));
-
-  if (!set_up(self, options, error))
+  if (!graft_options_check_dataset(options, error) || !check_options(self, options, error) ||
+      !set_up(self, options, error))
     return NULL;
   self->options = self->setup->options; /* in which the epochs have become steps */
   if (is_main && (last = find_finished(self->options, self->channel)) != NULL)

@@ -67,18 +67,18 @@ locate_chunk(const Norm *self, gint64 index)
 }
 
 static void
-for_chunks(const Norm *self, GraftTask task)
+for_chunks(const Norm *self, GraftLoopBody body)
 {
   graft_thread_pool_run(self->call->pool, self->batch * self->chunks,
-                        graft_divide_up(STREAM_GRAIN, CHUNK * self->channels), task, self);
+                        graft_divide_up(STREAM_GRAIN, CHUNK * self->channels), body, self);
 }
 
 static void
-for_groups(const Norm *self, GraftTask task)
+for_groups(const Norm *self, GraftLoopBody body)
 {
   graft_thread_pool_run(self->call->pool, self->batch * self->groups,
                         graft_divide_up(STREAM_GRAIN * self->groups, self->chunks * self->channels),
-                        task, self);
+                        body, self);
 }
 
 /* Gives @value to each channel of @group, which counts through the batch. */

@@ -41,10 +41,10 @@ pack_vector_or(float *to, const Call *call, int index, float absent)
 }
 
 static void
-for_each_row(const Call *call, GraftTask task)
+for_each_row(const Call *call, GraftLoopBody body)
 {
   const GraftTensor *y = call->node->result;
-  graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), task, call);
+  graft_thread_pool_run(call->pool, graft_rows(y), rows_per_run(y), body, call);
 }
 
 /* What follows the normalising of one row. Angles repeat for each head. */

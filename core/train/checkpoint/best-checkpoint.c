@@ -161,8 +161,8 @@ graft_best_checkpoint_report_outliers(const GraftBestCheckpoint *self)
   g_autofree char *manifest = graft_manifest_path(self->setup->options->output);
   guint count = 0;
 
-  for (guint i = 0; i < items->len; i++) {
-    const GraftImageFile *image = ((const GraftItem *) items->pdata[i])->image;
+  GRAFT_FOR_EACH (const GraftItem, item, items) {
+    const GraftImageFile *image = item->image;
     GraftImageLoss loss = graft_image_losses_get(self->logger->image_losses, image->digest.low);
 
     if (loss.stands_out && ++count <= MAX_NAMED_IMAGES)

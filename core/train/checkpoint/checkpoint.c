@@ -16,18 +16,18 @@ static const char *const sealed[] = {
 
 /* What shapes a run beside the model's weights: its networks' and scheduler's configs, and its
  * tokenizer, as far as a sentence shows that. */
-static GraftDigestHex
+static GraftDigest
 digest_configs(const GraftModel *model)
 {
   g_auto(GraftTokens) tokens =
     graft_model_tokenize(model, "A photo of sks, 42 quick foxes: Zoë’s 猫!");
   GraftDigest digest = graft_digest(tokens.ids->data, tokens.ids->len * sizeof(gint32));
 
-  return graft_digest_hex(graft_model_digest_configs(model, digest));
+  return graft_model_digest_configs(model, digest);
 }
 
 /* What the user has chosen as the model. Folders do not count, so that it may be moved. */
-static GraftDigestHex
+static GraftDigest
 digest_sources(const GraftOptions *options)
 {
   GraftDigest digest = graft_digest(&options->weights, sizeof options->weights);
@@ -39,7 +39,7 @@ digest_sources(const GraftOptions *options)
 
       digest = graft_digest_add_text(digest, name);
     }
-  return graft_digest_hex(digest);
+  return digest;
 }
 
 /* Continues @seal. */
@@ -54,15 +54,15 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerSta
     g_strdup_printf("%d", state.optimizer.updates),
     is_scaled ? g_strdup_printf("%d", state.optimizer.scale_exponent) : NULL,
     is_scaled ? g_strdup_printf("%d", state.optimizer.growth_tracker) : NULL,
-    graft_preset_private_recipe(setup->options),
+    graft_preset_recipe(setup->options, 0),
     g_strdup(setup->device->identity),
     g_strdup(graft_digest_hex(graft_collection_digest(setup->data.main)).text),
     g_strdup(graft_digest_hex(setup->fingerprint).text),
     graft_setup_statistics(setup),
     ramp.step > 0 ? g_strdup_printf("%d", ramp.step) : NULL,
     ramp.step > 0 ? g_strdup(graft_format_double(ramp.share).text) : NULL,
-    g_strdup(digest_configs(setup->model).text),
-    g_strdup(digest_sources(setup->options).text),
+    g_strdup(graft_digest_hex(digest_configs(setup->model)).text),
+    g_strdup(graft_digest_hex(digest_sources(setup->options)).text),
   };
 
   graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
@@ -87,9 +87,7 @@ save_state(const GraftSetup *setup, GraftTrainerState trainer_state, GError **er
   if (!graft_state_dict_fetch(state, error) ||
       !graft_checkpoint_check_finite(setup->lora, state->slots[GRAFT_SLOT_MASTERS], path, error))
     return FALSE;
-  for (guint i = 0; i < state->entries->len; i++) {
-    const GraftStateEntry *entry = &g_array_index(state->entries, GraftStateEntry, i);
-
+  GRAFT_FOR_ELEMENTS (const GraftStateEntry, entry, state->entries) {
     graft_tensor_writer_add(file, entry->shape, entry->words, "%s", entry->name);
     checksum =
       graft_digest_add(checksum, entry->words, graft_shape_elements(entry->shape) * sizeof(float));
@@ -113,36 +111,31 @@ graft_checkpoint_save(const GraftSetup *setup, GraftTrainerState state, GError *
 static int
 read_count(const GraftSafetensors *file, const char *key)
 {
-  const char *text = graft_safetensors_metadata(file, key);
-  guint64 count = 0;
+  return graft_parse_count(graft_safetensors_metadata(file, key));
+}
 
-  return text != NULL && g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT, &count, NULL)
-           ? (int) count
-           : -1;
+static gboolean
+has_digest(const GraftSafetensors *file, const char *key, GraftDigest digest)
+{
+  return g_strcmp0(graft_safetensors_metadata(file, key), graft_digest_hex(digest).text) == 0;
 }
 
 /* The first states had no seal. */
 static gboolean
 is_valid(const GraftSafetensors *file, int step)
 {
-  const char *expected_seal = graft_safetensors_metadata(file, "seal");
   GraftDigest checksum = {0}, seal = {0};
 
-  for (guint i = 0; i < file->tensors->len; i++) {
-    const GraftStoredTensor *tensor = file->tensors->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors) {
     checksum = graft_digest_add(checksum, tensor->data, tensor->size);
     seal = graft_digest_add_text(seal, tensor->name);
   }
   for (gsize i = 0; i < G_N_ELEMENTS(sealed); i++)
     if (graft_safetensors_metadata(file, sealed[i]) != NULL)
       seal = graft_digest_add_text(seal, graft_safetensors_metadata(file, sealed[i]));
-  if (expected_seal != NULL && !g_str_equal(expected_seal, graft_digest_hex(seal).text))
-    return FALSE;
-  return g_strcmp0(graft_digest_hex(checksum).text, graft_safetensors_metadata(file, "checksum")) ==
-           0 &&
-         read_count(file, "step") == step && read_count(file, "updates") >= 0 &&
-         graft_safetensors_metadata(file, "recipe") != NULL;
+  return (graft_safetensors_metadata(file, "seal") == NULL || has_digest(file, "seal", seal)) &&
+         has_digest(file, "checksum", checksum) && read_count(file, "step") == step &&
+         read_count(file, "updates") >= 0 && graft_safetensors_metadata(file, "recipe") != NULL;
 }
 
 /* The loss scale carries over only from fp16 to fp16. */
@@ -210,35 +203,26 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
         _("The run in “%s” has --%s %s, which cannot change to %s. Restore it, "
           "or choose another --output."),
         setup->options->output, option->key, before, now);
-    g_ptr_array_add(notices,
-                    g_strdup_printf(_("“%s” has changed from “%s” to “%s” since the checkpoint."),
-                                    option->key, before, now));
+    graft_add_message(notices, _("“%s” has changed from “%s” to “%s” since the checkpoint."),
+                      option->key, before, now);
   }
 
   int batch = graft_options_global_batch(saved);
   if (saved->replicas != setup->options->replicas &&
       batch != graft_options_global_batch(setup->options))
-    g_ptr_array_add(notices,
-                    g_strdup_printf(_("That changes the total batch size. To train as before, make "
-                                      "--batch-size times --replicas equal %d."),
-                                    batch));
+    graft_add_message(notices,
+                      _("That changes the total batch size. To train as before, make "
+                        "--batch-size times --replicas equal %d."),
+                      batch);
   return TRUE;
-}
-
-static gboolean
-has_same_weights(const GraftSetup *setup, const GraftSafetensors *file)
-{
-  return g_strcmp0(graft_safetensors_metadata(file, "model"),
-                   graft_digest_hex(setup->fingerprint).text) == 0;
 }
 
 /* Another model may be chosen, but must not take the old one's place unasked. */
 static gboolean
 check_is_not_replaced(const GraftSetup *setup, const GraftSafetensors *file, GError **error)
 {
-  return has_same_weights(setup, file) ||
-         g_strcmp0(graft_safetensors_metadata(file, "sources"),
-                   digest_sources(setup->options).text) != 0 ||
+  return has_digest(file, "model", setup->fingerprint) ||
+         !has_digest(file, "sources", digest_sources(setup->options)) ||
          graft_refuse_option(
            error, "model",
            _("“%s”, or a file that goes with it, has other weights than the run was "
@@ -256,20 +240,17 @@ compare_environment(const GraftSetup *setup, const GraftSafetensors *file, GPtrA
 
   if (statistics != NULL && setup->task->restore_statistics != NULL)
     setup->task->restore_statistics(setup, statistics, notices);
-  if (!has_same_weights(setup, file) ||
-      (configs != NULL && !g_str_equal(configs, digest_configs(setup->model).text)))
-    g_ptr_array_add(
-      notices,
-      g_strdup(_("The model’s files are not those that the checkpoint was trained with.")));
-  if (g_strcmp0(graft_safetensors_metadata(file, "pictures"),
-                graft_digest_hex(graft_collection_digest(setup->data.main)).text) != 0)
-    g_ptr_array_add(notices,
-                    g_strdup(_("The images or their captions have changed since the checkpoint.")));
+  if (!has_digest(file, "model", setup->fingerprint) ||
+      (configs != NULL && !has_digest(file, "configs", digest_configs(setup->model))))
+    graft_add_message(notices,
+                      _("The model’s files are not those that the checkpoint was trained with."));
+  if (!has_digest(file, "pictures", graft_collection_digest(setup->data.main)))
+    graft_add_message(notices,
+                      _("The images or their captions have changed since the checkpoint."));
   if (device != NULL && !g_str_equal(device, setup->device->identity))
-    g_ptr_array_add(
-      notices,
-      g_strdup_printf(_("The checkpoint is from “%s”, and this is “%s”, so rounding may differ."),
-                      device, setup->device->identity));
+    graft_add_message(notices,
+                      _("The checkpoint is from “%s”, and this is “%s”, so rounding may differ."),
+                      device, setup->device->identity);
 }
 
 static gboolean
@@ -329,7 +310,7 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state, GPtr
     if (file != NULL && read_count(file, "version") > STATE_VERSION)
       return graft_refuse(error, _("“%s” is from a newer Graft. Update Graft to resume it."), path);
     if (file == NULL || !is_valid(file, step)) {
-      g_ptr_array_add(notices, g_strdup_printf(_("“%s” is damaged, and is skipped."), path));
+      graft_add_message(notices, _("“%s” is damaged, and is skipped."), path);
       continue;
     }
     if (step > setup->options->steps && setup->options->epochs > 0)
@@ -351,7 +332,6 @@ graft_checkpoint_restore(const GraftSetup *setup, GraftTrainerState *state, GPtr
       _("The run in “%s” has no usable checkpoint, and starting over would "
         "replace its results. Choose another --output."),
       setup->options->output);
-  g_ptr_array_add(notices,
-                  g_strdup(_("The run ended before its first checkpoint, so it starts over.")));
+  graft_add_message(notices, _("The run ended before its first checkpoint, so it starts over."));
   return TRUE;
 }

@@ -170,10 +170,8 @@ graft_checkpointer_save(GraftCheckpointer *self, gboolean is_due, GError **error
     write_manifest(self, NULL); /* the next has all that this one would have had */
     return TRUE;
   }
-  if (!is_transient(cause)) {
-    g_propagate_error(error, g_steal_pointer(&cause));
-    return FALSE;
-  }
+  if (!is_transient(cause))
+    return graft_propagate(error, cause);
   if (is_due)
     graft_channel_notice(self->channel, _("%s Training goes on, and Graft will try again."),
                          cause->message);
@@ -222,8 +220,7 @@ graft_checkpointer_finish(GraftCheckpointer *self, gboolean finished, GError **e
         graft_channel_notice(self->channel, "%s", cause->message);
         break;
       }
-      g_propagate_error(error, g_steal_pointer(&cause));
-      return FALSE;
+      return graft_propagate(error, cause);
     }
     if (self->failures == 0) {
       g_autofree char *duration = graft_format_duration((double) timeout / G_USEC_PER_SEC);

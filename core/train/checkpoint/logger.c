@@ -56,9 +56,7 @@ graft_logger_open(GraftLogger *self, const char *folder, int step, const GArray 
 {
   self->image_losses = graft_image_losses_new();
 
-  for (guint i = 0; i < rows->len; i++) {
-    const GraftMetric *row = &g_array_index(rows, GraftMetric, i);
-
+  GRAFT_FOR_ELEMENTS (const GraftMetric, row, rows) {
     graft_trend_note_training(&self->trend, row->loss);
     graft_trend_note(&self->trend, row->step, row->validation_loss);
   }

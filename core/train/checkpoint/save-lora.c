@@ -23,7 +23,7 @@ static void
 add_metadata(GraftTensorWriter *file, const GraftSetup *setup, double alpha, int step)
 {
   const GraftOptions *options = setup->options;
-  g_autofree char *recipe = graft_preset_recipe(options);
+  g_autofree char *recipe = graft_preset_recipe(options, GRAFT_PRIVATE);
   g_autofree char *base = g_path_get_basename(options->model);
 
   graft_model_describe_lora(setup->model, file);

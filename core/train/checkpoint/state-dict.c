@@ -19,8 +19,7 @@ add_factors(GraftStateDict *state, const char *prefix, GraftSlot slot, gint64 st
   const GraftLora *lora = state->pipeline->lora;
   const GraftTrained *tensor = &g_array_index(lora->optimizer->tensors, GraftTrained, 0);
 
-  for (guint i = 0; i < lora->adapters->len; i++) {
-    const GraftAdapter *adapter = lora->adapters->pdata[i];
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, lora->adapters) {
     const char *layer = adapter->layer->path;
 
     GRAFT_FOR_FACTORS (f, adapter) {
@@ -94,8 +93,8 @@ count_masters(const GraftSafetensors *file)
 {
   guint count = 0;
 
-  for (guint i = 0; i < file->tensors->len; i++)
-    count += g_str_has_prefix(((const GraftStoredTensor *) file->tensors->pdata[i])->name, MASTER);
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors)
+    count += g_str_has_prefix(tensor->name, MASTER);
   return count;
 }
 
@@ -109,8 +108,7 @@ graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GErro
         "and --init-lora."),
       file->path);
 
-  for (guint i = 0; i < state->entries->len; i++) {
-    const GraftStateEntry *entry = &g_array_index(state->entries, GraftStateEntry, i);
+  GRAFT_FOR_ELEMENTS (const GraftStateEntry, entry, state->entries) {
     const GraftStoredTensor *tensor = graft_safetensors_find(file, entry->name);
     gsize size = graft_shape_elements(entry->shape) * sizeof(float);
 

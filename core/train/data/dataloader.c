@@ -33,9 +33,7 @@ new_batch(const GraftDataLoader *self)
   gint64 count = 0;
   int n_references = 0;
 
-  for (guint i = 0; i < items->len; i++) {
-    const GraftItem *item = items->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftItem, item, items) {
     n_references = MAX(n_references, item->image->n_references);
     count += (gint64) item->repeats * item->n_buckets;
   }
@@ -113,22 +111,20 @@ count_batches_ahead(const GraftDataLoader *self)
 {
   gint64 lines = 1;
 
-  for (guint i = 0; i < self->collection->items->len; i++)
-    lines =
-      MAX(lines, g_strv_length(((const GraftItem *) self->collection->items->pdata[i])->lines));
+  GRAFT_FOR_EACH (const GraftItem, item, self->collection->items)
+    lines = MAX(lines, g_strv_length(item->lines));
   return (gint64) graft_batch_sampler_length(self->batch_sampler) * self->options->variants *
          lines * LOOKAHEAD;
 }
 
 /* Looks ahead through the run, but not for ever: what turns up later is encoded when it does. */
 gboolean
-graft_dataloader_prepare(GraftDataLoader *self, int step, GError **error)
+graft_dataloader_prepare(GraftDataLoader *self, int step, gboolean only_shard, GError **error)
 {
   const GraftOptions *options = self->options;
-  int last_step =
-    options->stop_after > 0 ? MIN(options->stop_after, options->steps) : options->steps;
   gint64 first = (gint64) step * options->accumulate;
-  gint64 end = MIN((gint64) last_step * options->accumulate, first + count_batches_ahead(self));
+  gint64 end = MIN((gint64) graft_options_last_step(options) * options->accumulate,
+                   first + count_batches_ahead(self));
   g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(GraftAugmentedItem));
 
@@ -143,20 +139,16 @@ graft_dataloader_prepare(GraftDataLoader *self, int step, GError **error)
   if (options->validate_every > 0 && !self->batch->is_class)
     for (guint i = 0; i < self->validation->len; i++)
       add_if_new(items, seen, validation_item(self, i));
-  return graft_encode_cache_prepare(self->cache, items, error);
+  return graft_encode_cache_prepare(self->cache, items, only_shard, error);
 }
 
-/* The random choices for one sample. Those for validation have no posterior and no offsets. */
+/* Which sample is being made. Its random choices follow from this alone. */
 typedef struct {
-  const GraftDataLoader *loader;
+  GraftDataLoader *loader;
   gint64 index; /* of the batch, or for validation of the sample */
   int sample;
-  gboolean is_validation;
-  GraftRandom noise;
-  const GraftRandom *posterior; /* without it, the latents are the mean */
-  const GraftRandom *offsets;
-  float weight; /* of its concept in the loss */
-} Choices;
+  gboolean is_validation; /* which has the posterior's mean, and no noise offset */
+} Position;
 
 static GraftNoiseLevel
 level_at(const GraftDataLoader *self, double quantile, GraftSize bucket)
@@ -168,7 +160,7 @@ level_at(const GraftDataLoader *self, double quantile, GraftSize bucket)
 
 /* Where this replica's @sample is in the batch of all replicas together. */
 static int
-global_position(const GraftDataLoader *self, int sample)
+global_index(const GraftDataLoader *self, int sample)
 {
   return sample * graft_options_replicas(self->options) + self->options->process_rank.index;
 }
@@ -176,7 +168,14 @@ global_position(const GraftDataLoader *self, int sample)
 static GraftRandom
 rng_for(const GraftDataLoader *self, GraftPurpose purpose, gint64 index, int sample)
 {
-  return graft_random(self->seed, purpose, index, global_position(self, sample));
+  return graft_random(self->seed, purpose, index, global_index(self, sample));
+}
+
+static GraftRandom
+noise_rng(const Position *at)
+{
+  return at->is_validation ? graft_random(0, GRAFT_RANDOM_VALIDATION_NOISE, 0, at->index)
+                           : rng_for(at->loader, GRAFT_RANDOM_NOISE, at->index, at->sample);
 }
 
 static GraftNoiseLevel
@@ -200,52 +199,53 @@ training_level(const GraftDataLoader *self, gint64 index, int sample, int number
 static GraftNoiseLevel
 choose_level(gconstpointer data, int number, int count)
 {
-  const Choices *choices = data;
-  const GraftDataLoader *self = choices->loader;
+  const Position *at = data;
+  const GraftDataLoader *self = at->loader;
 
-  return choices->is_validation
-           ? validation_level(self, choices->index +
-                                      number * graft_dataloader_count_validation(self) / count)
-           : training_level(self, choices->index, choices->sample, number);
+  return at->is_validation
+           ? validation_level(self,
+                              at->index + number * graft_dataloader_count_validation(self) / count)
+           : training_level(self, at->index, at->sample, number);
 }
 
 /* An offset is the same all over one of the VAE's channels (Guttenberg, 2023). */
 static void
-make_noise(const GraftDataLoader *self, const Choices *choices, float *noise, gsize count)
+make_noise(const GraftDataLoader *self, const Position *at, float *noise, gsize count)
 {
   const GraftLatentSpec *spec = &self->pipeline->model->latents;
   float offsets[GRAFT_MAX_LATENT_CHANNELS];
 
-  graft_random_normals(choices->noise, noise, count);
-  if (choices->offsets == NULL)
+  graft_random_normals(noise_rng(at), noise, count);
+  if (at->is_validation || self->options->noise_offset <= 0)
     return;
-  graft_random_normals(*choices->offsets, offsets, spec->channels);
+  graft_random_normals(rng_for(self, GRAFT_RANDOM_NOISE_OFFSET, at->index, at->sample), offsets,
+                       spec->channels);
   for (gsize i = 0; i < count; i++)
     noise[i] +=
       (float) self->options->noise_offset * offsets[i % spec->channels / (spec->patched ? 4 : 1)];
 }
 
 static void
-add_noise(GraftDataLoader *self, int sample, const float *posterior, const Choices *choices)
+add_noise(GraftDataLoader *self, const Position *at, const float *posterior)
 {
   const GraftModel *model = self->pipeline->model;
   GraftBatch *batch = self->batch;
-  GraftNoiseLevel level = choose_level(choices, 0, 1);
+  GraftNoiseLevel level = choose_level(at, 0, 1);
+  gboolean is_sampled = model->latents.sampled && !at->is_validation;
   gsize channels = model->latents.channels,
-        count = graft_latent_count(model, batch->conditions.shape.size), first = sample * count;
+        count = graft_latent_count(model, batch->conditions.shape.size), first = at->sample * count;
 
-  make_noise(self, choices, batch->noise + first, count);
-  if (choices->posterior != NULL)
-    graft_random_normals(*choices->posterior, batch->latents + first, count);
-  for (gsize i = 0, at = first; i < count; i++, at++) {
+  make_noise(self, at, batch->noise + first, count);
+  if (is_sampled)
+    graft_random_normals(rng_for(self, GRAFT_RANDOM_POSTERIOR, at->index, at->sample),
+                         batch->latents + first, count);
+  for (gsize i = 0, k = first; i < count; i++, k++) {
     const float *mean = posterior + i / channels * 2 * channels + i % channels;
 
-    batch->mean[at] = *mean;
-    batch->latents[at] =
-      choices->posterior != NULL ? *mean + mean[channels] * batch->latents[at] : *mean;
-    batch->noisy[at] = level.input.data * batch->latents[at] + level.input.noise * batch->noise[at];
-    batch->target[at] =
-      level.target.data * batch->latents[at] + level.target.noise * batch->noise[at];
+    batch->mean[k] = *mean;
+    batch->latents[k] = is_sampled ? *mean + mean[channels] * batch->latents[k] : *mean;
+    batch->noisy[k] = level.input.data * batch->latents[k] + level.input.noise * batch->noise[k];
+    batch->target[k] = level.target.data * batch->latents[k] + level.target.noise * batch->noise[k];
   }
 }
 
@@ -296,46 +296,47 @@ put_pixels(GraftDataLoader *self, int sample, const GraftAugmentedItem *item, GE
   return TRUE;
 }
 
-/* A step that trains the text cache runs that itself. */
+/* A step that trains the text encoder runs that itself. */
 static gboolean
-put_inputs(GraftDataLoader *self, int sample, const GraftAugmentedItem *item,
-           const Choices *choices, GError **error)
+put_inputs(GraftDataLoader *self, const Position *at, const GraftAugmentedItem *item,
+           GError **error)
 {
   const GraftModel *model = self->pipeline->model;
-  const GraftTokens *tokens = &g_array_index(self->tokens, GraftTokens, sample);
+  const GraftTokens *tokens = &g_array_index(self->tokens, GraftTokens, at->sample);
   GraftEncodings encodings =
     graft_list_encodings(model, &self->batch->conditions.shape, tokens->length);
 
   GRAFT_FOR_ENCODINGS (encoding, encodings) {
     gboolean is_left =
-      graft_encodes_text(encoding) && self->pipeline->trains_text && !choices->is_validation;
+      graft_encodes_text(encoding) && self->pipeline->trains_text && !at->is_validation;
     const float *result =
       is_left ? NULL : graft_encode_cache_get(self->cache, encoding, item, tokens, error);
 
     if (result == NULL && !is_left)
       return FALSE;
     if (encoding->input->sources == GRAFT_SOURCE_TARGET)
-      add_noise(self, sample, result, choices);
+      add_noise(self, at, result);
     else
-      graft_batch_put(self->batch, model, sample, encoding, result);
+      graft_batch_put(self->batch, model, at->sample, encoding, result);
   }
   graft_encode_cache_release(self->cache, item);
   return TRUE;
 }
 
 static gboolean
-fill_sample(GraftDataLoader *self, const GraftAugmentedItem *augmented, const Choices *choices,
+fill_sample(GraftDataLoader *self, const Position *at, const GraftAugmentedItem *augmented,
             GError **error)
 {
   const GraftItem *item = augmented->bucketed.item;
   const GraftObjective *objective = self->pipeline->objective;
   GraftBatch *batch = self->batch;
   GraftCrop crop = graft_augmented_crop(augmented, item->image, self->options);
-  GraftNoiseLevel level = choose_level(choices, 0, 1);
-  int sample = choices->sample;
+  GraftNoiseLevel level = choose_level(at, 0, 1);
+  float weight = at->is_validation ? 1 : (float) item->concept->weight;
+  int sample = at->sample;
 
   batch->captions[sample] = self->captions->pdata[sample];
-  batch->weights[sample] = level.weight * choices->weight;
+  batch->weights[sample] = level.weight * weight;
   batch->info[sample] = (GraftSampleInfo){
     .timestep = level.timestep,
     .original = item->image->size,
@@ -343,17 +344,16 @@ fill_sample(GraftDataLoader *self, const GraftAugmentedItem *augmented, const Ch
     .left = crop.flip ? crop.scaled.width - crop.size.width - crop.left : crop.left,
   };
   self->seen_items[sample] = (GraftSeenItem){item, level.timestep, batch->weights[sample]};
-  if (!put_inputs(self, sample, augmented, choices, error) ||
+  if (!put_inputs(self, at, augmented, error) ||
       (batch->pixels != NULL && !put_pixels(self, sample, augmented, error)) ||
       (self->pipeline->is_masked && !apply_mask(self, sample, augmented, error)))
     return FALSE;
   if (objective != NULL) {
-    GraftSampleOrigin origin = {item, crop, choices->noise, choose_level, choices};
+    GraftSampleOrigin origin = {item, crop, noise_rng(at), choose_level, at};
 
     level = objective->add_noise(batch, self->pipeline->model, sample, &origin);
-    batch->weights[sample] = choices->weight;
-    self->seen_items[sample] =
-      (GraftSeenItem){item, level.timestep, level.weight * choices->weight};
+    batch->weights[sample] = weight;
+    self->seen_items[sample] = (GraftSeenItem){item, level.timestep, level.weight * weight};
   }
   return TRUE;
 }
@@ -388,7 +388,7 @@ graft_dataloader_count(GraftDataLoader *self, gint64 index)
 {
   int total = graft_batch_sampler_get(self->batch_sampler, index).count, count = 0;
 
-  while (global_position(self, count) < total)
+  while (global_index(self, count) < total)
     count++;
   return count;
 }
@@ -412,8 +412,8 @@ assemble(GraftDataLoader *self, gint64 index, GError **error)
   int count = graft_dataloader_count(self, index);
 
   for (int sample = 0; sample < count; sample++)
-    items[sample] = graft_augment(sampled.items[global_position(self, sample)], options, self->seed,
-                                  index, global_position(self, sample));
+    items[sample] = graft_augment(sampled.items[global_index(self, sample)], options, self->seed,
+                                  index, global_index(self, sample));
   begin_batch(self, items, count);
   self->batch->index = index * graft_options_replicas(options) + options->process_rank.index;
 
@@ -421,23 +421,12 @@ assemble(GraftDataLoader *self, gint64 index, GError **error)
   for (int sample = 0; sample < count; sample++)
     graft_encode_cache_prefetch(self->cache, &items[sample]);
 
-  for (int sample = 0; sample < count; sample++) {
-    GraftRandom posterior = rng_for(self, GRAFT_RANDOM_POSTERIOR, index, sample);
-    GraftRandom offsets = rng_for(self, GRAFT_RANDOM_NOISE_OFFSET, index, sample);
-    Choices choices = {self,
-                       index,
-                       sample,
-                       .noise = rng_for(self, GRAFT_RANDOM_NOISE, index, sample),
-                       .posterior = self->pipeline->model->latents.sampled ? &posterior : NULL,
-                       .offsets = options->noise_offset > 0 ? &offsets : NULL,
-                       .weight = (float) items[sample].bucketed.item->concept->weight};
-
-    if (!fill_sample(self, &items[sample], &choices, error) ||
+  for (int sample = 0; sample < count; sample++)
+    if (!fill_sample(self, &(Position){self, index, sample, FALSE}, &items[sample], error) ||
         !graft_modulation_cache_look_up(self->pipeline, self->batch, sample,
                                         index * options->batch_size + sample, training_timestep,
                                         self, self->cancellable, error))
       return FALSE;
-  }
   self->ready = index;
   return TRUE;
 }
@@ -485,11 +474,9 @@ const GraftBatch *
 graft_dataloader_validation_batch(GraftDataLoader *self, int index, GError **error)
 {
   GraftAugmentedItem item = validation_item(self, index);
-  Choices choices = {
-    self, index, 0, TRUE, graft_random(0, GRAFT_RANDOM_VALIDATION_NOISE, 0, index), .weight = 1};
 
   begin_batch(self, &item, 1);
-  return fill_sample(self, &item, &choices, error) &&
+  return fill_sample(self, &(Position){self, index, 0, TRUE}, &item, error) &&
              graft_modulation_cache_look_up(self->pipeline, self->batch, 0, index,
                                             validation_timestep, self, self->cancellable, error)
            ? self->batch

@@ -14,10 +14,10 @@ GraftDataLoader *graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache 
                                       const GraftCollection *collection, gboolean is_class,
                                       const GraftOptions *options, GCancellable *cancellable);
 void graft_dataloader_free(GraftDataLoader *loader);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataLoader, graft_dataloader_free)
 
-/* Fills the caches that are on, for the steps after @step. */
-gboolean graft_dataloader_prepare(GraftDataLoader *loader, int step, GError **error);
+/* Fills the caches that are on, for the steps after @step: all, or @only_shard of this replica. */
+gboolean graft_dataloader_prepare(GraftDataLoader *loader, int step, gboolean only_shard,
+                                  GError **error);
 
 /* How many samples of batch @index fall to this replica: perhaps none, if the batch is short. Of n
  * replicas, each takes every nth sample, with the random choices that one alone would have made. */

@@ -14,8 +14,7 @@ struct GraftEncodeCache {
   gboolean caches_latents, caches_text;
   GraftDigest encoders[GRAFT_N_NETWORK_ROLES]; /* what the keys of each role start from */
   GraftCacheLease *lease;
-  GError *error;
-  gboolean shares_work;
+  gboolean has_warned; /* of a cache that cannot be written */
   GArray *result;
   GHashTable *pixels; /* of decoded crops, by their key in hex */
 };
@@ -46,7 +45,7 @@ graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item, Graft
 
 /* Embeddings of images go with the latents. */
 static gboolean *
-switch_for(GraftEncodeCache *self, GraftNetworkRole encoder)
+cache_switch(GraftEncodeCache *self, GraftNetworkRole encoder)
 {
   return encoder == GRAFT_NETWORK_TEXT_ENCODER ? &self->caches_text : &self->caches_latents;
 }
@@ -69,7 +68,7 @@ digest_encoders(GraftEncodeCache *self, GError **error)
   GRAFT_FOR_NETWORKS (network, model) {
     GraftDigest *digest = &self->encoders[network->role];
 
-    if (network->role == GRAFT_NETWORK_DENOISER || !*switch_for(self, network->role))
+    if (network->role == GRAFT_NETWORK_DENOISER || !*cache_switch(self, network->role))
       continue;
     if (!graft_network_digest(network, digest, self->cancellable, error))
       return FALSE;
@@ -106,14 +105,7 @@ graft_encode_cache_free(GraftEncodeCache *self)
   }
   g_hash_table_unref(self->pixels);
   g_array_unref(self->result);
-  g_clear_error(&self->error);
   g_free(self);
-}
-
-GError *
-graft_encode_cache_take_error(GraftEncodeCache *self)
-{
-  return g_steal_pointer(&self->error);
 }
 
 /* An item's images are numbered: its own is 0, and its references follow. */
@@ -202,7 +194,7 @@ graft_encode_cache_release(GraftEncodeCache *self, const GraftAugmentedItem *ite
 }
 
 static float *
-make_room(GraftEncodeCache *self, gsize count)
+resize_result(GraftEncodeCache *self, gsize count)
 {
   return &g_array_index(g_array_set_size(self->result, count), float, 0);
 }
@@ -211,8 +203,16 @@ make_room(GraftEncodeCache *self, gsize count)
 static const float *
 store(GraftEncodeCache *self, gboolean *is_on, GraftDigest key, const float *values, gsize count)
 {
-  *is_on =
-    *is_on && graft_cache_write(key, values, count, self->error == NULL ? &self->error : NULL);
+  g_autoptr(GError) error = NULL;
+
+  *is_on = *is_on && graft_cache_write(key, values, count, &error);
+  if (error != NULL && !self->has_warned) {
+    g_autofree char *notice =
+      g_strdup_printf(_("%s Training goes on without that cache."), error->message);
+
+    graft_progress_notify(self->progress, notice);
+    self->has_warned = TRUE;
+  }
   return values;
 }
 
@@ -220,9 +220,9 @@ const float *
 graft_encode_cache_get(GraftEncodeCache *self, const GraftEncoding *encoding,
                        const GraftAugmentedItem *item, const GraftTokens *tokens, GError **error)
 {
-  gboolean *is_on = switch_for(self, encoding->input->encoder);
+  gboolean *is_on = cache_switch(self, encoding->input->encoder);
   GraftDigest key = graft_encode_cache_key(self, encoding, item, tokens);
-  float *result = make_room(self, encoding->count);
+  float *result = resize_result(self, encoding->count);
   GraftSourceData sources = {.tokens = tokens};
 
   if (*is_on && graft_cache_read(key, result, encoding->count))
@@ -267,7 +267,7 @@ graft_encode_cache_mask(GraftEncodeCache *self, const GraftAugmentedItem *item, 
   gsize count = graft_latent_count(model, crop.size) / model->latents.channels;
   GraftDigest key =
     graft_digest_add_text(self->encoders[GRAFT_NETWORK_VAE], is_alpha ? "alpha" : "mask");
-  float *mask = make_room(self, count);
+  float *mask = resize_result(self, count);
 
   key = graft_digest_add(graft_digest_add(key, &file->digest, sizeof key), &crop, sizeof crop);
   if (self->caches_latents && graft_cache_read(key, mask, count))
@@ -284,37 +284,23 @@ graft_encode_cache_mask(GraftEncodeCache *self, const GraftAugmentedItem *item, 
   return store(self, &self->caches_latents, key, mask, count);
 }
 
-void
-graft_encode_cache_share_work(GraftEncodeCache *self, gboolean on)
-{
-  self->shares_work = on;
-}
-
-static gboolean
-is_missing(const GraftEncodeCache *self, GHashTable *seen, GraftDigest key)
-{
-  if (self->shares_work &&
-      (int) (key.low % graft_options_replicas(self->options)) != self->options->process_rank.index)
-    return FALSE;
-  return g_hash_table_add(seen, g_strdup(graft_digest_hex(key).text)) && !graft_cache_has(key);
-}
-
 static GraftTokens
 tokenize(const GraftEncodeCache *self, const GraftAugmentedItem *item)
 {
-  const GraftModel *model = self->pipeline->model;
   g_autofree char *caption = graft_item_caption(item->bucketed.item, item->caption, self->options);
-
-  return graft_model_tokenize(model, caption);
+  return graft_model_tokenize(self->pipeline->model, caption);
 }
 
+/* An entry that the cache lacks. */
 typedef struct {
   const GraftAugmentedItem *item;
   GraftEncoding encoding;
-} Task;
+} Miss;
 
+/* Each entry falls to one of @replicas. */
 static void
-add_tasks(GArray *tasks, GraftEncodeCache *self, const GArray *items, gboolean for_text)
+find_misses(GArray *misses, GraftEncodeCache *self, const GArray *items, gboolean for_text,
+            int replicas)
 {
   g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   const GraftModel *model = self->pipeline->model;
@@ -326,41 +312,48 @@ add_tasks(GArray *tasks, GraftEncodeCache *self, const GArray *items, gboolean f
       graft_batch_shape_for_item(model, item->bucketed.item, item->bucketed.bucket, 1, 0);
     GraftEncodings encodings = graft_list_encodings(model, &shape, tokens.length);
 
-    GRAFT_FOR_ENCODINGS (encoding, encodings)
-      if (graft_encodes_text(encoding) == for_text &&
-          is_missing(self, seen, graft_encode_cache_key(self, encoding, item, &tokens)))
-        g_array_append_vals(tasks, &(Task){item, *encoding}, 1);
+    GRAFT_FOR_ENCODINGS (encoding, encodings) {
+      if (graft_encodes_text(encoding) != for_text)
+        continue;
+
+      GraftDigest key = graft_encode_cache_key(self, encoding, item, &tokens);
+      if ((int) (key.low % replicas) == self->options->process_rank.index % replicas &&
+          g_hash_table_add(seen, g_strdup(graft_digest_hex(key).text)) && !graft_cache_has(key))
+        g_array_append_vals(misses, &(Miss){item, *encoding}, 1);
+    }
   }
 }
 
 static gboolean
-run_task(GraftEncodeCache *self, const Task *task, GError **error)
+fill(GraftEncodeCache *self, const Miss *miss, GError **error)
 {
   g_auto(GraftTokens) tokens =
-    graft_encodes_text(&task->encoding) ? tokenize(self, task->item) : (GraftTokens){0};
+    graft_encodes_text(&miss->encoding) ? tokenize(self, miss->item) : (GraftTokens){0};
 
-  return !*switch_for(self, task->encoding.input->encoder) ||
-         graft_encode_cache_get(self, &task->encoding, task->item, &tokens, error) != NULL;
+  return !*cache_switch(self, miss->encoding.input->encoder) ||
+         graft_encode_cache_get(self, &miss->encoding, miss->item, &tokens, error) != NULL;
 }
 
 /* The images are done before the texts start, so that each encoder comes to the device once. */
 gboolean
-graft_encode_cache_prepare(GraftEncodeCache *self, const GArray *items, GError **error)
+graft_encode_cache_prepare(GraftEncodeCache *self, const GArray *items, gboolean only_shard,
+                           GError **error)
 {
-  g_autoptr(GArray) tasks = g_array_new(TRUE, TRUE, sizeof(Task));
+  g_autoptr(GArray) misses = g_array_new(TRUE, TRUE, sizeof(Miss));
+  int replicas = only_shard ? graft_options_replicas(self->options) : 1;
 
   if (self->caches_latents)
-    add_tasks(tasks, self, items, FALSE);
+    find_misses(misses, self, items, FALSE, replicas);
   if (self->caches_text)
-    add_tasks(tasks, self, items, TRUE);
-  for (guint i = 0; i < tasks->len; i++) {
-    const Task *task = &g_array_index(tasks, Task, i);
+    find_misses(misses, self, items, TRUE, replicas);
+  for (guint i = 0; i < misses->len; i++) {
+    const Miss *miss = &g_array_index(misses, Miss, i);
 
-    if (!graft_progress_report(self->progress, GRAFT_PHASE_CACHING, i, tasks->len, NULL, error) ||
-        !run_task(self, task, error))
+    if (!graft_progress_report(self->progress, GRAFT_PHASE_CACHING, i, misses->len, NULL, error) ||
+        !fill(self, miss, error))
       return FALSE;
-    if (task[1].item != task->item)
-      graft_encode_cache_release(self, task->item);
+    if (miss[1].item != miss->item)
+      graft_encode_cache_release(self, miss->item);
   }
   graft_pipeline_evict_encoders(self->pipeline);
   if (self->lease != NULL)

@@ -20,14 +20,10 @@ GraftBatchShape graft_batch_shape_for_item(const GraftModel *model, const GraftI
 GraftBatchShape graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references,
                                       int count, int length);
 
-/* Puts what these GraftAugmentedItem need into the caches that are on. */
-gboolean graft_encode_cache_prepare(GraftEncodeCache *cache, const GArray *items, GError **error);
-
-/* While that is @on, preparing leaves to the other replicas their parts of the work. */
-void graft_encode_cache_share_work(GraftEncodeCache *cache, gboolean on);
-
-/* Why caching was given up, once; otherwise NULL. Training goes on without. */
-GError *graft_encode_cache_take_error(GraftEncodeCache *cache);
+/* Puts what these GraftAugmentedItem need into the caches that are on, or @only_shard of that which
+ * falls to this replica. A cache that cannot be written is switched off, with a notice. */
+gboolean graft_encode_cache_prepare(GraftEncodeCache *cache, const GArray *items,
+                                    gboolean only_shard, GError **error);
 
 /* Without the latent cache, decodes the images of an item that is about to be encoded. That needs
  * no device, so it can happen while the device is busy. A failure is left for the encoding. */

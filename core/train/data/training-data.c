@@ -45,16 +45,16 @@ graft_training_data_assemble(GraftTrainingData *self, const GraftOptions *option
   const GraftDatasetFormat *format = graft_dataset_format_find(self->spec, NULL);
   guint most = options->class_count != GRAFT_AUTO ? (guint) options->class_count : G_MAXUINT;
 
-  if (!graft_options_has_dataset(options))
-    return graft_refuse_option(error, "images",
-                               _("No dataset is chosen. Set --images to its folder."));
+  if (!graft_options_check_dataset(options, error))
+    return FALSE;
   if (format != NULL && (folders->len > 1 || options->class_prompt != NULL))
-    return graft_refuse_option(error, "concept", "%s", _(format->cannot_combine));
+    return graft_refuse_option(
+      error, folders->len > 1 ? ((GraftDatasetFolder *) folders->pdata[1])->key : "class-prompt",
+      "%s", _(format->cannot_combine));
   self->main = new_collection(provider);
   if (options->class_images != NULL || options->class_prompt != NULL)
     self->regularisation = new_collection(provider);
-  for (guint i = 0; i < folders->len; i++) {
-    GraftDatasetFolder *folder = folders->pdata[i];
+  GRAFT_FOR_EACH (GraftDatasetFolder, folder, folders) {
     gboolean is_regularisation = graft_dataset_folder_is_regularisation(folder);
     GraftDataset *dataset = NULL;
 
@@ -159,12 +159,8 @@ graft_training_data_find_largest(const GraftTrainingData *self)
 static void
 relocate_image(GraftImageFile *image, const char *from, const char *to)
 {
-  char *moved = g_path_is_absolute(image->path) ? graft_path_follow(image->path, from, to) : NULL;
-
-  if (moved != NULL) {
-    g_free(image->path);
-    image->path = moved;
-  }
+  if (g_path_is_absolute(image->path))
+    graft_path_follow(&image->path, from, to);
   if (image->mask != NULL)
     relocate_image(image->mask, from, to);
   for (int i = 0; i < image->n_references; i++)

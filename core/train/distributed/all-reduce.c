@@ -16,14 +16,6 @@ locate_gradients(const GraftAllReduce *self)
   return graft_engine_locate_slot(self->setup->pipeline->engine, GRAFT_SLOT_GRADIENTS);
 }
 
-static gboolean
-give_up(GraftAllReduce *self, GError *cause, GError **error)
-{
-  graft_process_group_break(self->group, cause);
-  g_propagate_error(error, cause);
-  return FALSE;
-}
-
 /* The second agreement holds every rank back until all have launched: one that went on to load a
  * kernel could block the driver for a thread whose launch its own GPU is waiting for. */
 static gboolean
@@ -34,7 +26,7 @@ sum_on_gpus(GraftAllReduce *self, GError **error)
   if (!graft_process_group_agree(self->group, error))
     return FALSE;
   if (!graft_nccl_sum(self->nccl, locate_gradients(self), self->setup->lora->elements, &cause))
-    return give_up(self, cause, error);
+    return graft_process_group_break(self->group, cause, error);
   return graft_process_group_agree(self->group, error);
 }
 
@@ -88,7 +80,7 @@ warm_up(GraftAllReduce *self, GError **problem, GError **error)
     return FALSE;
   backend->download(backend, &value, locate_gradients(self), sizeof value);
   if (!backend->wait(backend, &cause))
-    return give_up(self, cause, error);
+    return graft_process_group_break(self->group, cause, error);
   if (value != size * (size + 1) / 2)
     (void) graft_fail(problem, _("NCCL gives wrong sums here. Try with NCCL_P2P_DISABLE=1."));
   return share_problem(self, problem, error);

@@ -1,6 +1,7 @@
 #include "train/distributed/mpi.h"
 
 #include "base/digest.h"
+#include "base/format.h"
 
 #include <dlfcn.h>
 
@@ -61,17 +62,6 @@ typedef struct {
                                         (self)->by_number.name(__VA_ARGS__);        \
                                       }))
 
-static int
-read_count(const char *variable)
-{
-  const char *text = g_getenv(variable);
-  guint64 count = 0;
-
-  return text != NULL && g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT, &count, NULL)
-           ? (int) count
-           : -1;
-}
-
 /* Slurm comes last, since mpirun may use it to start its helpers. SLURM_NTASKS would not do: a
  * batch script has it too, and is one process. */
 GraftLaunch
@@ -82,7 +72,8 @@ graft_launch_find(void)
                                              {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
 
   for (gsize i = 0; i < G_N_ELEMENTS(variables); i++) {
-    GraftLaunch launch = {read_count(variables[i][0]), read_count(variables[i][1])};
+    GraftLaunch launch = {graft_parse_count(g_getenv(variables[i][0])),
+                          graft_parse_count(g_getenv(variables[i][1]))};
 
     if (launch.rank >= 0 && launch.rank < launch.size)
       return launch;

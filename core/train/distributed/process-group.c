@@ -72,16 +72,17 @@ graft_process_group_leave(GraftProcessGroup *group, const GError *cause)
     hold_vote(group, STOP, cause);
 }
 
-void
-graft_process_group_break(GraftProcessGroup *group, const GError *cause)
+gboolean
+graft_process_group_break(GraftProcessGroup *group, GError *cause, GError **error)
 {
-  if (group == NULL)
-    return;
-  if (group->failure == NULL)
-    group->failure = g_error_copy(cause);
-  g_cancellable_cancel(group->broken); /* first, so that whoever is told finds it so */
-  if (group->abandon != NULL)
-    group->abandon(group, cause->message);
+  if (group != NULL) {
+    if (group->failure == NULL)
+      group->failure = g_error_copy(cause);
+    g_cancellable_cancel(group->broken); /* first, so that whoever is told finds it so */
+    if (group->abandon != NULL)
+      group->abandon(group, cause->message);
+  }
+  return graft_propagate(error, cause);
 }
 
 gboolean

@@ -36,8 +36,9 @@ gboolean graft_process_group_agree(GraftProcessGroup *group, GError **error);
 /* A rank's last vote. @cause is NULL if it is simply done. */
 void graft_process_group_leave(GraftProcessGroup *group, const GError *cause);
 
-/* For a failure after which the others may wait for this rank where no vote can reach them. */
-void graft_process_group_break(GraftProcessGroup *group, const GError *cause);
+/* For a failure after which the others may wait for this rank where no vote can reach them. It
+ * moves @cause to @error, and is FALSE. */
+gboolean graft_process_group_break(GraftProcessGroup *group, GError *cause, GError **error);
 gboolean graft_process_group_is_broken(const GraftProcessGroup *group);
 
 /* Fills @all with each rank's @size bytes in turn. */

@@ -2,8 +2,7 @@
 
 #include "build-config.h"
 
-/* Sets @other to the first rank whose @size bytes are not those of rank 0, or to 0. @all gets them.
- */
+/* Gathers @all, and sets @other to the first rank whose @size bytes are not rank 0's, or to 0. */
 static gboolean
 find_mismatch(GraftProcessGroup *group, const void *mine, gsize size, char **all, int *other,
               GError **error)
@@ -117,9 +116,6 @@ gboolean
 graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int step,
                           GError **error)
 {
-  if (group == NULL)
-    return TRUE;
-
   g_autofree float *masters = g_new0(float, setup->lora->elements);
   int other = 0;
 

@@ -82,8 +82,7 @@ add_cache_ports(const Rollout *self, Branch *branch, const GraftBatchShape *shap
 {
   gsize room = self->frames - graft_chunk_length(self->model);
 
-  for (guint id = 0; id < plan->graph->tensors->len; id++) {
-    const GraftTensor *tensor = plan->graph->tensors->pdata[id];
+  GRAFT_FOR_EACH (const GraftTensor, tensor, plan->graph->tensors) {
     GraftPort port = {.name = tensor->port};
 
     if (port.name != NULL && g_str_has_prefix(port.name, GRAFT_PORT_PAST)) {
@@ -236,13 +235,10 @@ graft_rollout_count_bytes(const GraftSetup *setup)
   while (g_hash_table_iter_next(&iter, NULL, (gpointer *) &plan)) {
     guint64 bytes = 0;
 
-    for (guint id = 0; id < plan->graph->tensors->len; id++) {
-      const GraftTensor *tensor = plan->graph->tensors->pdata[id];
-
+    GRAFT_FOR_EACH (const GraftTensor, tensor, plan->graph->tensors)
       if (tensor->port != NULL && g_str_has_prefix(tensor->port, GRAFT_PORT_PAST))
         bytes += graft_bytes(tensor);
-    }
     most = MAX(most, bytes);
   }
-  return most > 0 ? most * count_branches(setup) : 0;
+  return most * count_branches(setup);
 }

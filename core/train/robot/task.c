@@ -46,13 +46,12 @@ restore_statistics(const GraftSetup *setup, const char *saved, GPtrArray *notice
 
   if (g_str_equal(measured, saved))
     return;
-  g_ptr_array_add(
-    notices,
-    g_strdup(
-      graft_robot_read_statistics(robot, saved, setup->options->relative_actions)
-        ? _("The episodes now have other statistics. The run keeps those that it began with.")
-        : _("The states or actions are not those of the checkpoint, so they are scaled anew "
-            "and have to be learned again.")));
+  graft_add_message(
+    notices, "%s",
+    graft_robot_read_statistics(robot, saved, setup->options->relative_actions)
+      ? _("The episodes now have other statistics. The run keeps those that it began with.")
+      : _("The states or actions are not those of the checkpoint, so they are scaled anew "
+          "and have to be learned again."));
 }
 
 static void

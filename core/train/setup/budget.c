@@ -112,8 +112,7 @@ evaluate(const Search *self, GraftPlanSettings settings, gboolean timed)
                          INFINITY};
 
   stage->alternates = FALSE; /* what a second area gains is unmeasured, so it decides nothing */
-  /* The link is never measured, and many computers have half the PCIe lanes.
-   */
+  /* The link is never measured, and many computers have half the PCIe lanes. */
   if (timed && candidate.excess == 0) {
     g_autoptr(GraftPlan) bound = graft_arrangement_bind(arrangement, &entry);
     GraftSpeeds speeds = device->backend->speeds(device->backend, device->precision);
@@ -134,8 +133,7 @@ achieves(Candidate candidate, Aim aim)
          !(aim == KEEP_A_FULL_RING && candidate.ring_is_small);
 }
 
-/* Moves @count, which is one of @settings, as far from @safe toward @bold as still achieves @aim.
- */
+/* Moves @count, a member of @settings, as far from @safe toward @bold as still achieves @aim. */
 static void
 bisect(const Search *self, GraftPlanSettings *settings, guint *count, guint safe, guint bold,
        Aim aim)

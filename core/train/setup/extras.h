@@ -12,7 +12,7 @@ typedef struct {
   GraftLora *preview;  /* applies to samples alone */
   GraftModel *preview_model;
   GPtrArray *notices; /* on how the LoRAs were taken */
-  char *statistics;   /* of the robot that --init-lora was trained on, if the file says */
+  char *statistics;   /* of the dataset that --init-lora was trained on, if the file says */
 } GraftExtras;
 
 /* Loads all but the LoRA to start from. A preview model settles the options for sampling. */

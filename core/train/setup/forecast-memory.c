@@ -219,12 +219,9 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
   };
 
-  for (guint i = 0; i < setup->lora->adapters->len; i++) {
-    const GraftAdapter *adapter = setup->lora->adapters->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, setup->lora->adapters)
     GRAFT_FOR_FACTORS (f, adapter)
       forecast.trained_parameters += graft_factor_count(adapter->factors[f]);
-  }
   add_memory(&forecast, setup, arrangement);
   for (int phase = GRAFT_PHASE_LOADING; phase < GRAFT_FORECAST_PHASES; phase++) {
     GraftMemoryUse use = ram_of_phase(&forecast, setup, arrangement, &workload, phase);

@@ -136,9 +136,7 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
      counts->generated * setup->model->defaults.sample_steps},
     {GRAFT_PHASE_GENERATING_CLASS, GRAFT_WORK_DECODE_IMAGE, counts->generated},
     {GRAFT_PHASE_VALIDATING, GRAFT_WORK_EVALUATE, validation},
-    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT,
-
-     generated * passes},
+    {GRAFT_PHASE_SAMPLING, GRAFT_WORK_PREDICT, generated * passes},
     {GRAFT_PHASE_SAMPLING, GRAFT_WORK_DECODE_IMAGE, generated},
   };
 

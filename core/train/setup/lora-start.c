@@ -21,9 +21,8 @@ has_auto_layers(const GraftOptions *options)
 static gboolean
 adapts_text(const GraftLora *lora)
 {
-  for (guint i = 0; i < lora->adapters->len; i++)
-    if (g_str_has_prefix(((const GraftAdapter *) lora->adapters->pdata[i])->layer->path,
-                         "text_encoder"))
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, lora->adapters)
+    if (g_str_has_prefix(adapter->layer->path, "text_encoder"))
       return TRUE;
   return FALSE;
 }
@@ -127,8 +126,7 @@ resolve_rank(GraftOptions *options, const GraftLora *file, const GraftLora *offe
   char text[G_ASCII_DTOSTR_BUF_SIZE];
   double scale = 1;
 
-  for (guint i = 0; i < file->adapters->len; i++) {
-    const GraftAdapter *adapter = file->adapters->pdata[i];
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, file->adapters) {
     gint64 own = graft_adapter_rank(adapter);
 
     if (graft_lora_find(offered, adapter->layer->path) == NULL)
@@ -194,8 +192,7 @@ static void
 fill_from(GraftLora *lora, const GraftLora *file, guint64 seed)
 {
   lora->values = graft_lora_initial_values(lora, seed);
-  for (guint i = 0; i < lora->adapters->len; i++) {
-    GraftAdapter *to = lora->adapters->pdata[i];
+  GRAFT_FOR_EACH (GraftAdapter, to, lora->adapters) {
     const GraftAdapter *from = graft_lora_find(file, to->layer->path);
 
     if (from != NULL)
@@ -210,8 +207,7 @@ carry(const GraftLora *file, const GraftLora *offered, gboolean kohya)
 {
   g_autoptr(GraftLora) carried = graft_lora_new();
 
-  for (guint i = 0; i < file->adapters->len; i++) {
-    const GraftAdapter *adapter = file->adapters->pdata[i];
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, file->adapters) {
     GraftAdapterSpec spec = graft_adapter_spec(adapter);
 
     spec.scale = kohya ? spec.scale : 1;

@@ -1,5 +1,6 @@
 #include "train/setup/prepare.h"
 
+#include "base/format.h"
 #include "base/host.h"
 #include "train/class-images.h"
 #include "train/setup/resolve.h"
@@ -150,13 +151,12 @@ check_room_to_convert(const GraftSetup *setup, GError **error)
 {
   g_autofree char *folder = graft_conversion_folder();
   guint64 bytes = graft_model_conversion_bytes(setup->model);
-  g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
 
   return bytes <= graft_host_free_disk(folder) ||
          graft_refuse(error,
                       _("The converted weights need %s in “%s”, which is more than is free. Make "
                         "room, or point XDG_CACHE_HOME at another disk."),
-                      size, folder);
+                      graft_format_bytes(bytes).text, folder);
 }
 
 GraftSetup *

@@ -1,14 +1,8 @@
-/* The smallest change that would make a run fit, or much faster. Each is tried by planning again.
- */
+/* The smallest change that makes a run fit, or much faster. Each is tried by planning again. */
+#include "base/format.h"
 #include "train/setup/prepare.h"
 
 #define MUCH_FASTER 1.25
-
-static char *
-size_text(guint64 bytes)
-{
-  return g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
-}
 
 static gboolean
 fits_with(const GraftSetup *setup, GraftOptions *options)
@@ -128,10 +122,9 @@ advise_without_flags(const GraftSetup *setup, gboolean on_gpu)
 
   if (on_gpu || largest == NULL || bytes < ram->total - ram->free)
     return g_strdup(_("No one setting makes it fit: free some memory, or choose a smaller model."));
-
-  g_autofree char *size = size_text(bytes);
   return g_strdup_printf(_("Decoding “%s”, which is %d×%d, takes %s. Scale that image down."),
-                         largest->path, largest->size.width, largest->size.height, size);
+                         largest->path, largest->size.width, largest->size.height,
+                         graft_format_bytes(bytes).text);
 }
 
 gboolean
@@ -143,34 +136,30 @@ graft_setup_check_fit(const GraftSetup *setup, GError **error)
 
   if (forecast->fits)
     return TRUE;
-  if (graft_forecast_memory_fits(forecast)) {
-    g_autofree char *needed = size_text(forecast->run_folder),
-                    *spare = size_text(forecast->free_disk);
+  if (graft_forecast_memory_fits(forecast))
     return graft_refuse_option(
       error, "output",
       _("The run folder needs %s, and its disk has %s free. Choose another "
         "--output, or raise --checkpoint-every."),
-      needed, spare);
-  }
+      graft_format_bytes(forecast->run_folder).text, graft_format_bytes(forecast->free_disk).text);
 
-  g_autofree char *needed = size_text(memory->total), *spare = size_text(memory->free),
-                  *flags = find_change(setup);
+  GraftNumberText needed = graft_format_bytes(memory->total),
+                  spare = graft_format_bytes(memory->free);
+  g_autofree char *flags = find_change(setup);
   g_autofree char *remedy = flags != NULL ? g_strdup_printf(_("It would fit with %s."), flags)
                                           : advise_without_flags(setup, on_gpu);
 
   if (on_gpu)
     return graft_refuse_option(
       error, "vram",
-      _("The run needs %s of VRAM, and %s is free once the driver has its share. %s"), needed,
-      spare, remedy);
-
-  g_autofree char *offloaded = size_text(memory->arena);
+      _("The run needs %s of VRAM, and %s is free once the driver has its share. %s"), needed.text,
+      spare.text, remedy);
   if (forecast->gpu != NULL && memory->arena > 0)
     return graft_refuse_option(
       error, "ram",
       _("The run needs %s of RAM, %s of it for activations that are offloaded "
         "from the GPU, and %s is free. %s"),
-      needed, offloaded, spare, remedy);
-  return graft_refuse_option(error, "ram", _("The run needs %s of RAM, and %s is free. %s"), needed,
-                             spare, remedy);
+      needed.text, graft_format_bytes(memory->arena).text, spare.text, remedy);
+  return graft_refuse_option(error, "ram", _("The run needs %s of RAM, and %s is free. %s"),
+                             needed.text, spare.text, remedy);
 }

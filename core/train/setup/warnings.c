@@ -1,9 +1,9 @@
 #include "train/setup/warnings.h"
 
 #include "dataset/caption.h"
+#include "lora-files/export.h"
 #include "train/class-images.h"
 #include "train/data/augmentation.h"
-#include "train/setup/adapter-warnings.h"
 #include "train/setup/defaults.h"
 #include "train/setup/prepare.h"
 
@@ -33,20 +33,15 @@ warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
   g_autoptr(GPtrArray) captions = g_ptr_array_new(), containers = g_ptr_array_new();
   g_autoptr(GPtrArray) sharing = g_ptr_array_new(), of_runs = g_ptr_array_new();
 
-  for (guint i = 0; i < dataset->skipped->len; i++) {
-    const GraftSkipped *skipped = dataset->skipped->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftSkipped, skipped, dataset->skipped) {
     if (skipped->is_run_output)
       g_ptr_array_add(of_runs, skipped->path);
     if (skipped->is_caption || skipped->is_container)
       g_ptr_array_add(skipped->is_caption ? captions : containers, skipped->path);
   }
-  for (guint i = 0; i < dataset->images->len; i++) {
-    const GraftImageFile *image = dataset->images->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftImageFile, image, dataset->images)
     if (image->shares_caption)
       g_ptr_array_add(sharing, image->path);
-  }
   WARN_OF_FILES(warnings, captions,
                 _("Caption files that are not used (%u): %s. An image takes one caption, from the "
                   ".txt file with its name or from a table called “metadata” or “captions”. Give "
@@ -68,12 +63,9 @@ warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
   guint count = 0;
 
   warn_of_unread(dataset, warnings);
-  for (guint i = 0; i < dataset->skipped->len; i++) {
-    const GraftSkipped *skipped = dataset->skipped->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftSkipped, skipped, dataset->skipped)
     if (skipped->damaged && ++count <= MAX_NAMED_FILES)
       graft_add_message(warnings, _("“%s” is skipped: %s"), skipped->path, skipped->reason);
-  }
   if (count > MAX_NAMED_FILES)
     graft_add_message(warnings, _("Images skipped in all: %u. “graft-cli dataset” lists them."),
                       count);
@@ -86,9 +78,7 @@ warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
   const GPtrArray *items = setup->data.main->items;
   g_autoptr(GPtrArray) bare = g_ptr_array_new(), split = g_ptr_array_new(), cut = g_ptr_array_new();
 
-  for (guint i = 0; i < items->len; i++) {
-    const GraftItem *item = items->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftItem, item, items) {
     if (item->lines[0][0] == '\0' && item->trigger == NULL)
       g_ptr_array_add(bare, item->image->path);
     if (graft_item_count_tokens(item, model, setup->options) > model->text.max_tokens)
@@ -116,8 +106,8 @@ warn_of_json(const GraftCollection *collection, GPtrArray *warnings)
   const GraftImageFile *first = NULL;
   guint count = 0;
 
-  for (guint i = 0; i < collection->items->len; i++) {
-    const GraftImageFile *image = ((const GraftItem *) collection->items->pdata[i])->image;
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
+    const GraftImageFile *image = item->image;
 
     if (image->is_from_json && count++ == 0)
       first = image;
@@ -225,8 +215,7 @@ warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
 {
   g_autoptr(GPtrArray) tiny = g_ptr_array_new(), narrow = g_ptr_array_new();
 
-  for (guint i = 0; i < collection->items->len; i++) {
-    const GraftItem *item = collection->items->pdata[i];
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
     const GraftImageFile *image = item->image;
     GraftSize bucket = graft_item_bucket(item);
 
@@ -262,8 +251,8 @@ warn_of_regularisation(const GraftSetup *setup, const GraftCollection *regularis
   for (guint i = 0; i < regularisation->datasets->len; i++)
     warn_of_skipped(regularisation->datasets->pdata[i], warnings);
   warn_of_json(regularisation, warnings);
-  for (guint i = 0; i < regularisation->items->len; i++)
-    bare += ((const GraftItem *) regularisation->items->pdata[i])->lines[0][0] == '\0';
+  GRAFT_FOR_EACH (const GraftItem, item, regularisation->items)
+    bare += item->lines[0][0] == '\0';
   if (bare > 0)
     graft_add_message(warnings,
                       _("Regularisation images without a caption: %u. Set --class-prompt."), bare);
@@ -271,8 +260,7 @@ warn_of_regularisation(const GraftSetup *setup, const GraftCollection *regularis
     graft_add_message(
       warnings,
       _("Regularisation images that the model generates first: %u. Later runs can take "
-        "them with "
-        "--class-images, from the run folder’s “class-images”."),
+        "them with --class-images, from the run folder’s “class-images”."),
       missing);
 }
 
@@ -297,25 +285,87 @@ warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
     warn_of_captions(setup, warnings);
 }
 
-static void
-add_adapter_warnings(const GraftSetup *setup, GPtrArray *warnings)
+/* Whether @lora, which may be NULL, has an adapter that diffusers has no keys for. */
+static gboolean
+is_beyond_diffusers(const GraftModel *model, const GraftLora *lora)
 {
-  g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+  for (guint i = 0; lora != NULL && i < lora->adapters->len; i++)
+    if (lora->has_gains || graft_adapter_needs_comfy_name(model, lora->adapters->pdata[i]))
+      return TRUE;
+  return FALSE;
+}
 
-  graft_adapter_warnings(setup, builder);
+/* NULL if Graft, ComfyUI and diffusers all read the whole file. */
+static const char *
+compatibility_warning(const GraftSetup *setup)
+{
+  const GraftModel *model = setup->model;
+  gboolean kohya = graft_lora_has_kohya_layout(setup->options, model),
+           is_native = graft_lora_find_native_only(model, setup->extras.carried) != NULL,
+           is_lora = setup->options->adapter == GRAFT_ADAPTER_LORA;
 
-  g_auto(GStrv) texts = g_strv_builder_end(builder);
-  for (char **text = texts; *text != NULL; text++)
-    g_ptr_array_add(warnings, g_strdup(*text));
-  if (setup->options->train_text_encoder && setup->given->cache_text == GRAFT_TOGGLE_ON)
+  if (is_native && setup->options->layout == GRAFT_LAYOUT_DIFFUSERS)
+    return _("In diffusers’ layout, ComfyUI would leave out some layers of the LoRA that training "
+             "starts from. For ComfyUI, set --layout to auto.");
+  if (is_lora && model->family->lora.prefers_kohya && !kohya)
+    return _("This LoRA is written for Graft and diffusers. ComfyUI would leave out all its "
+             "attention layers. For ComfyUI, set --layout to auto.");
+  if (is_beyond_diffusers(model, setup->lora) ||
+      is_beyond_diffusers(model, setup->extras.carried) || (is_native && (kohya || !is_lora)))
+    return _("This file is written for Graft and ComfyUI. It keeps parts of the LoRA that "
+             "training starts from, which diffusers may refuse or leave out.");
+  if (is_lora)
+    return NULL;
+  if (setup->options->adapter == GRAFT_ADAPTER_DORA)
+    return kohya
+             ? _("This DoRA is written for Graft and ComfyUI. Other programs read its "
+                 "magnitudes differently, or not at all. For diffusers, set --layout diffusers.")
+             : _("This DoRA is written for Graft, diffusers and peft. ComfyUI would leave out "
+                 "its magnitudes. For ComfyUI, set --layout kohya.");
+  if (model->family->lora.prefers_kohya && !kohya)
+    return _("This LoKr has peft’s keys, which Graft loads. For ComfyUI, set --layout kohya.");
+  return _("This LoKr is written for Graft and ComfyUI. Of the models that Graft trains, diffusers "
+           "loads LoKr only for FLUX.2 and Z-Image, and only with --layout auto or diffusers.");
+}
+
+static gboolean
+has_convolutions(const GraftLora *lora)
+{
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, lora->adapters)
+    if (graft_layer_has_window(adapter->layer))
+      return TRUE;
+  return FALSE;
+}
+
+static void
+warn_of_lora(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GraftOptions *options = setup->options, *given = setup->given;
+  gboolean finds_rate = graft_optimizers[options->optimizer].finds_rate;
+  const char *compatibility = compatibility_warning(setup);
+
+  if (compatibility != NULL)
+    graft_add_message(warnings, "%s", compatibility);
+  if ((options->conv_rank != GRAFT_AUTO || options->conv_alpha != GRAFT_AUTO) &&
+      !has_convolutions(setup->lora))
+    graft_add_message(warnings, _("No 3×3 convolution is among the layers, so --conv-rank and "
+                                  "--conv-alpha have no effect. With a UNet, set --layers all."));
+  if (finds_rate && options->learning_rate <= 0.1)
+    graft_add_message(warnings, _("Prodigy adapts the learning rate by itself, and a value so far "
+                                  "below 1 holds it back. Set --learning-rate 1."));
+  if (finds_rate && given->text_encoder_rate > 0 &&
+      given->text_encoder_rate != options->text_encoder_rate)
+    graft_add_message(warnings,
+                      _("Prodigy has one learning rate for all layers, so the text encoder "
+                        "takes --learning-rate rather than --text-encoder-rate."));
+  if (options->train_text_encoder && given->cache_text == GRAFT_TOGGLE_ON)
     graft_add_message(
       warnings, _("A text encoder that is trained cannot be cached, so --cache-text is off."));
 }
 
-GStrv
-graft_setup_warnings(const GraftSetup *setup)
+void
+graft_setup_add_warnings(const GraftSetup *setup, GPtrArray *warnings)
 {
-  GPtrArray *warnings = g_ptr_array_new();
   char *proposal = graft_setup_propose(setup);
 
   graft_device_add_warnings(setup->device, warnings);
@@ -327,10 +377,10 @@ graft_setup_warnings(const GraftSetup *setup)
                       setup->options->steps);
   if (setup->has_tokenizer)
     warn_of_prompts(setup, warnings);
-  add_adapter_warnings(setup, warnings);
+  warn_of_lora(setup, warnings);
   graft_warn_of_unused_options(setup->given, setup->model, warnings);
-  for (guint i = 0; i < setup->extras.notices->len; i++)
-    g_ptr_array_add(warnings, g_strdup(setup->extras.notices->pdata[i]));
+  GRAFT_FOR_EACH (const char, notice, setup->extras.notices)
+    graft_add_message(warnings, "%s", notice);
   if (setup->model->distilled != NULL && setup->extras.training == NULL)
     graft_add_message(warnings,
                       _("%s is distilled to sample in few steps, and training soon undoes that. "
@@ -350,6 +400,4 @@ graft_setup_warnings(const GraftSetup *setup)
       warnings, _("The model does not fit in free RAM, so each step reads part of it from disk."));
   if (proposal != NULL)
     g_ptr_array_add(warnings, proposal);
-  g_ptr_array_add(warnings, NULL);
-  return (GStrv) g_ptr_array_free(warnings, FALSE);
 }

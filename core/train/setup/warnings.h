@@ -3,4 +3,4 @@
 
 #include "train/setup/setup.h"
 
-GStrv graft_setup_warnings(const GraftSetup *setup);
+void graft_setup_add_warnings(const GraftSetup *setup, GPtrArray *warnings);

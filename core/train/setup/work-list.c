@@ -46,12 +46,6 @@ add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftBatchS
       add_once(works, &encoding->work);
 }
 
-static GraftBatchShape
-shape_for(const GraftSetup *setup, const GraftItem *item, GraftSize bucket, int count)
-{
-  return graft_batch_shape_for_item(setup->model, item, bucket, count, 0);
-}
-
 static void
 add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GArray *shapes)
 {
@@ -61,14 +55,13 @@ add_item(GArray *works, const GraftSetup *setup, const GraftItem *item, const GA
   for (char **caption = captions; *caption != NULL; caption++) {
     int length = length_of(setup, *caption);
 
-    for (guint k = 0; k < shapes->len; k++) {
-      const GraftBatchShape *kind = &g_array_index(shapes, GraftBatchShape, k);
-
+    GRAFT_FOR_ELEMENTS (const GraftBatchShape, kind, shapes) {
       for (int b = 0; b < item->n_buckets; b++) {
         if (!graft_size_equal(kind->size, item->buckets[b]))
           continue;
 
-        GraftBatchShape own = shape_for(setup, item, item->buckets[b], kind->batch);
+        GraftBatchShape own =
+          graft_batch_shape_for_item(setup->model, item, item->buckets[b], kind->batch, 0);
         if (memcmp(&own, kind, sizeof own) == 0)
           add_work(works, setup, GRAFT_WORK_TRAIN, own, length);
       }
@@ -92,15 +85,16 @@ add_training(GArray *works, const GraftSetup *setup, const GraftCollection *coll
     /* The parts of a short batch may differ by one. */
     for (int count = MAX(sampled.count / replicas, 1);
          count <= graft_divide_up(sampled.count, replicas); count++) {
-      GraftBatchShape kind = shape_for(setup, sampled.items->item, sampled.items->bucket, count);
+      GraftBatchShape kind = graft_batch_shape_for_item(setup->model, sampled.items->item,
+                                                        sampled.items->bucket, count, 0);
 
       if (add_once(shapes, &kind) && options->caption_dropout > 0)
         add_work(works, setup, GRAFT_WORK_TRAIN, kind, length_of(setup, ""));
     }
   }
-  for (guint i = 0; i < collection->items->len; i++)
-    if (!((const GraftItem *) collection->items->pdata[i])->held_out)
-      add_item(works, setup, collection->items->pdata[i], shapes);
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items)
+    if (!item->held_out)
+      add_item(works, setup, item, shapes);
 }
 
 GArray *
@@ -124,9 +118,10 @@ graft_setup_list_work(const GraftSetup *setup)
     GraftAugmentedItem plain = graft_augment_none(items->pdata[i]);
     g_autofree char *caption = graft_item_caption(plain.bucketed.item, plain.caption, options);
 
-    add_work(works, setup, GRAFT_WORK_EVALUATE,
-             shape_for(setup, plain.bucketed.item, plain.bucketed.bucket, 1),
-             length_of(setup, caption));
+    add_work(
+      works, setup, GRAFT_WORK_EVALUATE,
+      graft_batch_shape_for_item(setup->model, plain.bucketed.item, plain.bucketed.bucket, 1, 0),
+      length_of(setup, caption));
   }
   add_training(works, setup, setup->data.main);
   if (setup->data.regularisation != NULL)

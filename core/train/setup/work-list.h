@@ -1,5 +1,4 @@
-/* Every shape of work that a run will meet, so that all can be planned before any memory is taken.
- */
+/* Every shape of work that a run will meet, so that all is planned before any memory is taken. */
 #pragma once
 
 #include "train/setup/setup.h"

@@ -27,8 +27,7 @@ count_collection(GraftDataCounts *counts, const GraftSetup *setup,
   counts->images += collection->items->len;
   counts->generated += collection->generated->len;
   counts->bucket = graft_size_larger(counts->bucket, collection->largest);
-  for (guint i = 0; i < collection->items->len; i++) {
-    const GraftItem *item = collection->items->pdata[i];
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
     const GraftImageFile *image = item->image;
     gboolean varies = options->crop == GRAFT_CROP_RANDOM ||
                       (image->video != NULL && options->clip_window != GRAFT_WINDOW_START);
@@ -73,10 +72,8 @@ frozen_bytes(const GraftPlan *plan)
 {
   guint64 bytes = 0;
 
-  for (guint i = 0; i < plan->graph->tensors->len; i++) {
-    const GraftTensor *tensor = plan->graph->tensors->pdata[i];
+  GRAFT_FOR_EACH (const GraftTensor, tensor, plan->graph->tensors)
     bytes += tensor->role == GRAFT_ROLE_FROZEN ? graft_bytes(tensor) : 0;
-  }
   return bytes;
 }
 
