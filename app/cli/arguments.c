@@ -60,21 +60,20 @@ apply_flags(GraftOptions *options, const GArray *flags, GError **error)
 {
   g_autoptr(GHashTable) given = g_hash_table_new(NULL, NULL);
 
-  for (guint i = 0; i < flags->len; i++) {
-    Flag flag = g_array_index(flags, Flag, i);
+  GRAFT_FOR_ELEMENTS (const Flag, flag, flags) {
     g_autofree char *lines = NULL;
 
-    if (flag.option->type == GRAFT_OPTION_LINES) { /* each use adds one line */
-      g_autofree char *line = g_strdelimit(g_strdup(flag.value), "\n", ' ');
-      g_autofree char *before = g_hash_table_add(given, (gpointer) flag.option)
+    if (flag->option->type == GRAFT_OPTION_LINES) { /* each use adds one line */
+      g_autofree char *line = g_strdelimit(g_strdup(flag->value), "\n", ' ');
+      g_autofree char *before = g_hash_table_add(given, (gpointer) flag->option)
                                   ? g_strdup("")
-                                  : graft_options_get(options, flag.option);
+                                  : graft_options_get(options, flag->option);
 
       lines = g_strconcat(before, "\n", line, NULL);
-      flag.value = lines;
     }
-    if (!graft_options_set(options, flag.option, flag.value, NULL, error)) {
-      g_prefix_error(error, "--%s: ", flag.option->key);
+    if (!graft_options_set(options, flag->option, lines != NULL ? lines : flag->value, NULL,
+                           error)) {
+      g_prefix_error(error, "--%s: ", flag->option->key);
       return FALSE;
     }
   }

@@ -96,16 +96,8 @@ items_to_json(const GraftCollection *collection, View view)
   return items;
 }
 
-static void
-add_skipped(GPtrArray *skipped, const GraftCollection *collection)
-{
-  for (guint i = 0; collection != NULL && i < collection->datasets->len; i++)
-    g_ptr_array_extend(skipped, ((GraftDataset *) collection->datasets->pdata[i])->skipped, NULL,
-                       NULL);
-}
-
 static json_t *
-training_data_to_json(const GraftTrainingData *images, const GPtrArray *files, View view)
+training_data_to_json(const GraftTrainingData *data, const GPtrArray *files, View view)
 {
   json_t *skipped = json_array();
 
@@ -114,10 +106,10 @@ training_data_to_json(const GraftTrainingData *images, const GPtrArray *files, V
                                              "reason", graft_json_string(file->reason)));
 
   json_t *object =
-    json_pack("{s:o, s:o, s:o}", "images", items_to_json(images->main, view), "class_images",
-              items_to_json(images->regularisation, view), "skipped", skipped);
+    json_pack("{s:o, s:o, s:o}", "images", items_to_json(data->main, view), "class_images",
+              items_to_json(data->regularisation, view), "skipped", skipped);
   if (view.printer != NULL)
-    view.printer->describe(images->main, object);
+    view.printer->describe(data->main, object);
   return object;
 }
 
@@ -198,15 +190,15 @@ count_videos(const GraftCollection *collection)
 }
 
 static void
-print_training_data(const GraftTrainingData *images, const GPtrArray *skipped, View view)
+print_training_data(const GraftTrainingData *data, const GPtrArray *skipped, View view)
 {
   const GraftOptions *options = view.options;
   const char *shown = "";
 
-  for (guint i = 0; i < images->main->items->len; i++) {
-    const GraftItem *item = images->main->items->pdata[i];
+  for (guint i = 0; i < data->main->items->len; i++) {
+    const GraftItem *item = data->main->items->pdata[i];
 
-    if (item->concept->images != shown && images->main->concepts->len > 1) {
+    if (item->concept->images != shown && data->main->concepts->len > 1) {
       g_autofree char *line = graft_concept_format(item->concept, NULL);
       print_line(i > 0 ? "\n" : "", line);
     }
@@ -222,18 +214,18 @@ print_training_data(const GraftTrainingData *images, const GPtrArray *skipped, V
     print_line("", line);
   }
   if (view.printer != NULL)
-    view.printer->print_summary(images->main, skipped->len, options);
-  else if (count_videos(images->main) > 0)
-    printf(_("\nVideos: %u. Images: %u. Skipped files: %u.\n"), count_videos(images->main),
-           images->main->items->len - count_videos(images->main), skipped->len);
+    view.printer->print_summary(data->main, skipped->len, options);
+  else if (count_videos(data->main) > 0)
+    printf(_("\nVideos: %u. Images: %u. Skipped files: %u.\n"), count_videos(data->main),
+           data->main->items->len - count_videos(data->main), skipped->len);
   else
-    printf(_("\nImages: %u. Skipped files: %u.\n"), images->main->items->len, skipped->len);
-  if (images->regularisation != NULL)
+    printf(_("\nImages: %u. Skipped files: %u.\n"), data->main->items->len, skipped->len);
+  if (data->regularisation != NULL)
     printf(_("Regularisation images: %u, and %u to be generated.\n"),
-           count_items(images->regularisation), images->regularisation->generated->len);
+           count_items(data->regularisation), data->regularisation->generated->len);
   if (options->resolutions == NULL && view.printer == NULL)
     printf(_("The buckets are for --resolution %d.\n"), options->resolution);
-  if (images->spec.step == 0 && graft_training_data_skips_videos(images))
+  if (data->spec.step == 0 && graft_training_data_skips_videos(data))
     puts(_("To see the videos as a video model would, set --frames, or --model to one on disk."));
   if (options->epochs > 0)
     printf(_("The epochs come to %d steps.\n"), options->steps);
@@ -274,23 +266,24 @@ gboolean
 report_dataset(const Arguments *arguments, GError **error)
 {
   GraftOptions *options = arguments->options;
-  g_auto(GraftTrainingData) images = {0};
+  g_auto(GraftTrainingData) data = {0};
   g_autoptr(GPtrArray) skipped = g_ptr_array_new();
   gboolean has_tokenizer = FALSE;
   g_autoptr(GraftModel) model = open_model(options, &has_tokenizer);
 
-  if (!resolve_sizes(options, model, &images.spec, error) ||
-      !graft_training_data_scan(&images, options, NULL, error))
+  if (!resolve_sizes(options, model, &data.spec, error) ||
+      !graft_training_data_scan(&data, options, NULL, error))
     return FALSE;
-  if (images.main->items->len > 0 && !graft_training_data_prepare(&images, options, 1, error))
+  if (data.main->items->len > 0 && !graft_training_data_prepare(&data, options, 1, error))
     return FALSE;
 
-  View view = {options, has_tokenizer ? model : NULL, find_format_printer(images.main->format)};
-  add_skipped(skipped, images.main);
-  add_skipped(skipped, images.regularisation);
+  View view = {options, has_tokenizer ? model : NULL, find_format_printer(data.main->format)};
+  GRAFT_FOR_COLLECTIONS (collection, &data)
+    GRAFT_FOR_EACH (const GraftDataset, dataset, collection->datasets)
+      g_ptr_array_extend(skipped, dataset->skipped, NULL, NULL);
   if (arguments->json)
-    print_json(training_data_to_json(&images, skipped, view));
+    print_json(training_data_to_json(&data, skipped, view));
   else
-    print_training_data(&images, skipped, view);
-  return graft_training_data_check(&images, error);
+    print_training_data(&data, skipped, view);
+  return graft_training_data_check(&data, error);
 }

@@ -216,21 +216,12 @@ print_version(const json_t *report, const char *label, const char *key, const ch
     printf("CUDA %s%s%s\n", version, detail != NULL ? ", " : "", detail != NULL ? detail : "");
 }
 
-static void
-print_ffmpeg(const json_t *ffmpeg)
-{
-  const char *version = graft_json_get_string(ffmpeg, "version");
-
-  print_label("", "FFmpeg");
-  puts(version != NULL ? version : graft_json_get_string(ffmpeg, "problem"));
-}
-
 static gboolean
 report_system(const Arguments *arguments, GError **error)
 {
   g_autoptr(GError) problem = NULL;
   g_autoptr(json_t) report = system_to_json(arguments->options, &problem);
-  json_t *gpus = json_object_get(report, "cards");
+  json_t *gpus = json_object_get(report, "cards"), *ffmpeg = json_object_get(report, "ffmpeg");
 
   if (arguments->json) {
     print_json(json_incref(report));
@@ -238,7 +229,9 @@ report_system(const Arguments *arguments, GError **error)
     print_label("", _("CPU"));
     puts(graft_json_get_string(report, "cpu"));
     print_size("", _("Free RAM"), json_integer_value(json_object_get(report, "free_ram_bytes")));
-    print_ffmpeg(json_object_get(report, "ffmpeg"));
+    print_label("", "FFmpeg");
+    puts(graft_json_get_string(
+      ffmpeg, graft_json_get_string(ffmpeg, "version") != NULL ? "version" : "problem"));
     print_version(report, _("Graft’s kernels"), "kernels", NULL,
                   _("none: built without a CUDA compiler, for the CPU only"));
     print_version(report, _("NVIDIA’s driver"), "driver", "driver_release", _("not found"));

@@ -53,8 +53,8 @@ print_profile(const GraftProfile *profile)
   g_autoptr(GArray) rows = list_rows(profile);
   double total = 0;
 
-  for (guint i = 0; i < rows->len; i++)
-    total += g_array_index(rows, Row, i).cost.seconds;
+  GRAFT_FOR_ELEMENTS (const Row, row, rows)
+    total += row->cost.seconds;
   printf("\n%-28s%10s%10s%10s", _("Operation"), _("Calls"), "GFLOP", "GB");
   if (total > 0)
     printf("%10s%7s%10s%8s", "s", "%", "GFLOP/s", "GB/s");

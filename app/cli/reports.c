@@ -3,7 +3,6 @@
 
 #include "base/format.h"
 #include "train/setup/prepare.h"
-#include "train/setup/warnings.h"
 #include "train/setup/workload.h"
 
 #include <stdio.h>

@@ -5,7 +5,6 @@
 #include "runs/run-folder.h"
 #include "train/setup/prepare.h"
 #include "train/setup/resolve.h"
-#include "train/setup/warnings.h"
 
 #include <glib/gstdio.h>
 #include <unistd.h>

@@ -163,7 +163,7 @@ find_sample(const GraftOptions *options, int step, int index)
 static void
 read_samples(GraftHistory *history, const GraftOptions *options, int last_step)
 {
-  g_autofree char *list = graft_run_prompts_path(options);
+  g_autofree char *list = g_build_filename(options->output, GRAFT_RUN_PROMPTS, NULL);
   g_autofree char *text = graft_file_read_text(list, 256 * GRAFT_MIB, NULL);
 
   for (char *line, *rest = text; (line = strsep(&rest, "\n")) != NULL;) {
@@ -188,7 +188,7 @@ graft_history_read(const GraftOptions *options, int last_step)
   GraftHistory *history = graft_history_new(options);
   g_autoptr(GArray) rows = graft_metrics_read(options->output, last_step);
   g_autoptr(GArray) saved = graft_run_list_steps(options, ".safetensors");
-  g_autofree char *best = graft_run_best_path(options);
+  g_autofree char *best = g_build_filename(options->output, GRAFT_RUN_BEST, NULL);
   int best_step = graft_lora_file_read_steps(best);
 
   history->best_step = MAX(best_step, 0);

@@ -19,7 +19,7 @@ typedef struct {
   GraftLossTrend trend;      /* of the validation loss */
   GArray *checkpoints;       /* steps, rising; only those whose files are kept */
   int kept;                  /* how many that may be, or 0 for all */
-  int best_step;             /* of the LoRA at graft_run_best_path(), or 0 if there is none */
+  int best_step;             /* of the LoRA at GRAFT_RUN_BEST, or 0 if there is none */
   guint saves;               /* rises when these change */
   GPtrArray *samples;        /* GraftSample; they are only ever added or changed */
   double step_seconds;       /* of recent steps, or 0 */

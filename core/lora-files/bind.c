@@ -286,8 +286,8 @@ graft_lora_bind(const GraftLoraFile *file, const GraftModel *model, double stren
     return NULL;
   if (g_strcmp0(graft_lora_file_get(file, GRAFT_MAGNITUDES_KEY), GRAFT_MAGNITUDES_OVER_BASE) == 0)
     self.builder.norm = GRAFT_DORA_BASE;
-  for (guint i = 0; i < file->modules->len; i++)
-    if (!bind_module(&self, file->modules->pdata[i], error))
+  GRAFT_FOR_EACH (const GraftLoraModule, module, file->modules)
+    if (!bind_module(&self, module, error))
       return NULL;
   if (self.builder.lora->elements == 0)
     return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), file->path);

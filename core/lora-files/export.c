@@ -112,8 +112,8 @@ add_low_rank(GraftLoraFile *file, const GPtrArray *shares, gboolean kohya)
   GraftShape a = first->adapter->a.shape, b = first->adapter->b.shape;
   gint64 rows = b.dims[0], width = graft_shape_elements(a) / a.dims[0], rank = 0;
 
-  for (guint i = 0; i < shares->len; i++)
-    rank += rank_of(shares->pdata[i]);
+  GRAFT_FOR_EACH (const Entry, entry, shares)
+    rank += rank_of(entry);
   a.dims[0] = b.dims[1] = rank;
   b.dims[0] *= first->target.shares;
 
@@ -125,12 +125,11 @@ add_low_rank(GraftLoraFile *file, const GPtrArray *shares, gboolean kohya)
     *graft_lora_file_add(file, first->name, ".alpha", (GraftShape){0}) =
       (float) (first->alpha * ((double) rank / (double) rank_of(first)));
 
-  for (guint i = 0; i < shares->len; i++) {
-    const Entry *entry = shares->pdata[i];
+  GRAFT_FOR_EACH (const Entry, entry, shares) {
     const float *from = entry->values + entry->adapter->b.offset;
-    float ratio = !kohya  ? entry->adapter->scale
-                  : i > 0 ? entry->adapter->scale / first->adapter->scale
-                          : 1;
+    float ratio = !kohya           ? entry->adapter->scale
+                  : entry != first ? entry->adapter->scale / first->adapter->scale
+                                   : 1;
 
     memcpy(down, entry->values + entry->adapter->a.offset, rank_of(entry) * width * sizeof(float));
     for (gint64 row = 0; row < rows; row++)
@@ -205,8 +204,7 @@ static void
 add_entries(GArray *entries, const GraftModel *model, const GraftLora *lora, const float *values,
             GraftLoraFormat format)
 {
-  for (guint i = 0; lora != NULL && i < lora->adapters->len; i++) {
-    const GraftAdapter *adapter = lora->adapters->pdata[i];
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, lora->adapters) {
     Entry entry = {adapter, values, .alpha = format.alpha};
 
     if (rank_of(&entry) != format.rank || adapter->scale != (float) (format.alpha / format.rank))
@@ -237,7 +235,8 @@ graft_lora_export(const GraftModel *model, const GraftLora *lora, float *values,
   g_array_set_clear_func(entries, entry_clear);
   add_entries(entries, model, lora, values, format);
   format.rank = 0; /* so that each frozen layer's alpha follows from its scale */
-  add_entries(entries, model, frozen, kept, format);
+  if (frozen != NULL)
+    add_entries(entries, model, frozen, kept, format);
   add_shared(file, entries, format.kohya);
   GRAFT_FOR_ELEMENTS (const Entry, entry, entries) {
     if (graft_is_lokr(entry->adapter))

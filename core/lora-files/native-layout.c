@@ -101,9 +101,9 @@ graft_native_layout_export(GraftLoraFile *file, const GraftModel *model, const G
 static gboolean
 is_in_native_layout(const GraftLoraFile *file, const GraftModel *model)
 {
-  for (guint i = 0; graft_has_native_layout(model) && i < file->tensors->len; i++)
-    if (g_str_has_prefix(((const GraftStoredTensor *) file->tensors->pdata[i])->name,
-                         model->family->lora.native_prefix))
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors)
+    if (graft_has_native_layout(model) &&
+        g_str_has_prefix(tensor->name, model->family->lora.native_prefix))
       return TRUE;
   return FALSE;
 }

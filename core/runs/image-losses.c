@@ -135,8 +135,8 @@ graft_image_losses_fit(GraftImageLosses *self)
 
   if (count == 0)
     return;
-  for (guint i = 0; i < count; i++)
-    ((Image *) self->images->pdata[i])->effect = 0;
+  GRAFT_FOR_EACH (Image, image, self->images)
+    image->effect = 0;
   for (int round = 0; round < ROUNDS; round++) {
     fit_bins(self);
     fit_images(self);

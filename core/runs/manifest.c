@@ -3,18 +3,10 @@
 #include "base/file.h"
 #include "io/json.h"
 
-#include <math.h>
-
 #define VERSION 1
 #define MAX_BYTES (2048 * GRAFT_MIB)
 #define MAX_NAMED 3
 #define HEX "%016" G_GINT64_MODIFIER "x"
-
-char *
-graft_manifest_path(const char *folder)
-{
-  return g_build_filename(folder, "pictures.json", NULL);
-}
 
 static json_t *
 hex(guint64 number)
@@ -73,7 +65,7 @@ graft_manifest_write(const char *folder, int step, const GraftCollection *collec
                      const GraftCollection *regularisation, GraftValidationId validation_id,
                      const GraftImageLosses *image_losses, GError **error)
 {
-  g_autofree char *path = graft_manifest_path(folder);
+  g_autofree char *path = g_build_filename(folder, GRAFT_RUN_MANIFEST, NULL);
   g_autoptr(GString) text = g_string_new(NULL);
 
   /* An image a line, so that no tree of them all is built. */
@@ -103,7 +95,7 @@ graft_manifest_write(const char *folder, int step, const GraftCollection *collec
 static json_t *
 read_manifest(const char *folder)
 {
-  g_autofree char *path = graft_manifest_path(folder);
+  g_autofree char *path = g_build_filename(folder, GRAFT_RUN_MANIFEST, NULL);
   g_autoptr(GBytes) content = graft_file_read(path, MAX_BYTES, NULL);
 
   return content != NULL

@@ -4,7 +4,7 @@
 #include "dataset/collection.h"
 #include "runs/image-losses.h"
 
-char *graft_manifest_path(const char *folder);
+#define GRAFT_RUN_MANIFEST "pictures.json"
 
 /* What the validation loss is measured with, and from which step on it has been. */
 typedef struct {

@@ -30,16 +30,10 @@ graft_metric_blank(int step)
   return (GraftMetric){step, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
 }
 
-char *
-graft_metrics_path(const char *folder)
-{
-  return g_build_filename(folder, "metrics.csv", NULL);
-}
-
 gboolean
 graft_metrics_have_parts(const char *folder)
 {
-  g_autofree char *path = graft_metrics_path(folder);
+  g_autofree char *path = g_build_filename(folder, GRAFT_RUN_METRICS, NULL);
   g_autoptr(GMappedFile) file = graft_file_map(path, NULL);
   gssize head = file != NULL ? (gssize) MIN(g_mapped_file_get_length(file), 256) : 0;
 
@@ -64,7 +58,7 @@ parse_row(char *line, GraftMetric *row)
 GArray *
 graft_metrics_read(const char *folder, int last_step)
 {
-  g_autofree char *path = graft_metrics_path(folder);
+  g_autofree char *path = g_build_filename(folder, GRAFT_RUN_METRICS, NULL);
   g_autofree char *text = graft_file_read_text(path, 8192 * GRAFT_MIB, NULL);
   GArray *rows = g_array_new(FALSE, FALSE, sizeof(GraftMetric));
   GraftMetric row;
@@ -89,7 +83,7 @@ graft_metrics_format(GString *text, const GraftMetric *row, gboolean has_parts)
 gboolean
 graft_metrics_write(const char *folder, const GArray *rows, gboolean has_parts, GError **error)
 {
-  g_autofree char *path = graft_metrics_path(folder);
+  g_autofree char *path = g_build_filename(folder, GRAFT_RUN_METRICS, NULL);
   g_autoptr(GString) text = g_string_new("step");
 
   for (gsize i = 0; i < count_columns(has_parts); i++)

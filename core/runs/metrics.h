@@ -4,6 +4,8 @@
 #include "base/error.h"
 
 /* What was not measured is NaN, and an empty cell. */
+#define GRAFT_RUN_METRICS "metrics.csv"
+
 typedef struct {
   int step;
   float loss, learning_rate, validation_loss, seconds, gradient_norm;
@@ -19,7 +21,6 @@ GArray *graft_metrics_read(const char *folder, int last_step);
 gboolean graft_metrics_write(const char *folder, const GArray *rows, gboolean has_parts,
                              GError **error);
 gboolean graft_metrics_have_parts(const char *folder);
-char *graft_metrics_path(const char *folder);
 
 /* Appends @row's line to @text. */
 void graft_metrics_format(GString *text, const GraftMetric *row, gboolean has_parts);

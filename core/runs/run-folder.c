@@ -31,7 +31,7 @@ graft_run_exists(const GraftOptions *options)
   g_autofree char *lora = graft_run_lora_path(options);
   static const char *const names[] = {GRAFT_RUN_PRESET, "metrics.csv", "picture-losses.csv",
                                       "pictures.json",  "checkpoints", "samples",
-                                      "policy"};
+                                      GRAFT_RUN_POLICY};
 
   for (gsize i = 0; i < G_N_ELEMENTS(names); i++)
     if (has_files(options->output, names[i]))
@@ -214,7 +214,7 @@ remove_partial_files(const char *folder)
 gboolean
 graft_run_begin(const GraftOptions *options, GError **error)
 {
-  g_autofree char *regularisation = graft_run_class_path(options);
+  g_autofree char *regularisation = g_build_filename(options->output, GRAFT_RUN_CLASS_IMAGES, NULL);
   g_autofree char *preset = g_build_filename(options->output, GRAFT_RUN_PRESET, NULL);
   g_autofree char *samples = g_build_filename(options->output, "samples", NULL);
   g_autofree char *checkpoints = g_build_filename(options->output, "checkpoints", NULL);
@@ -236,33 +236,9 @@ graft_run_is_intact(const GraftOptions *options)
 }
 
 char *
-graft_run_prompts_path(const GraftOptions *options)
-{
-  return g_build_filename(options->output, "samples", "prompts.jsonl", NULL);
-}
-
-char *
-graft_run_policy_path(const GraftOptions *options)
-{
-  return g_build_filename(options->output, "policy", NULL);
-}
-
-char *
 graft_run_lora_path(const GraftOptions *options)
 {
   return g_strdup_printf("%s/%s.safetensors", options->output, options->name);
-}
-
-char *
-graft_run_best_path(const GraftOptions *options)
-{
-  return g_build_filename(options->output, "checkpoints", "best.safetensors", NULL);
-}
-
-char *
-graft_run_class_path(const GraftOptions *options)
-{
-  return g_build_filename(options->output, "class-images", NULL);
 }
 
 char *
@@ -313,7 +289,7 @@ gboolean
 graft_run_note_sample(const GraftOptions *options, int step, int index, const char *prompt,
                       GError **error)
 {
-  g_autofree char *list = graft_run_prompts_path(options);
+  g_autofree char *list = g_build_filename(options->output, GRAFT_RUN_PROMPTS, NULL);
   g_autofree char *image = graft_run_sample_path(options, step, index);
   g_autoptr(json_t) note = json_pack("{s:s, s:i, s:i, s:s}", "file", strrchr(image, '/') + 1,
                                      "step", step, "index", index, "prompt", prompt);

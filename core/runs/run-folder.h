@@ -4,6 +4,10 @@
 #include "options/options.h"
 
 #define GRAFT_RUN_PRESET "preset.graft"
+#define GRAFT_RUN_PROMPTS "samples/prompts.jsonl"
+#define GRAFT_RUN_BEST "checkpoints/best.safetensors" /* the LoRA of the lowest validation loss */
+#define GRAFT_RUN_CLASS_IMAGES "class-images"         /* generated regularisation images */
+#define GRAFT_RUN_POLICY "policy"                     /* the folder for a robot's server */
 
 /* Holds a run folder against other runs. */
 typedef struct GraftRunLock GraftRunLock;
@@ -34,11 +38,7 @@ gboolean graft_run_begin(const GraftOptions *options, GError **error);
 /* Whether it still has what that made. */
 gboolean graft_run_is_intact(const GraftOptions *options);
 
-char *graft_run_prompts_path(const GraftOptions *options);
 char *graft_run_lora_path(const GraftOptions *options);
-char *graft_run_best_path(const GraftOptions *options); /* the LoRA of the lowest validation loss */
-char *graft_run_policy_path(const GraftOptions *options); /* the folder for a robot's server */
-char *graft_run_class_path(const GraftOptions *options);  /* generated regularisation images */
 char *graft_run_checkpoint_path(const GraftOptions *options, int step); /* a LoRA */
 char *graft_run_state_path(const GraftOptions *options, int step);      /* what resuming needs */
 char *graft_run_source_path(const GraftOptions *options, int index);    /* of an edit's samples */

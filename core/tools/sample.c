@@ -76,7 +76,7 @@ check_fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
   GraftBudget budget = graft_forecast_budget(pipeline->device, 0);
 
   budget.host = options->sample_steps > 4 ? budget.host : 0; /* pinning costs a pass or two */
-  graft_budget_arrange(pipeline, options, budget);
+  graft_budget_arrange(pipeline, NULL, options, budget);
 
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);

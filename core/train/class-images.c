@@ -63,7 +63,9 @@ graft_class_images_count_missing(const GraftSetup *setup)
 {
   guint count = has_work(setup) ? setup->data.regularisation->generated->len : 0, missing = count;
   g_autofree char *folder =
-    setup->options->output != NULL ? graft_run_class_path(setup->options) : NULL;
+    setup->options->output != NULL
+      ? g_build_filename(setup->options->output, GRAFT_RUN_CLASS_IMAGES, NULL)
+      : NULL;
 
   for (guint i = 0; folder != NULL && i < count; i++) {
     g_autofree char *path = name_image(setup, folder, i);
@@ -93,7 +95,7 @@ graft_class_images_generate(GraftSetup *setup, const GraftProgress *progress, GE
 
   const GPtrArray *images = setup->data.regularisation->generated;
   const char *prompts[] = {setup->options->class_prompt, NULL};
-  g_autofree char *folder = graft_run_class_path(setup->options);
+  g_autofree char *folder = g_build_filename(setup->options->output, GRAFT_RUN_CLASS_IMAGES, NULL);
   GraftOptions options = sampling_options(setup);
   GraftSampleSpec spec = spec_for(setup);
   g_auto(GraftSampler) sampler = {setup->untrained, &options, .spec = &spec};

@@ -23,7 +23,6 @@ core_sources += files(
   'optimizer.c',
   'robot/action-loss.c',
   'robot/policy-export.c',
-  'robot/rollout-validation.c',
   'robot/rollout.c',
   'robot/task.c',
   'setup/budget.c',

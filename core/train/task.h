@@ -36,7 +36,7 @@ typedef struct {
 
   /* Adds to every LoRA's metadata, and writes a folder beside the finished LoRA. */
   void (*describe_lora)(const GraftSetup *setup, GraftTensorWriter *file);
-  char *(*export_path)(const GraftOptions *options);
+  const char *export_folder; /* its name in the run folder */
   gboolean (*export)(const GraftSetup *setup, int step, GError **error);
 } GraftTask;
 

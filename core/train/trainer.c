@@ -10,7 +10,6 @@
 #include "train/distributed/sync-check.h"
 #include "train/setup/prepare.h"
 #include "train/setup/resolve.h"
-#include "train/setup/warnings.h"
 #include "train/train-step.h"
 #include "train/validator.h"
 
@@ -344,8 +343,9 @@ static GraftEvent *
 describe_result(const Trainer *self, gboolean finished)
 {
   g_autofree char *path = graft_run_lora_path(self->options);
-  const GraftTask *task = self->setup->task;
-  g_autofree char *exported = task->export != NULL ? task->export_path(self->options) : NULL;
+  const char *folder = self->setup->task->export_folder;
+  g_autofree char *exported =
+    folder != NULL ? g_build_filename(self->options->output, folder, NULL) : NULL;
 
   return graft_event_copy(&(GraftEvent){finished ? GRAFT_EVENT_FINISHED : GRAFT_EVENT_STOPPED,
                                         .step = self->state.step, .text = exported, .path = path});

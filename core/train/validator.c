@@ -29,10 +29,10 @@ graft_validation_digest(const GraftSetup *setup)
   }
   if (statistics != NULL)
     digest = graft_digest_add_text(digest, statistics);
-  for (guint i = 0; i < items->len; i++) {
-    GraftAugmentedItem plain = graft_augment_none(items->pdata[i]);
-    GraftItem once = {plain.bucketed.item->image, &(GraftConcept){.weight = 1}, .repeats = 1};
-    g_autofree char *caption = graft_item_caption(plain.bucketed.item, plain.caption, options);
+  GRAFT_FOR_EACH (const GraftItem, item, items) {
+    GraftAugmentedItem plain = graft_augment_none(item);
+    GraftItem once = {item->image, &(GraftConcept){.weight = 1}, .repeats = 1};
+    g_autofree char *caption = graft_item_caption(item, plain.caption, options);
 
     digest = graft_digest_add_text(graft_item_digest(&once, digest), caption);
     digest =

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/file.h"
+#include "dataset/robot/robot.h"
 #include "job/job.h"
 #include "job/series.h"
 #include "options/preset.h"
@@ -265,6 +266,21 @@ test_loading_errors_name_their_option(void)
   }
 }
 
+static void
+test_a_refused_combination_names_the_option_at_fault(void)
+{
+  for (const char *const *key = GRAFT_STRINGS("concept", "class-images", "class-prompt");
+       *key != NULL; key++) {
+    g_autoptr(GraftOptions) options = short_example("combined");
+    g_auto(GraftTrainingData) data = {.spec = graft_lerobot_format.default_spec};
+    g_autoptr(GError) error = NULL;
+
+    g_assert_true(graft_options_set_key(options, *key, options->images, NULL));
+    g_assert_false(graft_training_data_scan(&data, options, NULL, &error));
+    g_assert_cmpstr(graft_error_get_option(error), ==, *key);
+  }
+}
+
 int
 main(int argc, char **argv)
 {
@@ -281,6 +297,8 @@ main(int argc, char **argv)
   g_test_add_func("/job/a-cache-key-covers-what-its-encoder-reads",
                   test_a_cache_key_covers_what_its_encoder_reads);
   g_test_add_func("/job/loading-errors-name-their-option", test_loading_errors_name_their_option);
+  g_test_add_func("/job/a-refused-combination-names-the-option-at-fault",
+                  test_a_refused_combination_names_the_option_at_fault);
   g_test_add_func("/job/a-series-knows-its-extremes", test_a_series_knows_its_extremes);
   return g_test_run();
 }

@@ -73,7 +73,7 @@ test_lists_of_projects_from_other_versions(void)
 static void
 assert_best_is_offered(const GraftRun *run)
 {
-  g_autofree char *best = graft_run_best_path(run->options);
+  g_autofree char *best = g_build_filename(run->options->output, GRAFT_RUN_BEST, NULL);
   g_autofree char *copy =
     g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors", g_get_home_dir(),
                     run->options->name, graft_lora_file_read_steps(best));
@@ -127,7 +127,7 @@ test_the_best_lora_and_the_image_losses(void)
 {
   g_autofree char *example = begin(), *preset = write_preset(example, OVERTRAINING);
   GraftRun *run = start_preset(preset);
-  g_autofree char *manifest = graft_manifest_path(run->options->output);
+  g_autofree char *manifest = g_build_filename(run->options->output, GRAFT_RUN_MANIFEST, NULL);
 
   show_view("images");
   await_state(run, GRAFT_RUN_FINISHED);

@@ -51,7 +51,7 @@ selected_lora(GraftResultView *self)
     return graft_run_lora_path(self->view.run->options);
   if (step == self->view.run->history->best_step &&
       !has_step(self->view.run->history->checkpoints, step))
-    return graft_run_best_path(self->view.run->options);
+    return g_build_filename(self->view.run->options->output, GRAFT_RUN_BEST, NULL);
   return step >= 0 ? graft_run_checkpoint_path(self->view.run->options, step) : NULL;
 }
 

@@ -33,7 +33,7 @@ static gboolean
 save_best(GraftBestCheckpoint *self, const GraftMetric *row, int beaten)
 {
   const GraftOptions *options = self->setup->options;
-  g_autofree char *path = graft_run_best_path(options);
+  g_autofree char *path = g_build_filename(options->output, GRAFT_RUN_BEST, NULL);
   g_autoptr(GError) error = NULL;
   int present = graft_lora_file_read_steps(path);
 
@@ -54,7 +54,7 @@ save_best(GraftBestCheckpoint *self, const GraftMetric *row, int beaten)
 static char *
 point_to_best(const GraftBestCheckpoint *self)
 {
-  g_autofree char *path = graft_run_best_path(self->setup->options);
+  g_autofree char *path = g_build_filename(self->setup->options->output, GRAFT_RUN_BEST, NULL);
   int step = self->logger->trend.best_step;
 
   return step > 0 && graft_lora_file_read_steps(path) == step
@@ -126,8 +126,8 @@ graft_best_checkpoint_check_not_empty(const GraftBestCheckpoint *self, int step,
     return TRUE;
   if (!graft_engine_read_slot(self->setup->pipeline->engine, GRAFT_SLOT_MASTERS, values, error))
     return FALSE;
-  for (guint i = 0; i < lora->adapters->len; i++)
-    if (changes_its_layer(lora->adapters->pdata[i], values))
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, lora->adapters)
+    if (changes_its_layer(adapter, values))
       return TRUE;
   if (step == 1 && self->setup->options->warmup > 0)
     return graft_fail(error,
@@ -158,7 +158,8 @@ graft_best_checkpoint_report_outliers(const GraftBestCheckpoint *self)
 {
   const GPtrArray *items = self->setup->data.main->items;
   g_autoptr(GString) names = g_string_new(NULL);
-  g_autofree char *manifest = graft_manifest_path(self->setup->options->output);
+  g_autofree char *manifest =
+    g_build_filename(self->setup->options->output, GRAFT_RUN_MANIFEST, NULL);
   guint count = 0;
 
   GRAFT_FOR_EACH (const GraftItem, item, items) {

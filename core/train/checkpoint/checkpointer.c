@@ -108,7 +108,7 @@ static gboolean
 write_manifest(GraftCheckpointer *self, GError **error)
 {
   const char *folder = self->setup->options->output;
-  g_autofree char *path = graft_manifest_path(folder);
+  g_autofree char *path = g_build_filename(folder, GRAFT_RUN_MANIFEST, NULL);
 
   graft_image_losses_fit(self->logger.image_losses);
   if (!graft_manifest_write(folder, self->state->step, self->setup->data.main,

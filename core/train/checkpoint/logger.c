@@ -46,7 +46,7 @@ graft_logger_replace_rows(GraftLogger *self, const char *folder, const GArray *r
   if (!graft_metrics_write(folder, rows, self->has_parts, error))
     return FALSE;
   graft_log_file_clear(&self->metrics);
-  graft_log_file_open(&self->metrics, graft_metrics_path(folder));
+  graft_log_file_open(&self->metrics, g_build_filename(folder, GRAFT_RUN_METRICS, NULL));
   return TRUE;
 }
 

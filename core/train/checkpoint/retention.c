@@ -59,14 +59,16 @@ name_aside(const char *best, int step)
 gboolean
 graft_retention_set_best_aside(const GraftOptions *options, int step, GError **error)
 {
-  g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
+  g_autofree char *best = g_build_filename(options->output, GRAFT_RUN_BEST, NULL),
+                  *aside = name_aside(best, step);
   return g_rename(best, aside) == 0 || graft_fail_writing(aside, error);
 }
 
 void
 graft_retention_drop_copy_of_best(const GraftOptions *options, int step)
 {
-  g_autofree char *best = graft_run_best_path(options), *aside = name_aside(best, step);
+  g_autofree char *best = g_build_filename(options->output, GRAFT_RUN_BEST, NULL),
+                  *aside = name_aside(best, step);
 
   if (g_file_test(aside, G_FILE_TEST_EXISTS))
     g_unlink(aside);

@@ -49,13 +49,9 @@ graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *cache,
                      const GraftCollection *collection, gboolean is_class,
                      const GraftOptions *options, GCancellable *cancellable)
 {
-  GraftDataLoader *self = g_new0(GraftDataLoader, 1);
+  GraftDataLoader *self = g_new(GraftDataLoader, 1);
 
-  self->pipeline = pipeline;
-  self->cache = cache;
-  self->collection = collection;
-  self->options = options;
-  self->cancellable = cancellable;
+  *self = (GraftDataLoader){pipeline, cache, collection, options, cancellable, .ready = -1};
   self->seed = is_class ? graft_random(options->seed, GRAFT_RANDOM_CLASS, 0, 0).key : options->seed;
   self->batch_sampler =
     graft_batch_sampler_new(collection, graft_options_global_batch(options), self->seed);
@@ -63,7 +59,6 @@ graft_dataloader_new(GraftPipeline *pipeline, GraftEncodeCache *cache,
   self->batch = new_batch(self);
   if (pipeline->objective != NULL)
     pipeline->objective->add_arrays(self->batch, pipeline->model);
-  self->ready = -1;
   self->batch->is_class = is_class;
   self->batch->conditions.guidance = (float) options->embedded_guidance;
   self->captions = g_ptr_array_new_with_free_func(g_free);

@@ -83,12 +83,12 @@ graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options,
 {
   g_autoptr(GraftEncodeCache) self = g_new0(GraftEncodeCache, 1);
 
-  self->pipeline = pipeline;
-  self->options = options;
-  self->progress = progress;
-  self->cancellable = graft_progress_cancellable(progress);
-  self->caches_latents = options->cache_latents == GRAFT_TOGGLE_ON;
-  self->caches_text = options->cache_text == GRAFT_TOGGLE_ON;
+  *self = (GraftEncodeCache){pipeline,
+                             options,
+                             progress,
+                             graft_progress_cancellable(progress),
+                             .caches_latents = options->cache_latents == GRAFT_TOGGLE_ON,
+                             .caches_text = options->cache_text == GRAFT_TOGGLE_ON};
   if (self->caches_latents || self->caches_text)
     self->lease = graft_cache_lease_new();
   self->result = g_array_new(FALSE, FALSE, sizeof(float));

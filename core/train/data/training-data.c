@@ -108,11 +108,9 @@ graft_training_data_scan(GraftTrainingData *self, const GraftOptions *options,
 static gboolean
 holds_for_any(const GraftTrainingData *self, gboolean (*holds)(const GraftDataset *dataset))
 {
-  const GraftCollection *both[] = {self->main, self->regularisation};
-
-  for (gsize c = 0; c < G_N_ELEMENTS(both); c++)
-    for (guint i = 0; both[c] != NULL && i < both[c]->datasets->len; i++)
-      if (holds(both[c]->datasets->pdata[i]))
+  GRAFT_FOR_COLLECTIONS (collection, self)
+    GRAFT_FOR_EACH (const GraftDataset, dataset, collection->datasets)
+      if (holds(dataset))
         return TRUE;
   return FALSE;
 }
@@ -138,22 +136,17 @@ graft_training_data_rescan(GraftTrainingData *self, const GraftOptions *options,
   return graft_training_data_scan(self, options, progress, error);
 }
 
-static const GraftImageFile *
-find_larger(const GraftCollection *collection, const GraftImageFile *largest)
-{
-  for (guint i = 0; collection != NULL && i < collection->items->len; i++) {
-    const GraftImageFile *image = ((const GraftItem *) collection->items->pdata[i])->image;
-
-    if (largest == NULL || graft_size_pixels(image->size) > graft_size_pixels(largest->size))
-      largest = image;
-  }
-  return largest;
-}
-
 const GraftImageFile *
 graft_training_data_find_largest(const GraftTrainingData *self)
 {
-  return find_larger(self->regularisation, find_larger(self->main, NULL));
+  const GraftImageFile *largest = NULL;
+
+  GRAFT_FOR_COLLECTIONS (collection, self)
+    GRAFT_FOR_EACH (const GraftItem, item, collection->items)
+      if (largest == NULL ||
+          graft_size_pixels(item->image->size) > graft_size_pixels(largest->size))
+        largest = item->image;
+  return largest;
 }
 
 static void
@@ -170,11 +163,9 @@ relocate_image(GraftImageFile *image, const char *from, const char *to)
 void
 graft_training_data_relocate(const GraftTrainingData *self, const char *from, const char *to)
 {
-  const GraftCollection *both[] = {self->main, self->regularisation};
-
-  for (gsize c = 0; c < G_N_ELEMENTS(both); c++)
-    for (guint i = 0; both[c] != NULL && i < both[c]->items->len; i++)
-      relocate_image((GraftImageFile *) ((GraftItem *) both[c]->items->pdata[i])->image, from, to);
+  GRAFT_FOR_COLLECTIONS (collection, self)
+    GRAFT_FOR_EACH (const GraftItem, item, collection->items)
+      relocate_image((GraftImageFile *) item->image, from, to);
 }
 
 void
@@ -247,12 +238,10 @@ graft_training_data_prepare(GraftTrainingData *self, GraftOptions *options, int 
 static gboolean
 check_captions(const GraftCollection *collection, GError **error)
 {
-  for (guint i = 0; collection != NULL && i < collection->datasets->len; i++)
-    if (!graft_dataset_check_syntax(collection->datasets->pdata[i], error))
+  GRAFT_FOR_EACH (const GraftDataset, dataset, collection->datasets)
+    if (!graft_dataset_check_syntax(dataset, error))
       return FALSE;
-  for (guint i = 0; collection != NULL && i < collection->items->len; i++) {
-    const GraftItem *item = collection->items->pdata[i];
-
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items)
     for (char **line = item->lines; item->trigger == NULL && *line != NULL; line++)
       if (strstr(*line, GRAFT_TRIGGER_MARK) != NULL)
         return graft_refuse_option(
@@ -260,7 +249,6 @@ check_captions(const GraftCollection *collection, GError **error)
           _("The caption of “%s” has “[trigger]”, but that image has no trigger "
             "word. Set --trigger, or take it out of the caption."),
           item->image->path);
-  }
   return TRUE;
 }
 
@@ -279,9 +267,11 @@ gboolean
 graft_training_data_prepare_checked(GraftTrainingData *self, GraftOptions *options, int multiple,
                                     GError **error)
 {
-  /* A run that has begun goes on with the captions that it began with. */
-  return graft_training_data_check(self, error) &&
-         graft_training_data_prepare(self, options, multiple, error) &&
-         (options->resume ||
-          (check_captions(self->main, error) && check_captions(self->regularisation, error)));
+  if (!graft_training_data_check(self, error) ||
+      !graft_training_data_prepare(self, options, multiple, error))
+    return FALSE;
+  GRAFT_FOR_COLLECTIONS (collection, self) /* a run that has begun keeps its captions */
+    if (!options->resume && !check_captions(collection, error))
+      return FALSE;
+  return TRUE;
 }

@@ -9,6 +9,11 @@ typedef struct {
   GraftVideoSpec spec;             /* of the model that they were scanned for */
 } GraftTrainingData;
 
+/* The main collection and then the other, as far as @data has them. */
+#define GRAFT_FOR_COLLECTIONS(name, data)                          \
+  for (const GraftCollection *name = (data)->main; (name) != NULL; \
+       (name) = (name) == (data)->main ? (data)->regularisation : NULL)
+
 /* Where the dataset of each folder comes from. */
 typedef struct {
   /* It may leave @dataset NULL for regularisation images that are not there. */

@@ -71,7 +71,7 @@ write_settings(json_t *settings, const char *folder, GError **error)
 gboolean
 graft_policy_save(const GraftSetup *setup, int step, GError **error)
 {
-  g_autofree char *folder = graft_run_policy_path(setup->options);
+  g_autofree char *folder = g_build_filename(setup->options->output, GRAFT_RUN_POLICY, NULL);
   g_autofree char *tensors = g_build_filename(folder, TENSORS, NULL);
 
   if (!graft_folder_make(folder, error) || !graft_checkpoint_save_lora(setup, step, tensors, error))

@@ -8,7 +8,7 @@
 
 void graft_policy_describe(const GraftSetup *setup, GraftTensorWriter *file);
 
-/* Writes graft_run_policy_path(), as it is after @step. */
+/* Writes GRAFT_RUN_POLICY, as it is after @step. */
 gboolean graft_policy_save(const GraftSetup *setup, int step, GError **error);
 
 /* Makes @folder of the file @lora. Unless it @replaces, it refuses a folder that holds anything. */

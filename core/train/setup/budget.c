@@ -48,9 +48,9 @@ may_offload(const GraftPipeline *pipeline, GraftToggle toggle)
 }
 
 /* Encoders stay only if that leaves room for everything else at its fastest. */
-static void
-choose_offload(GraftPipeline *pipeline, const GraftEntry *training, const GraftOptions *options,
-               GraftBudget budget)
+void
+graft_budget_arrange(GraftPipeline *pipeline, const GraftEntry *training,
+                     const GraftOptions *options, GraftBudget budget)
 {
   GraftOffload *offload = &pipeline->offload;
 
@@ -70,12 +70,6 @@ choose_offload(GraftPipeline *pipeline, const GraftEntry *training, const GraftO
   if (options->offload_weights == GRAFT_TOGGLE_AUTO &&
       may_offload(pipeline, options->offload_weights))
     offload->main = GRAFT_OFFLOAD_AS_NEEDED;
-}
-
-void
-graft_budget_arrange(GraftPipeline *pipeline, const GraftOptions *options, GraftBudget budget)
-{
-  choose_offload(pipeline, NULL, options, budget);
 }
 
 static GraftPlan *
@@ -211,7 +205,7 @@ choose_settings(const Search *self)
                              options->offload_activations == GRAFT_TOGGLE_ON, GRAFT_ALL_BLOCKS};
   g_autoptr(GraftPlan) plan = estimate_plan(self, plain);
 
-  choose_offload(self->pipeline, &(GraftEntry){.plan = plan}, options, self->budget);
+  graft_budget_arrange(self->pipeline, &(GraftEntry){.plan = plan}, options, self->budget);
 
   Candidate best = evaluate(self, plain, TRUE);
   if (best.excess == 0 && !best.streams)
@@ -234,14 +228,14 @@ largest_work(const GraftModel *model, const GArray *works)
   GraftWork largest = g_array_index(works, GraftWork, 0);
   gint64 most = 0;
 
-  for (guint i = 0; i < works->len; i++) {
-    const GraftBatchShape *shape = &g_array_index(works, GraftWork, i).shape;
+  GRAFT_FOR_ELEMENTS (const GraftWork, work, works) {
+    const GraftBatchShape *shape = &work->shape;
     gint64 tokens = shape->batch * (shape->text_capacity + (1 + shape->n_references) *
                                                              graft_patch_count(model, shape->size));
 
     if (tokens > most) {
       most = tokens;
-      largest = g_array_index(works, GraftWork, i);
+      largest = *work;
     }
   }
   return largest;
@@ -261,9 +255,9 @@ graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOp
     pipeline->settings = choose_settings(&search);
     if (round > 0 && memcmp(&before, &pipeline->settings, sizeof before) != 0)
       graft_pipeline_drop(pipeline, GRAFT_WORK_TRAIN);
-    for (guint i = 0; i < training->len; i++)
+    GRAFT_FOR_ELEMENTS (const GraftWork, work, training)
       if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
-          graft_pipeline_plan(pipeline, g_array_index(training, GraftWork, i), error) == NULL)
+          graft_pipeline_plan(pipeline, *work, error) == NULL)
         return FALSE;
 
     g_autoptr(GraftArrangement) arrangement =

@@ -8,8 +8,9 @@ typedef struct {
   guint64 host;   /* for pinned weights and offloaded activations */
 } GraftBudget;
 
-/* For work without a backward pass: sets pipeline->offload for the plans that it has. */
-void graft_budget_arrange(GraftPipeline *pipeline, const GraftOptions *options, GraftBudget budget);
+/* Sets pipeline->offload for the plans that it has, and for that of @training unless it is NULL. */
+void graft_budget_arrange(GraftPipeline *pipeline, const GraftEntry *training,
+                          const GraftOptions *options, GraftBudget budget);
 
 /* Also chooses pipeline->settings, and plans the @training works with them. If nothing fits, the
  * choice is the one that comes closest. All other work must be planned already. */

@@ -1,7 +1,6 @@
 #include "train/setup/defaults.h"
 
 #include "base/host.h"
-#include "models/loader.h"
 #include "options/preset.h"
 #include "train/task.h"
 

@@ -1,6 +1,5 @@
 /* How long a step and each phase will take. These are estimates. */
 #include "plan/timing.h"
-#include "train/data/dataloader.h"
 #include "train/setup/workload.h"
 
 /* For a forecast's times[@index]. */

@@ -67,12 +67,12 @@ start_from_scratch(GraftOptions *options, const GraftModel *model, GError **erro
 
   g_autoptr(GraftLora) chosen =
     graft_model_new_lora(model, options->layers, options->train_text_encoder, 1, 1, error);
-  GraftLora *lora = chosen != NULL ? graft_lora_new() : NULL;
+  if (chosen == NULL)
+    return NULL;
 
-  for (guint i = 0; chosen != NULL && i < chosen->adapters->len; i++) {
-    const GraftLayer *layer = ((const GraftAdapter *) chosen->adapters->pdata[i])->layer;
-    graft_lora_add(lora, layer, choose_spec(options, layer, NULL));
-  }
+  GraftLora *lora = graft_lora_new();
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, chosen->adapters)
+    graft_lora_add(lora, adapter->layer, choose_spec(options, adapter->layer, NULL));
   return lora;
 }
 
@@ -97,8 +97,8 @@ resolve_kind(GraftOptions *options, const GraftLora *file, const char *path, GEr
   const GraftOption *option = graft_option_find("adapter", NULL);
   gboolean has_lokr = FALSE;
 
-  for (guint i = 0; i < file->adapters->len; i++)
-    has_lokr |= graft_is_lokr(file->adapters->pdata[i]);
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, file->adapters)
+    has_lokr |= graft_is_lokr(adapter);
   if (has_lokr && file->has_magnitudes)
     return graft_refuse_option(
       error, "init-lora",
@@ -232,8 +232,8 @@ check_layout(const GraftOptions *options, const GraftModel *model, const GraftLo
       _("“%s” is a DoRA with a magnitude for each input, which diffusers’ layout "
         "cannot hold. Set --layout to auto."),
       path);
-  for (guint i = 0; graft_has_native_layout(model) && i < file->adapters->len; i++)
-    if (graft_is_difference(file->adapters->pdata[i]))
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, file->adapters)
+    if (graft_has_native_layout(model) && graft_is_difference(adapter))
       return graft_refuse_option(
         error, "init-lora",
         _("“%s” changes biases or norms, which the LoRAs of %s cannot hold. "
@@ -253,8 +253,8 @@ join_layers(const GraftOptions *options, const GraftLora *offered, const GraftLo
 {
   GraftLora *lora = graft_lora_new();
 
-  for (guint i = 0; i < offered->adapters->len; i++) {
-    const GraftLayer *layer = ((const GraftAdapter *) offered->adapters->pdata[i])->layer;
+  GRAFT_FOR_EACH (const GraftAdapter, offer, offered->adapters) {
+    const GraftLayer *layer = offer->layer;
     const GraftAdapter *learned = graft_lora_find(file, layer->path);
     gboolean asked = chosen != NULL && graft_lora_find(chosen, layer->path) != NULL;
 

@@ -45,13 +45,11 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
   make_pipelines(setup);
   if (!graft_pipeline_plan_modulation_cache(setup->pipeline, error))
     return FALSE;
-  for (guint i = 0; i < works->len; i++) {
-    GraftWork work = g_array_index(works, GraftWork, i);
-
-    if (work.kind == GRAFT_WORK_TRAIN)
-      g_array_append_val(training, work);
+  GRAFT_FOR_ELEMENTS (const GraftWork, work, works) {
+    if (work->kind == GRAFT_WORK_TRAIN)
+      g_array_append_vals(training, work, 1);
     else if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
-             graft_pipeline_plan(setup->pipeline, work, error) == NULL)
+             graft_pipeline_plan(setup->pipeline, *work, error) == NULL)
       return FALSE;
   }
   if ((graft_options_can_sample(options) && !setup->task->plan_samples(setup, error)) ||

@@ -18,3 +18,6 @@ gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
 
 /* A setting that would be much faster, as a sentence; or NULL. */
 char *graft_setup_propose(const GraftSetup *setup);
+
+/* warnings.c: adds a sentence for each thing that is worth knowing of a run that can go ahead. */
+void graft_setup_add_warnings(const GraftSetup *setup, GPtrArray *warnings);

@@ -1,5 +1,4 @@
-#include "train/setup/warnings.h"
-
+/* What a person should know of a run that can go ahead, such as skipped images and cut captions. */
 #include "dataset/caption.h"
 #include "lora-files/export.h"
 #include "train/class-images.h"
@@ -134,8 +133,7 @@ warn_of_folder_names(const GraftCollection *collection, const char *prompt, GPtr
   g_autoptr(GString) list = g_string_new(NULL);
   guint count = 0;
 
-  for (guint i = 0; prompt != NULL && i < collection->items->len; i++) {
-    const GraftItem *item = collection->items->pdata[i];
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
     const GraftImageFile *image = item->image;
     const char *name = image->folder_caption;
 
@@ -177,32 +175,26 @@ warn_of_prompts(const GraftSetup *setup, GPtrArray *warnings)
 static void
 warn_of_references(const GraftDataset *dataset, GPtrArray *warnings)
 {
-  for (guint i = 0; dataset->references != NULL && i < dataset->skipped->len; i++) {
-    const GraftSkipped *skipped = dataset->skipped->pdata[i];
-
-    if (skipped->unused) {
+  GRAFT_FOR_EACH (const GraftSkipped, skipped, dataset->skipped)
+    if (dataset->references != NULL && skipped->unused) {
       graft_add_message(warnings,
                         _("Some reference images are not used, such as “%s”. "
                           "“graft-cli dataset” lists them."),
                         skipped->path);
       break;
     }
-  }
 }
 
 static void
-warn_of_masks(const GraftSetup *setup, GPtrArray *warnings)
+warn_of_masks(const GraftCollection *collection, GPtrArray *warnings)
 {
-  const GPtrArray *items = setup->data.main->items;
   g_autoptr(GPtrArray) blank = g_ptr_array_new(), bare = g_ptr_array_new();
 
-  for (guint i = 0; setup->options->masking == GRAFT_MASKING_ON && i < items->len; i++) {
-    const GraftImageFile *image = ((const GraftItem *) items->pdata[i])->image;
-
-    if (image->mask == NULL)
-      g_ptr_array_add(bare, image->path);
-    else if (image->mask->is_blank)
-      g_ptr_array_add(blank, image->mask->path);
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
+    if (item->image->mask == NULL)
+      g_ptr_array_add(bare, item->image->path);
+    else if (item->image->mask->is_blank)
+      g_ptr_array_add(blank, item->image->mask->path);
   }
   WARN_OF_FILES(warnings, blank,
                 _("Masks that are black all over (%u): %s. Paint what is to be learned in white."));
@@ -248,8 +240,8 @@ warn_of_regularisation(const GraftSetup *setup, const GraftCollection *regularis
 {
   guint missing = graft_class_images_count_missing(setup), bare = 0;
 
-  for (guint i = 0; i < regularisation->datasets->len; i++)
-    warn_of_skipped(regularisation->datasets->pdata[i], warnings);
+  GRAFT_FOR_EACH (const GraftDataset, dataset, regularisation->datasets)
+    warn_of_skipped(dataset, warnings);
   warn_of_json(regularisation, warnings);
   GRAFT_FOR_EACH (const GraftItem, item, regularisation->items)
     bare += item->lines[0][0] == '\0';
@@ -269,18 +261,20 @@ warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftCollection *main = setup->data.main, *regularisation = setup->data.regularisation;
 
-  for (guint i = 0; i < main->datasets->len; i++) {
-    warn_of_skipped(main->datasets->pdata[i], warnings);
-    warn_of_references(main->datasets->pdata[i], warnings);
+  GRAFT_FOR_EACH (const GraftDataset, dataset, main->datasets) {
+    warn_of_skipped(dataset, warnings);
+    warn_of_references(dataset, warnings);
   }
   if (regularisation != NULL)
     warn_of_regularisation(setup, regularisation, warnings);
   if (setup->task->warn != NULL)
     setup->task->warn(setup, warnings);
   warn_of_json(main, warnings);
-  warn_of_folder_names(main, setup->options->prompt, warnings);
+  if (setup->options->prompt != NULL)
+    warn_of_folder_names(main, setup->options->prompt, warnings);
   warn_of_sizes(main, warnings);
-  warn_of_masks(setup, warnings);
+  if (setup->options->masking == GRAFT_MASKING_ON)
+    warn_of_masks(main, warnings);
   if (setup->has_tokenizer)
     warn_of_captions(setup, warnings);
 }

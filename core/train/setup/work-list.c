@@ -123,8 +123,7 @@ graft_setup_list_work(const GraftSetup *setup)
       graft_batch_shape_for_item(setup->model, plain.bucketed.item, plain.bucketed.bucket, 1, 0),
       length_of(setup, caption));
   }
-  add_training(works, setup, setup->data.main);
-  if (setup->data.regularisation != NULL)
-    add_training(works, setup, setup->data.regularisation);
+  GRAFT_FOR_COLLECTIONS (collection, &setup->data)
+    add_training(works, setup, collection);
   return works;
 }

@@ -59,10 +59,9 @@ count_data(const GraftSetup *setup)
       graft_collection_list_validation(data->main, GRAFT_MIN_VALIDATION_SAMPLES);
 
     counts.validation = MAX(items->len, GRAFT_MIN_VALIDATION_SAMPLES);
-    count_collection(&counts, setup, data->main);
   }
-  if (data->regularisation != NULL)
-    count_collection(&counts, setup, data->regularisation);
+  GRAFT_FOR_COLLECTIONS (collection, data)
+    count_collection(&counts, setup, collection);
   count_encodings(setup->model, counts.bucket, 0, &counts.vae_runs, &counts.encoded);
   return counts;
 }
