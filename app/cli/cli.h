@@ -32,6 +32,11 @@ gboolean follow_job(GraftJobWork work, const Arguments *arguments, GError **erro
 void print_json(json_t *value); /* takes it */
 json_t *texts_to_json(const GPtrArray *texts);
 
+/* signals.c: if the job @has_events as JSON, even a crash ends them with "failed". */
+void catch_signals(gboolean has_events);
+gboolean was_interrupted(void);
+void release_signals(void); /* whatever the command does next has nothing to save */
+
 /* reports.c */
 json_t *forecast_to_json(const GraftForecast *forecast);
 void print_replicas(const GraftForecast *forecast); /* nothing for one replica */

@@ -2,7 +2,6 @@
 #include "cli.h"
 
 #include "base/format.h"
-#include "signals.h"
 #include "tools/install-cublas.h"
 #include "train/distributed/mpi.h"
 

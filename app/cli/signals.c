@@ -1,4 +1,6 @@
-#include "signals.h"
+/* Signals during a job. The first of those that ask the program to end only stops the job, which
+ * then saves a checkpoint. The others end it at once, but not without a last event. */
+#include "cli.h"
 
 #include <signal.h>
 #include <stdlib.h>

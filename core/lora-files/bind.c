@@ -48,16 +48,13 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Binder, binder_clear)
 static gboolean
 refuse_unsupported(const GraftLoraFile *file, GError **error)
 {
-  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors) {
-    const char *key = tensor->name;
-
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors)
     for (gsize k = 0; k < G_N_ELEMENTS(unsupported); k++)
-      if (strstr(key, unsupported[k].mark) != NULL)
+      if (strstr(tensor->name, unsupported[k].mark) != NULL)
         return graft_refuse(error,
                             _("“%s” is of the type %s, as “%s” shows, which Graft does not "
                               "support. Use a plain LoRA."),
-                            file->path, unsupported[k].name, key);
-  }
+                            file->path, unsupported[k].name, tensor->name);
   return TRUE;
 }
 

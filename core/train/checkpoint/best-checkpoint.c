@@ -156,13 +156,12 @@ graft_best_checkpoint_check_not_ruined(const GraftBestCheckpoint *self, GError *
 void
 graft_best_checkpoint_report_outliers(const GraftBestCheckpoint *self)
 {
-  const GPtrArray *items = self->setup->data.main->items;
   g_autoptr(GString) names = g_string_new(NULL);
   g_autofree char *manifest =
     g_build_filename(self->setup->options->output, GRAFT_RUN_MANIFEST, NULL);
   guint count = 0;
 
-  GRAFT_FOR_EACH (const GraftItem, item, items) {
+  GRAFT_FOR_EACH (const GraftItem, item, self->setup->data.main->items) {
     const GraftImageFile *image = item->image;
     GraftImageLoss loss = graft_image_losses_get(self->logger->image_losses, image->digest.low);
 

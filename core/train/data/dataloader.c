@@ -29,11 +29,10 @@ static GraftBatch *
 new_batch(const GraftDataLoader *self)
 {
   const GraftModel *model = self->pipeline->model;
-  const GPtrArray *items = self->collection->items;
   gint64 count = 0;
   int n_references = 0;
 
-  GRAFT_FOR_EACH (const GraftItem, item, items) {
+  GRAFT_FOR_EACH (const GraftItem, item, self->collection->items) {
     n_references = MAX(n_references, item->image->n_references);
     count += (gint64) item->repeats * item->n_buckets;
   }

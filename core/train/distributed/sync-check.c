@@ -48,11 +48,17 @@ must_match(const GraftOption *option)
          option->type < GRAFT_OPTION_FOLDER && !(option->flags & (GRAFT_PATHS | GRAFT_CONCEPTS));
 }
 
+/* Unless all ranks have this @digest, it refuses the option with @key. The message's @format takes
+ * the first rank that differs, and perhaps the key. */
 static gboolean
-find_digest_mismatch(GraftProcessGroup *group, GraftDigest digest, int *other, GError **error)
+check_digest(GraftProcessGroup *group, GraftDigest digest, const char *key, const char *format,
+             GError **error)
 {
   g_autofree char *all = NULL;
-  return find_mismatch(group, &digest, sizeof digest, &all, other, error);
+  int other = 0;
+
+  return find_mismatch(group, &digest, sizeof digest, &all, &other, error) &&
+         (other == 0 || graft_refuse_option(error, key, format, other, key));
 }
 
 static gboolean
@@ -60,47 +66,35 @@ compare_options(GraftProcessGroup *group, const GraftOptions *options, GError **
 {
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_autofree char *text = graft_options_get(options, option);
-    int other = 0;
 
     if (must_match(option) &&
-        !find_digest_mismatch(group, graft_digest_add_text((GraftDigest){0}, text), &other, error))
+        !check_digest(group, graft_digest_add_text((GraftDigest){0}, text), option->key,
+                      _("Rank %d has another --%s than rank 0. Give all ranks the same options."),
+                      error))
       return FALSE;
-    if (other > 0)
-      return graft_refuse_option(
-        error, option->key,
-        _("Rank %d has another --%s than rank 0. Give all ranks the same options."), other,
-        option->key);
   }
   return TRUE;
 }
 
 static GraftDigest
-digest_images(const GraftTrainingData *images)
+digest_images(const GraftTrainingData *data)
 {
-  GraftDigest both[] = {graft_collection_digest(images->main),
-                        images->regularisation != NULL
-                          ? graft_collection_digest(images->regularisation)
-                          : (GraftDigest){0}};
+  GraftDigest both[] = {graft_collection_digest(data->main),
+                        data->regularisation != NULL ? graft_collection_digest(data->regularisation)
+                                                     : (GraftDigest){0}};
   return graft_digest(both, sizeof both);
 }
 
 static gboolean
 compare_files(GraftProcessGroup *group, const GraftSetup *setup, GError **error)
 {
-  int other = 0;
-
-  if (!find_digest_mismatch(group, setup->fingerprint, &other, error))
-    return FALSE;
-  if (other > 0)
-    return graft_refuse_option(
-      error, "model", _("Rank %d has another model than rank 0. Give all ranks the same files."),
-      other);
-  return find_digest_mismatch(group, digest_images(&setup->data), &other, error) &&
-         (other == 0 ||
-          graft_refuse_option(error, "images",
-                              _("Rank %d has other images or captions than rank 0. Give all "
-                                "ranks the same files."),
-                              other));
+  return check_digest(group, setup->fingerprint, "model",
+                      _("Rank %d has another model than rank 0. Give all ranks the same files."),
+                      error) &&
+         check_digest(
+           group, digest_images(&setup->data), "images",
+           _("Rank %d has other images or captions than rank 0. Give all ranks the same files."),
+           error);
 }
 
 /* Files come before options, some of which follow from them. */
@@ -117,17 +111,14 @@ graft_sync_check_adapters(GraftProcessGroup *group, const GraftSetup *setup, int
                           GError **error)
 {
   g_autofree float *masters = g_new0(float, setup->lora->elements);
-  int other = 0;
 
   if (!graft_engine_read_slot(setup->pipeline->engine, GRAFT_SLOT_MASTERS, masters, error))
     return FALSE;
 
   GraftDigest digest = graft_digest(masters, setup->lora->elements * sizeof(float));
   return graft_process_group_agree(group, error) &&
-         find_digest_mismatch(group, graft_digest_add(digest, &step, sizeof step), &other, error) &&
-         (other == 0 || graft_refuse_option(
-                          error, "init-lora",
-                          _("Rank %d starts from another LoRA than rank 0. All ranks must see the "
-                            "same run folder, and the same --init-lora."),
-                          other));
+         check_digest(group, graft_digest_add(digest, &step, sizeof step), "init-lora",
+                      _("Rank %d starts from another LoRA than rank 0. All ranks must see the "
+                        "same run folder, and the same --init-lora."),
+                      error);
 }

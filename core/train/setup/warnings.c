@@ -74,10 +74,9 @@ static void
 warn_of_captions(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftModel *model = setup->model;
-  const GPtrArray *items = setup->data.main->items;
   g_autoptr(GPtrArray) bare = g_ptr_array_new(), split = g_ptr_array_new(), cut = g_ptr_array_new();
 
-  GRAFT_FOR_EACH (const GraftItem, item, items) {
+  GRAFT_FOR_EACH (const GraftItem, item, setup->data.main->items) {
     if (item->lines[0][0] == '\0' && item->trigger == NULL)
       g_ptr_array_add(bare, item->image->path);
     if (graft_item_count_tokens(item, model, setup->options) > model->text.max_tokens)
@@ -105,12 +104,9 @@ warn_of_json(const GraftCollection *collection, GPtrArray *warnings)
   const GraftImageFile *first = NULL;
   guint count = 0;
 
-  GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
-    const GraftImageFile *image = item->image;
-
-    if (image->is_from_json && count++ == 0)
-      first = image;
-  }
+  GRAFT_FOR_EACH (const GraftItem, item, collection->items)
+    if (item->image->is_from_json && count++ == 0)
+      first = item->image;
   if (first == NULL)
     return;
 
