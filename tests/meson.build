@@ -6,7 +6,7 @@ test_environment = {
   'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
 }
 
-support = static_library('support', 'core/reference.c', 'core/support.c', dependencies: core)
+support = static_library('support', 'core/main.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
 foreach name : ['caption-edit', 'collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)

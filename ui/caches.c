@@ -5,12 +5,10 @@
 #include "base/format.h"
 #include "dataset/cache-space.h"
 
-struct _GraftCaches {
+typedef struct {
   GraftView view;
   GtkWidget *introduction, *encoded, *weights, *limit, *clear, *message;
-};
-
-GRAFT_DEFINE_VIEW(GraftCaches, graft_caches, CACHES)
+} GraftCaches;
 
 typedef enum { LOOK, TRIM, CLEAR } Task;
 
@@ -67,7 +65,7 @@ request_free(gpointer data)
 static void
 start(GraftCaches *self, Task task)
 {
-  static const GraftBackground kind = {work_in_thread, show_outcome, request_free};
+  static const GraftBackground kind = {work_in_thread, show_outcome, .free = request_free};
 
   graft_label_show(self->message, NULL);
   gtk_widget_set_sensitive(self->clear, FALSE);
@@ -96,7 +94,7 @@ on_set_limit(GraftCaches *self)
 void
 graft_show_caches(GtkWidget *parent)
 {
-  GraftCaches *self = g_object_new(graft_caches_get_type(), NULL);
+  GraftCaches *self = graft_view_new("GraftCaches", NULL, NULL);
   g_autofree char *home = graft_cache_home(), *folder = graft_short_path(home);
 
   graft_label_printf(self->introduction,
@@ -109,10 +107,8 @@ graft_show_caches(GtkWidget *parent)
   start(self, LOOK);
 }
 
-static void
-graft_caches_class_init(GraftCachesClass *class)
+GRAFT_DEFINE_VIEW(GraftCaches, "caches.ui", NULL, NULL, NULL)
 {
-  GRAFT_SET_TEMPLATE("caches.ui", NULL, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftCaches, introduction, encoded, limit, weights, message, clear);
   GRAFT_BIND_CALLBACKS(on_set_limit, on_clear);
 }

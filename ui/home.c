@@ -3,13 +3,11 @@
 #include "run/views.h"
 #include "thumbnail.h"
 
-struct _GraftHome {
+typedef struct {
   GraftView view;
   GtkWidget *welcome, *overview, *draft, *held, *projects, *list;
   gboolean has_draft;
-};
-
-GRAFT_DEFINE_VIEW(GraftHome, graft_home, HOME)
+} GraftHome;
 
 /* A run is known by its folder, which may move. */
 static void
@@ -82,8 +80,8 @@ refresh(GraftHome *self)
 void
 graft_home_set_has_draft(GtkWidget *home, gboolean has_draft)
 {
-  GRAFT_HOME(home)->has_draft = has_draft;
-  refresh(GRAFT_HOME(home));
+  GRAFT_CAST(GraftHome, home)->has_draft = has_draft;
+  refresh(GRAFT_CAST(GraftHome, home));
 }
 
 static void
@@ -99,22 +97,16 @@ set_up(GraftHome *self)
                           NULL, NULL);
 }
 
-static void
-graft_home_class_init(GraftHomeClass *class)
+GRAFT_DEFINE_VIEW(GraftHome, "home.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("home.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftHome, welcome, overview, draft, held, projects, list);
   GRAFT_BIND_CALLBACKS(release_queue);
 }
 
-struct _GraftStartButtons {
+typedef struct {
   GraftView view;
-};
+} GraftStartButtons;
 
-GRAFT_DEFINE_VIEW(GraftStartButtons, graft_start_buttons, START_BUTTONS)
-
-static void
-graft_start_buttons_class_init(GraftStartButtonsClass *class)
+GRAFT_DEFINE_VIEW(GraftStartButtons, "start-buttons.ui", NULL, NULL, NULL)
 {
-  GRAFT_SET_TEMPLATE("start-buttons.ui", NULL, NULL, NULL);
 }

@@ -9,16 +9,14 @@
 #define MAX_SENTENCES 200
 
 /* The content of a sheet, which asks for text, waits, and then reports. */
-struct _GraftImporting {
+typedef struct {
   GraftView view;
   gpointer owner; /* the sheet goes with its window */
   GraftImported accepted;
   GtkWidget *stack, *paste, *problem, *copy, *confirm;
   GtkTextView *field;
   GraftImport *import;
-};
-
-GRAFT_DEFINE_VIEW(GraftImporting, graft_importing, IMPORTING)
+} GraftImporting;
 
 typedef struct {
   char *path, *text; /* one of them */
@@ -113,7 +111,8 @@ close_sheet(GraftImporting *self)
 static void
 adopt_reading(gpointer owner, gpointer data)
 {
-  g_autoptr(GraftImporting) self = g_object_ref(owner);
+  g_autoptr(GObject) kept = g_object_ref(owner); /* beyond its sheet */
+  GraftImporting *self = owner;
   Reading *reading = data;
 
   gtk_widget_set_sensitive(self->confirm, TRUE);
@@ -134,16 +133,16 @@ adopt_reading(gpointer owner, gpointer data)
 static void
 start_reading(GraftImporting *self, Reading reading)
 {
-  static const GraftBackground kind = {read_in_thread, adopt_reading, reading_free};
+  static const GraftBackground kind = {read_in_thread, adopt_reading, .free = reading_free};
 
   gtk_widget_set_sensitive(self->confirm, FALSE);
   graft_background_start(self, &self->view.pending, &kind, g_memdup2(&reading, sizeof reading));
 }
 
 static void
-confirm(GraftImporting *owner)
+confirm(GraftImporting *self)
 {
-  g_autoptr(GraftImporting) self = g_object_ref(owner);
+  g_autoptr(GObject) kept = g_object_ref(G_OBJECT(self)); /* beyond its sheet */
   g_autoptr(GraftImport) import = g_steal_pointer(&self->import);
 
   if (import == NULL) {
@@ -168,7 +167,7 @@ copy_report(GraftImporting *self)
 static GraftImporting *
 present(gpointer owner, GraftImported accepted)
 {
-  GraftImporting *self = g_object_new(graft_importing_get_type(), NULL);
+  GraftImporting *self = graft_view_new("GraftImporting", NULL, NULL);
 
   self->owner = owner;
   self->accepted = accepted;
@@ -192,16 +191,9 @@ graft_importing_paste(gpointer owner, GraftImported accepted)
   gtk_widget_grab_focus(GTK_WIDGET(self->field));
 }
 
-static void
-clear(GraftImporting *self)
+GRAFT_DEFINE_VIEW(GraftImporting, "importing.ui", NULL, NULL, NULL)
 {
-  g_clear_pointer(&self->import, graft_import_free);
-}
-
-static void
-graft_importing_class_init(GraftImportingClass *class)
-{
-  GRAFT_SET_TEMPLATE("importing.ui", NULL, NULL, clear);
   GRAFT_BIND_CHILDREN(GraftImporting, confirm, copy, stack, paste, field, problem);
   GRAFT_BIND_CALLBACKS(confirm, copy_report);
+  GRAFT_OWN(GraftImporting, import, graft_import_free);
 }

@@ -12,7 +12,7 @@ typedef struct {
   gboolean (*export)(const char *lora, const char *path, GError **error);
 
   /* These replace what is shown of image files, and are NULL where there are such. */
-  GType (*dataset_page)(void);
+  const char *dataset_page;                       /* a type of view */
   char *(*describe_run)(const GraftDraft *draft); /* NULL while there is no dataset */
   const char *outliers;                           /* with their number */
   const char *result_icon, *result_title, *result_text;

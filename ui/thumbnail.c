@@ -251,14 +251,14 @@ graft_thumbnail_set_image(GtkWidget *thumbnail, GraftImage *image, double rate)
 }
 
 void
-graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolean large)
+graft_thumbnail_show_references(GtkWidget *box, GStrv paths, int side, gboolean large)
 {
   GtkWidget *child = gtk_widget_get_first_child(box);
 
   for (char **path = paths; path != NULL && *path != NULL; path++) {
     if (child == NULL) {
       child = graft_named(graft_thumbnail_new(side, large), _("Reference image"));
-      g_object_set(child, "name", "source", "hexpand", large, NULL);
+      g_object_set(child, "name", "reference-image", "hexpand", large, NULL);
       gtk_box_append(GTK_BOX(box), child);
     }
     graft_thumbnail_set_path(child, *path);

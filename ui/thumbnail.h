@@ -30,12 +30,11 @@ GraftPlayback graft_usual_playback(void);
 /* How far the clip is, from 0 to 1; −1 if there is none. */
 double graft_thumbnail_moment(GtkWidget *thumbnail);
 
-/* Makes @box hold one thumbnail, named "source", for each of @paths, which may be NULL. It is
- * hidden while it has none. */
-void graft_thumbnail_show_sources(GtkWidget *box, GStrv paths, int side, gboolean large);
+/* Makes @box hold one thumbnail, named "reference-image", for each of @paths, which may be NULL. It
+ * is hidden while it has none. */
+void graft_thumbnail_show_references(GtkWidget *box, GStrv paths, int side, gboolean large);
 
-/* Marks its corner. A grid has hundreds of cells, so this is drawn rather than a widget of its own.
- */
+/* Marks its corner. A grid has hundreds of cells, so this is no widget of its own. */
 void graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned);
 
 /* A word or two in the opposite corner, or NULL. */

@@ -2,10 +2,12 @@
  * queue. The views inside its template get the same subject.
  *
  * Templates leave out what is the same throughout the window:
+ * - A GraftVBox is a vertical GtkBox.
  * - Buttons have mnemonics and are centred, and one with an icon is named by its tooltip.
  * - List boxes have no selection. Text views wrap, and Tab leaves them.
  * - Labels are laid out by their style class, since CSS cannot do that. A "paragraph" wraps, a
- *   "line" is cut short, a "note" is small and dim, and a "brief" has at most three lines. */
+ *   "line" is cut short, a "note" is small and dim, and a "brief" has at most three lines. One
+ *   that wraps takes the spare width of a horizontal box. */
 #pragma once
 
 #include "setup/draft.h"
@@ -24,45 +26,51 @@ typedef struct {
 } GraftView;
 
 typedef void (*GraftViewFunc)(gpointer view);
+typedef struct GraftViewClass GraftViewClass;
 
-/* Each may be NULL. @set_up is called once the view and those inside it have their subject.
- * @refresh is called next, and then whenever the subject emits "changed". @clear is called once,
- * when the view goes, while it still has its children. */
+/* @set_up is called once the view and those inside it have their subject. @refresh is called next,
+ * and then whenever the subject emits "changed". @clear is called once, when the view goes, while
+ * it still has its children. These three may be NULL, and so may @template, a path within ui/. */
 typedef struct {
-  GtkBoxClass parent;
+  const char *name, *template;
+  guint16 size;
+  void (*class_init)(GraftViewClass *class);
   GraftViewFunc set_up, refresh, clear;
-} GraftViewClass;
+} GraftViewInfo;
 
-GType graft_view_get_type(void);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftView, g_object_unref)
+/* Registers the struct @Name, which starts with a GraftView, as a type of that name. The body of
+ * its class_init() follows. */
+#define GRAFT_DEFINE_VIEW(Name, template, set_up, refresh, clear) \
+  static void init_##Name(GraftViewClass *class);                 \
+  __attribute__((constructor)) static void register_##Name(void)  \
+  {                                                               \
+    static const GraftViewInfo info = {#Name,                     \
+                                       template,                  \
+                                       sizeof(Name),              \
+                                       init_##Name,               \
+                                       (GraftViewFunc) (set_up),  \
+                                       (GraftViewFunc) (refresh), \
+                                       (GraftViewFunc) (clear)};  \
+    graft_view_register(&info);                                   \
+  }                                                               \
+  static void init_##Name(GraftViewClass *class)
+#define GRAFT_CAST(Name, view) G_TYPE_CHECK_INSTANCE_CAST(view, g_type_from_name(#Name), Name)
 
-/* Each returns the view, which keeps @queue and @subject alive. */
-gpointer graft_view_new(GType type, GraftQueue *queue, gpointer subject);
+void graft_view_register(const GraftViewInfo *info);
+void graft_view_class_own(GraftViewClass *class, gsize offset, GDestroyNotify destroy);
+void graft_view_class_add_action(GraftViewClass *class, const char *name, GCallback activate,
+                                 const char *shortcut);
+
+/* Each returns the view, which keeps @queue and @subject alive. @type is as in templates. */
+gpointer graft_view_new(const char *type, GraftQueue *queue, gpointer subject);
 gpointer graft_view_bind(gpointer view, GraftQueue *queue, gpointer subject);
 
-void graft_view_init_template(gpointer view);
-
-/* Defines a final type of view, and registers it so that any template can name it. */
-#define GRAFT_DEFINE_VIEW(Name, name, NAME)                \
-  G_DECLARE_FINAL_TYPE(Name, name, GRAFT, NAME, GraftView) \
-  G_DEFINE_FINAL_TYPE(Name, name, graft_view_get_type())   \
-  static void name##_init(struct _##Name *self)            \
-  {                                                        \
-    graft_view_init_template(self);                        \
-  }                                                        \
-  GRAFT_REGISTER_TYPE(name)
-#define GRAFT_REGISTER_TYPE(name)                                \
-  __attribute__((constructor)) static void name##_register(void) \
-  {                                                              \
-    g_type_ensure(name##_get_type());                            \
-  }
-
-/* These three are for class_init(), whose parameter must be `class`. @path is within ui/. */
-#define GRAFT_SET_TEMPLATE(path, on_set_up, on_refresh, on_clear)                                 \
-  gtk_widget_class_set_template_from_resource(GTK_WIDGET_CLASS(class), "/app/graft/Graft/" path); \
-  class->parent_class.set_up = (GraftViewFunc) (on_set_up);                                       \
-  class->parent_class.refresh = (GraftViewFunc) (on_refresh);                                     \
-  class->parent_class.clear = (GraftViewFunc) (on_clear)
+/* These are for class_init(). A member that the view owns is destroyed after its children. An
+ * action's callback gets the view and the action's name, and its @shortcut may be NULL. */
+#define GRAFT_OWN(Type, member, destroy) \
+  graft_view_class_own(class, offsetof(Type, member), (GDestroyNotify) (destroy))
+#define GRAFT_ADD_ACTION(name, activate, shortcut) \
+  graft_view_class_add_action(class, name, G_CALLBACK(activate), shortcut)
 #define GRAFT_BIND_CHILDREN(Type, ...) GRAFT_EACH(GRAFT_BIND_CHILD, Type, __VA_ARGS__)
 #define GRAFT_BIND_CALLBACKS(...) GRAFT_EACH(GRAFT_BIND_CALLBACK, , __VA_ARGS__)
 

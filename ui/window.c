@@ -42,7 +42,7 @@ static void
 show_run(GraftWindow *self, GraftRun *run)
 {
   if (run != NULL)
-    show_page(self, &self->run_page, graft_view_new(graft_run_page_get_type(), self->queue, run));
+    show_page(self, &self->run_page, graft_view_new("GraftRunPage", self->queue, run));
 }
 
 static void
@@ -322,34 +322,30 @@ on_close_request(GraftWindow *self)
   return GDK_EVENT_PROPAGATE;
 }
 
+static void
+add_actions(GraftWindow *self, const char *const *names, GActionEntry entry)
+{
+  while ((entry.name = *names++) != NULL)
+    g_action_map_add_action_entries(G_ACTION_MAP(self), &entry, 1, self);
+}
+
 GraftWindow *
 graft_window_new(GtkApplication *application, GraftQueue *queue)
 {
-  static const GActionEntry actions[] = {
-    {"home", .activate = navigate},
-    {"new", .activate = navigate},
-    {"continue", .activate = navigate},
-    {"example", .activate = navigate},
-    {"open", .activate = navigate},
-    {"open-folder", .activate = navigate},
-    {"paste", .activate = navigate},
-    {"caches", .activate = navigate},
-    {"shortcuts", .activate = navigate},
-    {"about", .activate = navigate},
-    {"import", import_file, .parameter_type = "ay"},
-    {"show", act_on_run, .parameter_type = "ay"},
-    {"resume", act_on_run, .parameter_type = "ay"},
-    {"edit", act_on_run, .parameter_type = "ay"},
-    {"duplicate", act_on_run, .parameter_type = "ay"},
-    {"forget", act_on_run, .parameter_type = "ay"},
-  };
   GraftWindow *self =
     g_object_new(GRAFT_TYPE_WINDOW, "application", application, "title", "Graft", NULL);
   int width = 0, height = 0;
 
-  g_action_map_add_action_entries(G_ACTION_MAP(self), actions, G_N_ELEMENTS(actions), self);
+  add_actions(self,
+              GRAFT_STRINGS("home", "new", "continue", "example", "open", "open-folder", "paste",
+                            "caches", "shortcuts", "about"),
+              (GActionEntry){.activate = navigate});
+  add_actions(self, GRAFT_STRINGS("show", "resume", "edit", "duplicate", "forget"),
+              (GActionEntry){.activate = act_on_run, .parameter_type = "ay"});
+  add_actions(self, GRAFT_STRINGS("import"),
+              (GActionEntry){.activate = import_file, .parameter_type = "ay"});
   self->queue = g_object_ref(queue);
-  self->home = graft_view_new(graft_home_get_type(), queue, queue);
+  self->home = graft_view_new("GraftHome", queue, queue);
   self->stack = g_object_new(GTK_TYPE_STACK, "hhomogeneous", FALSE, "vhomogeneous", FALSE, NULL);
   gtk_stack_add_child(GTK_STACK(self->stack), self->home);
   adw_application_window_set_content(

@@ -1,5 +1,4 @@
-/* The core names options as the command line and presets do. The window knows them by their labels.
- */
+/* The core names options by their keys, and the window by their labels. */
 #pragma once
 
 #include <glib.h>

@@ -11,20 +11,26 @@ static void
 run(GTask *task, gpointer source, gpointer task_data, GCancellable *cancellable)
 {
   const Request *request = task_data;
+  const GraftBackground *kind = request->kind;
 
-  if (!g_cancellable_is_cancelled(cancellable))
-    request->kind->work(request->data, cancellable);
-  g_task_return_boolean(task, TRUE);
+  if (g_task_return_error_if_cancelled(task))
+    return;
+  if (kind->work != NULL)
+    kind->work(request->data, cancellable);
+  g_task_return_pointer(task, kind->load != NULL ? kind->load(request->data) : request->data,
+                        kind->free_result);
 }
 
 static void
 finish(GObject *source, GAsyncResult *result, gpointer user_data)
 {
   g_autofree Request *request = user_data;
+  g_autoptr(GError) cancelled = NULL;
+  gpointer outcome = g_task_propagate_pointer(G_TASK(result), &cancelled);
 
-  if (g_task_propagate_boolean(G_TASK(result), NULL)) {
+  if (cancelled == NULL) {
     g_clear_object(request->pending);
-    request->kind->done(request->owner, request->data);
+    request->kind->done(request->owner, outcome);
   }
   request->kind->free(request->data);
 }

@@ -7,6 +7,10 @@ typedef struct {
   void (*work)(gpointer data, GCancellable *cancellable); /* on another thread */
   void (*done)(gpointer owner, gpointer data);            /* back in this one, unless cancelled */
   GDestroyNotify free;
+
+  /* In place of @work. @done then takes its result, rather than the data. */
+  gpointer (*load)(gconstpointer data);
+  GDestroyNotify free_result;
 } GraftBackground;
 
 /* Cancels what is in *@pending and puts the new request there, until it is done. @owner, an object

@@ -168,7 +168,7 @@ adopt_counts(gpointer owner, gpointer data)
     item->warnings =
       task->entries[i].warnings | (item->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
     if (item->fault != NULL)
-      item->warnings = item->unpaired ? GRAFT_WARNING_NO_SOURCE : GRAFT_WARNING_UNREADABLE;
+      item->warnings = item->unpaired ? GRAFT_WARNING_NO_REFERENCE : GRAFT_WARNING_UNREADABLE;
     for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
       dataset->warned[bit] += item->warnings >> bit & 1;
   }
@@ -201,7 +201,7 @@ count_free(gpointer data)
 void
 graft_dataset_store_recount(GraftDatasetStore *dataset)
 {
-  static const GraftBackground kind = {count_in_thread, adopt_counts, count_free};
+  static const GraftBackground kind = {count_in_thread, adopt_counts, .free = count_free};
   Count task = {graft_options_copy(dataset->options), g_atomic_rc_box_acquire(dataset->model),
                 dataset->resolution, .count = graft_dataset_store_count(dataset)};
 

@@ -24,7 +24,7 @@ graft_dataset_item_finalize(GObject *object)
   g_free(item->mask);
   g_free(item->fault);
   g_clear_pointer(&item->video, graft_video_unref);
-  g_strfreev(item->sources);
+  g_strfreev(item->references);
   g_clear_object(&item->original);
   G_OBJECT_CLASS(graft_dataset_item_parent_class)->finalize(object);
 }
@@ -136,9 +136,9 @@ apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable
     dataset->clips += image->video != NULL;
     dataset->videos += image->video != NULL && image->is_animation;
     item->mask = image->mask != NULL ? g_strdup(image->mask->path) : NULL;
-    item->sources = image->n_references > 0 ? g_new0(char *, image->n_references + 1) : NULL;
+    item->references = image->n_references > 0 ? g_new0(char *, image->n_references + 1) : NULL;
     for (int r = 0; r < image->n_references; r++)
-      item->sources[r] = g_strdup(image->references[r]->path);
+      item->references[r] = g_strdup(image->references[r]->path);
     g_set_object(&item->original, g_hash_table_lookup(by_content, &image->digest));
     if (item->original == NULL)
       g_hash_table_insert(by_content, &image->digest, item);
@@ -276,7 +276,7 @@ tick(gpointer data)
 static void
 adopt_list(gpointer owner, gpointer data)
 {
-  static const GraftBackground checking = {check_in_thread, adopt_findings, scan_free};
+  static const GraftBackground checking = {check_in_thread, adopt_findings, .free = scan_free};
   GraftDatasetStore *dataset = owner;
   Task *task = data;
   const GPtrArray *items = task->found;
@@ -296,7 +296,7 @@ adopt_list(gpointer owner, gpointer data)
 static void
 list_again(GraftDatasetStore *dataset)
 {
-  static const GraftBackground listing = {list_in_thread, adopt_list, scan_free};
+  static const GraftBackground listing = {list_in_thread, adopt_list, .free = scan_free};
 
   graft_background_cancel(&dataset->scanning);
   g_clear_handle_id(&dataset->ticker, g_source_remove);
@@ -332,10 +332,10 @@ graft_dataset_store_set_folders(GraftDatasetStore *dataset, const GraftOptions *
     dataset->editor = graft_caption_editor_new();
   }
   g_free(dataset->folder);
-  g_clear_pointer(&dataset->source_folder, g_free);
+  g_clear_pointer(&dataset->reference_folder, g_free);
   dataset->folder = g_strdup(options->images);
-  for (guint i = 0; i < wanted->len && dataset->source_folder == NULL; i++)
-    dataset->source_folder =
+  for (guint i = 0; i < wanted->len && dataset->reference_folder == NULL; i++)
+    dataset->reference_folder =
       g_strdup(((const GraftFolderScan *) wanted->pdata[i])->folders.references);
   g_ptr_array_unref(dataset->wanted);
   dataset->wanted = g_steal_pointer(&wanted);
@@ -396,7 +396,7 @@ graft_dataset_store_finalize(GObject *object)
   g_ptr_array_unref(dataset->wanted);
   g_ptr_array_unref(dataset->scans);
   g_free(dataset->folder);
-  g_free(dataset->source_folder);
+  g_free(dataset->reference_folder);
   G_OBJECT_CLASS(graft_dataset_store_parent_class)->finalize(object);
 }
 

@@ -12,7 +12,7 @@ typedef enum {
   GRAFT_WARNING_DUPLICATE = 1 << 2,
   GRAFT_WARNING_NO_CAPTION = 1 << 3,
   GRAFT_WARNING_TOO_LONG = 1 << 4,
-  GRAFT_WARNING_NO_SOURCE = 1 << 5,
+  GRAFT_WARNING_NO_REFERENCE = 1 << 5,
 } GraftWarning;
 
 #define GRAFT_N_WARNINGS 6
@@ -31,8 +31,8 @@ struct _GraftDatasetItem {
   GraftSize size;             /* 0 × 0 until it has been checked */
   GraftVideo *video;          /* once it has been checked, if it is one */
   char *fault;                /* why it cannot be used, or NULL */
-  gboolean unpaired;          /* the fault lies with its sources */
-  GStrv sources;              /* of an edit, once it has been checked; or NULL */
+  gboolean unpaired;          /* the fault lies with its references */
+  GStrv references;           /* of an edit, once it has been checked; or NULL */
   GraftDatasetItem *original; /* an earlier one with the same content, or NULL */
   char *mask;                 /* its path, once it has been checked; or NULL */
   char *folder_caption;       /* from a name like "10_name class"; or NULL */
@@ -61,9 +61,9 @@ G_DECLARE_FINAL_TYPE(GraftDatasetStore, graft_dataset_store, GRAFT, DATASET_STOR
 /* Others may read these, and only the dataset store writes them. */
 struct _GraftDatasetStore {
   GObject parent;
-  char *folder, *source_folder; /* the main one, and the first with sources; or NULL */
-  GPtrArray *wanted, *scans;    /* GraftFolderScan: what is to be scanned, and what last was */
-  guint generation;             /* rises with each */
+  char *folder, *reference_folder; /* the main one, and the first with references; or NULL */
+  GPtrArray *wanted, *scans;       /* GraftFolderScan: what is to be scanned, and what last was */
+  guint generation;                /* rises with each */
   GListStore *items;
   const char *problem;      /* why a folder cannot be trained on, or NULL */
   const char *problem_key;  /* of the option at fault */
@@ -72,7 +72,7 @@ struct _GraftDatasetStore {
   guint usable;
   guint clips, videos;  /* among those, and among all items */
   guint skipped_videos; /* which the model cannot use; they are not among the items */
-  int checked;          /* while checking; written by another thread */
+  int checked;          /* how many so far, while checking */
   guint warned[GRAFT_N_WARNINGS];
   GArray *tags, *buckets; /* GraftTally, commonest first */
   int resolution, max_tokens;
@@ -105,15 +105,13 @@ gboolean graft_dataset_store_is_settled(const GraftDatasetStore *dataset);
 
 /* dataset-counts.c: works out the warnings and tallies again. */
 void graft_dataset_store_recount(GraftDatasetStore *dataset);
-/* What an image in @folder is trained with if it has no caption. @concepts are those of @options.
- */
+/* What an image in @folder is trained with if it has no caption. @concepts are from @options. */
 const char *graft_inherited_caption(const GraftOptions *options, const GPtrArray *concepts,
                                     const char *folder, const char *folder_caption);
 void graft_shared_model_unref(GraftModel **model);
 void graft_dataset_store_changed(GraftDatasetStore *dataset);
 
-/* dataset-edit.c: as the editor's functions, but these also save. Failures come as "save-failed".
- */
+/* dataset-edit.c: as the editor's functions, but these save. Failures come as "save-failed". */
 void graft_dataset_store_set_caption(GraftDatasetStore *dataset, GraftDatasetItem *item,
                                      const char *text);
 /* As one edit. Returns how many of @items it has changed. */

@@ -29,7 +29,6 @@ typedef struct {
 GraftHistory *graft_history_new(const GraftOptions *options);
 GraftHistory *graft_history_read(const GraftOptions *options, int last_step);
 void graft_history_free(GraftHistory *history);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftHistory, graft_history_free)
 
 void graft_history_note(GraftHistory *history, const GraftEvent *event);
 

@@ -43,7 +43,7 @@ graft_run_title(const GraftRun *run)
 }
 
 GStrv
-graft_run_list_sources(const GraftRun *run)
+graft_run_list_references(const GraftRun *run)
 {
   g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
 
@@ -199,7 +199,7 @@ reading_free(gpointer data)
 static void
 read_history(GraftRun *run, int last_step)
 {
-  static const GraftBackground kind = {read_in_thread, adopt_history, reading_free};
+  static const GraftBackground kind = {read_in_thread, adopt_history, .free = reading_free};
   Reading reading = {graft_options_copy(run->options), last_step, NULL};
 
   graft_background_start(run, &run->reading, &kind, g_memdup2(&reading, sizeof reading));

@@ -57,7 +57,7 @@ json_t *graft_run_to_json(const GraftRun *run);
 GraftRun *graft_run_from_json(const json_t *record);
 
 /* The images that the samples of an edit start from, as far as they are on disk. */
-GStrv graft_run_list_sources(const GraftRun *run);
+GStrv graft_run_list_references(const GraftRun *run);
 
 gboolean graft_run_can_sample(const GraftRun *run);
 

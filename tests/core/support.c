@@ -9,6 +9,19 @@
 #define GUARD 64 /* bytes */
 
 static char *home;
+static GSList *entries;
+
+static int
+compare_lines(const void *a, const void *b)
+{
+  return ((const TestEntry *) a)->line - ((const TestEntry *) b)->line;
+}
+
+void
+test_register(TestEntry *entry)
+{
+  entries = g_slist_insert_sorted(entries, entry, compare_lines);
+}
 
 static int
 remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
@@ -37,6 +50,14 @@ test_init(int *argc, char ***argv)
   atexit(remove_home);
   g_test_init(argc, argv, NULL);
   graft_host_init();
+  for (const GSList *link = entries; link != NULL; link = link->next) {
+    const TestEntry *entry = link->data;
+    const char *area = g_strrstr(entry->file, "test-") + strlen("test-");
+    g_autofree char *path =
+      g_strdup_printf("/%.*s/%s", (int) strcspn(area, "."), area, entry->name);
+
+    g_test_add_func(g_strdelimit(path, "_", '-'), entry->run);
+  }
 }
 
 char *

@@ -4,7 +4,26 @@
 #include "graph/ops.h"
 #include "plan/op-check.h"
 
-/* g_test_init(), with a home folder that is removed when the program ends. */
+/* Defines the test /AREA/NAME in test-AREA.c, with dashes for underscores. The body follows. Tests
+ * run in the order of their file, which needs a main() only if it has more to do than main.c. */
+#define TEST(name)                                                     \
+  static void test_##name(void);                                       \
+  __attribute__((constructor)) static void register_##name(void)       \
+  {                                                                    \
+    static TestEntry entry = {__FILE__, #name, __LINE__, test_##name}; \
+    test_register(&entry);                                             \
+  }                                                                    \
+  static void test_##name(void)
+
+typedef struct {
+  const char *file, *name;
+  int line;
+  GTestFunc run;
+} TestEntry;
+
+void test_register(TestEntry *entry);
+
+/* g_test_init(), with those tests and a home folder that is removed when the program ends. */
 void test_init(int *argc, char ***argv);
 
 /* A path in a folder of the current test's own. Its parents exist. */

@@ -16,8 +16,7 @@ assert_saved(GraftCaptionEditor *editor, const GraftCaption *caption, gboolean o
   g_assert_cmpstr(text, ==, expected);
 }
 
-static void
-test_edits_are_saved_and_undone(void)
+TEST(edits_are_saved_and_undone)
 {
   g_autofree char *file = test_path("a.txt");
   g_autoptr(GraftCaptionEditor) editor = graft_caption_editor_new();
@@ -46,12 +45,4 @@ test_edits_are_saved_and_undone(void)
   graft_caption_editor_set(editor, &caption, "a hen");
   assert_saved(editor, &caption, FALSE, "from another program");
   graft_caption_clear(&caption);
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/caption-edit/saved-and-undone", test_edits_are_saved_and_undone);
-  return g_test_run();
 }

@@ -51,8 +51,7 @@ assert_epoch(GraftBatchSampler *sampler, const GraftCollection *collection, gint
   }
 }
 
-static void
-test_an_epoch_shows_every_image_by_its_repeats(void)
+TEST(an_epoch_shows_every_image_by_its_repeats)
 {
   g_autoptr(GraftCollection) collection = graft_collection_new();
 
@@ -76,8 +75,7 @@ test_an_epoch_shows_every_image_by_its_repeats(void)
   }
 }
 
-static void
-test_holding_out_across_concepts(void)
+TEST(holding_out_across_concepts)
 {
   g_autoptr(GraftCollection) collection = graft_collection_new();
 
@@ -102,8 +100,7 @@ test_holding_out_across_concepts(void)
   g_assert_cmpstr(graft_error_get_option(error), ==, "hold-out");
 }
 
-static void
-test_shuffling_keeps_what_it_should(void)
+TEST(shuffling_keeps_what_it_should)
 {
   static const struct {
     const char *caption;
@@ -136,8 +133,7 @@ test_shuffling_keeps_what_it_should(void)
 }
 
 /* Image 0 has twice the loss. Image 1 is ordinary, but only gets timesteps with a high loss. */
-static void
-test_image_losses_correct_for_timestep(void)
+TEST(image_losses_correct_for_timestep)
 {
   g_autoptr(GraftImageLosses) image_losses = graft_image_losses_new();
 
@@ -161,8 +157,7 @@ test_image_losses_correct_for_timestep(void)
   }
 }
 
-static void
-test_overtraining_takes_a_lasting_rise(void)
+TEST(overtraining_takes_a_lasting_rise)
 {
   static const float losses[] = {1,   0.8F,  0.5F, 0.52F, 0.52F, 0.52F, 0.6F,
                                  NAN, 0.51F, 0.6F, 0.6F,  0.6F,  0.7F,  0.4F};
@@ -171,20 +166,4 @@ test_overtraining_takes_a_lasting_rise(void)
 
   for (int step = 0; step < (int) G_N_ELEMENTS(losses); step++)
     g_assert_cmpint(".BO"[graft_trend_note(&trend, step, losses[step])], ==, news[step]);
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/collection/an-epoch-shows-every-image-by-its-repeats",
-                  test_an_epoch_shows_every_image_by_its_repeats);
-  g_test_add_func("/collection/holding-out-across-concepts", test_holding_out_across_concepts);
-  g_test_add_func("/collection/shuffling-keeps-what-it-should",
-                  test_shuffling_keeps_what_it_should);
-  g_test_add_func("/collection/image-losses-correct-for-timestep",
-                  test_image_losses_correct_for_timestep);
-  g_test_add_func("/collection/overtraining-takes-a-lasting-rise",
-                  test_overtraining_takes_a_lasting_rise);
-  return g_test_run();
 }

@@ -22,8 +22,7 @@ open_matrix(void)
   return graft_safetensors_open(path, NULL);
 }
 
-static void
-test_every_row_is_close(void)
+TEST(every_row_is_close)
 {
   /* About 1.5 times what each format loses of normal values. */
   static const double bounds[] = {
@@ -63,8 +62,7 @@ cancel_halfway(gpointer data, GraftPhase phase, gint64 done, gint64 total, const
     g_cancellable_cancel(data);
 }
 
-static void
-test_cancelling_leaves_nothing(void)
+TEST(cancelling_leaves_nothing)
 {
   g_autoptr(GraftSafetensors) file = open_matrix();
   g_autoptr(GCancellable) cancellable = g_cancellable_new();
@@ -80,13 +78,4 @@ test_cancelling_leaves_nothing(void)
   g_assert_cmpuint(graft_conversion_disk_need(conversion), >, 2 * COUNT);
   g_assert_false(graft_path_exists(folder, ".graft-partial"));
   graft_conversion_free(conversion);
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/conversion/every-row-is-close", test_every_row_is_close);
-  g_test_add_func("/conversion/cancelling-leaves-nothing", test_cancelling_leaves_nothing);
-  return g_test_run();
 }

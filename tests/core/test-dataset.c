@@ -7,8 +7,7 @@
 
 #include <math.h>
 
-static void
-test_buckets_keep_area_and_shape(void)
+TEST(buckets_keep_area_and_shape)
 {
   for (int round = 0; round < 3000; round++) {
     int resolution = 8 * g_test_rand_int_range(2, 200);
@@ -33,8 +32,7 @@ test_buckets_keep_area_and_shape(void)
     graft_size_equal(graft_bucket_for((GraftSize){3000, 4000, 0}, 512), (GraftSize){448, 576, 0}));
 }
 
-static void
-test_captions(void)
+TEST(captions)
 {
   static const char *const cases[][4] = {
     /* own, prompt, trigger → caption */
@@ -69,8 +67,7 @@ assert_caption(const char *folder, const char *expected)
 }
 
 /* As the window reads and edits them. */
-static void
-test_an_edit_wins_over_metadata(void)
+TEST(an_edit_wins_over_metadata)
 {
   g_autofree char *folder = test_path("set"), *edited = test_path("set/a.txt");
   g_autofree char *table = test_write("set/metadata.csv", "file_name,text\na.png,first", -1);
@@ -86,8 +83,7 @@ test_an_edit_wins_over_metadata(void)
   assert_caption(folder, "");
 }
 
-static void
-test_a_damaged_cache_entry_is_a_miss(void)
+TEST(a_damaged_cache_entry_is_a_miss)
 {
   float values[] = {1, 2, 3}, read[3];
   GraftDigest key = graft_digest("key", 3);
@@ -112,8 +108,7 @@ test_a_damaged_cache_entry_is_a_miss(void)
   }
 }
 
-static void
-test_noise_is_normal_and_streams_are_unrelated(void)
+TEST(noise_is_normal_and_streams_are_unrelated)
 {
   enum { COUNT = 100001 };
   static float first[COUNT], second[COUNT];
@@ -131,17 +126,4 @@ test_noise_is_normal_and_streams_are_unrelated(void)
   g_assert_cmpfloat_with_epsilon(variance, 1, 0.015);
   g_assert_cmpfloat_with_epsilon(kurtosis, 3, 0.1);
   g_assert_cmpfloat_with_epsilon(correlation, 0, 0.01);
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/dataset/buckets-keep-area-and-shape", test_buckets_keep_area_and_shape);
-  g_test_add_func("/dataset/captions", test_captions);
-  g_test_add_func("/dataset/an-edit-wins-over-metadata", test_an_edit_wins_over_metadata);
-  g_test_add_func("/dataset/a-damaged-cache-entry-is-a-miss", test_a_damaged_cache_entry_is_a_miss);
-  g_test_add_func("/dataset/noise-is-normal-and-streams-are-unrelated",
-                  test_noise_is_normal_and_streams_are_unrelated);
-  return g_test_run();
 }

@@ -7,8 +7,7 @@
 
 #include <math.h>
 
-static void
-test_text_in_any_encoding(void)
+TEST(text_in_any_encoding)
 {
 #define BYTES(bytes) bytes, sizeof(bytes) - 1
   static const struct {
@@ -45,8 +44,7 @@ test_text_in_any_encoding(void)
   g_assert_null(graft_file_read_text("/dev/zero", 100, NULL));
 }
 
-static void
-test_json_from_python(void)
+TEST(json_from_python)
 {
   g_autofree char *path =
     test_write("c.json", "{\"a\": -Infinity, \"b\": [NaN], \"c\": \"\\\" NaN\"}", -1);
@@ -70,8 +68,7 @@ small_safetensors(void)
   return graft_file_read(path, GRAFT_MIB, NULL);
 }
 
-static void
-test_safetensors_round_trip(void)
+TEST(safetensors_round_trip)
 {
   static const float planar[] = {1, 4, 2, 5, 3, 6};
   g_autoptr(GBytes) bytes = small_safetensors();
@@ -86,8 +83,7 @@ test_safetensors_round_trip(void)
   g_assert_cmpuint(g_bytes_get_size(bytes), ==, g_mapped_file_get_length(file->mapping));
 }
 
-static void
-test_damaged_safetensors(void)
+TEST(damaged_safetensors)
 {
   g_autoptr(GBytes) bytes = small_safetensors();
   gsize size = g_bytes_get_size(bytes);
@@ -122,8 +118,7 @@ test_damaged_safetensors(void)
   }
 }
 
-static void
-test_failed_write_leaves_nothing(void)
+TEST(failed_write_leaves_nothing)
 {
   g_autofree char *path = test_write("folder/kept", "old", -1);
   g_autofree char *folder = g_path_get_dirname(path);
@@ -137,8 +132,7 @@ test_failed_write_leaves_nothing(void)
   g_assert_cmpuint(names->len, ==, 1);
 }
 
-static void
-test_cropping(void)
+TEST(cropping)
 {
   g_autoptr(GraftImage) image = graft_image_new((GraftSize){9, 5, 0});
   float values[3 * 4 * 3];
@@ -161,17 +155,4 @@ test_cropping(void)
     for (gsize i = 0; i < G_N_ELEMENTS(values); i++)
       g_assert_cmpfloat_with_epsilon(values[i], -0.6, 1e-5);
   }
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/files/text-in-any-encoding", test_text_in_any_encoding);
-  g_test_add_func("/files/json-from-python", test_json_from_python);
-  g_test_add_func("/files/safetensors-round-trip", test_safetensors_round_trip);
-  g_test_add_func("/files/damaged-safetensors", test_damaged_safetensors);
-  g_test_add_func("/files/failed-write-leaves-nothing", test_failed_write_leaves_nothing);
-  g_test_add_func("/files/cropping", test_cropping);
-  return g_test_run();
 }

@@ -3,7 +3,6 @@
 #include "support.h"
 
 #include "base/random.h"
-#include "cpu/cpu.h"
 
 #define ROWS 100
 
@@ -77,8 +76,7 @@ test_case(const void *data)
 }
 
 /* The loss scale relies on it. Rows of zeros and of next to nothing must stay numbers. */
-static void
-test_overflow(void)
+TEST(overflow)
 {
   enum { WIDTH = 64 };
   static const float x[5][WIDTH] = {{1, INFINITY}, {1, NAN}, {0}, {1e-40F}, {1e30F}};
@@ -97,6 +95,5 @@ main(int argc, char **argv)
   test_init(&argc, &argv);
   for (gsize i = 0; i < G_N_ELEMENTS(cases); i++)
     g_test_add_data_func(cases[i].path, &cases[i], test_case);
-  g_test_add_func("/int8/overflow", test_overflow);
   return g_test_run();
 }

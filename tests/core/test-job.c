@@ -70,8 +70,7 @@ train(const GraftOptions *options)
   return graft_file_read(path, 64 * GRAFT_MIB, NULL);
 }
 
-static void
-test_events_and_commands(void)
+TEST(events_and_commands)
 {
   g_autoptr(GraftOptions) options = short_example("run");
   GraftJob *job = graft_job_start(graft_train, options, TRUE);
@@ -96,11 +95,11 @@ test_events_and_commands(void)
 }
 
 static void
-test_a_cancelled_step_changes_nothing(gconstpointer replicas)
+assert_stopping_changes_nothing(int replicas)
 {
   g_autoptr(GraftOptions) straight = short_example("straight"), stopped = short_example("stopped");
 
-  straight->replicas = stopped->replicas = *(const int *) replicas;
+  straight->replicas = stopped->replicas = replicas;
   straight->batch_size = stopped->batch_size = 2 / straight->replicas;
 
   g_autoptr(GBytes) expected = train(straight);
@@ -116,8 +115,17 @@ test_a_cancelled_step_changes_nothing(gconstpointer replicas)
   g_assert_cmpuint(rows->len, ==, 6);
 }
 
-static void
-test_validation_leaves_the_masters_alone(void)
+TEST(a_cancelled_step_changes_nothing)
+{
+  assert_stopping_changes_nothing(1);
+}
+
+TEST(replicas_stop_together)
+{
+  assert_stopping_changes_nothing(2);
+}
+
+TEST(validation_leaves_the_masters_alone)
 {
   g_autoptr(GraftOptions) watched = short_example("watched"), alone = short_example("alone");
 
@@ -128,8 +136,7 @@ test_validation_leaves_the_masters_alone(void)
   g_assert_true(g_bytes_equal(first, second));
 }
 
-static void
-test_a_series_knows_its_extremes(void)
+TEST(a_series_knows_its_extremes)
 {
   GraftSeries series;
 
@@ -179,8 +186,7 @@ spy_on_wait(GraftBackend *backend, GError **error)
   return spy.real.wait(backend, error);
 }
 
-static void
-test_the_next_batch_is_read_during_the_step(void)
+TEST(the_next_batch_is_read_during_the_step)
 {
   g_autoptr(GraftOptions) options = short_example("ahead");
   g_autoptr(GError) error = NULL;
@@ -216,8 +222,7 @@ test_the_next_batch_is_read_during_the_step(void)
 }
 
 /* Two edits share a caption and a target, and start from different images. */
-static void
-test_a_cache_key_covers_what_its_encoder_reads(void)
+TEST(a_cache_key_covers_what_its_encoder_reads)
 {
   g_autoptr(GraftOptions) options = short_example("keys");
   g_autoptr(GraftSetup) setup = graft_setup_new(options, GRAFT_LOAD_ALL, NULL, NULL);
@@ -243,8 +248,7 @@ test_a_cache_key_covers_what_its_encoder_reads(void)
   g_assert_cmpstr(keys[1][0].text, !=, keys[1][1].text);
 }
 
-static void
-test_loading_errors_name_their_option(void)
+TEST(loading_errors_name_their_option)
 {
   const struct {
     const char *key;
@@ -266,8 +270,7 @@ test_loading_errors_name_their_option(void)
   }
 }
 
-static void
-test_a_refused_combination_names_the_option_at_fault(void)
+TEST(a_refused_combination_names_the_option_at_fault)
 {
   for (const char *const *key = GRAFT_STRINGS("concept", "class-images", "class-prompt");
        *key != NULL; key++) {
@@ -279,26 +282,4 @@ test_a_refused_combination_names_the_option_at_fault(void)
     g_assert_false(graft_training_data_scan(&data, options, NULL, &error));
     g_assert_cmpstr(graft_error_get_option(error), ==, *key);
   }
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/job/events-and-commands", test_events_and_commands);
-  g_test_add_data_func("/job/a-cancelled-step-changes-nothing", &(int){1},
-                       test_a_cancelled_step_changes_nothing);
-  g_test_add_data_func("/job/replicas-stop-together", &(int){2},
-                       test_a_cancelled_step_changes_nothing);
-  g_test_add_func("/job/validation-leaves-the-masters-alone",
-                  test_validation_leaves_the_masters_alone);
-  g_test_add_func("/job/the-next-batch-is-read-during-the-step",
-                  test_the_next_batch_is_read_during_the_step);
-  g_test_add_func("/job/a-cache-key-covers-what-its-encoder-reads",
-                  test_a_cache_key_covers_what_its_encoder_reads);
-  g_test_add_func("/job/loading-errors-name-their-option", test_loading_errors_name_their_option);
-  g_test_add_func("/job/a-refused-combination-names-the-option-at-fault",
-                  test_a_refused_combination_names_the_option_at_fault);
-  g_test_add_func("/job/a-series-knows-its-extremes", test_a_series_knows_its_extremes);
-  return g_test_run();
 }

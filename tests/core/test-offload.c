@@ -181,8 +181,7 @@ is_needless(const GraftPlan *plan, guint time)
   return FALSE;
 }
 
-static void
-test_verifier_misses_no_copy_and_no_wait(void)
+TEST(verifier_misses_no_copy_and_no_wait)
 {
   int copies[GRAFT_WAIT_EVENT] = {0}, waits[GRAFT_N_STREAMS] = {0};
 
@@ -212,8 +211,7 @@ test_verifier_misses_no_copy_and_no_wait(void)
     g_assert_cmpint(waits[stream], >=, ROUNDS);
 }
 
-static void
-test_activation_stash_is_sized_as_it_is_filled(void)
+TEST(activation_stash_is_sized_as_it_is_filled)
 {
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
     g_auto(Offloaded) self = random_offloaded(seed);
@@ -260,8 +258,7 @@ count_overlaps(const GraftPlan *plan, int *unpacked)
   return overlaps;
 }
 
-static void
-test_unpacking_overlaps_where_there_is_room(void)
+TEST(unpacking_overlaps_where_there_is_room)
 {
   GraftSpeeds slow_memory = {1e15, 1e6, 1e6, 1}, slow_arithmetic = {1e3, 1e6, 1e6, 1};
   gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
@@ -290,8 +287,7 @@ test_unpacking_overlaps_where_there_is_room(void)
 }
 
 /* With two areas whatever the budget, for some resident weights and some streamed ones. */
-static void
-test_unpacking_aside_leaves_the_ring_alone(void)
+TEST(unpacking_aside_leaves_the_ring_alone)
 {
   GraftSpeeds slow_link = {1e15, 1e15, 1e3, 1};
   int mixed = 0;
@@ -321,19 +317,4 @@ test_unpacking_aside_leaves_the_ring_alone(void)
     mixed += overlaps > 0 && overlaps < unpacked - 1;
   }
   g_assert_cmpint(mixed, >, 0);
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/offload/verifier-misses-no-copy-and-no-wait",
-                  test_verifier_misses_no_copy_and_no_wait);
-  g_test_add_func("/offload/activation-stash-is-sized-as-it-is-filled",
-                  test_activation_stash_is_sized_as_it_is_filled);
-  g_test_add_func("/offload/unpacking-overlaps-where-there-is-room",
-                  test_unpacking_overlaps_where_there_is_room);
-  g_test_add_func("/offload/unpacking-aside-leaves-the-ring-alone",
-                  test_unpacking_aside_leaves_the_ring_alone);
-  return g_test_run();
 }

@@ -164,8 +164,7 @@ native_compute(GraftBackend *backend, const GraftCall *call)
 
 /* The code that multiplies bf16 takes fp32 too, so all of it but oneDNN's own kernel runs
  * anywhere. */
-static void
-test_native_matmuls(void)
+TEST(native_matmuls)
 {
   g_autoptr(GraftBackend) plain = graft_cpu_backend_new(1), native = graft_cpu_backend_new(1);
 
@@ -187,8 +186,7 @@ test_native_matmuls(void)
 }
 
 /* Weights that are stored in fp32 are rounded to the same values, and take the ordinary way. */
-static void
-test_bf16_instructions(void)
+TEST(bf16_instructions)
 {
   if (!graft_onednn_multiplies_bf16()) {
     g_test_skip("This CPU has no instructions for bf16.");
@@ -203,8 +201,7 @@ test_bf16_instructions(void)
 }
 
 /* Neither a transformer's block nor a UNet's skip moves anything for its own sake. */
-static void
-test_parts_need_no_copies(void)
+TEST(parts_need_no_copies)
 {
   for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     if (!g_str_has_prefix(test->name, "parts/"))
@@ -225,8 +222,7 @@ test_parts_need_no_copies(void)
 }
 
 /* Otherwise they would pass without trying anything. */
-static void
-test_seam_cases_have_seams(void)
+TEST(seam_cases_have_seams)
 {
   for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     if (!g_str_equal(test->kind, "seam"))
@@ -259,8 +255,7 @@ count_biased_matmuls(const GraftGraph *graph)
 }
 
 /* The bias stays in the matmul if the back end adds it for free, and the result is right too. */
-static void
-test_fusion_asks_the_back_end(void)
+TEST(fusion_asks_the_back_end)
 {
   for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
     if (!g_str_equal(test->kind, "activate") && !g_str_equal(test->kind, "gate"))
@@ -280,8 +275,7 @@ test_fusion_asks_the_back_end(void)
 
 /* Every 16-bit number survives the round trip, and what lies between two goes to the nearer one, or
  * to the even one from the very middle. */
-static void
-test_narrowing_rounds_to_nearest_even(void)
+TEST(narrowing_rounds_to_nearest_even)
 {
   for (GraftDataType type = GRAFT_F16; type <= GRAFT_BF16; type++) {
     guint16 infinity = type == GRAFT_F16 ? 0x7c00 : 0x7f80;
@@ -302,8 +296,7 @@ test_narrowing_rounds_to_nearest_even(void)
   }
 }
 
-static void
-test_halves_widen_exactly(void)
+TEST(halves_widen_exactly)
 {
   static const guint16 bits[] = {0x3c00, 0xc000, 0x7bff, 0x0001, 0x03ff, 0x8000, 0xfc00, 0x7e00};
   static const float expected[] = {1, -2, 65504, 0x1p-24F, 0x3ffp-24F, -0.0F, -INFINITY};
@@ -324,12 +317,5 @@ main(int argc, char **argv)
     if (!g_str_equal(test->kind, "optimizer")) /* their references are in test_optimizers.py */
       g_test_add_data_func(path, test, test_case);
   }
-  g_test_add_func("/ops/native-matmuls", test_native_matmuls);
-  g_test_add_func("/ops/bf16-instructions", test_bf16_instructions);
-  g_test_add_func("/ops/parts-need-no-copies", test_parts_need_no_copies);
-  g_test_add_func("/ops/seam-cases-have-seams", test_seam_cases_have_seams);
-  g_test_add_func("/ops/fusion-asks-the-back-end", test_fusion_asks_the_back_end);
-  g_test_add_func("/ops/narrowing-rounds-to-nearest-even", test_narrowing_rounds_to_nearest_even);
-  g_test_add_func("/ops/halves-widen-exactly", test_halves_widen_exactly);
   return g_test_run();
 }

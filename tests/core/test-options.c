@@ -68,7 +68,7 @@ assert_same(const GraftOptions *a, const GraftOptions *b)
 }
 
 static void
-test_every_option_survives_a_preset(const void *locale)
+assert_every_option_survives(const char *locale)
 {
   g_autofree char *path = test_path("presets/a.graft"), *folder = g_path_get_dirname(path);
 
@@ -102,8 +102,17 @@ test_every_option_survives_a_preset(const void *locale)
   setlocale(LC_NUMERIC, "C");
 }
 
-static void
-test_presets_as_people_type_them(void)
+TEST(every_option_survives_a_preset)
+{
+  assert_every_option_survives("C");
+}
+
+TEST(also_with_decimal_commas)
+{
+  assert_every_option_survives("de_DE.UTF-8");
+}
+
+TEST(presets_as_people_type_them)
 {
   g_autoptr(GraftOptions) options = graft_options_new();
   const char *text =
@@ -139,8 +148,7 @@ load(const char *text, const char *encoding)
   return options;
 }
 
-static void
-test_encodings_give_the_same(void)
+TEST(encodings_give_the_same)
 {
   static const char *const cases[][3] = {
     {"\ufeff", "\n", "UTF-8"},      {"", "\r\n", "UTF-8"},        {"", "\r", "UTF-8"},
@@ -159,8 +167,7 @@ test_encodings_give_the_same(void)
 }
 
 /* Each is pasted with no escapes, and then goes through a saved preset. */
-static void
-test_any_path_can_be_pasted(void)
+TEST(any_path_can_be_pasted)
 {
   static const char *const names[][2] = {
     {"a;b", "a;b"},
@@ -202,8 +209,7 @@ test_any_path_can_be_pasted(void)
   g_assert_cmpstr(again->images, ==, latin);
 }
 
-static void
-test_mistakes_are_named(void)
+TEST(mistakes_are_named)
 {
   static const char *const cases[][2] = {
     {"rank=8\nrnak=4", "line 2: There is no option “rnak”"},
@@ -235,8 +241,7 @@ test_mistakes_are_named(void)
   }
 }
 
-static void
-test_errors_carry_their_key(void)
+TEST(errors_carry_their_key)
 {
   static const char *const cases[][2] = {{"rank", "0"}, {"name", "a/b"}, {"resolutions", "x"}};
   g_autoptr(GraftOptions) options = graft_options_new();
@@ -250,8 +255,7 @@ test_errors_carry_their_key(void)
 }
 
 /* No alias is a key, or belongs to two options. */
-static void
-test_each_alias_leads_to_its_option(void)
+TEST(each_alias_leads_to_its_option)
 {
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     g_auto(GStrv) aliases = g_strsplit(option->aliases != NULL ? option->aliases : "", " ", -1);
@@ -267,8 +271,7 @@ test_each_alias_leads_to_its_option(void)
   }
 }
 
-static void
-test_search(void)
+TEST(search)
 {
   static const char *const cases[][2] = {
     {"gradient checkpointing", "recompute "},
@@ -291,22 +294,4 @@ test_search(void)
     g_assert_cmpstr(found->str, ==, cases[i][1]);
   }
   g_assert_true(graft_option_matches(graft_option_table, " "));
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_data_func("/options/every-option-survives-a-preset", "C",
-                       test_every_option_survives_a_preset);
-  g_test_add_data_func("/options/also-with-decimal-commas", "de_DE.UTF-8",
-                       test_every_option_survives_a_preset);
-  g_test_add_func("/options/presets-as-people-type-them", test_presets_as_people_type_them);
-  g_test_add_func("/options/mistakes-are-named", test_mistakes_are_named);
-  g_test_add_func("/options/errors-carry-their-key", test_errors_carry_their_key);
-  g_test_add_func("/options/each-alias-leads-to-its-option", test_each_alias_leads_to_its_option);
-  g_test_add_func("/options/search", test_search);
-  g_test_add_func("/options/encodings-give-the-same", test_encodings_give_the_same);
-  g_test_add_func("/options/any-path-can-be-pasted", test_any_path_can_be_pasted);
-  return g_test_run();
 }

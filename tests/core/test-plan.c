@@ -177,8 +177,7 @@ give_every_buffer_its_own_place(GraftPlan *plan)
   }
 }
 
-static void
-test_reuse_and_recomputation_change_no_bit(void)
+TEST(reuse_and_recomputation_change_no_bit)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
   static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
@@ -217,8 +216,7 @@ has_seams(const GraftGraph *graph)
   return FALSE;
 }
 
-static void
-test_dropping_and_reordering_tokens_changes_only_rounding(void)
+TEST(dropping_and_reordering_tokens_changes_only_rounding)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
   static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
@@ -247,8 +245,7 @@ test_dropping_and_reordering_tokens_changes_only_rounding(void)
 }
 
 /* The second result is put on top of the first, which is still needed. */
-static void
-test_verifier_sees_parts_overwritten(void)
+TEST(verifier_sees_parts_overwritten)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
   GraftGraph *graph = graft_graph_new(GRAFT_F32);
@@ -265,8 +262,7 @@ test_verifier_sees_parts_overwritten(void)
   g_assert_nonnull(strstr(error->message, "a part has not been written, or has been overwritten"));
 }
 
-static void
-test_verifier_misses_no_instruction(void)
+TEST(verifier_misses_no_instruction)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
 
@@ -285,8 +281,7 @@ test_verifier_misses_no_instruction(void)
 }
 
 /* Moves buffers onto each other. Whatever the verifier lets through must still be right. */
-static void
-test_verifier_passes_only_sound_layouts(void)
+TEST(verifier_passes_only_sound_layouts)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
   static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
@@ -321,8 +316,7 @@ test_verifier_passes_only_sound_layouts(void)
   g_assert_cmpint(MIN(refused, passed), >, ROUNDS);
 }
 
-static void
-test_arena_is_sized_as_it_is_filled(void)
+TEST(arena_is_sized_as_it_is_filled)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
 
@@ -339,8 +333,7 @@ test_arena_is_sized_as_it_is_filled(void)
   }
 }
 
-static void
-test_only_the_optimizer_writes_masters(void)
+TEST(only_the_optimizer_writes_masters)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
   g_autoptr(GraftPlan) plan = random_plan(1, backend, FALSE);
@@ -353,8 +346,7 @@ test_only_the_optimizer_writes_masters(void)
   g_assert_nonnull(strstr(error->message, "optimizer"));
 }
 
-static void
-test_masters_are_rounded_before_use(void)
+TEST(masters_are_rounded_before_use)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
 
@@ -370,8 +362,7 @@ test_masters_are_rounded_before_use(void)
   }
 }
 
-static void
-test_sizes_past_32_bits(void)
+TEST(sizes_past_32_bits)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
   g_autoptr(GError) error = NULL;
@@ -388,7 +379,7 @@ test_sizes_past_32_bits(void)
   g_assert_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT);
 }
 
-/* The loss of the practice model, with an adapter whose B is not zero. */
+/* The loss of the practice model, with a LoRA whose B is not zero. */
 static float
 model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
 {
@@ -422,8 +413,7 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
   return loss;
 }
 
-static void
-test_a_block_has_one_forward(void)
+TEST(a_block_has_one_forward)
 {
   gsize keeping, recomputing, evaluating;
   float loss = model_loss(GRAFT_WORK_TRAIN, FALSE, &keeping);
@@ -433,25 +423,4 @@ test_a_block_has_one_forward(void)
   g_assert_cmpfloat(model_loss(GRAFT_WORK_EVALUATE, FALSE, &evaluating), ==, loss);
   g_assert_cmpuint(recomputing, <, keeping);
   g_assert_cmpuint(evaluating, <, recomputing);
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/plan/reuse-and-recomputation-change-no-bit",
-                  test_reuse_and_recomputation_change_no_bit);
-  g_test_add_func("/plan/dropping-and-reordering-tokens-changes-only-rounding",
-                  test_dropping_and_reordering_tokens_changes_only_rounding);
-  g_test_add_func("/plan/verifier-sees-parts-overwritten", test_verifier_sees_parts_overwritten);
-  g_test_add_func("/plan/verifier-misses-no-instruction", test_verifier_misses_no_instruction);
-  g_test_add_func("/plan/verifier-passes-only-sound-layouts",
-                  test_verifier_passes_only_sound_layouts);
-  g_test_add_func("/plan/arena-is-sized-as-it-is-filled", test_arena_is_sized_as_it_is_filled);
-  g_test_add_func("/plan/only-the-optimizer-writes-masters",
-                  test_only_the_optimizer_writes_masters);
-  g_test_add_func("/plan/masters-are-rounded-before-use", test_masters_are_rounded_before_use);
-  g_test_add_func("/plan/sizes-past-32-bits", test_sizes_past_32_bits);
-  g_test_add_func("/plan/a-block-has-one-forward", test_a_block_has_one_forward);
-  return g_test_run();
 }

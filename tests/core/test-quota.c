@@ -11,8 +11,7 @@ put(const char *name, const char *text)
   g_free(test_write(name, text, -1));
 }
 
-static void
-test_a_limit_above_the_own_group_binds(void)
+TEST(a_limit_above_the_own_group_binds)
 {
   g_autofree char *root = test_path(".");
 
@@ -33,8 +32,7 @@ test_a_limit_above_the_own_group_binds(void)
   g_assert_cmpuint(graft_quota_memory(root), ==, 4 * GIB);
 }
 
-static void
-test_version_1(void)
+TEST(version_1)
 {
   g_autofree char *root = test_path(".");
 
@@ -52,8 +50,7 @@ test_version_1(void)
   g_assert_cmpint(graft_quota_cpu_count(root), ==, 4);
 }
 
-static void
-test_slurm_without_control_groups(void)
+TEST(slurm_without_control_groups)
 {
   g_autofree char *root = test_path(".");
 
@@ -71,9 +68,5 @@ main(int argc, char **argv)
   g_unsetenv("SLURM_MEM_PER_NODE");
   g_unsetenv("SLURM_MEM_PER_CPU");
   test_init(&argc, &argv);
-  g_test_add_func("/quota/a-limit-above-the-own-group-binds",
-                  test_a_limit_above_the_own_group_binds);
-  g_test_add_func("/quota/version-1", test_version_1);
-  g_test_add_func("/quota/slurm-without-control-groups", test_slurm_without_control_groups);
   return g_test_run();
 }

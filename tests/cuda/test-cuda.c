@@ -97,8 +97,7 @@ test_real_size(const void *data)
 }
 
 /* Any bytes are a weight in each of these types, though some stand for no number. */
-static void
-test_unpacking(void)
+TEST(unpacking)
 {
   enum { COUNT = 5 * GRAFT_LARGEST_BLOCK };
   static guint8 stored[2 * COUNT];
@@ -129,8 +128,7 @@ test_unpacking(void)
 
 /* Nothing in it is summed inexactly in an order of the device's choosing, so every bit agrees. With
  * the upper bit of every exponent clear, any bytes are a finite weight. */
-static void
-test_int8_storage(void)
+TEST(int8_storage)
 {
   enum { ROWS = 3, IN = GRAFT_LARGEST_BLOCK, OUT = 40 };
   static guint8 stored[sizeof(float) * OUT * IN];
@@ -155,8 +153,7 @@ test_int8_storage(void)
 }
 
 /* They arrive in parts, through both the pinned memory and the device's staging area. */
-static void
-test_large_weights(void)
+TEST(large_weights)
 {
   static const GraftOpCheckCase large[] = {{"linear", "linear", {1, 3001, 2900, FALSE}},
                                            {"conv", "conv", {1, 2, 504, 500, 1, 1, FALSE}}};
@@ -195,9 +192,6 @@ main(int argc, char **argv)
 
   add_cases("/cuda/", test_cases, test_case);
   add_cases("/cuda/", tiled_cases, test_case);
-  g_test_add_func("/cuda/int8/storage", test_int8_storage);
-  g_test_add_func("/cuda/large-weights", test_large_weights);
-  g_test_add_func("/cuda/unpacking", test_unpacking);
   if (g_test_thorough())
     add_cases("/real-size/", real_sizes, test_real_size);
 

@@ -11,8 +11,7 @@ fuzz_import(const char *data, gsize size)
   g_autoptr(GError) error = NULL;
   g_autoptr(GraftImport) import = graft_import_text(text, fuzz_folder(), &error);
 
-  fuzz_outcome(import != NULL, error);
-  if (import == NULL)
+  if (!fuzz_outcome(import != NULL, error))
     return FALSE;
 
   g_autofree char *report = graft_import_report(import, "#");

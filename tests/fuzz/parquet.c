@@ -12,8 +12,7 @@ read_column(const GraftParquet *file, const char *name)
   g_autoptr(GraftColumn) column = graft_parquet_read(file, name, &error);
   gint64 rows = graft_parquet_count_rows(file);
 
-  fuzz_outcome(column != NULL, error);
-  if (column == NULL)
+  if (!fuzz_outcome(column != NULL, error))
     return FALSE;
   g_assert_cmpint(column->starts->len, ==, rows + 1);
   for (gint64 row = 0; row < MIN(rows, 1000); row++) {

@@ -7,45 +7,102 @@
 
 #include <glib/gstdio.h>
 
-char *
+const char *example;
+
+const char *
+format(const char *pattern, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, pattern);
+  char *text = g_strdup_vprintf(pattern, arguments);
+  va_end(arguments);
+  g_test_queue_free(text);
+  return text;
+}
+
+const char *
+at(const char *name)
+{
+  char *path = test_path(name);
+
+  g_test_queue_free(path);
+  return path;
+}
+
+const char *
+put(const char *name, const char *text)
+{
+  g_free(test_write(name, text, -1));
+  return at(name);
+}
+
+const char *
 list_path(void)
 {
-  return g_build_filename(g_get_user_data_dir(), "graft", "projects.json", NULL);
+  return format("%s/graft/projects.json", g_get_user_data_dir());
 }
 
-char *
+const char *
+comfyui_path(const char *name)
+{
+  const char *path = format("%s/ComfyUI/models/%s", g_get_home_dir(), name);
+  g_autofree char *folder = g_path_get_dirname(path);
+
+  g_mkdir_with_parents(folder, 0700);
+  return path;
+}
+
+const char *
+install_file(const char *name)
+{
+  g_assert_true(graft_file_write(comfyui_path(name), "", 0, NULL));
+  return comfyui_path(name);
+}
+
+void
 begin(void)
 {
-  g_autofree char *list = list_path();
-  char *folder = test_path("example");
-
-  g_unlink(list);
-  g_free(graft_example_write(folder, NULL));
+  example = at("example");
+  g_unlink(list_path());
+  g_free(graft_example_write(example, NULL));
   launch();
-  return folder;
 }
 
-char *
-write_preset(const char *folder, const char *changes)
+const char *
+write_preset(const char *changes)
 {
   g_autoptr(GraftOptions) options = graft_options_new();
-  g_autofree char *example = g_build_filename(folder, "example.graft", NULL);
-  char *path = g_build_filename(folder, "short.graft", NULL);
+  const char *path = format("%s/short.graft", example);
 
-  g_assert_true(graft_preset_load(options, example, NULL));
+  g_assert_true(graft_preset_load(options, format("%s/example.graft", example), NULL));
   g_assert_true(graft_preset_parse(
     options, "steps=12\nwarmup=2\nsample-every=6\nsample-steps=3\nrank=2\nlearning-rate=0.0025",
-    folder, "", NULL));
-  g_assert_true(graft_preset_parse(options, changes, folder, "", NULL));
+    example, "", NULL));
+  g_assert_true(graft_preset_parse(options, changes, example, "", NULL));
   g_assert_true(graft_preset_save(options, path, NULL));
   return path;
 }
 
-void
-begin_with_preset(const char *changes)
+GraftDraft *
+visit(const char *step)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, changes);
-  drop(preset);
+  press(step);
+  return settled_draft();
+}
+
+GraftDraft *
+set(const char *key, const char *text)
+{
+  graft_draft_set(settled_draft(), key, text);
+  return settled_draft();
+}
+
+const char *
+text_in(const char *name)
+{
+  settled_draft();
+  return gtk_editable_get_text(GTK_EDITABLE(see(name)));
 }
 
 GraftRun *
@@ -76,13 +133,11 @@ void
 look(const char *name, GtkWidget *widget)
 {
   for (int dark = 0; g_getenv("GRAFT_SHOTS") != NULL && dark < 2; dark++) {
-    g_autofree char *path =
-      g_strdup_printf("%s/%s-%s.png", g_getenv("GRAFT_SHOTS"), name, dark ? "dark" : "light");
-
     adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
                                        dark ? ADW_COLOR_SCHEME_FORCE_DARK
                                             : ADW_COLOR_SCHEME_FORCE_LIGHT);
-    save_screenshot(widget, path);
+    save_screenshot(widget,
+                    format("%s/%s-%s.png", g_getenv("GRAFT_SHOTS"), name, dark ? "dark" : "light"));
   }
 }
 
@@ -93,47 +148,43 @@ show_result(void)
   see("checkpoints");
 }
 
-char *
-write_concept(const char *folder)
+const char *
+write_concept(void)
 {
   static const char *const names[] = {"a.png", "b.png", "a-masklabel.png"};
-  g_autofree char *first = g_build_filename(folder, "pictures", "mushroom-01.png", NULL);
-  g_autofree char *inner = g_build_filename(folder, "cats", "3_tabby cat", NULL);
-  g_autoptr(GraftImage) image = graft_image_load(first, 0, NULL, NULL);
+  const char *inner = format("%s/cats/3_tabby cat", example);
+  g_autoptr(GraftImage) image =
+    graft_image_load(format("%s/pictures/mushroom-01.png", example), 0, NULL, NULL);
 
   g_mkdir_with_parents(inner, 0700);
   for (gsize i = 0; i < G_N_ELEMENTS(names); i++) {
-    g_autofree char *path = g_build_filename(inner, names[i], NULL);
-
     for (int p = 0; p < 3 * image->size.width * image->size.height; p++)
       image->pixels[p] = i < 2 ? image->pixels[p] + 85 : p / 3 % image->size.width > 40 ? 255 : 0;
-    g_assert_true(graft_image_save_png(image, path, NULL));
+    g_assert_true(graft_image_save_png(image, format("%s/%s", inner, names[i]), NULL));
   }
-  return g_path_get_dirname(inner);
+  return format("%s/cats", example);
 }
 
-char *
-write_pairs(const char *folder)
+const char *
+write_pairs(void)
 {
-  g_autofree char *images = g_build_filename(folder, "pictures", NULL);
-  char *sources = g_build_filename(folder, "sources", NULL);
+  const char *images = format("%s/pictures", example), *references = format("%s/sources", example);
 
-  g_mkdir_with_parents(sources, 0700);
+  g_mkdir_with_parents(references, 0700);
   for (int i = 1; i <= 12; i++) {
-    g_autofree char *from = g_strdup_printf("%s/mushroom-%02d.png", images, i);
-    g_autofree char *caption = g_strdup_printf("%s/mushroom-%02d.txt", images, i);
-    g_autoptr(GraftImage) image = graft_image_load(from, 0, NULL, NULL);
+    g_autoptr(GraftImage) image =
+      graft_image_load(format("%s/mushroom-%02d.png", images, i), 0, NULL, NULL);
 
     for (int p = 0; p < 3 * image->size.width * image->size.height; p += 3)
       memset(image->pixels + p,
              (image->pixels[p] + image->pixels[p + 1] + image->pixels[p + 2]) / 3, 3);
-    for (int n = 0; n < (i == 2 ? 2 : i == 3 ? 0 : 1); n++) {
-      g_autofree char *to = g_strdup_printf("%s/mushroom-%02d_%d.png", sources, i, n);
-      g_assert_true(graft_image_save_png(image, to, NULL));
-    }
-    g_assert_true(graft_file_write(caption, "colour it", strlen("colour it"), NULL));
+    for (int n = 0; n < (i == 2 ? 2 : i == 3 ? 0 : 1); n++)
+      g_assert_true(
+        graft_image_save_png(image, format("%s/mushroom-%02d_%d.png", references, i, n), NULL));
+    g_assert_true(graft_file_write(format("%s/mushroom-%02d.txt", images, i), "colour it",
+                                   strlen("colour it"), NULL));
   }
-  return sources;
+  return references;
 }
 
 void
@@ -148,22 +199,20 @@ assert_same_file(const char *a, const char *b)
 void
 assert_command_line_agrees(const char *command, const GraftRun *run)
 {
-  g_autofree char *output = test_path("by-cli"), *ours = graft_run_lora_path(run->options);
-  g_autofree char *theirs = g_strdup_printf("%s/%s.safetensors", output, run->options->name);
-  g_autofree char *line =
-    g_strdup_printf("env LC_ALL=C '%s'%s --output '%s'", g_getenv("GRAFT_CLI"),
-                    command + strlen("graft-cli"), output);
+  const char *output = at("by-cli");
+  g_autofree char *ours = graft_run_lora_path(run->options);
+  const char *line = format("env LC_ALL=C '%s'%s --output '%s'", g_getenv("GRAFT_CLI"),
+                            command + strlen("graft-cli"), output);
   g_autofree char *out = NULL, *complaint = NULL;
   int status = 0;
 
   g_assert_true(g_spawn_command_line_sync(line, &out, &complaint, &status, NULL));
   g_assert_cmpstr(status != 0 ? complaint : "", ==, "");
-  assert_same_file(ours, theirs);
+  assert_same_file(ours, format("%s/%s.safetensors", output, run->options->name));
 }
 
 void
 assert_preset_agrees(const char *preset, const GraftRun *run)
 {
-  g_autofree char *command = g_strdup_printf("graft-cli train '%s'", preset);
-  assert_command_line_agrees(command, run);
+  assert_command_line_agrees(format("graft-cli train '%s'", preset), run);
 }

@@ -4,22 +4,41 @@
 #include "../core/support.h"
 #include "driver.h"
 
-char *list_path(void); /* of the projects */
+/* A TEST() whose body runs between begin() and quit(). */
+#define JOURNEY(name)               \
+  static void journey_##name(void); \
+  TEST(name)                        \
+  {                                 \
+    begin();                        \
+    journey_##name();               \
+    quit();                         \
+  }                                 \
+  static void journey_##name(void)
 
-/* Starts with no projects. Returns the folder of a fresh example. */
-char *begin(void);
+/* Starts with no projects, and with a fresh example at("example"). */
+void begin(void);
+extern const char *example;
+
+/* Constant texts last until the test ends. at() and put() are test_path() and test_write(). */
+const char *format(const char *pattern, ...) G_GNUC_PRINTF(1, 2);
+const char *at(const char *name);
+const char *put(const char *name, const char *text);
+const char *list_path(void); /* of the projects */
 
 /* The example, shortened, with @changes on top. */
-char *write_preset(const char *folder, const char *changes);
-void begin_with_preset(const char *changes); /* and opens that in the wizard */
+const char *write_preset(const char *changes);
 
-/* Makes an edit of the example in @folder, and returns the folder of its grey sources. The second
- * image has two, and the third none. */
-char *write_pairs(const char *folder);
+/* Makes an edit of the example, and returns the folder of its grey references. The second image has
+ * two, and the third none. */
+const char *write_pairs(void);
 
 /* A second folder of images, "cats", as kohya lays them out: "3_tabby cat" has two images, the
  * first with a mask, and none with a caption. Returns it. */
-char *write_concept(const char *folder);
+const char *write_concept(void);
+
+/* The path of @name in ComfyUI's folder of models, whose parents exist, and an empty file there. */
+const char *comfyui_path(const char *name);
+const char *install_file(const char *name);
 
 /* The changes to the example with which it learns one image by heart, and the others suffer. */
 #define OVERTRAINING                                                                       \
@@ -28,8 +47,13 @@ char *write_concept(const char *folder);
   "checkpoint-every=7\nkeep-checkpoints=1"
 
 /* tiny-editor.c: a model that edits, with random weights. Returns its folder. */
-char *write_tiny_editor(void);
-char *write_tiny_denoiser(const char *name); /* its denoiser alone, in a file */
+const char *write_tiny_editor(void);
+const char *write_tiny_denoiser(const char *name); /* its denoiser alone, in a file */
+
+/* Each waits until the draft has been checked. */
+GraftDraft *visit(const char *step);
+GraftDraft *set(const char *key, const char *text);
+const char *text_in(const char *name);
 
 GraftRun *start_preset(const char *preset);
 void await_state(const GraftRun *run, GraftRunState state);

@@ -1,7 +1,6 @@
 /* Prints how promptly the window answers. These are measurements, not tests: docs/performance.md.
  */
-#include "../core/support.h"
-#include "driver.h"
+#include "journey.h"
 
 #include "base/file.h"
 #include "options/preset.h"
@@ -68,12 +67,9 @@ write_many_images(void)
 
   g_autoptr(GBytes) png = graft_file_read(first, GRAFT_MIB, NULL);
   for (int i = 1; i < IMAGES; i++) {
-    g_autofree char *image_file = g_strdup_printf("many/%d.png", i),
-                    *name = g_strdup_printf("many/%d.txt", i);
-    g_autofree char *caption = g_strdup_printf("a gradient, number %d, tag%d", i, i % 100);
-
-    g_free(test_write(image_file, g_bytes_get_data(png, NULL), (gssize) g_bytes_get_size(png)));
-    g_free(test_write(name, caption, -1));
+    g_free(test_write(format("many/%d.png", i), g_bytes_get_data(png, NULL),
+                      (gssize) g_bytes_get_size(png)));
+    put(format("many/%d.txt", i), format("a gradient, number %d, tag%d", i, i % 100));
   }
   return test_path("many");
 }
@@ -86,8 +82,7 @@ measure_images(void)
   press("_New Project");
   press("Model");
   press("Practice model");
-  press("Dataset");
-  settled_draft();
+  visit("Dataset");
   start_watching();
   graft_window_open(GRAFT_WINDOW(window()), folder);
   settled_draft();
@@ -134,8 +129,7 @@ measure_stopping(void)
   };
 
   for (gsize i = 0; i < G_N_ELEMENTS(phases); i++) {
-    g_autofree char *changes = g_strdup_printf("output=stopped%zu\n%s", i, phases[i].changes);
-    const GraftRun *run = start_example(changes);
+    const GraftRun *run = start_example(format("output=stopped%zu\n%s", i, phases[i].changes));
 
     AWAIT(run->progress != NULL && run->progress->phase == phases[i].phase);
 
@@ -158,13 +152,9 @@ measure_running(void)
   report_stall("while the example caches and trains");
 
   for (int step = run->step + 1; step <= POINTS; step++) {
-    GraftMetric row = {step,
-                       (float) (exp(-step / 3e5) + g_test_rand_double()),
-                       1e-4F,
-                       NAN,
-                       1,
-                       1,
-                       .video_validation_loss = NAN};
+    float loss = (float) (exp(-step / 3e5) + g_test_rand_double());
+    GraftMetric row = {step, loss, 1e-4F, NAN, 1, 1, .video_validation_loss = NAN};
+
     graft_history_note(run->history, &(GraftEvent){GRAFT_EVENT_STEP, .step = step, .metric = row});
   }
   run->step = run->options->steps = POINTS;

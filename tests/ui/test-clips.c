@@ -11,17 +11,16 @@
 
 #include <math.h>
 
-static char *
+static const char *
 fixture(const char *name)
 {
-  return g_test_build_filename(G_TEST_DIST, "fixtures", name, NULL);
+  return g_test_get_filename(G_TEST_DIST, "fixtures", name, NULL);
 }
 
 /* No model is fetched, so that the goal alone decides what the folders are scanned for. */
 static void
 new_project(const char *goal, const char *model)
 {
-  g_free(begin());
   g_object_set(gtk_settings_get_default(), "gtk-enable-animations", TRUE, NULL);
   press("_New Project");
   press(goal);
@@ -41,32 +40,30 @@ assert_plays(GtkWidget *thumbnail)
 }
 
 /* Two videos, of 1.7 and 0.9 s, an image, and a video that is none. */
-static char *
+static const char *
 write_videos(void)
 {
-  g_autofree char *still = test_path("videos/still.png");
   g_autoptr(GraftImage) image = graft_image_new((GraftSize){96, 64, 0});
 
   for (int i = 0; i < 2; i++) {
-    g_autofree char *name = g_strdup_printf(
-      "lerobot-v2.1/videos/chunk-000/observation.images.top/episode_00000%d.mp4", i);
-    g_autofree char *from = fixture(name), *to = g_strdup_printf("videos/%c.mp4", 'a' + i),
-                    *data = NULL;
+    g_autofree char *data = NULL;
     gsize size = 0;
 
-    g_assert_true(g_file_get_contents(from, &data, &size, NULL));
-    g_free(test_write(to, data, (gssize) size));
+    g_assert_true(g_file_get_contents(
+      fixture(
+        format("lerobot-v2.1/videos/chunk-000/observation.images.top/episode_00000%d.mp4", i)),
+      &data, &size, NULL));
+    g_free(test_write(format("videos/%c.mp4", 'a' + i), data, (gssize) size));
   }
   memset(image->pixels, 150, 3 * graft_size_pixels(image->size));
-  g_assert_true(graft_image_save_png(image, still, NULL));
-  g_free(test_write("videos/c.mp4", "no video", -1));
-  return g_path_get_dirname(still);
+  g_assert_true(graft_image_save_png(image, at("videos/still.png"), NULL));
+  put("videos/c.mp4", "no video");
+  return at("videos");
 }
 
-static void
-test_clips_among_the_images(void)
+JOURNEY(clips_among_the_images)
 {
-  g_autofree char *videos = write_videos();
+  const char *videos = write_videos();
 
   new_project("A motion, from video clips", "/absent");
   press("Dataset");
@@ -88,29 +85,22 @@ test_clips_among_the_images(void)
   press("Training");
   see("rank");
   AWAIT(find("frame-rate") == NULL);
-  quit();
 }
 
-static void
-test_videos_decide_an_open_goal(void)
+JOURNEY(videos_decide_an_open_goal)
 {
-  g_autofree char *videos = write_videos();
+  const char *videos = write_videos();
 
-  g_free(begin());
   press("_New Project");
   drop(videos);
   g_assert_cmpstr(settled_draft()->goal, ==, "motion");
   g_assert_cmpuint(settled_draft()->dataset->clips, ==, 2);
-  quit();
 }
 
-static void
-test_mapping_a_robot(void)
+JOURNEY(mapping_a_robot)
 {
-  g_autofree char *dataset = fixture("lerobot-v3");
-
   new_project("A person", "/absent");
-  drop(dataset);
+  drop(fixture("lerobot-v3"));
 
   GraftDraft *draft = settled_draft();
   g_assert_cmpstr(draft->goal, ==, "robot");
@@ -144,7 +134,6 @@ test_mapping_a_robot(void)
   g_assert_null(find("Practice model"));
   press("Review");
   g_assert_true(gtk_widget_is_sensitive(see("sample-every")));
-  quit();
 }
 
 static void
@@ -169,11 +158,10 @@ write_rollout(const GraftOptions *options, int step)
 }
 
 /* A real run of the example, given the files that a robot's run has besides. */
-static char *
-write_robot_run(const char *folder)
+static const char *
+write_robot_run(void)
 {
-  g_autofree char *preset = write_preset(folder, "steps=4\nvalidate-every=1\nsample-every=0");
-  GraftRun *run = start_preset(preset);
+  GraftRun *run = start_preset(write_preset("steps=4\nvalidate-every=1\nsample-every=0"));
   g_autoptr(GraftOptions) options = graft_options_copy(run->options);
 
   await_state(run, GRAFT_RUN_FINISHED);
@@ -189,13 +177,12 @@ write_robot_run(const char *folder)
   options->frames = 9;
   write_rollout(options, 0);
   write_rollout(options, 4);
-  return g_strdup(options->output);
+  return format("%s", options->output);
 }
 
-static void
-test_rollouts_and_the_parts_of_the_loss(void)
+JOURNEY(rollouts_and_the_parts_of_the_loss)
 {
-  g_autofree char *folder = begin(), *output = write_robot_run(folder);
+  const char *output = write_robot_run();
 
   quit();
   launch();
@@ -224,7 +211,14 @@ test_rollouts_and_the_parts_of_the_loss(void)
   GtkWidget *other = gtk_widget_get_prev_sibling(see("Mean squared error 0.0100 over 0.8 s"));
   AWAIT(graft_thumbnail_moment(other) == moment);
   look("rollout", chart);
-  quit();
+}
+
+static gboolean
+lacks_model(const char *variable)
+{
+  if (g_getenv(variable) == NULL)
+    g_test_skip("test_window_training.py makes its model");
+  return g_getenv(variable) == NULL;
 }
 
 static GraftRun *
@@ -247,11 +241,14 @@ train_briefly(void)
   return newest_run();
 }
 
-static void
-test_training_on_clips(void)
+TEST(training_on_clips)
 {
-  g_autofree char *videos = write_videos();
+  if (lacks_model("GRAFT_TINY_WAN"))
+    return;
 
+  const char *videos = write_videos();
+
+  begin();
   new_project("A motion, from video clips", g_getenv("GRAFT_TINY_WAN"));
   drop(videos);
   graft_draft_set(settled_draft(), "resolution", "32");
@@ -265,14 +262,15 @@ test_training_on_clips(void)
   quit();
 }
 
-static void
-test_training_a_robot(void)
+TEST(training_a_robot)
 {
-  g_autofree char *dataset = fixture("lerobot-v3");
+  if (lacks_model("GRAFT_TINY_DREAMZERO"))
+    return;
 
+  begin();
   new_project("A robot’s tasks", g_getenv("GRAFT_TINY_DREAMZERO"));
   look("robot-models", window());
-  drop(dataset);
+  drop(fixture("lerobot-v3"));
   g_assert_cmpuint(train_briefly()->history->action.points->len, ==, 3);
   look("robot-run", window());
   g_assert_true(graft_run_can_sample(newest_run()));
@@ -287,20 +285,4 @@ test_training_a_robot(void)
   press("sample");
   look("robot-rollout", see("actions"));
   quit();
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/clips/among-the-images", test_clips_among_the_images);
-  g_test_add_func("/clips/videos-decide-an-open-goal", test_videos_decide_an_open_goal);
-  g_test_add_func("/clips/mapping-a-robot", test_mapping_a_robot);
-  g_test_add_func("/clips/rollouts-and-the-parts-of-the-loss",
-                  test_rollouts_and_the_parts_of_the_loss);
-  if (g_getenv("GRAFT_TINY_WAN") != NULL)
-    g_test_add_func("/clips/training-on-clips", test_training_on_clips);
-  if (g_getenv("GRAFT_TINY_DREAMZERO") != NULL)
-    g_test_add_func("/clips/training-a-robot", test_training_a_robot);
-  return g_test_run();
 }

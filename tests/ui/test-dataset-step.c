@@ -9,30 +9,30 @@
 static void
 assert_caption(const char *name, const char *expected)
 {
-  g_autofree char *relative = g_strconcat("example/pictures/", name, NULL),
-                  *path = test_path(relative);
-
   settled_draft();
 
-  g_autofree char *text = graft_file_read_text(path, GRAFT_MIB, NULL);
+  g_autofree char *text =
+    graft_file_read_text(format("%s/pictures/%s", example, name), GRAFT_MIB, NULL);
   g_assert_cmpstr(text, ==, expected);
 }
 
-static void
-test_captions(void)
+static guint
+count_shown(void)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, ""),
-                  *first = test_path("example/pictures/mushroom-01.png");
-  g_autoptr(GBytes) png = graft_file_read(first, GRAFT_MIB, NULL);
+  return g_list_model_get_n_items(
+    G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid")))));
+}
+
+JOURNEY(captions)
+{
+  g_autoptr(GBytes) png = graft_file_read(at("example/pictures/mushroom-01.png"), GRAFT_MIB, NULL);
 
   g_free(test_write("example/pictures/z; $(copy).png", g_bytes_get_data(png, NULL),
                     (gssize) g_bytes_get_size(png)));
-  g_free(test_write("example/pictures/zz.jpg", "broken", -1));
-  g_free(test_write("example/pictures/mushroom-02.txt",
-                    "\xef\xbb\xbf"
-                    "as typed\r\n\r\n",
-                    -1));
-  graft_window_open(GRAFT_WINDOW(window()), preset);
+  put("example/pictures/zz.jpg", "broken");
+  put("example/pictures/mushroom-02.txt", "\xef\xbb\xbf"
+                                          "as typed\r\n\r\n");
+  graft_window_open(GRAFT_WINDOW(window()), write_preset(""));
   press("Dataset");
   AWAIT(screen_says("14 images · 1 unreadable · 1 duplicated · 1 without a caption"));
   see("11 of 18 tokens");
@@ -60,9 +60,8 @@ test_captions(void)
   assert_caption("mushroom-03.txt", "art, a cap, fungus on yellow\n");
   press("Tags");
   press("a cap");
-  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("search-images"))), ==, "a cap");
-  AWAIT(g_list_model_get_n_items(
-          G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid"))))) == 10);
+  g_assert_cmpstr(text_in("search-images"), ==, "a cap");
+  AWAIT(count_shown() == 10);
 
   press("Read the Folder Again");
   settled_draft();
@@ -72,22 +71,16 @@ test_captions(void)
   assert_caption("mushroom-03.txt", "a mushroom on yellow\n");
   assert_caption("z; $(copy).txt", NULL);
   g_assert_false(gtk_widget_is_sensitive(see("Undo the Last Caption Change")));
-  quit();
 }
 
-static void
-test_no_edit_is_lost(void)
+JOURNEY(no_edit_is_lost)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, ""),
-                  *saved = test_path("saved.graft");
-  g_autofree char *other = test_path("other"),
-                  *other_images = g_build_filename(other, "pictures", NULL);
+  const char *saved = at("saved.graft"), *other = at("other");
 
   g_free(graft_example_write(other, NULL));
-  graft_window_open(GRAFT_WINDOW(window()), preset);
-  press("Dataset");
-  settled_draft();
-  g_free(test_write("example/pictures/mushroom-03.txt", "precious mushroom", -1));
+  graft_window_open(GRAFT_WINDOW(window()), write_preset(""));
+  visit("Dataset");
+  put("example/pictures/mushroom-03.txt", "precious mushroom");
   act("caption-tools", "captions.replace");
   type("find", "mushroom");
   answer("_Replace All");
@@ -101,7 +94,7 @@ test_no_edit_is_lost(void)
   press("Replace _existing captions");
   answer("_Run");
   g_assert_false(graft_draft_is_settled(graft_wizard_draft(GRAFT_WIZARD(see("wizard")))));
-  graft_window_open(GRAFT_WINDOW(window()), other_images);
+  graft_window_open(GRAFT_WINDOW(window()), format("%s/pictures", other));
   assert_caption("../../other/pictures/mushroom-12.txt", "a mushroom on pink\n");
 
   press("Training");
@@ -112,17 +105,14 @@ test_no_edit_is_lost(void)
 
   act("wizard", "win.new");
   answer("_Cancel");
-  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("steps"))), ==, "5,000");
-  quit();
+  g_assert_cmpstr(text_in("steps"), ==, "5,000");
 }
 
 static void
 edit_concept(const char *cats, const char *other)
 {
-  g_autofree char *image = g_build_filename(cats, "any.png", NULL);
-
   press("concept");
-  drop_all_on(see("concepts"), (const char *[]){cats, image, other, NULL});
+  drop_all_on(see("concepts"), (const char *[]){cats, format("%s/any.png", cats), other, NULL});
   g_assert_cmpuint(g_strv_length(settled_draft()->options->concepts), ==, 2);
   gtk_editable_set_text(GTK_EDITABLE(see("concept-images")), "/absent");
   AWAIT(screen_says("There is no folder “/absent”"));
@@ -138,12 +128,9 @@ edit_concept(const char *cats, const char *other)
   gtk_window_close(GTK_WINDOW(see("sheet")));
 }
 
-static void
-test_concepts_and_epochs(void)
+JOURNEY(concepts_and_epochs)
 {
-  g_autofree char *example = begin(), *cats = write_concept(example);
-  g_autofree char *line =
-    g_strconcat(cats, " | repeats=2 | weight=0.5 | trigger=tom \\| a=b", NULL);
+  const char *cats = write_concept();
 
   press("_New Project");
   press("Model");
@@ -158,7 +145,9 @@ test_concepts_and_epochs(void)
   press("Dataset");
   edit_concept(cats, example);
   GraftDraft *draft = settled_draft();
-  g_assert_cmpstrv(draft->options->concepts, GRAFT_STRINGS(line));
+  g_assert_cmpstrv(
+    draft->options->concepts,
+    GRAFT_STRINGS(format("%s | repeats=2 | weight=0.5 | trigger=tom \\| a=b", cats)));
   g_assert_true(find("2 images") && find("mask") && find("Shown 6 times in an epoch"));
   g_assert_true(screen_says("Trained as “tom | a=b") && screen_says("tabby cat”"));
 
@@ -182,18 +171,14 @@ test_concepts_and_epochs(void)
   answer("_Train");
   await_state(run, GRAFT_RUN_FINISHED);
   g_assert_cmpint(run->step, ==, 26);
-  quit();
 }
 
-static void
-test_folders_within_folders(void)
+JOURNEY(folders_within_folders)
 {
-  g_autofree char *example = begin(), *cats = write_concept(example);
-  g_autofree char *inner = test_path("example/pictures/cats");
-  g_autofree char *preset = write_preset(example, "epochs=1\nbatch-size=1\nhold-out=0");
+  const char *cats = write_concept(), *inner = at("example/pictures/cats");
 
   g_assert_cmpint(g_rename(cats, inner), ==, 0);
-  drop(preset);
+  drop(write_preset("epochs=1\nbatch-size=1\nhold-out=0"));
 
   GraftDraft *draft = settled_draft();
   const char *const changes[][2] = {{"subfolders", "off"},
@@ -217,21 +202,16 @@ test_folders_within_folders(void)
   AWAIT(screen_says("There are no images in"));
   g_assert_true(g_str_has_suffix(draft->options->concepts[0], "cats | subfolders=off"));
   gtk_window_close(GTK_WINDOW(see("sheet")));
-  quit();
 }
 
-static void
-test_masks_and_metadata(void)
+JOURNEY(masks_and_metadata)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "masks=pictures/cut");
-  g_autofree char *first = test_path("example/pictures/mushroom-01.png"),
-                  *caption = test_path("example/pictures/mushroom-01.txt"),
-                  *mask = test_path("example/pictures/cut/mushroom-01.png");
-
-  g_unlink(caption);
-  g_assert_cmpint(link(first, mask), ==, 0);
-  g_free(test_write("example/pictures/metadata.csv", "file_name,text\nmushroom-01.png,old\n", -1));
-  drop(preset);
+  g_unlink(at("example/pictures/mushroom-01.txt"));
+  g_assert_cmpint(
+    link(at("example/pictures/mushroom-01.png"), at("example/pictures/cut/mushroom-01.png")), ==,
+    0);
+  put("example/pictures/metadata.csv", "file_name,text\nmushroom-01.png,old\n");
+  drop(write_preset("masks=pictures/cut"));
   press("Dataset");
   see("mask");
   g_assert_cmpuint(graft_dataset_store_count(settled_draft()->dataset), ==, 12);
@@ -239,27 +219,15 @@ test_masks_and_metadata(void)
   type("caption", "");
   AWAIT(screen_says("1 without a caption"));
   assert_caption("mushroom-01.txt", "");
-  quit();
 }
 
-static guint
-count_shown(void)
+JOURNEY(bulk_edits)
 {
-  return g_list_model_get_n_items(
-    G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid")))));
-}
+  const char *cats = write_concept();
 
-static void
-test_bulk_edits(void)
-{
-  g_autofree char *example = begin(), *cats = write_concept(example);
-  g_autofree char *inner = test_path("example/pictures/cats"),
-                  *bare = test_path("example/pictures/mushroom-02.txt");
-  g_autofree char *preset = write_preset(example, "prompt=a default");
-
-  g_assert_cmpint(g_rename(cats, inner), ==, 0);
-  g_unlink(bare);
-  drop(preset);
+  g_assert_cmpint(g_rename(cats, at("example/pictures/cats")), ==, 0);
+  g_unlink(at("example/pictures/mushroom-02.txt"));
+  drop(write_preset("prompt=a default"));
   press("Dataset");
 
   const GraftDatasetStore *dataset = settled_draft()->dataset;
@@ -294,19 +262,15 @@ test_bulk_edits(void)
   answer("_Replace All");
   assert_caption("mushroom-02.txt", "a toadstool\n");
   g_assert_false(g_file_test(cat->caption.file, G_FILE_TEST_EXISTS));
-  quit();
 }
 
-static void
-test_a_missing_caption_is_no_fault(void)
+JOURNEY(a_missing_caption_is_no_fault)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "");
+  const char *preset = write_preset("");
 
-  for (int i = 2; i <= 12; i++) {
-    g_autofree char *path = g_strdup_printf("%s/pictures/mushroom-%02d.txt", example, i);
-    g_assert_cmpint(g_unlink(path), ==, 0);
-  }
-  g_free(test_write("example/pictures/zz.jpg", "broken", -1));
+  for (int i = 2; i <= 12; i++)
+    g_assert_cmpint(g_unlink(format("%s/pictures/mushroom-%02d.txt", example, i)), ==, 0);
+  put("example/pictures/zz.jpg", "broken");
   drop(preset);
   press("Dataset");
   AWAIT(screen_says("1 unreadable · 11 without a caption"));
@@ -316,18 +280,13 @@ test_a_missing_caption_is_no_fault(void)
   AWAIT(count_shown() == 13);
   press("Only Images With Warnings");
   AWAIT(count_shown() == 1 && screen_says("It will be skipped"));
-  quit();
 }
 
-static void
-test_choosing_an_encoding(void)
+JOURNEY(choosing_an_encoding)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "");
-  g_autofree char *old = test_path("example/pictures/mushroom-01.txt");
-
-  g_unlink(old);
-  g_free(test_write("example/pictures/MUSHROOM-01.Txt", "\xef\xeb\xff\xe6", -1));
-  drop(preset);
+  g_unlink(at("example/pictures/mushroom-01.txt"));
+  put("example/pictures/MUSHROOM-01.Txt", "\xef\xeb\xff\xe6");
+  drop(write_preset(""));
   press("Dataset");
   AWAIT(screen_says("The encoding of 1 caption file is not known"));
   g_assert_null(strstr(graft_draft_problem(settled_draft(), "images"), "--"));
@@ -346,33 +305,12 @@ test_choosing_an_encoding(void)
   answer("_Add");
   assert_caption("MUSHROOM-01.Txt", "a, пляж\n");
   assert_caption("mushroom-01.txt", NULL);
-  quit();
 }
 
-static void
-test_an_archive_is_named(void)
+JOURNEY(an_archive_is_named)
 {
-  g_free(begin());
-
   g_autofree char *archive = test_write("set.zip", "PK\3\4\0\0", 6);
   drop(archive);
   AWAIT(screen_says("It is an archive. Unpack it"));
   answer("_Close");
-  quit();
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/dataset/captions", test_captions);
-  g_test_add_func("/dataset/no-edit-is-lost", test_no_edit_is_lost);
-  g_test_add_func("/dataset/concepts-and-epochs", test_concepts_and_epochs);
-  g_test_add_func("/dataset/folders-within-folders", test_folders_within_folders);
-  g_test_add_func("/dataset/masks-and-metadata", test_masks_and_metadata);
-  g_test_add_func("/dataset/bulk-edits", test_bulk_edits);
-  g_test_add_func("/dataset/a-missing-caption-is-no-fault", test_a_missing_caption_is_no_fault);
-  g_test_add_func("/dataset/choosing-an-encoding", test_choosing_an_encoding);
-  g_test_add_func("/dataset/an-archive-is-named", test_an_archive_is_named);
-  return g_test_run();
 }

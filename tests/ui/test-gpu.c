@@ -4,34 +4,30 @@
 static void
 open_device_step(void)
 {
-  begin_with_preset("steps=1\nwarmup=0\nbatch-size=1\nresolution=16\nsample-every=0\n"
-                    "validate-every=0\ndevice=cuda");
-  press("Device");
-  settled_draft();
+  begin();
+  drop(write_preset("steps=1\nwarmup=0\nbatch-size=1\nresolution=16\nsample-every=0\n"
+                    "validate-every=0\ndevice=cuda"));
+  visit("Device");
 }
 
 static void
 train_on(const char *device)
 {
-  g_autofree char *line = g_strconcat("on the ", device, NULL);
-
   press("Review");
   press("_Start Training");
   await_state(newest_run(), GRAFT_RUN_FINISHED);
-  see(line);
+  see(format("on the %s", device));
   quit();
 }
 
-static void
-test_a_gpu_that_works(void)
+TEST(works)
 {
   open_device_step();
 
   const char *gpu = settled_draft()->check->device.gpu;
   g_assert_nonnull(gpu);
 
-  g_autofree char *line = g_strconcat(gpu, ", 8.0\u00a0GiB of VRAM", NULL);
-  see(line);
+  see(format("%s, 8.0\u00a0GiB of VRAM", gpu));
   g_assert_null(find("Use the _CPU"));
   g_assert_true(find("Copied to the GPU") != NULL && find("Estimated time") != NULL);
   press("Model");
@@ -52,14 +48,12 @@ fall_back(const char *advice, gboolean asks_for_folder)
   train_on("CPU");
 }
 
-static void
-test_an_old_gpu(void)
+TEST(old)
 {
   fall_back("needs an RTX 20 or newer", FALSE);
 }
 
-static void
-test_no_cublas(void)
+TEST(no_cublas)
 {
   fall_back("needs NVIDIA’s cuBLAS", TRUE);
 }
@@ -84,8 +78,7 @@ write_archive(const char *folder)
   g_assert_cmpint(status, ==, 0);
 }
 
-static void
-test_installing_cublas(void)
+TEST(install)
 {
   open_device_step();
 
@@ -100,15 +93,4 @@ test_installing_cublas(void)
   g_assert_null(find("_Install cuBLAS"));
   train_on(settled_draft()->check->device.gpu);
   g_object_unref(nvidia);
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/gpu/works", test_a_gpu_that_works);
-  g_test_add_func("/gpu/old", test_an_old_gpu);
-  g_test_add_func("/gpu/no-cublas", test_no_cublas);
-  g_test_add_func("/gpu/install", test_installing_cublas);
-  return g_test_run();
 }

@@ -4,14 +4,6 @@
 #include "base/format.h"
 #include "dataset/cache-space.h"
 
-static void
-open_device_step(const char *changes)
-{
-  begin_with_preset(changes);
-  press("Device");
-  settled_draft();
-}
-
 /* The text after the label @title in the forecast. */
 static const char *
 figure(const char *title)
@@ -34,10 +26,10 @@ set_budget(const char *key, guint64 bytes)
   settled_draft();
 }
 
-static void
-test_the_forecast_follows_the_budget(void)
+JOURNEY(the_forecast_follows_the_budget)
 {
-  open_device_step("resolution=512\nsample-every=0\nsteps=500");
+  drop(write_preset("resolution=512\nsample-every=0\nsteps=500"));
+  visit("Device");
 
   const GraftForecast *forecast = &settled_draft()->check->forecast;
   g_autofree char *duration = graft_format_duration(500 * forecast->times[0].seconds);
@@ -46,10 +38,8 @@ test_the_forecast_follows_the_budget(void)
   g_assert_cmpstr(figure("All steps"), ==, duration);
 
   const GraftPhaseNeeds *saving = &forecast->phases[GRAFT_PHASE_SAVING];
-  g_autofree char *ram = g_format_size_full(saving->ram, G_FORMAT_SIZE_IEC_UNITS),
-                  *disk = g_format_size_full(saving->disk, G_FORMAT_SIZE_IEC_UNITS),
-                  *needs = g_strdup_printf("%s · %s", ram, disk);
-  g_assert_cmpstr(figure("Saving"), ==, needs);
+  g_autofree char *ram = graft_format_size(saving->ram), *disk = graft_format_size(saving->disk);
+  g_assert_cmpstr(figure("Saving"), ==, format("%s · %s", ram, disk));
   g_assert_null(find(graft_phase_title(GRAFT_PHASE_SAMPLING)));
   g_assert_true(g_str_has_prefix(figure("Checkpointed blocks"), "0 of"));
   for (const char *const *key =
@@ -72,15 +62,11 @@ test_the_forecast_follows_the_budget(void)
   g_assert_false(gtk_widget_is_sensitive(see("_Start Training")));
   press("S_how");
   see("offload-weights");
-  quit();
 }
 
-static void
-test_measured_steps_replace_the_estimate(void)
+JOURNEY(measured_steps_replace_the_estimate)
 {
-  g_autofree char *example = begin(),
-                  *preset = write_preset(example, "steps=5000\nsample-steps=50");
-  GraftRun *run = start_preset(preset);
+  GraftRun *run = start_preset(write_preset("steps=5000\nsample-steps=50"));
 
   AWAIT(screen_says("left by estimate"));
   g_assert_cmpint(run->step, ==, 0);
@@ -88,15 +74,11 @@ test_measured_steps_replace_the_estimate(void)
   g_assert_false(screen_says("by estimate"));
   press("_Stop");
   await_state(run, GRAFT_RUN_STOPPED);
-  quit();
 }
 
-static void
-test_the_caches(void)
+JOURNEY(the_caches)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "steps=3\nsample-every=0");
-
-  await_state(start_preset(preset), GRAFT_RUN_FINISHED);
+  await_state(start_preset(write_preset("steps=3\nsample-every=0")), GRAFT_RUN_FINISHED);
 
   guint64 bytes = graft_cache_measure().encoded;
   g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
@@ -114,15 +96,4 @@ test_the_caches(void)
   g_assert_cmpuint(graft_cache_measure().encoded, >, 0);
   press("C_lear the Caches");
   AWAIT(graft_cache_measure().entries == 0);
-  quit();
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/memory/budget", test_the_forecast_follows_the_budget);
-  g_test_add_func("/memory/estimate", test_measured_steps_replace_the_estimate);
-  g_test_add_func("/memory/caches", test_the_caches);
-  return g_test_run();
 }

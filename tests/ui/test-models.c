@@ -4,8 +4,7 @@
 #include "models/catalogue.h"
 #include "train/setup/defaults.h"
 
-static void
-test_every_family_has_catalogue_and_presets(void)
+TEST(every_family_has_catalogue_and_presets)
 {
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     g_assert_nonnull((*family)->catalogue[0].id);
@@ -26,27 +25,15 @@ test_every_family_has_catalogue_and_presets(void)
   g_assert_true(graft_catalogue_recommend(GRAFT_MODEL_EDITS, 0)->flags & GRAFT_MODEL_EDITS);
 }
 
-static char *
-install_file(const char *name)
+TEST(the_catalogue)
 {
-  char *path = g_build_filename(g_get_home_dir(), "ComfyUI", "models", name, NULL);
-  g_autofree char *directory = g_path_get_dirname(path);
+  const char *denoiser = install_file("diffusion_models/denoiser.safetensors"),
+             *encoder = install_file("text_encoders/text_4b.safetensors");
 
-  g_mkdir_with_parents(directory, 0700);
-  g_assert_true(graft_file_write(path, "", 0, NULL));
-  return path;
-}
-
-static void
-test_the_catalogue(void)
-{
-  g_autofree char *denoiser = install_file("diffusion_models/denoiser.safetensors"),
-                  *encoder = install_file("text_encoders/text_4b.safetensors");
-
-  g_free(install_file("checkpoints/whole.safetensors"));
-  g_free(install_file("unet/flux/2/klein-Q4_K_M.gguf"));
-  g_free(install_file("text_encoders/qwen/text-Q8_0.gguf"));
-  g_free(begin());
+  install_file("checkpoints/whole.safetensors");
+  install_file("unet/flux/2/klein-Q4_K_M.gguf");
+  install_file("text_encoders/qwen/text-Q8_0.gguf");
+  begin();
   press("_New Project");
   press("Model");
   see("FLUX.2 dev");
@@ -88,77 +75,69 @@ test_the_catalogue(void)
   quit();
 }
 
-/* @heeded and @ignored are keys. */
+/* @used and @ignored are keys. */
 static void
-assert_offered(const char *const *heeded, const char *const *ignored)
+assert_offered(const char *const *used, const char *const *ignored)
 {
   g_assert_cmpstr(graft_draft_problem(settled_draft(), "model"), ==, NULL);
   act("wizard", "wizard.all-options");
-  for (; *heeded != NULL; heeded++)
-    g_assert_true(gtk_widget_is_sensitive(see(*heeded)));
+  for (; *used != NULL; used++)
+    g_assert_true(gtk_widget_is_sensitive(see(*used)));
   for (; *ignored != NULL; ignored++)
     g_assert_cmpstr(gtk_widget_is_sensitive(see(*ignored)) ? *ignored : NULL, ==, NULL);
   g_assert_true(screen_says("does not use this") && screen_says("Sample references"));
   gtk_window_close(GTK_WINDOW(see("sheet")));
 }
 
-static void
-test_options_follow_the_model(void)
+JOURNEY(options_follow_the_model)
 {
   const char *const *diffusion = GRAFT_STRINGS("clip-skip", "prediction", "zero-snr");
   const char *const *flow = GRAFT_STRINGS("timesteps", "shift", "weighting", "reference");
-  g_autofree char *example = begin(), *preset = write_preset(example, ""),
-                  *editor = write_tiny_editor();
+  const char *editor = write_tiny_editor();
 
-  drop(preset);
+  drop(write_preset(""));
   assert_offered(diffusion, flow);
   drop(editor);
   assert_offered(flow, diffusion);
   assert_offered(GRAFT_STRINGS("guidance"), GRAFT_STRINGS("embedded-guidance"));
-  quit();
 }
 
 static void
-set_up_edit(const char *example)
+set_up_edit(void)
 {
-  g_autofree char *sources = write_pairs(example), *editor = write_tiny_editor(),
-                  *images = g_build_filename(example, "pictures", NULL);
+  const char *references = write_pairs(), *editor = write_tiny_editor();
 
   press("_New Project");
   press("An edit, from pairs of images");
   drop(editor);
   press("Dataset");
-  drop_on(see("images"), images);
+  drop_on(see("images"), format("%s/pictures", example));
   AWAIT(screen_says("Choose the folder of reference images"));
-  drop_on(see("reference-images"), sources);
+  drop_on(see("reference-images"), references);
   AWAIT(screen_says("12 images") && screen_says("1 without a reference image"));
   see("Instruction");
 
-  /* Another goal leaves the sources behind. */
+  /* Another goal leaves the references behind. */
   press("Goal");
   press("A style");
   g_assert_null(settled_draft()->options->reference_images);
   g_assert_cmpuint(settled_draft()->dataset->usable, ==, 12);
   press("An edit, from pairs of images");
   press("Dataset");
-  drop(sources);
+  drop(references);
   g_assert_cmpuint(settled_draft()->dataset->usable, ==, 11);
 }
 
-static void
-test_an_edit_from_pairs(void)
+JOURNEY(an_edit_from_pairs)
 {
-  g_autofree char *example = begin(), *absent = test_path("absent.png"),
-                  *other = test_path("example/pictures/mushroom-05.png");
-
-  set_up_edit(example);
+  set_up_edit();
 
   GtkSelectionModel *selection = gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid")));
-  AWAIT(count_named("pair") >= 3 && count_named("source") == 1);
+  AWAIT(count_named("pair") >= 3 && count_named("reference-image") == 1);
   gtk_selection_model_select_item(selection, 1, TRUE);
-  AWAIT(count_named("source") == 2);
+  AWAIT(count_named("reference-image") == 2);
   gtk_selection_model_select_item(selection, 2, TRUE);
-  AWAIT(count_named("source") == 0 && screen_says("No reference image has its name"));
+  AWAIT(count_named("reference-image") == 0 && screen_says("No reference image has its name"));
 
   press("Training");
   type("steps", "2");
@@ -168,27 +147,23 @@ test_an_edit_from_pairs(void)
   AWAIT(screen_says("learns from 11 pairs"));
   press("_Start Training");
   await_state(newest_run(), GRAFT_RUN_FINISHED);
-  AWAIT(count_named("sample") == 2 && count_named("source") == 1);
+  AWAIT(count_named("sample") == 2 && count_named("reference-image") == 1);
   g_assert_true(screen_says("colour it") && screen_says("on the CPU"));
 
   /* The sample panel reads the image that it is given, so one that is missing fails. */
   show_result();
-  drop_on(see("image-to-edit"), absent);
+  drop_on(see("image-to-edit"), at("absent.png"));
   press("_Generate");
   AWAIT(screen_says("absent.png"));
-  drop_on(see("image-to-edit"), other);
+  drop_on(see("image-to-edit"), at("example/pictures/mushroom-05.png"));
   press("_Generate");
   see("_Generate");
   g_assert_true(screen_says("Try the selected checkpoint"));
-  quit();
 }
 
-static void
-test_the_variant_of_a_file(void)
+JOURNEY(the_variant_of_a_file)
 {
-  g_free(begin());
-
-  g_autofree char *file = write_tiny_denoiser("my-klein.safetensors");
+  const char *file = write_tiny_denoiser("my-klein.safetensors");
   press("_New Project");
   press("Model");
   g_assert_null(find("variant-menu"));
@@ -202,18 +177,4 @@ test_the_variant_of_a_file(void)
   press("Practice model");
   g_assert_null(settled_draft()->options->variant);
   g_assert_null(find("variant-menu"));
-  quit();
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/models/every-family-has-a-catalogue-and-presets",
-                  test_every_family_has_catalogue_and_presets);
-  g_test_add_func("/models/the-catalogue", test_the_catalogue);
-  g_test_add_func("/models/options-follow-the-model", test_options_follow_the_model);
-  g_test_add_func("/models/an-edit-from-pairs", test_an_edit_from_pairs);
-  g_test_add_func("/models/the-variant-of-a-file", test_the_variant_of_a_file);
-  return g_test_run();
 }

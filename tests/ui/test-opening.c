@@ -1,22 +1,15 @@
 /* Bringing things in: a gated model, bad files and other trainers' settings. */
 #include "journey.h"
 
-#include "base/file.h"
-
 #include <glib/gstdio.h>
 
-static void
-test_downloading_a_gated_model(void)
+TEST(downloading_a_gated_model)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "model=owner/gated");
-  g_autofree char *directory =
-    g_build_filename(g_get_home_dir(), "ComfyUI", "models", "checkpoints", NULL);
-  g_autofree char *single = g_build_filename(directory, "single.safetensors", NULL);
+  begin();
   GObject *hub = hub_start();
 
-  g_mkdir_with_parents(directory, 0700);
-  g_assert_true(graft_file_write(single, "", 0, NULL));
-  drop(preset);
+  install_file("checkpoints/single.safetensors");
+  drop(write_preset("model=owner/gated"));
   press("Model");
   AWAIT(screen_says("accept its terms"));
   g_assert_true(gtk_widget_is_sensitive(see("single.safetensors")));
@@ -33,8 +26,7 @@ test_downloading_a_gated_model(void)
   g_object_unref(hub);
 }
 
-static void
-test_bad_files_and_options(void)
+JOURNEY(bad_files_and_options)
 {
   static const char *const searches[][2] = {{"gradient checkpointing", "recompute"},
                                             {"lr", "learning-rate"},
@@ -44,14 +36,13 @@ test_bad_files_and_options(void)
                                             {"network_alpha", "alpha"},
                                             {"block swap", "offload-weights"},
                                             {"blocks_to_swap", "offload-weights"}};
-  g_autofree char *example = begin(), *preset = write_preset(example, "model=absent\nhold-out=50");
-  g_autofree char *bad = test_write("<bad>.graft", "rnak=3", -1);
+  const char *bad = put("<bad>.graft", "rnak=3");
 
   graft_window_open(GRAFT_WINDOW(window()), bad);
   AWAIT(screen_says("<bad>.graft”, line 1"));
   answer("_Close");
 
-  graft_window_open(GRAFT_WINDOW(window()), preset);
+  graft_window_open(GRAFT_WINDOW(window()), write_preset("model=absent\nhold-out=50"));
   settled_draft();
   g_assert_true(screen_says("There is no model folder"));
   press("S_how");
@@ -78,25 +69,19 @@ test_bad_files_and_options(void)
   press("C_hanged");
   g_assert_true(find("beta1") == NULL && find("rank") != NULL);
   gtk_window_close(GTK_WINDOW(see("sheet")));
-  quit();
 }
 
-static void
-test_importing(void)
+JOURNEY(importing)
 {
-  g_autofree char *example = begin();
-  g_autofree char *file = test_write("example/theirs.toml",
-                                     "[[datasets]]\nresolution = 64\n\"<b>odd&\" = 1\n"
-                                     "[[datasets.subsets]]\nimage_dir = 'pictures'\n"
-                                     "num_repeats = 7\n",
-                                     -1);
-  g_autofree char *broken = test_write("broken.json", "{\"a\": ", -1);
-  g_autofree char *preset = write_preset(example, ""), *renamed = test_path("example/preset.txt");
+  const char *file = put("example/theirs.toml", "[[datasets]]\nresolution = 64\n\"<b>odd&\" = 1\n"
+                                                "[[datasets.subsets]]\nimage_dir = 'pictures'\n"
+                                                "num_repeats = 7\n");
+  const char *broken = put("broken.json", "{\"a\": "), *renamed = at("example/preset.txt");
 
   drop(broken);
   AWAIT(screen_says("broken.json"));
   answer("_Close");
-  g_assert_cmpint(g_rename(preset, renamed), ==, 0);
+  g_assert_cmpint(g_rename(write_preset(""), renamed), ==, 0);
   drop(renamed);
   g_assert_cmpint(settled_draft()->options->steps, ==, 12);
 
@@ -117,21 +102,15 @@ test_importing(void)
   press("C_ontinue");
   answer("_Discard"); /* the first import, which no preset holds */
   g_assert_true(settled_draft()->options->rank == 6 && settled_draft()->options->epochs == 3);
-  quit();
 }
 
-static void
-test_importing_says_what_cannot_be_trained(void)
+JOURNEY(importing_says_what_cannot_be_trained)
 {
-  g_free(begin());
-
-  g_autofree char *edit =
-    test_write("edit.yaml", "config:\n  process:\n  - model: {arch: qwen_image_edit_plus}\n", -1);
-  g_autofree char *small =
-    test_write("small.json",
-               "{\"model_type\": \"FLUX_2\", \"training_method\": \"LORA\", \"transformer\": "
-               "{\"weight_dtype\": \"INT_W8A8\"}, \"base_model_name\": \"practice\"}",
-               -1);
+  const char *edit =
+    put("edit.yaml", "config:\n  process:\n  - model: {arch: qwen_image_edit_plus}\n");
+  const char *small = put(
+    "small.json", "{\"model_type\": \"FLUX_2\", \"training_method\": \"LORA\", \"transformer\": "
+                  "{\"weight_dtype\": \"INT_W8A8\"}, \"base_model_name\": \"practice\"}");
 
   drop(edit);
   see("C_ontinue");
@@ -145,17 +124,4 @@ test_importing_says_what_cannot_be_trained(void)
                  screen_says("checkpoint-every"));
   press("C_ontinue");
   g_assert_true(settled_draft()->options->int8_matmul);
-  quit();
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/opening/downloading-a-gated-model", test_downloading_a_gated_model);
-  g_test_add_func("/opening/bad-files-and-options", test_bad_files_and_options);
-  g_test_add_func("/opening/importing", test_importing);
-  g_test_add_func("/opening/importing-says-what-cannot-be-trained",
-                  test_importing_says_what_cannot_be_trained);
-  return g_test_run();
 }

@@ -11,21 +11,17 @@
 
 #define ENDLESS "steps=100000\nsample-every=0\nresolution=32"
 
-static void
-test_the_queue(void)
+JOURNEY(the_queue)
 {
-  g_autofree char *example = begin(), *list = list_path(), *crashed = NULL;
+  const char *list = list_path();
+  g_autofree char *crashed = NULL;
   GraftRun *runs[3];
 
-  for (int i = 0; i < 3; i++) {
-    g_autofree char *changes =
-      g_strdup_printf("output=run%d\nsteps=%d\ncheckpoint-every=5", i, i == 0 ? 100000 : 8);
-    g_autofree char *preset = write_preset(example, changes);
-
-    runs[i] = start_preset(preset);
-  }
+  for (int i = 0; i < 3; i++)
+    runs[i] = start_preset(
+      write_preset(format("output=run%d\nsteps=%d\ncheckpoint-every=5", i, i == 0 ? 100000 : 8)));
   g_assert_true(runs[1]->state == GRAFT_RUN_QUEUED && runs[2]->state == GRAFT_RUN_QUEUED);
-  g_free(test_write("example/run1", "a file where the folder should go", -1));
+  put("example/run1", "a file where the folder should go");
 
   /* A crash leaves the list as it is while a run trains. */
   AWAIT(runs[0]->history->checkpoints->len > 0);
@@ -44,16 +40,13 @@ test_the_queue(void)
   AWAIT(screen_says("steps/s"));
   press("_Stop");
   await_state(newest_run(), GRAFT_RUN_STOPPED);
-  quit();
 }
 
-static void
-test_lists_of_projects_from_other_versions(void)
+TEST(lists_of_projects_from_other_versions)
 {
-  g_autofree char *list = list_path(), *aside = g_strconcat(list, ".unread", NULL),
-                  *folder = g_path_get_dirname(list);
-  g_autofree char *fixture =
-    g_test_build_filename(G_TEST_DIST, "fixtures", "projects-v1.json", NULL);
+  const char *list = list_path();
+  g_autofree char *folder = g_path_get_dirname(list);
+  const char *fixture = g_test_get_filename(G_TEST_DIST, "fixtures", "projects-v1.json", NULL);
   g_autofree char *text = graft_file_read_text(fixture, GRAFT_MIB, NULL);
 
   g_mkdir_with_parents(folder, 0700);
@@ -66,20 +59,17 @@ test_lists_of_projects_from_other_versions(void)
   g_assert_true(graft_file_write(list, "{\"version\": 2}", 14, NULL));
   launch();
   answer("_Close");
-  g_assert_true(g_file_test(aside, G_FILE_TEST_EXISTS));
+  g_assert_true(g_file_test(format("%s.unread", list), G_FILE_TEST_EXISTS));
   quit();
 }
 
 static void
 assert_best_is_offered(const GraftRun *run)
 {
-  g_autofree char *best = g_build_filename(run->options->output, GRAFT_RUN_BEST, NULL);
-  g_autofree char *copy =
-    g_strdup_printf("%s/ComfyUI/models/loras/%s-%d.safetensors", g_get_home_dir(),
-                    run->options->name, graft_lora_file_read_steps(best));
-  g_autofree char *directory = g_path_get_dirname(copy);
+  const char *best = format("%s/" GRAFT_RUN_BEST, run->options->output);
+  const char *copy = comfyui_path(
+    format("loras/%s-%d.safetensors", run->options->name, graft_lora_file_read_steps(best)));
 
-  g_mkdir_with_parents(directory, 0700);
   press("Show the _Best");
   g_assert_cmpint(run->history->trend.best_step, ==, graft_lora_file_read_steps(best));
   AWAIT(screen_says("Lowest validation loss"));
@@ -92,15 +82,11 @@ assert_best_is_offered(const GraftRun *run)
   g_unlink(copy);
 }
 
-static void
-test_a_moved_project_is_located(void)
+JOURNEY(a_moved_project_is_located)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, "sample-every=0\nsteps=4");
-  g_autofree char *moved = g_strconcat(example, "-moved", NULL),
-                  *folder = g_build_filename(moved, "run", NULL),
-                  *images = g_build_filename(moved, "pictures", NULL),
-                  *photos = g_build_filename(moved, "photos", NULL);
-  GraftRun *run = start_preset(preset);
+  const char *moved = format("%s-moved", example), *folder = format("%s/run", moved),
+             *images = format("%s/pictures", moved), *photos = format("%s/photos", moved);
+  GraftRun *run = start_preset(write_preset("sample-every=0\nsteps=4"));
 
   await_state(run, GRAFT_RUN_FINISHED);
   g_assert_null(graft_run_find_missing(run));
@@ -119,15 +105,12 @@ test_a_moved_project_is_located(void)
   await_state(run, GRAFT_RUN_FINISHED);
   g_assert_cmpint(run->step, ==, 6);
   g_assert_cmpstr(run->options->output, ==, folder);
-  quit();
 }
 
-static void
-test_the_best_lora_and_the_image_losses(void)
+JOURNEY(the_best_lora_and_the_image_losses)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, OVERTRAINING);
-  GraftRun *run = start_preset(preset);
-  g_autofree char *manifest = g_build_filename(run->options->output, GRAFT_RUN_MANIFEST, NULL);
+  GraftRun *run = start_preset(write_preset(OVERTRAINING));
+  const char *manifest = format("%s/" GRAFT_RUN_MANIFEST, run->options->output);
 
   show_view("images");
   await_state(run, GRAFT_RUN_FINISHED);
@@ -145,7 +128,6 @@ test_the_best_lora_and_the_image_losses(void)
   show_view("images");
   g_assert_true(gtk_widget_is_ancestor(see("mushroom-05.png"), see("image-loss")));
   g_assert_true(gtk_widget_is_ancestor(see("0.50×, stands out"), see("image-loss")));
-  quit();
 }
 
 /* In one step, because a run makes a folder again as soon as it is missing. */
@@ -155,14 +137,12 @@ exchange(const char *first, const char *second)
   g_assert_no_errno(renameat2(AT_FDCWD, first, AT_FDCWD, second, RENAME_EXCHANGE));
 }
 
-static void
-test_a_failed_save_is_seen(void)
+JOURNEY(a_failed_save_is_seen)
 {
-  g_autofree char *example = begin(),
-                  *preset = write_preset(example, "steps=100000\nsample-every=0");
-  GraftRun *run = start_preset(preset);
+  GraftRun *run = start_preset(write_preset("steps=100000\nsample-every=0"));
+  const char *aside = at("aside");
   g_autofree char *checkpoint = graft_run_checkpoint_path(run->options, 1),
-                  *folder = g_path_get_dirname(checkpoint), *aside = test_path("aside");
+                  *folder = g_path_get_dirname(checkpoint);
 
   AWAIT(run->step > 0);
   g_assert_true(graft_file_write(aside, "", 0, NULL));
@@ -175,7 +155,6 @@ test_a_failed_save_is_seen(void)
   AWAIT(!screen_says("The last save failed"));
   graft_run_halt(run, GRAFT_RUN_STOPPED);
   await_state(run, GRAFT_RUN_STOPPED);
-  quit();
 }
 
 static void
@@ -188,17 +167,14 @@ pause_run(GraftRun *run)
   await_state(run, GRAFT_RUN_PAUSED);
 }
 
-static void
-test_a_paused_run_finds_its_images(void)
+JOURNEY(a_paused_run_finds_its_images)
 {
-  g_autofree char *example = begin(), *preset = write_preset(example, ENDLESS);
-  g_autofree char *images = test_path("example/pictures"), *photos = test_path("photos"),
-                  *folder = test_path("example/run"), *renamed = test_path("example/renamed");
+  const char *photos = at("photos"), *folder = at("example/run"), *renamed = at("example/renamed");
 
-  pause_run(start_preset(preset));
+  pause_run(start_preset(write_preset(ENDLESS)));
   g_assert_null(find("locator"));
   quit();
-  g_assert_no_errno(g_rename(images, photos));
+  g_assert_no_errno(g_rename(at("example/pictures"), photos));
   launch();
 
   GraftRun *run = newest_run();
@@ -233,89 +209,70 @@ test_a_paused_run_finds_its_images(void)
   press("resume");
   pause_run(run);
   g_assert_cmpstr(run->options->images, ==, photos);
-  quit();
 }
 
-static void
-test_each_missing_folder_is_asked_for(void)
+JOURNEY(each_missing_folder_is_asked_for)
 {
   static const char *const names[][2] = {{"example/cats", "elsewhere/kittens"},
                                          {"example/masks", "stencils"}};
-  g_autofree char *example = begin(), *cats = write_concept(example),
-                  *masks = test_path("example/masks"), *elsewhere = test_path("elsewhere"),
-                  *mask = test_path("example/masks/b.png"),
-                  *painted = g_build_filename(cats, "3_tabby cat", "a-masklabel.png", NULL);
+  const char *cats = write_concept();
 
-  g_assert_true(graft_folder_make(masks, NULL) && graft_folder_make(elsewhere, NULL));
-  g_assert_no_errno(g_rename(painted, mask));
+  g_assert_true(graft_folder_make(at("example/masks"), NULL) &&
+                graft_folder_make(at("elsewhere"), NULL));
+  g_assert_no_errno(
+    g_rename(format("%s/3_tabby cat/a-masklabel.png", cats), at("example/masks/b.png")));
 
-  g_autofree char *preset = write_preset(example, ENDLESS "\nconcept=cats | masks=masks");
-  GraftRun *run = start_preset(preset);
+  GraftRun *run = start_preset(write_preset(ENDLESS "\nconcept=cats | masks=masks"));
   pause_run(run);
-  for (int i = 0; i < 2; i++) {
-    g_autofree char *from = test_path(names[i][0]), *to = test_path(names[i][1]);
-
-    g_assert_no_errno(g_rename(from, to));
-  }
+  for (int i = 0; i < 2; i++)
+    g_assert_no_errno(g_rename(at(names[i][0]), at(names[i][1])));
   press("_Resume");
   await_state(run, GRAFT_RUN_FAILED);
   for (int i = 0; i < 2; i++) {
-    g_autofree char *to = test_path(names[i][1]);
-
     AWAIT(screen_says(names[i][0]));
     g_assert_cmpint(run->state, ==, GRAFT_RUN_FAILED);
-    drop_on(see("locator"), to);
+    drop_on(see("locator"), at(names[i][1]));
   }
   pause_run(run);
   for (guint i = 0; i < run->notices->len; i++)
     g_assert_null(strstr(run->notices->pdata[i], "checkpoint"));
-  quit();
 }
 
-static void
-test_an_edit_finds_its_model_and_sources(void)
+JOURNEY(an_edit_finds_its_model_and_references)
 {
-  g_autofree char *example = begin(), *sources = write_pairs(example), *model = write_tiny_editor();
-  g_autofree char *changes =
-                    g_strdup_printf(ENDLESS "\nmodel=%s\nreference-images=%s", model, sources),
-                  *preset = write_preset(example, changes);
-  g_autofree char *new_model = test_path("moved-model"), *new_sources = test_path("moved-sources");
-  GraftRun *run = start_preset(preset);
+  const char *references = write_pairs(), *model = write_tiny_editor();
+  const char *changes = format(ENDLESS "\nmodel=%s\nreference-images=%s", model, references);
+  const char *new_model = at("moved-model"), *new_references = at("moved-sources");
+  GraftRun *run = start_preset(write_preset(changes));
 
   pause_run(run);
   g_assert_no_errno(g_rename(model, new_model));
-  g_assert_no_errno(g_rename(sources, new_sources));
+  g_assert_no_errno(g_rename(references, new_references));
   press("Projects");
   press("resume");
   drop_on(see("locator"), new_model);
   g_assert_cmpint(run->state, ==, GRAFT_RUN_PAUSED);
-  drop_on(see("locator"), new_sources);
+  drop_on(see("locator"), new_references);
   pause_run(run);
   g_assert_cmpstr(run->options->model, ==, new_model);
-  g_assert_cmpstr(run->options->reference_images, ==, new_sources);
+  g_assert_cmpstr(run->options->reference_images, ==, new_references);
   for (guint i = 0; i < run->notices->len; i++)
     g_assert_null(strstr(run->notices->pdata[i], "checkpoint"));
-  quit();
 }
 
 static void
 duplicate(const char *expected)
 {
-  g_autofree char *folder = g_strconcat("/", expected, NULL);
-
   act("run", "run.duplicate");
   g_assert_cmpstr(settled_draft()->options->name, ==, expected);
-  g_assert_true(g_str_has_suffix(settled_draft()->options->output, folder));
+  g_assert_true(g_str_has_suffix(settled_draft()->options->output, format("/%s", expected)));
   press("_Add to Queue");
   see("run");
 }
 
-static void
-test_duplicates_wait_for_the_paused_run(void)
+JOURNEY(duplicates_wait_for_the_paused_run)
 {
-  g_autofree char *example = begin(),
-                  *preset = write_preset(example, ENDLESS "\nname=circles\noutput=circles");
-  GraftRun *first = start_preset(preset);
+  GraftRun *first = start_preset(write_preset(ENDLESS "\nname=circles\noutput=circles"));
 
   duplicate("circles-2");
   duplicate("circles-3");
@@ -334,7 +291,6 @@ test_duplicates_wait_for_the_paused_run(void)
   graft_options_set_key(dated, "name", "trip-2024", NULL);
   graft_queue_number_copy(queue(), dated);
   g_assert_cmpstr(dated->name, ==, "trip-2024-4");
-  quit();
 }
 
 static void
@@ -344,13 +300,10 @@ select_checkpoint(guint position)
                                   position, TRUE);
 }
 
-static void
-test_the_result_shows_what_was_generated(void)
+JOURNEY(the_result_shows_what_was_generated)
 {
-  g_autofree char *example = begin(),
-                  *preset =
-                    write_preset(example, "checkpoint-every=5\nkeep-checkpoints=0\nresolution=32\n"
-                                          "validate-every=5\nsample-prompt=one;two");
+  const char *preset = write_preset("checkpoint-every=5\nkeep-checkpoints=0\nresolution=32\n"
+                                    "validate-every=5\nsample-prompt=one;two");
 
   await_state(start_preset(preset), GRAFT_RUN_FINISHED);
   show_result();
@@ -364,27 +317,23 @@ test_the_result_shows_what_was_generated(void)
   g_assert_true(screen_says("Samples of step 12"));
   select_checkpoint(2);
   AWAIT(screen_says("Step 5, strength 1.00, seed 0: one"));
-  look("result-drawing", window());
+  look("result-generated", window());
   gtk_range_set_value(GTK_RANGE(see("strength")), 0.5);
   AWAIT(screen_says("Step 5 has no sample at strength 0.50."));
   g_assert_cmpint(count_named("result-sample"), ==, 0);
   gtk_range_set_value(GTK_RANGE(see("strength")), 1);
   AWAIT(screen_says("Step 5, strength 1.00"));
-  quit();
 }
 
-static void
-test_training_further_raises_no_alarm(void)
+JOURNEY(training_further_raises_no_alarm)
 {
-  g_autofree char *example = begin();
+  write_concept();
 
-  g_free(write_concept(example));
+  const char *preset = write_preset(
+    "schedule=cosine\nsample-every=0\nresolution=32\n"
+    "masked-loss=off\nvalidate-every=2\ncheckpoint-every=6\nconcept=cats | trigger=zork");
 
-  g_autofree char *preset = write_preset(
-    example, "schedule=cosine\nsample-every=0\nresolution=32\n"
-             "masked-loss=off\nvalidate-every=2\ncheckpoint-every=6\nconcept=cats | trigger=zork");
-
-  g_free(test_write("example/cats/3_tabby cat/a.txt", "a [trigger] asleep", -1));
+  put("example/cats/3_tabby cat/a.txt", "a [trigger] asleep");
 
   GraftRun *run = start_preset(preset);
   await_state(run, GRAFT_RUN_FINISHED);
@@ -402,28 +351,15 @@ test_training_further_raises_no_alarm(void)
   show_view("images");
   AWAIT(screen_says("a zork asleep"));
   g_assert_false(screen_says("[trigger]"));
-  quit();
 }
 
-int
-main(int argc, char **argv)
+JOURNEY(a_failed_run_of_epochs_can_train_further)
 {
-  test_init(&argc, &argv);
-  g_test_add_func("/runs/the-queue", test_the_queue);
-  g_test_add_func("/runs/lists-of-projects-from-other-versions",
-                  test_lists_of_projects_from_other_versions);
-  g_test_add_func("/runs/a-moved-project-is-located", test_a_moved_project_is_located);
-  g_test_add_func("/runs/the-best-lora-and-the-image-losses",
-                  test_the_best_lora_and_the_image_losses);
-  g_test_add_func("/runs/a-failed-save-is-seen", test_a_failed_save_is_seen);
-  g_test_add_func("/runs/a-paused-run-finds-its-images", test_a_paused_run_finds_its_images);
-  g_test_add_func("/runs/each-missing-folder-is-asked-for", test_each_missing_folder_is_asked_for);
-  g_test_add_func("/runs/an-edit-finds-its-model-and-sources",
-                  test_an_edit_finds_its_model_and_sources);
-  g_test_add_func("/runs/duplicates-wait-for-the-paused-run",
-                  test_duplicates_wait_for_the_paused_run);
-  g_test_add_func("/runs/the-result-shows-what-was-generated",
-                  test_the_result_shows_what_was_generated);
-  g_test_add_func("/runs/training-further-raises-no-alarm", test_training_further_raises_no_alarm);
-  return g_test_run();
+  GraftRun *run = start_preset(write_preset("epochs=10000\nsample-every=0\nresolution=32"));
+
+  pause_run(run);
+  g_assert_no_errno(g_rename(at("example/pictures"), at("photos")));
+  press("_Resume");
+  await_state(run, GRAFT_RUN_FAILED);
+  g_assert_true(gtk_widget_is_sensitive(see("Train _Further…")));
 }

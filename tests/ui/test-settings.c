@@ -6,28 +6,17 @@
 
 #include <glib/gstdio.h>
 
-static const char *
-text_in(const char *name)
-{
-  settled_draft();
-  return gtk_editable_get_text(GTK_EDITABLE(see(name)));
-}
-
 static gboolean
 has_arrow(const char *key)
 {
-  g_autofree char *name = g_strconcat("restore-", key, NULL);
-  return gtk_widget_get_opacity(see(name)) > 0;
+  return gtk_widget_get_opacity(see(format("restore-%s", key))) > 0;
 }
 
-static void
-test_undo_returns_to_the_recommendation(void)
+JOURNEY(undo_returns_to_the_recommendation)
 {
-  g_autofree char *example = begin(), *images = g_build_filename(example, "pictures", NULL);
-
   press("_New Project");
   press("An object or an animal");
-  drop(images);
+  drop(format("%s/pictures", example));
   graft_draft_set(settled_draft(), "model", "stabilityai/stable-diffusion-xl-base-1.0");
   press("Training");
 
@@ -62,13 +51,11 @@ test_undo_returns_to_the_recommendation(void)
 
   graft_draft_set(draft, "model", "practice"); /* what was restored follows the advice again */
   g_assert_cmpstr(text_in("steps"), ==, "600");
-  quit();
 }
 
-static void
-test_undo_returns_to_a_loaded_preset(void)
+JOURNEY(undo_returns_to_a_loaded_preset)
 {
-  begin_with_preset("rank=8\nalpha=2");
+  drop(write_preset("rank=8\nalpha=2"));
   press("Training");
   g_assert_cmpstr(text_in("alpha"), ==, "2");
   g_assert_false(has_arrow("steps") || has_arrow("rank") || has_arrow("alpha"));
@@ -79,39 +66,33 @@ test_undo_returns_to_a_loaded_preset(void)
   g_assert_cmpstr(text_in("alpha"), ==, "2");
   graft_draft_set_goal(settled_draft(), "style");
   g_assert_cmpstr(text_in("alpha"), ==, "2");
-  quit();
 }
 
 /* Copies of the example's images, which differ by what follows their end. */
 static void
-write_copies(const char *example, const char *folder)
+write_copies(const char *folder)
 {
   for (int i = 1; i <= 12; i++) {
-    g_autofree char *from = g_strdup_printf("%s/pictures/mushroom-%02d.png", example, i),
-                    *to = g_strdup_printf("%s/copy-%02d.png", folder, i), *bytes = NULL;
+    g_autofree char *bytes = NULL;
     gsize size = 0;
 
-    g_assert_true(g_file_get_contents(from, &bytes, &size, NULL));
-    g_free(test_write(to, bytes, (gssize) size + 1));
+    g_assert_true(g_file_get_contents(format("%s/pictures/mushroom-%02d.png", example, i), &bytes,
+                                      &size, NULL));
+    g_free(test_write(format("%s/copy-%02d.png", folder, i), bytes, (gssize) size + 1));
   }
 }
 
-static void
-test_holding_out_is_offered_and_shown(void)
+JOURNEY(holding_out_is_offered_and_shown)
 {
-  g_autofree char *example = begin(),
-                  *preset = write_preset(example, "steps=264\nbatch-size=1\nresolution=32");
-  g_autofree char *more = test_path("more"), *repeated = g_strconcat(more, " | repeats=2", NULL);
+  const char *more = at("more");
 
-  write_copies(example, "more");
-  drop(preset);
+  write_copies("more");
+  drop(write_preset("steps=264\nbatch-size=1\nresolution=32"));
   GraftDraft *draft = settled_draft();
   g_assert_true(screen_says("learns from 12 images") && find("hold-out-switch") == NULL);
-  graft_draft_set(draft, "concept", repeated);
-  settled_draft();
+  set("concept", format("%s | repeats=2", more));
   g_assert_true(screen_says("sees each image 7 to 15 times"));
-  graft_draft_set(draft, "concept", more);
-  settled_draft();
+  set("concept", more);
   g_assert_true(screen_says("learns from 24 images") && screen_says("about 11 times"));
   g_assert_false(gtk_switch_get_active(GTK_SWITCH(see("hold-out-switch"))));
 
@@ -137,14 +118,11 @@ test_holding_out_is_offered_and_shown(void)
 
   press("Hold out some images for validation");
   graft_draft_set(draft, "concept", "");
-  graft_draft_set(draft, "class-images", more);
-  settled_draft();
+  set("class-images", more);
   g_assert_true(screen_says("12 regularisation images") && !screen_says("are held out"));
-  quit();
 }
 
-static void
-test_messages_name_fields(void)
+TEST(messages_name_fields)
 {
   static const char *const cases[][2] = {
     {"Set --images to their folder.", "Set “Dataset folder” to their folder."},
@@ -163,19 +141,16 @@ test_messages_name_fields(void)
     g_assert_cmpstr(named, ==, cases[i][1]);
   }
 
-  g_autofree char *example = begin(),
-                  *preset = write_preset(example, "conv-rank=4\nlayers=attention");
-  drop(preset);
-  GraftDraft *draft = settled_draft();
-  g_assert_true(screen_says("“Conv dim (rank)” and"));
-  graft_draft_set(draft, "masked-loss", "on");
+  begin();
+  drop(write_preset("conv-rank=4\nlayers=attention"));
   settled_draft();
+  g_assert_true(screen_says("“Conv dim (rank)” and"));
+  set("masked-loss", "on");
   g_assert_true(screen_says("“Masked loss” is on"));
   quit();
 }
 
-static void
-test_problems_are_shown_at_their_option(void)
+JOURNEY(problems_are_shown_at_their_option)
 {
   static const char *const cases[][2] = {{"resolution", "67"},
                                          {"layers", "no_such_layer"},
@@ -183,20 +158,18 @@ test_problems_are_shown_at_their_option(void)
                                          {"masks", "/absent"},
                                          {"min-timestep", "950"}};
 
-  begin_with_preset("max-timestep=900");
+  drop(write_preset("max-timestep=900"));
   for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
     graft_draft_set(settled_draft(), cases[i][0], cases[i][1]);
     g_assert_cmpstr(graft_draft_first_problem(settled_draft())->key, ==, cases[i][0]);
     graft_draft_restore(settled_draft(), graft_option_find(cases[i][0], NULL));
   }
-  quit();
 }
 
-static void
-test_a_concept_keeps_its_settings(void)
+JOURNEY(a_concept_keeps_its_settings)
 {
-  begin_with_preset(
-    "concept=pictures | reference-images=/a | reference-images=/b | captions=/c.csv");
+  drop(
+    write_preset("concept=pictures | reference-images=/a | reference-images=/b | captions=/c.csv"));
   press("Dataset");
   press("concept");
   g_assert_cmpstr(text_in("concept-captions"), ==, "/c.csv");
@@ -207,42 +180,32 @@ test_a_concept_keeps_its_settings(void)
     g_str_has_suffix(settled_draft()->options->concepts[0],
                      "repeats=3 | reference-images=/a | reference-images=/b | captions=/d.csv"));
   gtk_window_close(GTK_WINDOW(see("sheet")));
-  quit();
 }
 
-static void
-test_an_edit_is_not_named_after(void)
+JOURNEY(an_edit_is_not_named_after)
 {
-  g_autofree char *example = begin(), *after = test_path("snowfall/after");
-
-  write_copies(example, "snowfall/after");
+  write_copies("snowfall/after");
   press("_New Project");
   press("An edit, from pairs of images");
-  graft_draft_set(settled_draft(), "images", after);
+  graft_draft_set(settled_draft(), "images", at("snowfall/after"));
   g_assert_cmpstr(settled_draft()->options->name, ==, "snowfall");
-  quit();
 }
 
-static void
-test_numbered_folders_bring_their_words(void)
+JOURNEY(numbered_folders_bring_their_words)
 {
-  g_autofree char *example = begin(), *cats = write_concept(example);
-  g_autofree char *more = g_build_filename(cats, "2_side", NULL);
-  g_autofree char *image = g_build_filename(cats, "3_tabby cat", "b.png", NULL);
-  g_autofree char *moved = g_build_filename(more, "b.png", NULL);
+  const char *cats = write_concept(), *more = format("%s/2_side", cats);
 
   press("_New Project");
   GraftDraft *draft = settled_draft();
   graft_draft_set(draft, "model", "practice");
-  graft_draft_set(draft, "images", cats);
-  settled_draft();
+  set("images", cats);
   g_assert_null(draft->options->trigger);
   g_assert_null(draft->options->prompt);
   g_assert_cmpstrv(draft->options->sample_prompts, GRAFT_STRINGS("tabby cat"));
   g_assert_cmpstr(graft_dataset_store_item(draft->dataset, 0)->whole, ==, "tabby cat");
 
   g_assert_cmpint(g_mkdir(more, 0700), ==, 0);
-  g_assert_cmpint(g_rename(image, moved), ==, 0);
+  g_assert_cmpint(g_rename(format("%s/3_tabby cat/b.png", cats), format("%s/b.png", more)), ==, 0);
   graft_dataset_store_reload(draft->dataset);
   press("Review");
   AWAIT(screen_says("“side” (repeats: 2), “tabby cat” (repeats: 3)"));
@@ -250,42 +213,17 @@ test_numbered_folders_bring_their_words(void)
   g_assert_null(draft->options->trigger);
   look("numbered-folders", window());
 
-  graft_draft_set(draft, "trigger", "zork");
-  settled_draft();
+  set("trigger", "zork");
   g_assert_cmpstr(graft_dataset_store_item(draft->dataset, 0)->whole, ==, "zork, side");
-  quit();
 }
 
-static void
-test_device_in_a_narrow_window(void)
+JOURNEY(device_in_a_narrow_window)
 {
-  begin_with_preset("");
-  press("Device");
-  settled_draft();
+  drop(write_preset(""));
+  visit("Device");
   gtk_window_set_default_size(GTK_WINDOW(window()), 660, 700);
   AWAIT(gtk_widget_get_width(window()) <= 700);
   linger(100);
   g_assert_cmpint(gtk_widget_get_width(gtk_widget_get_ancestor(see("device"), GTK_TYPE_LIST_BOX)),
                   >, 560);
-  quit();
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/settings/undo-returns-to-the-recommendation",
-                  test_undo_returns_to_the_recommendation);
-  g_test_add_func("/settings/undo-returns-to-a-loaded-preset",
-                  test_undo_returns_to_a_loaded_preset);
-  g_test_add_func("/settings/holding-out-is-offered-and-shown",
-                  test_holding_out_is_offered_and_shown);
-  g_test_add_func("/settings/messages-name-fields", test_messages_name_fields);
-  g_test_add_func("/settings/problems-at-their-option", test_problems_are_shown_at_their_option);
-  g_test_add_func("/settings/a-concept-keeps-its-settings", test_a_concept_keeps_its_settings);
-  g_test_add_func("/settings/an-edit-is-not-named-after", test_an_edit_is_not_named_after);
-  g_test_add_func("/settings/numbered-folders-bring-their-words",
-                  test_numbered_folders_bring_their_words);
-  g_test_add_func("/settings/device-in-a-narrow-window", test_device_in_a_narrow_window);
-  return g_test_run();
 }

@@ -7,34 +7,30 @@
 
 #include <locale.h>
 
-static void
-test_wizard_to_finished_lora(void)
+JOURNEY(wizard_to_finished_lora)
 {
-  g_autofree char *example = begin(), *images = g_build_filename(example, "pictures", NULL);
-
   press("_New Project");
   press("An object or an animal");
   press("_Next");
   press("Practice model");
   press("_Next");
   AWAIT(screen_says("Choose a folder of images"));
-  drop(images);
+  drop(format("%s/pictures", example));
   type("trigger", "toad<&>stool");
   AWAIT(screen_says("12 images"));
   press("_Next");
 
   GraftDraft *draft = settled_draft();
-  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("steps"))), ==,
-                  "600"); /* advised for 12 */
+  g_assert_cmpstr(text_in("steps"), ==, "600"); /* advised for 12 */
   type("steps", "many");
   AWAIT(screen_says("takes a whole number"));
   press("Review");
   g_assert_false(gtk_widget_is_sensitive(see("_Start Training")));
   press("S_how");
-  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("steps"))), ==, "many");
+  g_assert_cmpstr(text_in("steps"), ==, "many");
   type("steps", "25");
   press("_Back");
-  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("trigger"))), ==, "toad<&>stool");
+  g_assert_cmpstr(text_in("trigger"), ==, "toad<&>stool");
   press("Projects");
   press("_Continue");
   press("Device");
@@ -55,10 +51,7 @@ test_wizard_to_finished_lora(void)
   assert_command_line_agrees(command, run);
 
   g_autofree char *lora = graft_run_lora_path(run->options);
-  g_autofree char *directory =
-    g_build_filename(g_get_home_dir(), "ComfyUI", "models", "loras", NULL);
-  g_autofree char *copy = g_build_filename(directory, "toad<&>stool (2).safetensors", NULL);
-  g_mkdir_with_parents(directory, 0700);
+  const char *copy = comfyui_path("loras/toad<&>stool (2).safetensors");
   show_result();
   for (int i = 0; i < 2; i++) {
     press("Copy to Comfy_UI");
@@ -78,19 +71,18 @@ test_wizard_to_finished_lora(void)
   g_assert_true(draft->options->steps == 25 &&
                 g_str_equal(draft->options->trigger, "toad<&>stool"));
   g_assert_nonnull(graft_draft_problem(draft, "images"));
-  quit();
 }
 
 static guint
 count_cache_entries(void)
 {
-  g_autofree char *root = g_build_filename(g_get_user_cache_dir(), "graft", "encoded-1", NULL);
+  const char *root = format("%s/graft/encoded-1", g_get_user_cache_dir());
   g_autoptr(GPtrArray) directories = graft_folder_list(root, NULL);
   guint count = 0;
 
   for (guint i = 0; directories != NULL && i < directories->len; i++) {
-    g_autofree char *directory = g_build_filename(root, directories->pdata[i], NULL);
-    g_autoptr(GPtrArray) entries = graft_folder_list(directory, NULL);
+    g_autoptr(GPtrArray) entries =
+      graft_folder_list(format("%s/%s", root, (char *) directories->pdata[i]), NULL);
 
     count += entries->len;
   }
@@ -98,15 +90,13 @@ count_cache_entries(void)
 }
 
 /* Each toggle is changed in the window, and known by what the core then does. */
-static void
-test_a_preset_and_its_toggles(void)
+JOURNEY(a_preset_and_its_toggles)
 {
   static const char *const toggles[] = {"recompute", "cache-text", "cache-latents"};
   static const guint new_entries[] = {0, 6, 12}; /* captions, then images */
-  g_autofree char *example = begin();
-  g_autofree char *preset =
-    write_preset(example, "cache-latents=off\ncache-text=off\nrecompute=off\nresolution="
-                          "120\ncaption-dropout=0\nsample-every=0\nsteps=3\ntrigger=toggled");
+  const char *preset =
+    write_preset("cache-latents=off\ncache-text=off\nrecompute=off\nresolution="
+                 "120\ncaption-dropout=0\nsample-every=0\nsteps=3\ntrigger=toggled");
   guint entries = count_cache_entries();
   GraftRun *plain = start_preset(preset);
   g_autofree char *expected = graft_run_lora_path(plain->options);
@@ -137,14 +127,11 @@ test_a_preset_and_its_toggles(void)
   /* As a person must. On Wayland, GTK 4.8 keeps a tooltip's timer for a popover that goes while
    * open. */
   gtk_menu_button_popdown(GTK_MENU_BUTTON(see("compare-runs")));
-  quit();
 }
 
-static void
-test_pause_quit_reopen_resume(void)
+JOURNEY(pause_quit_reopen_resume)
 {
-  g_autofree char *example = begin(),
-                  *preset = write_preset(example, "steps=300\nsample-every=20\ncheckpoint-every=0");
+  const char *preset = write_preset("steps=300\nsample-every=20\ncheckpoint-every=0");
   GraftRun *run = start_preset(preset);
 
   AWAIT(count_named("sample") >= 4);
@@ -185,11 +172,10 @@ test_pause_quit_reopen_resume(void)
   press("compare");
   AWAIT(count_named("step") == 2);
   gtk_window_close(GTK_WINDOW(see("sheet")));
-  quit();
 }
 
-static void
-test_in_german(void)
+/* It comes last, since the locale stays. */
+TEST(in_german)
 {
   g_setenv("LC_ALL", "de_DE.UTF-8", TRUE);
   g_unsetenv("LANGUAGE");
@@ -198,14 +184,14 @@ test_in_german(void)
     return;
   }
 
-  g_autofree char *example = begin(), *preset = write_preset(example, ""),
-                  *saved = test_path("saved.graft");
+  begin();
+  const char *saved = at("saved.graft");
   g_assert_true(screen_says("Neues Projekt"));
-  graft_window_open(GRAFT_WINDOW(window()), preset);
+  graft_window_open(GRAFT_WINDOW(window()), write_preset(""));
   act("wizard", "wizard.all-options");
   type("search-options", "Lernrate");
   AWAIT(find("rank") == NULL);
-  g_assert_cmpstr(gtk_editable_get_text(GTK_EDITABLE(see("learning-rate"))), ==, "0.0025");
+  g_assert_cmpstr(text_in("learning-rate"), ==, "0.0025");
   type("learning-rate", "0.0015");
   gtk_window_close(GTK_WINDOW(see("sheet")));
   graft_wizard_save_as(GRAFT_WIZARD(see("wizard")), saved);
@@ -221,15 +207,4 @@ test_in_german(void)
   AWAIT(run->step == 15);
   await_state(run, GRAFT_RUN_FINISHED);
   quit();
-}
-
-int
-main(int argc, char **argv)
-{
-  test_init(&argc, &argv);
-  g_test_add_func("/window/wizard-to-finished-lora", test_wizard_to_finished_lora);
-  g_test_add_func("/window/a-preset-and-its-toggles", test_a_preset_and_its_toggles);
-  g_test_add_func("/window/pause-quit-reopen-resume", test_pause_quit_reopen_resume);
-  g_test_add_func("/window/in-german", test_in_german); /* last, since the locale stays */
-  return g_test_run();
 }

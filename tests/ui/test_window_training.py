@@ -30,4 +30,4 @@ def test_the_window_trains_on_clips_and_on_episodes(tmp_path):
         timeout=600,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "ok 2 /clips/training-a-robot" in result.stdout
+    assert "ok 2 /clips/training-a-robot" in result.stdout and "SKIP" not in result.stdout

@@ -24,13 +24,6 @@ static const char *const files[][2] = {
   {"tokenizer/merges.txt", "#version: 0.2\n"},
 };
 
-static void
-write_file(const char *name, const char *text)
-{
-  g_autofree char *path = g_build_filename("editor", name, NULL);
-  g_free(test_write(path, text, -1));
-}
-
 /* A token for each byte, in the alphabet that byte-level tokenizers print them in. */
 static void
 write_vocabulary(void)
@@ -47,7 +40,7 @@ write_vocabulary(void)
   }
 
   g_autofree char *text = graft_json_to_text(vocabulary);
-  write_file("tokenizer/vocab.json", text);
+  put("editor/tokenizer/vocab.json", text);
 }
 
 static void
@@ -60,9 +53,7 @@ add_random(GraftTensorWriter *file, const char *name, GraftShape shape, double m
 static void
 write_weights(const GraftNetwork *network, const GraftGraph *graph, const char *folder)
 {
-  g_autofree char *prefix = g_strconcat(network->name, ".", NULL);
-  g_autofree char *path =
-    g_strdup_printf("%s/%s/%s.safetensors", folder, network->name, network->class->stem);
+  const char *prefix = format("%s.", network->name);
   g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
   g_autoptr(GHashTable) written = g_hash_table_new(NULL, NULL);
 
@@ -78,20 +69,21 @@ write_weights(const GraftNetwork *network, const GraftGraph *graph, const char *
     add_random(file, "bn.running_mean", GRAFT_SHAPE(16), 0);
     add_random(file, "bn.running_var", GRAFT_SHAPE(16), 1);
   }
-  g_assert_true(graft_tensor_writer_save(file, path, NULL));
+  g_assert_true(graft_tensor_writer_save(
+    file, format("%s/%s/%s.safetensors", folder, network->name, network->class->stem), NULL));
 }
 
-char *
+const char *
 write_tiny_editor(void)
 {
-  char *folder = test_path("editor");
+  const char *folder = at("editor");
   g_autoptr(GError) error = NULL;
 
   if (g_file_test(folder, G_FILE_TEST_EXISTS))
     return folder;
   for (gsize i = 0; i < G_N_ELEMENTS(files); i++) {
     g_autofree char *text = g_strdelimit(g_strdup(files[i][1]), "'", '"');
-    write_file(files[i][0], text);
+    put(format("editor/%s", files[i][0]), text);
   }
   write_vocabulary();
 
@@ -106,14 +98,13 @@ write_tiny_editor(void)
   return folder;
 }
 
-char *
+const char *
 write_tiny_denoiser(const char *name)
 {
-  g_autofree char *editor = write_tiny_editor();
-  g_autofree char *denoiser =
-    g_build_filename(editor, "transformer", "diffusion_pytorch_model.safetensors", NULL);
-  char *file = test_path(name);
+  const char *editor = write_tiny_editor();
+  const char *file = at(name);
 
-  g_assert_true(graft_file_copy(denoiser, file, NULL));
+  g_assert_true(graft_file_copy(
+    format("%s/transformer/diffusion_pytorch_model.safetensors", editor), file, NULL));
   return file;
 }

@@ -13,8 +13,7 @@ static const char *folder;
 static void
 shoot(const char *name, GtkWidget *widget)
 {
-  g_autofree char *path = g_strdup_printf("%s/%s.png", folder, name);
-  save_screenshot(widget, path);
+  save_screenshot(widget, format("%s/%s.png", folder, name));
 }
 
 static void
@@ -29,16 +28,14 @@ tour_wizard(const char *images)
 {
   press("_New Project");
   shoot("goal", window());
-  press("Review");
-  settled_draft();
+  visit("Review");
   shoot("review-problem", window());
   press("Dataset");
   shoot("dataset-empty", window());
-  press("Model");
-  settled_draft();
+  visit("Model");
   shoot("catalogue", window());
 
-  g_autofree char *klein = write_tiny_denoiser("flux-2-klein-4b.safetensors");
+  const char *klein = write_tiny_denoiser("flux-2-klein-4b.safetensors");
   type("model", klein);
 
   GtkWidget *page = gtk_widget_get_ancestor(see("variant-menu"), GTK_TYPE_SCROLLED_WINDOW);
@@ -57,8 +54,7 @@ tour_wizard(const char *images)
   type("rank", "a lot");
   shoot("training", window());
   type("rank", "16");
-  press("Device");
-  settled_draft();
+  visit("Device");
   shoot("device", window());
   if (find("Use the _CPU") != NULL)
     press("Use the _CPU");
@@ -89,28 +85,25 @@ tour_run(void)
 }
 
 static void
-tour_edit(const char *example, const char *images)
+tour_edit(const char *images)
 {
-  g_autofree char *sources = write_pairs(example), *editor = write_tiny_editor();
+  const char *references = write_pairs(), *editor = write_tiny_editor();
 
   gtk_widget_activate_action(window(), "win.new", NULL);
   press("An edit, from pairs of images");
-  press("Model");
-  settled_draft();
+  visit("Model");
   shoot("edit-model", window());
   drop(editor);
   press("Dataset");
-  drop(sources);
+  drop(references);
   shoot("edit-folders", window());
   drop(images);
   graft_draft_set(settled_draft(), "resolution", "64");
-  graft_draft_set(settled_draft(), "steps", "4");
-  settled_draft();
+  set("steps", "4");
   shoot("edit-dataset", window());
   act("wizard", "wizard.all-options");
   shoot_and_close("edit-options", "sheet");
-  press("Review");
-  settled_draft();
+  visit("Review");
   shoot("edit-review", window());
   press("_Start Training");
   await_state(newest_run(), GRAFT_RUN_FINISHED);
@@ -124,9 +117,9 @@ tour_edit(const char *example, const char *images)
 }
 
 static void
-tour_switching(const char *example)
+tour_switching(void)
 {
-  g_autofree char *cats = write_concept(example), *preset = write_preset(example, OVERTRAINING);
+  const char *cats = write_concept();
 
   gtk_widget_activate_action(window(), "win.paste", NULL);
   type("pasted", "accelerate launch train_dreambooth_lora.py --mixed_precision=fp16 \\\n"
@@ -148,7 +141,7 @@ tour_switching(const char *example)
   shoot("concept-images", window());
   press("Training");
   shoot("epochs", window());
-  drop(preset);
+  drop(write_preset(OVERTRAINING));
   answer("_Discard");
   press("_Start Training");
   await_state(newest_run(), GRAFT_RUN_FINISHED);
@@ -162,19 +155,18 @@ tour_switching(const char *example)
 static void
 tour(void)
 {
-  g_autofree char *example = g_build_filename(g_get_home_dir(), "Pictures", NULL),
-                  *images = g_build_filename(example, "pictures", NULL);
+  const char *images = format("%s/Pictures/pictures", g_get_home_dir());
   g_autoptr(GraftOptions) broken = graft_options_new();
 
+  example = format("%s/Pictures", g_get_home_dir());
   g_free(graft_example_write(example, NULL));
   shoot("home-empty", window());
-  tour_switching(example);
+  tour_switching();
   press("Projects");
   tour_wizard(images);
   tour_run();
 
-  g_autofree char *output = g_build_filename(g_get_home_dir(), "Graft", "holiday", NULL);
-  graft_options_set_key(broken, "output", output, NULL);
+  graft_options_set_key(broken, "output", format("%s/Graft/holiday", g_get_home_dir()), NULL);
   graft_options_set_key(broken, "images", "/media/camera", NULL);
 
   g_autoptr(GraftRun) failing = graft_run_new(broken);
@@ -187,7 +179,7 @@ tour(void)
   shoot("run-failed", window());
   act("run", "win.shortcuts");
   shoot_and_close("shortcuts", "sheet");
-  tour_edit(example, images);
+  tour_edit(images);
 }
 
 static void
@@ -199,8 +191,7 @@ tour_forecast(const char *model)
   settled_draft();
   shoot("catalogue", window());
   graft_draft_set(settled_draft(), "model", model);
-  press("Device");
-  settled_draft();
+  visit("Device");
   shoot("device", window());
   type("vram", "1.5");
   settled_draft();

@@ -12,7 +12,6 @@
 #define TITLE_HEIGHT 16
 #define GAP 8
 
-#define GRAFT_TYPE_ACTION_CHART (graft_action_chart_get_type())
 G_DECLARE_FINAL_TYPE(GraftActionChart, graft_action_chart, GRAFT, ACTION_CHART, GtkWidget)
 
 struct _GraftActionChart {
@@ -25,16 +24,10 @@ struct _GraftActionChart {
 
 G_DEFINE_FINAL_TYPE(GraftActionChart, graft_action_chart, GTK_TYPE_WIDGET)
 
-typedef struct {
-  char *sample;
-  GraftRollout *rollout;
-} Reading;
-
-static void
-read_in_thread(gpointer data, GCancellable *cancellable)
+static gpointer
+read_rollout(gconstpointer sample)
 {
-  Reading *reading = data;
-  reading->rollout = graft_rollout_read(reading->sample);
+  return graft_rollout_read(sample);
 }
 
 static char *
@@ -45,40 +38,30 @@ summarise(const GraftRollout *rollout)
 }
 
 static void
-adopt_rollout(gpointer owner, gpointer data)
+adopt_rollout(gpointer owner, gpointer rollout)
 {
   GraftActionChart *self = owner;
 
   g_clear_pointer(&self->rollout, graft_rollout_free);
-  self->rollout = g_steal_pointer(&((Reading *) data)->rollout);
+  self->rollout = rollout;
 
   g_autofree char *summary = self->rollout != NULL ? summarise(self->rollout) : NULL;
   g_object_set(self, "visible", self->rollout != NULL, "tooltip-text", summary, NULL);
   gtk_widget_queue_draw(owner);
 }
 
-static void
-reading_free(gpointer data)
-{
-  Reading *reading = data;
-
-  g_free(reading->sample);
-  g_clear_pointer(&reading->rollout, graft_rollout_free);
-  g_free(reading);
-}
-
 void
 graft_action_chart_show(GtkWidget *chart, const char *sample)
 {
-  static const GraftBackground kind = {read_in_thread, adopt_rollout, reading_free};
+  static const GraftBackground kind = {NULL, adopt_rollout, g_free, read_rollout,
+                                       (GDestroyNotify) graft_rollout_free};
   GraftActionChart *self = GRAFT_ACTION_CHART(chart);
 
   if (g_strcmp0(sample, self->sample) == 0)
     return;
   g_free(self->sample);
   self->sample = g_strdup(sample);
-  graft_background_start(self, &self->reading, &kind,
-                         g_memdup2(&(Reading){g_strdup(sample), .rollout = NULL}, sizeof(Reading)));
+  graft_background_start(self, &self->reading, &kind, g_strdup(sample));
 }
 
 typedef struct {
@@ -214,8 +197,8 @@ follow_video(GraftActionChart *self, GtkWidget *video)
 GtkWidget *
 graft_action_chart_new(GtkWidget *video)
 {
-  GtkWidget *chart = g_object_new(GRAFT_TYPE_ACTION_CHART, "name", "actions", "visible", FALSE,
-                                  "height-request", 160, "vexpand", TRUE, NULL);
+  GtkWidget *chart = g_object_new(graft_action_chart_get_type(), "name", "actions", "visible",
+                                  FALSE, "height-request", 160, "vexpand", TRUE, NULL);
 
   graft_on(video, "advanced", follow_video, chart);
   return graft_named(graft_styled(chart, "caption numeric"),

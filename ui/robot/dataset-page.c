@@ -12,17 +12,15 @@ enum { STATES, ACTIONS, N_SIGNALS };
 
 static const char *const keys[N_SIGNALS] = {"state-columns", "action-columns"};
 
-struct _GraftRobotPage {
+typedef struct {
   GraftView view;
   guint generation; /* the dataset store's that the controls show */
   gboolean syncing;
-  GtkWidget *summary, *faults, *mapping, *canvas, *signals;
+  GtkWidget *summary, *faults, *mapping, *camera_grid, *signals;
   GtkWidget *views[GRAFT_MAX_CAMERAS], *cameras[GRAFT_MAX_CAMERAS];
   guint chosen[GRAFT_MAX_CAMERAS]; /* in each of those lists */
   GtkWidget *columns[N_SIGNALS], *outcomes[N_SIGNALS];
-};
-
-GRAFT_DEFINE_VIEW(GraftRobotPage, graft_robot_page, ROBOT_PAGE)
+} GraftRobotPage;
 
 static const GraftEpisodePreview *
 preview_of(const GraftFolderScan *scan)
@@ -292,7 +290,7 @@ set_up(GraftRobotPage *self)
     self->views[view] = graft_named(graft_thumbnail_new(120, FALSE), titles[view]);
     self->cameras[view] = graft_on(g_object_new(GTK_TYPE_DROP_DOWN, "name", name, NULL),
                                    "notify::selected", on_camera_chosen, self);
-    gtk_grid_attach(GTK_GRID(self->canvas),
+    gtk_grid_attach(GTK_GRID(self->camera_grid),
                     graft_vbox(4, graft_label(titles[view], "caption-heading"), self->views[view],
                                graft_named(self->cameras[view], titles[view]), NULL),
                     view / 2, view % 2, 1, 1);
@@ -308,9 +306,7 @@ set_up(GraftRobotPage *self)
   }
 }
 
-static void
-graft_robot_page_class_init(GraftRobotPageClass *class)
+GRAFT_DEFINE_VIEW(GraftRobotPage, "robot/dataset-page.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("robot/dataset-page.ui", set_up, refresh, NULL);
-  GRAFT_BIND_CHILDREN(GraftRobotPage, summary, faults, mapping, canvas, signals);
+  GRAFT_BIND_CHILDREN(GraftRobotPage, summary, faults, mapping, camera_grid, signals);
 }

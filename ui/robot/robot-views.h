@@ -4,7 +4,6 @@
 #include "view.h"
 
 /* dataset-page.c: for the table in modality-pages.c. */
-GType graft_robot_page_get_type(void);
 char *graft_robot_describe_run(const GraftDraft *draft);
 gboolean graft_robot_export(const char *lora, const char *folder, GError **error);
 

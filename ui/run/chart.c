@@ -6,7 +6,6 @@
 
 #define FEWEST_STEPS 8.0
 
-#define GRAFT_TYPE_CHART (graft_chart_get_type())
 G_DECLARE_FINAL_TYPE(GraftChart, graft_chart, GRAFT, CHART, GtkWidget)
 
 struct _GraftChart {
@@ -186,7 +185,7 @@ GtkWidget *
 graft_chart_new(GraftRun *run)
 {
   GtkWidget *widget =
-    g_object_new(GRAFT_TYPE_CHART, "name", "chart", "focusable", TRUE, "vexpand", TRUE, NULL);
+    g_object_new(graft_chart_get_type(), "name", "chart", "focusable", TRUE, "vexpand", TRUE, NULL);
   GraftChart *self = GRAFT_CHART(widget);
   GtkEventController *motion = gtk_event_controller_motion_new();
 

@@ -10,19 +10,17 @@ typedef struct {
   guint revision;
 } Cell;
 
-struct _GraftGallery {
+typedef struct {
   GraftView view;
   guint serial; /* of the history that is shown */
-  GtkWidget *hint, *table, *prompts, *source_column, *sources, *grid;
+  GtkWidget *hint, *table, *prompts, *reference_column, *references, *grid;
   GtkSizeGroup *headings;
   GArray *cells;
   GHashTable *rows;    /* prompt → its row */
   GHashTable *columns; /* step → its column */
   double end;          /* where scrolling ended before the last column came */
   guint idle;
-};
-
-GRAFT_DEFINE_VIEW(GraftGallery, graft_gallery, GALLERY)
+} GraftGallery;
 
 char *
 graft_step_title(int step)
@@ -49,16 +47,16 @@ column_of(GraftGallery *self, int step)
   return column;
 }
 
-/* The viewer has room for all of an edit's sources, and a row for the first. */
+/* The viewer has room for all of an edit's references, and a row for the first. */
 static void
-add_source(GraftGallery *self)
+add_reference(GraftGallery *self)
 {
-  g_auto(GStrv) paths = graft_run_list_sources(self->view.run);
+  g_auto(GStrv) paths = graft_run_list_references(self->view.run);
   GtkWidget *cell = g_object_new(GTK_TYPE_BOX, "margin-top", 3, "margin-bottom", 3, NULL);
 
-  graft_thumbnail_show_sources(cell, (char *[]){paths[0], NULL}, SIDE, FALSE);
-  gtk_box_append(GTK_BOX(self->sources), cell);
-  gtk_widget_set_visible(self->source_column, paths[0] != NULL);
+  graft_thumbnail_show_references(cell, (char *[]){paths[0], NULL}, SIDE, FALSE);
+  gtk_box_append(GTK_BOX(self->references), cell);
+  gtk_widget_set_visible(self->reference_column, paths[0] != NULL);
 }
 
 static int
@@ -74,7 +72,7 @@ row_of(GraftGallery *self, const char *prompt)
   g_object_set(label, "lines", 5, "ellipsize", PANGO_ELLIPSIZE_END, "height-request", SIDE + 6,
                "max-width-chars", 1, "tooltip-text", prompt, NULL);
   gtk_box_append(GTK_BOX(self->prompts), label);
-  add_source(self);
+  add_reference(self);
   g_hash_table_insert(self->rows, g_strdup(prompt), g_memdup2(&row, sizeof row));
   return row;
 }
@@ -124,7 +122,7 @@ start_over(GraftGallery *self)
 {
   graft_remove_children(self->grid);
   graft_remove_children(self->prompts);
-  graft_remove_children(self->sources);
+  graft_remove_children(self->references);
   g_array_set_size(self->cells, 0);
   g_hash_table_remove_all(self->rows);
   g_hash_table_remove_all(self->columns);
@@ -136,7 +134,7 @@ static void refresh(GraftGallery *self);
 static void
 refresh_later(gpointer data)
 {
-  GRAFT_GALLERY(data)->idle = 0;
+  GRAFT_CAST(GraftGallery, data)->idle = 0;
   refresh(data);
 }
 
@@ -185,9 +183,9 @@ static void
 clear(GraftGallery *self)
 {
   g_clear_handle_id(&self->idle, g_source_remove);
-  g_clear_pointer(&self->cells, g_array_unref);
-  g_clear_pointer(&self->rows, g_hash_table_unref);
-  g_clear_pointer(&self->columns, g_hash_table_unref);
+  g_array_unref(self->cells);
+  g_hash_table_unref(self->rows);
+  g_hash_table_unref(self->columns);
 }
 
 static void
@@ -198,11 +196,9 @@ set_up(GraftGallery *self)
   self->columns = g_hash_table_new_full(g_int_hash, g_int_equal, g_free, g_free);
 }
 
-static void
-graft_gallery_class_init(GraftGalleryClass *class)
+GRAFT_DEFINE_VIEW(GraftGallery, "run/gallery.ui", set_up, refresh, clear)
 {
-  GRAFT_SET_TEMPLATE("run/gallery.ui", set_up, refresh, clear);
-  GRAFT_BIND_CHILDREN(GraftGallery, hint, table, prompts, source_column, sources, grid);
+  GRAFT_BIND_CHILDREN(GraftGallery, hint, table, prompts, reference_column, references, grid);
   GRAFT_BIND_CHILDREN(GraftGallery, headings);
   GRAFT_BIND_CALLBACKS(follow_end);
 }

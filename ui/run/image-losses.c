@@ -6,16 +6,14 @@
 #include "runs/manifest.h"
 #include "thumbnail.h"
 
-struct _GraftImageLossesView {
+typedef struct {
   GraftView view;
-  GtkWidget *stack, *empty, *content, *summary, *list;
+  GtkWidget *stack, *empty, *content, *summary;
   GListStore *rows;   /* plain objects, one for each of the entries */
   GPtrArray *entries; /* GraftManifestEntry; or NULL */
   double highest;
   guint shown; /* one more than the run's loss updates when they were read */
-};
-
-GRAFT_DEFINE_VIEW(GraftImageLossesView, graft_image_losses_view, IMAGE_LOSSES_VIEW)
+} GraftImageLossesView;
 
 static void
 set_up_row(GraftImageLossesView *self, GtkListItem *item)
@@ -83,11 +81,6 @@ bind_row(GraftImageLossesView *self, GtkListItem *item)
                                 stats.relative_loss / self->highest);
 }
 
-typedef struct {
-  char *folder;
-  GPtrArray *entries;
-} Reading;
-
 static int
 outstanding_first(const void *a, const void *b)
 {
@@ -95,24 +88,24 @@ outstanding_first(const void *a, const void *b)
          (*(GraftManifestEntry *const *) a)->loss.stands_out;
 }
 
-static void
-read_in_thread(gpointer data, GCancellable *cancellable)
+static gpointer
+read_entries(gconstpointer folder)
 {
-  Reading *reading = data;
+  GPtrArray *entries = graft_manifest_read_losses(folder);
 
-  reading->entries = graft_manifest_read_losses(reading->folder);
-  g_ptr_array_sort(reading->entries, outstanding_first); /* which is stable */
+  g_ptr_array_sort(entries, outstanding_first); /* which is stable */
+  return entries;
 }
 
 static void
-show_entries(gpointer owner, gpointer data)
+show_entries(gpointer owner, gpointer entries)
 {
   GraftImageLossesView *self = owner;
   g_autoptr(GPtrArray) old = self->entries, rows = g_ptr_array_new_with_free_func(g_object_unref);
   const char *outliers = graft_modality_pages(self->view.run->modality)->outliers;
   guint outstanding = 0;
 
-  self->entries = g_steal_pointer(&((Reading *) data)->entries);
+  self->entries = entries;
   self->highest = 1;
   for (guint i = 0; i < self->entries->len; i++) {
     GraftManifestEntry *entry = self->entries->pdata[i];
@@ -138,48 +131,22 @@ show_entries(gpointer owner, gpointer data)
 }
 
 static void
-reading_free(gpointer data)
-{
-  Reading *reading = data;
-
-  g_free(reading->folder);
-  g_clear_pointer(&reading->entries, g_ptr_array_unref);
-  g_free(reading);
-}
-
-static void
 refresh(GraftImageLossesView *self)
 {
-  static const GraftBackground kind = {read_in_thread, show_entries, reading_free};
+  static const GraftBackground kind = {NULL, show_entries, g_free, read_entries,
+                                       (GDestroyNotify) g_ptr_array_unref};
 
   if (self->shown == self->view.run->loss_updates + 1 || !self->view.run->begun ||
       !gtk_widget_get_mapped(GTK_WIDGET(self)))
     return;
-
-  Reading reading = {g_strdup(self->view.run->options->output), NULL};
   self->shown = self->view.run->loss_updates + 1;
-  graft_background_start(self, &self->view.pending, &kind, g_memdup2(&reading, sizeof reading));
+  graft_background_start(self, &self->view.pending, &kind,
+                         g_strdup(self->view.run->options->output));
 }
 
-static void
-clear(GraftImageLossesView *self)
+GRAFT_DEFINE_VIEW(GraftImageLossesView, "run/image-losses.ui", NULL, refresh, NULL)
 {
-  g_clear_pointer(&self->entries, g_ptr_array_unref);
-}
-
-static void
-set_up(GraftImageLossesView *self)
-{
-  self->rows = g_list_store_new(G_TYPE_OBJECT);
-
-  g_autoptr(GObject) model = G_OBJECT(gtk_no_selection_new(G_LIST_MODEL(self->rows)));
-  g_object_set(self->list, "model", model, NULL);
-}
-
-static void
-graft_image_losses_view_class_init(GraftImageLossesViewClass *class)
-{
-  GRAFT_SET_TEMPLATE("run/image-losses.ui", set_up, refresh, clear);
-  GRAFT_BIND_CHILDREN(GraftImageLossesView, stack, empty, content, summary, list);
+  GRAFT_BIND_CHILDREN(GraftImageLossesView, stack, empty, content, summary, rows);
   GRAFT_BIND_CALLBACKS(refresh, set_up_row, bind_row);
+  GRAFT_OWN(GraftImageLossesView, entries, g_ptr_array_unref);
 }

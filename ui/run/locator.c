@@ -1,13 +1,11 @@
 /* Finding a run's images, model or own folder again, so that the same run goes on. */
 #include "run/views.h"
 
-struct _GraftLocator {
+typedef struct {
   GraftView view;
   char *missing; /* or NULL */
   GtkWidget *label, *button;
-};
-
-GRAFT_DEFINE_VIEW(GraftLocator, graft_locator, LOCATOR)
+} GraftLocator;
 
 /* It is gone, so only its name tells. */
 static gboolean
@@ -47,7 +45,7 @@ refresh(GraftLocator *self)
 gboolean
 graft_locator_explains(GtkWidget *locator, const char *error)
 {
-  const char *missing = GRAFT_LOCATOR(locator)->missing;
+  const char *missing = GRAFT_CAST(GraftLocator, locator)->missing;
   return missing != NULL && error != NULL && strstr(error, missing) != NULL;
 }
 
@@ -89,21 +87,14 @@ choose(GraftLocator *self)
 }
 
 static void
-clear(GraftLocator *self)
-{
-  g_free(self->missing);
-}
-
-static void
 set_up(GraftLocator *self)
 {
   graft_on_drop(GTK_WIDGET(self), FALSE, on_found, self);
 }
 
-static void
-graft_locator_class_init(GraftLocatorClass *class)
+GRAFT_DEFINE_VIEW(GraftLocator, "run/locator.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("run/locator.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftLocator, label, button);
   GRAFT_BIND_CALLBACKS(choose);
+  GRAFT_OWN(GraftLocator, missing, g_free);
 }

@@ -2,7 +2,7 @@
 #include "runs/run-folder.h"
 #include "thumbnail.h"
 
-struct _GraftResultView {
+typedef struct {
   GraftView view;
   GtkWidget *stack, *empty, *content, *list, *comfyui, *sample_panel, *explanation;
   GtkStringList *steps; /* newest first */
@@ -10,9 +10,7 @@ struct _GraftResultView {
   gboolean listing; /* the steps are being replaced */
   int best;         /* the step with the lowest validation loss */
   guint64 shown;    /* tells the data that is shown from any other */
-};
-
-GRAFT_DEFINE_VIEW(GraftResultView, graft_result_view, RESULT_VIEW)
+} GraftResultView;
 
 static int
 step_of(gpointer item)
@@ -162,7 +160,7 @@ refresh(GraftResultView *self)
 void
 graft_result_view_select_best(GtkWidget *view)
 {
-  GraftResultView *self = GRAFT_RESULT_VIEW(view);
+  GraftResultView *self = GRAFT_CAST(GraftResultView, view);
 
   list_steps(self);
   for (guint i = 0; i < g_list_model_get_n_items(G_LIST_MODEL(self->steps)); i++) {
@@ -176,12 +174,11 @@ graft_result_view_select_best(GtkWidget *view)
 }
 
 static void
-export_lora(GtkWidget *widget, const char *action, GVariant *parameter)
+export_lora(GraftResultView *self, const char *action)
 {
-  GraftResultView *self = GRAFT_RESULT_VIEW(widget);
   const GraftOptions *options = self->view.run->options;
   GtkWidget *lasting =
-    gtk_widget_get_ancestor(widget, ADW_TYPE_TOAST_OVERLAY); /* outlives the page */
+    gtk_widget_get_ancestor(GTK_WIDGET(self), ADW_TYPE_TOAST_OVERLAY); /* outlives the page */
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
   g_autofree char *lora = selected_lora(self);
   const GraftModalityPages *pages = graft_modality_pages(self->view.run->modality);
@@ -209,16 +206,13 @@ set_up(GraftResultView *self)
   if (!takes_prompts)
     g_object_set(self->explanation, "icon-name", pages->result_icon, "title",
                  _(pages->result_title), "description", _(pages->result_text), NULL);
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>e", "result.export");
 }
 
-static void
-graft_result_view_class_init(GraftResultViewClass *class)
+GRAFT_DEFINE_VIEW(GraftResultView, "run/result.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("run/result.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftResultView, stack, empty, content, list, comfyui, sample_panel);
   GRAFT_BIND_CHILDREN(GraftResultView, explanation, selection, steps);
   GRAFT_BIND_CALLBACKS(refresh, set_up_row, bind_row, on_selected);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "result.export", NULL, export_lora);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "result.comfyui", NULL, export_lora);
+  GRAFT_ADD_ACTION("result.export", export_lora, "<Control>e");
+  GRAFT_ADD_ACTION("result.comfyui", export_lora, NULL);
 }

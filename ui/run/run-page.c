@@ -2,13 +2,11 @@
 
 #include <math.h>
 
-struct _GraftRunPage {
+typedef struct {
   GraftView view;
   GtkWidget *title, *views, *progress, *chart, *compare, *others, *result;
   AdwViewStackPage *losses;
-};
-
-GRAFT_DEFINE_VIEW(GraftRunPage, graft_run_page, RUN_PAGE)
+} GraftRunPage;
 
 static void
 refresh(GraftRunPage *self)
@@ -27,23 +25,24 @@ refresh(GraftRunPage *self)
   gtk_widget_action_set_enabled(widget, "run.sample", running && graft_run_can_sample(run));
   gtk_widget_action_set_enabled(widget, "run.prompts",
                                 run->state != GRAFT_RUN_FINISHED && !run->modality->has_rollouts);
-  gtk_widget_action_set_enabled(widget, "run.further", run->state == GRAFT_RUN_FINISHED);
+  gtk_widget_action_set_enabled(
+    widget, "run.further",
+    run->state == GRAFT_RUN_FINISHED ||
+      (run->state == GRAFT_RUN_FAILED && run->step > 0 && run->options->epochs > 0));
   gtk_widget_action_set_enabled(widget, "run.folder", run->begun);
   gtk_widget_action_set_enabled(widget, "run.forget", run->state != GRAFT_RUN_RUNNING);
 }
 
 static void
-halt(GtkWidget *widget, const char *action, GVariant *parameter)
+halt(GraftRunPage *self, const char *action)
 {
-  graft_run_halt(GRAFT_RUN_PAGE(widget)->view.run,
+  graft_run_halt(self->view.run,
                  g_str_equal(action, "run.pause") ? GRAFT_RUN_PAUSED : GRAFT_RUN_STOPPED);
 }
 
 static void
-resume(GtkWidget *widget, const char *action, GVariant *parameter)
+resume(GraftRunPage *self)
 {
-  GraftRunPage *self = GRAFT_RUN_PAGE(widget);
-
   if (self->view.run->state == GRAFT_RUN_QUEUED)
     graft_queue_release(self->view.queue);
   else
@@ -51,13 +50,12 @@ resume(GtkWidget *widget, const char *action, GVariant *parameter)
 }
 
 static void
-command(GtkWidget *widget, const char *action, GVariant *parameter)
+command(GraftRunPage *self, const char *action)
 {
   gboolean save = g_str_equal(action, "run.save");
 
-  graft_run_command(GRAFT_RUN_PAGE(widget)->view.run,
-                    save ? GRAFT_COMMAND_SAVE : GRAFT_COMMAND_SAMPLE);
-  graft_toast(widget, "%s",
+  graft_run_command(self->view.run, save ? GRAFT_COMMAND_SAVE : GRAFT_COMMAND_SAMPLE);
+  graft_toast(GTK_WIDGET(self), "%s",
               save ? _("Saving after this step") : _("Generating samples after this step"));
 }
 
@@ -72,16 +70,15 @@ on_further_confirmed(gpointer owner, GtkWidget *spin)
 }
 
 static void
-ask_how_much_further(GtkWidget *widget, const char *action, GVariant *parameter)
+ask_how_much_further(GraftRunPage *self)
 {
   GtkWidget *spin = gtk_spin_button_new_with_range(1, 1e7, 1);
 
   gtk_widget_set_name(spin, "more-steps");
   g_object_set(gtk_editable_get_delegate(GTK_EDITABLE(spin)), "activates-default", TRUE, NULL);
   gtk_spin_button_set_increments(GTK_SPIN_BUTTON(spin), 100, 1000);
-  gtk_spin_button_set_value(GTK_SPIN_BUTTON(spin),
-                            ceil(GRAFT_RUN_PAGE(widget)->view.run->options->steps / 2.0));
-  graft_ask(widget, _("Train Further"),
+  gtk_spin_button_set_value(GTK_SPIN_BUTTON(spin), ceil(self->view.run->options->steps / 2.0));
+  graft_ask(self, _("Train Further"),
             _("How many more steps? The LoRA as it is now stays among the checkpoints."),
             graft_named(spin, _("Steps")), _("_Train"), on_further_confirmed);
 }
@@ -93,64 +90,61 @@ on_prompts_confirmed(gpointer owner, GtkWidget *field)
   g_autofree char *prompts = graft_buffer_text(gtk_text_view_get_buffer(view));
   g_autoptr(GError) error = NULL;
 
-  if (!graft_run_set_prompts(GRAFT_RUN_PAGE(owner)->view.run, prompts, &error))
+  if (!graft_run_set_prompts(GRAFT_CAST(GraftRunPage, owner)->view.run, prompts, &error))
     graft_show_error(owner, _("The Prompts Were Not Changed"), error);
 }
 
 static void
-edit_prompts(GtkWidget *widget, const char *action, GVariant *parameter)
+edit_prompts(GraftRunPage *self)
 {
-  g_autofree char *prompts =
-    g_strjoinv("\n", GRAFT_RUN_PAGE(widget)->view.run->options->sample_prompts);
+  g_autofree char *prompts = g_strjoinv("\n", self->view.run->options->sample_prompts);
   g_autoptr(GtkTextBuffer) buffer = g_object_new(GTK_TYPE_TEXT_BUFFER, "text", prompts, NULL);
   GtkWidget *field = graft_text_field(buffer, _("Prompts"), 140);
 
   gtk_widget_set_name(field, "prompts");
   gtk_widget_set_size_request(field, 380, 140);
-  graft_ask(widget, _("Prompts"),
+  graft_ask(self, _("Prompts"),
             _("One on each line. Changing them does not change what is learned."), field,
             _("_Apply"), on_prompts_confirmed);
 }
 
 static void
-show_folder(GtkWidget *widget, const char *action, GVariant *parameter)
+show_folder(GraftRunPage *self)
 {
-  graft_show_folder(widget, GRAFT_RUN_PAGE(widget)->view.run->options->output);
+  graft_show_folder(GTK_WIDGET(self), self->view.run->options->output);
 }
 
 static void
-show_best(GtkWidget *widget, const char *action, GVariant *parameter)
+show_best(GraftRunPage *self)
 {
-  GraftRunPage *self = GRAFT_RUN_PAGE(widget);
-
   adw_view_stack_set_visible_child(ADW_VIEW_STACK(self->views), self->result);
   graft_result_view_select_best(self->result);
 }
 
 static void
-ask_window(GtkWidget *widget, const char *action, GVariant *parameter)
+ask_window(GraftRunPage *self, const char *action)
 {
   g_autofree char *window_action = g_strconcat("win", strchr(action, '.'), NULL);
-  gtk_widget_activate_action(widget, window_action, "^ay",
-                             GRAFT_RUN_PAGE(widget)->view.run->options->output);
+  gtk_widget_activate_action(GTK_WIDGET(self), window_action, "^ay",
+                             self->view.run->options->output);
 }
 
 static void
 on_new_run_confirmed(gpointer owner, GtkWidget *extra)
 {
-  ask_window(owner, "run.duplicate", NULL);
+  ask_window(owner, "run.duplicate");
 }
 
 static void
-edit_settings(GtkWidget *widget, const char *action, GVariant *parameter)
+edit_settings(GraftRunPage *self, const char *action)
 {
-  if (GRAFT_RUN_PAGE(widget)->view.run->begun)
-    graft_ask(widget, _("Start a New Run?"),
+  if (self->view.run->begun)
+    graft_ask(self, _("Start a New Run?"),
               _("Other settings make a new run, which starts from the first step in a folder of "
                 "its own. This run keeps its checkpoints, and can still be resumed."),
               NULL, _("_New Run"), on_new_run_confirmed);
   else
-    ask_window(widget, action, NULL);
+    ask_window(self, action);
 }
 
 static void
@@ -193,32 +187,23 @@ set_up(GraftRunPage *self)
   gtk_paned_set_start_child(GTK_PANED(self->progress), self->chart);
   graft_menu_button_set_list(self->compare, self->others, G_CALLBACK(list_other_runs), self);
   adw_view_stack_page_set_title(self->losses, _(graft_modality_pages(run->modality)->losses_title));
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>p", "run.pause");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>r", "run.resume");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>period", "run.stop");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "run.save");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>d", "run.sample");
   graft_on(self, "map", gtk_widget_grab_focus, self->chart);
   graft_run_read_history(run);
 }
 
-static void
-graft_run_page_class_init(GraftRunPageClass *class)
+GRAFT_DEFINE_VIEW(GraftRunPage, "run/run-page.ui", set_up, refresh, NULL)
 {
-  GtkWidgetClass *widget = GTK_WIDGET_CLASS(class);
-
-  GRAFT_SET_TEMPLATE("run/run-page.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftRunPage, title, views, progress, compare, losses, result);
-  gtk_widget_class_install_action(widget, "run.pause", NULL, halt);
-  gtk_widget_class_install_action(widget, "run.stop", NULL, halt);
-  gtk_widget_class_install_action(widget, "run.resume", NULL, resume);
-  gtk_widget_class_install_action(widget, "run.save", NULL, command);
-  gtk_widget_class_install_action(widget, "run.sample", NULL, command);
-  gtk_widget_class_install_action(widget, "run.further", NULL, ask_how_much_further);
-  gtk_widget_class_install_action(widget, "run.prompts", NULL, edit_prompts);
-  gtk_widget_class_install_action(widget, "run.best", NULL, show_best);
-  gtk_widget_class_install_action(widget, "run.folder", NULL, show_folder);
-  gtk_widget_class_install_action(widget, "run.edit", NULL, edit_settings);
-  gtk_widget_class_install_action(widget, "run.duplicate", NULL, ask_window);
-  gtk_widget_class_install_action(widget, "run.forget", NULL, ask_window);
+  GRAFT_ADD_ACTION("run.pause", halt, "<Control>p");
+  GRAFT_ADD_ACTION("run.stop", halt, "<Control>period");
+  GRAFT_ADD_ACTION("run.resume", resume, "<Control>r");
+  GRAFT_ADD_ACTION("run.save", command, "<Control>s");
+  GRAFT_ADD_ACTION("run.sample", command, "<Control>d");
+  GRAFT_ADD_ACTION("run.further", ask_how_much_further, NULL);
+  GRAFT_ADD_ACTION("run.prompts", edit_prompts, NULL);
+  GRAFT_ADD_ACTION("run.best", show_best, NULL);
+  GRAFT_ADD_ACTION("run.folder", show_folder, NULL);
+  GRAFT_ADD_ACTION("run.edit", edit_settings, NULL);
+  GRAFT_ADD_ACTION("run.duplicate", ask_window, NULL);
+  GRAFT_ADD_ACTION("run.forget", ask_window, NULL);
 }

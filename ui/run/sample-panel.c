@@ -3,7 +3,7 @@
 #include "run/views.h"
 #include "thumbnail.h"
 
-struct _GraftSamplePanel {
+typedef struct {
   GraftView view;
   char *lora;
   int step; /* of the LoRA */
@@ -11,20 +11,19 @@ struct _GraftSamplePanel {
   GraftSampleSetting started; /* what that was started with */
   guint64 started_seed;
   char *chosen; /* an image to edit in place of the run's own, or NULL */
-  GtkWidget *sources, *edited, *sample_view, *prompt, *strength, *seed, *button, *status;
-};
-
-GRAFT_DEFINE_VIEW(GraftSamplePanel, graft_sample_panel, SAMPLE_PANEL)
+  GtkWidget *references, *edited, *prompt, *strength, *seed, *button, *status;
+  GraftSampleView *sample_view;
+} GraftSamplePanel;
 
 /* What the sample starts from. Only an edit has any. */
 static GStrv
-list_sources(const GraftSamplePanel *self)
+list_references(const GraftSamplePanel *self)
 {
   GStrv given = self->view.run->options->references;
 
   if (self->chosen != NULL)
     return g_strdupv((char *[]){self->chosen, NULL});
-  return given[0] != NULL ? g_strdupv(given) : graft_run_list_sources(self->view.run);
+  return given[0] != NULL ? g_strdupv(given) : graft_run_list_references(self->view.run);
 }
 
 static GraftSampleSetting
@@ -51,11 +50,11 @@ static void
 refresh(GraftSamplePanel *self)
 {
   gboolean busy = graft_queue_running(self->view.queue) != NULL;
-  g_auto(GStrv) sources = list_sources(self);
-  gboolean lacking = sources[0] == NULL && self->view.run->options->reference_images != NULL;
+  g_auto(GStrv) references = list_references(self);
+  gboolean lacking = references[0] == NULL && self->view.run->options->reference_images != NULL;
 
-  graft_thumbnail_show_sources(self->sources, sources, 32, TRUE);
-  gtk_widget_set_visible(self->edited, lacking || sources[0] != NULL);
+  graft_thumbnail_show_references(self->references, references, 32, TRUE);
+  gtk_widget_set_visible(self->edited, lacking || references[0] != NULL);
   if (busy)
     end_job(self);
   if (busy || self->job == NULL)
@@ -98,9 +97,8 @@ on_event(gpointer owner, const GraftEvent *event)
 }
 
 static void
-generate(GtkWidget *widget, const char *action, GVariant *parameter)
+generate(GraftSamplePanel *self)
 {
-  GraftSamplePanel *self = GRAFT_SAMPLE_PANEL(widget);
   g_autoptr(GraftOptions) options = graft_options_copy(self->view.run->options);
   g_autofree char *prompt =
     graft_caption_substitute(gtk_editable_get_text(GTK_EDITABLE(self->prompt)), options->trigger);
@@ -110,7 +108,7 @@ generate(GtkWidget *widget, const char *action, GVariant *parameter)
   graft_options_set_key(options, "lora", self->lora, NULL);
   graft_options_set_key(options, "output", "", NULL);
   g_strfreev(options->references);
-  options->references = list_sources(self);
+  options->references = list_references(self);
   options->lora_strength = gtk_range_get_value(GTK_RANGE(self->strength));
   if (seed != (double) options->seed) /* a double may not hold the run's own seed exactly */
     options->seed = (guint64) seed;
@@ -153,7 +151,7 @@ on_enter(GraftSamplePanel *self)
 void
 graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step)
 {
-  GraftSamplePanel *self = GRAFT_SAMPLE_PANEL(sample_panel);
+  GraftSamplePanel *self = GRAFT_CAST(GraftSamplePanel, sample_panel);
 
   if (g_strcmp0(path, self->lora) == 0 && step == self->step)
     return;
@@ -162,14 +160,6 @@ graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step)
   g_free(self->lora);
   self->lora = g_strdup(path);
   refresh(self);
-}
-
-static void
-clear(GraftSamplePanel *self)
-{
-  g_clear_pointer(&self->job, graft_watch_free);
-  g_clear_pointer(&self->lora, g_free);
-  g_clear_pointer(&self->chosen, g_free);
 }
 
 static void
@@ -189,12 +179,13 @@ set_up(GraftSamplePanel *self)
   refresh(self);
 }
 
-static void
-graft_sample_panel_class_init(GraftSamplePanelClass *class)
+GRAFT_DEFINE_VIEW(GraftSamplePanel, "run/sample-panel.ui", set_up, NULL, NULL)
 {
-  GRAFT_SET_TEMPLATE("run/sample-panel.ui", set_up, NULL, clear);
-  GRAFT_BIND_CHILDREN(GraftSamplePanel, edited, sources, sample_view, status, prompt, button);
+  GRAFT_BIND_CHILDREN(GraftSamplePanel, edited, references, sample_view, status, prompt, button);
   GRAFT_BIND_CHILDREN(GraftSamplePanel, strength, seed);
   GRAFT_BIND_CALLBACKS(choose_image, on_enter, show_setting);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "sample.generate", NULL, generate);
+  GRAFT_ADD_ACTION("sample.generate", generate, NULL);
+  GRAFT_OWN(GraftSamplePanel, job, graft_watch_free);
+  GRAFT_OWN(GraftSamplePanel, lora, g_free);
+  GRAFT_OWN(GraftSamplePanel, chosen, g_free);
 }

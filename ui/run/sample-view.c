@@ -1,6 +1,4 @@
-/* Result's big pane. It shows only what was generated with the selected strength, and keeps the
- * rest.
- */
+/* The result's large pane. It keeps all samples, and shows those of the selected strength. */
 #include "run/views.h"
 #include "thumbnail.h"
 
@@ -15,7 +13,7 @@ typedef struct {
   gboolean is_preview;
 } Result;
 
-struct _GraftSampleView {
+struct GraftSampleView {
   GraftView view;
   GraftSampleSetting setting;
   GPtrArray *results; /* oldest first */
@@ -24,8 +22,6 @@ struct _GraftSampleView {
   guint64 laid_out;  /* tells the samples in the grid from any others */
   GtkWidget *image, *samples, *caption;
 };
-
-GRAFT_DEFINE_VIEW(GraftSampleView, graft_sample_view, SAMPLE_VIEW)
 
 static void
 result_free(gpointer data)
@@ -129,17 +125,16 @@ refresh(GraftSampleView *self)
 }
 
 void
-graft_sample_view_select(GtkWidget *sample_view, GraftSampleSetting setting)
+graft_sample_view_select(GraftSampleView *self, GraftSampleSetting setting)
 {
-  GRAFT_SAMPLE_VIEW(sample_view)->setting = setting;
-  refresh(GRAFT_SAMPLE_VIEW(sample_view));
+  self->setting = setting;
+  refresh(self);
 }
 
 void
-graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftImage *image,
+graft_sample_view_add(GraftSampleView *self, GraftSampleSetting setting, GraftImage *image,
                       const char *caption, gboolean is_preview)
 {
-  GraftSampleView *self = GRAFT_SAMPLE_VIEW(sample_view);
   GPtrArray *results = self->results;
 
   if (results->len > 0 && ((const Result *) results->pdata[results->len - 1])->is_preview)
@@ -155,20 +150,11 @@ graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftI
 }
 
 void
-graft_sample_view_clear(GtkWidget *sample_view)
+graft_sample_view_clear(GraftSampleView *self)
 {
-  GraftSampleView *self = GRAFT_SAMPLE_VIEW(sample_view);
-
   g_ptr_array_set_size(self->results, 0);
   self->hides_samples = TRUE;
   refresh(self);
-}
-
-static void
-clear(GraftSampleView *self)
-{
-  g_ptr_array_unref(self->results);
-  g_clear_pointer(&self->shown, graft_image_unref);
 }
 
 static void
@@ -178,10 +164,10 @@ set_up(GraftSampleView *self)
   graft_thumbnail_set_playback(self->image, GRAFT_PLAYING);
 }
 
-static void
-graft_sample_view_class_init(GraftSampleViewClass *class)
+GRAFT_DEFINE_VIEW(GraftSampleView, "run/sample-view.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("run/sample-view.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftSampleView, image, samples, caption);
   GRAFT_BIND_CALLBACKS(refresh);
+  GRAFT_OWN(GraftSampleView, results, g_ptr_array_unref);
+  GRAFT_OWN(GraftSampleView, shown, graft_image_unref);
 }

@@ -5,15 +5,13 @@
 #include "base/host.h"
 #include "page.h"
 
-struct _GraftRunStatus {
+typedef struct {
   GraftView view;
   GtkWidget *headline, *device, *details, *bar, *notice, *all_notices, *failure, *overtraining;
-  GtkWidget *pause, *stop, *resume, *further, *edit, *locator;
+  GtkWidget *pause, *stop, *resume, *edit, *locator;
   gint64 measured_at;
   guint64 memory;
-};
-
-GRAFT_DEFINE_VIEW(GraftRunStatus, graft_run_status, RUN_STATUS)
+} GraftRunStatus;
 
 char *
 graft_run_describe(const GraftRun *run)
@@ -33,9 +31,10 @@ add_detail(GString *details, char *text)
   g_free(text);
 }
 
-static void
-describe_work(GraftRunStatus *self, GString *details)
+static char *
+describe_work(GraftRunStatus *self)
 {
+  GString *details = g_string_new(NULL);
   const GraftRun *run = self->view.run;
   const GraftEvent *progress = run->progress;
   double seconds = run->history->step_seconds;
@@ -70,26 +69,24 @@ describe_work(GraftRunStatus *self, GString *details)
   if (run->forecast.gpu != NULL)
     add_detail(details, g_strdup_printf(_("%s of VRAM"), vram));
   add_detail(details, g_strdup_printf(_("%s of RAM"), memory));
+  return g_string_free(details, FALSE);
 }
 
-static void
-describe_rest(GraftRunStatus *self, GString *details)
+static char *
+describe_rest(GraftRunStatus *self)
 {
   const GraftRun *run = self->view.run;
 
   if (run->state == GRAFT_RUN_QUEUED)
-    add_detail(details, g_strdup(graft_queue_is_held(self->view.queue)
-                                   ? _("The queue is paused.")
-                                   : _("It starts when the runs before it have ended.")));
-  else if (run->state == GRAFT_RUN_INTERRUPTED)
-    add_detail(
-      details,
-      g_strdup(
-        _("Graft ended while this was training. Resume continues from the last checkpoint.")));
-  else if (run->state == GRAFT_RUN_PAUSED)
-    add_detail(details, g_strdup(_("It is saved, and its memory is free.")));
-  else
-    add_detail(details, graft_short_path(run->options->output));
+    return g_strdup(graft_queue_is_held(self->view.queue)
+                      ? _("The queue is paused.")
+                      : _("It starts when the runs before it have ended."));
+  if (run->state == GRAFT_RUN_INTERRUPTED)
+    return g_strdup(
+      _("Graft ended while this was training. Resume continues from the last checkpoint."));
+  if (run->state == GRAFT_RUN_PAUSED)
+    return g_strdup(_("It is saved, and its memory is free."));
+  return graft_short_path(run->options->output);
 }
 
 /* Newest first. */
@@ -149,24 +146,20 @@ refresh(GraftRunStatus *self)
   const GraftEvent *progress = run->progress;
   gboolean running = run->state == GRAFT_RUN_RUNNING,
            preparing = progress != NULL && progress->phase < GRAFT_PHASE_TRAINING;
+  GraftPhase phase = run->ending != GRAFT_RUN_RUNNING ? GRAFT_PHASE_SAVING
+                     : progress != NULL               ? progress->phase
+                                                      : GRAFT_PHASE_LOADING;
   g_autofree char *state = graft_run_describe(run);
-  g_autoptr(GString) details = g_string_new(NULL);
+  g_autofree char *details = running ? describe_work(self) : describe_rest(self);
 
-  if (running && run->ending != GRAFT_RUN_RUNNING)
-    graft_label_show(self->headline, graft_phase_title(GRAFT_PHASE_SAVING));
-  else
-    graft_label_show(self->headline, !running
-                                       ? state
-                                       : graft_phase_title(progress != NULL ? progress->phase
-                                                                            : GRAFT_PHASE_LOADING));
+  graft_label_show(self->headline, running ? graft_phase_title(phase) : state);
   if (run->forecast.gpu != NULL && run->forecast.replicas > 1)
     graft_label_printf(self->device, _("on %d × %s"), run->forecast.replicas, run->forecast.gpu);
   else if (run->forecast.gpu != NULL)
     graft_label_printf(self->device, _("on the %s"), run->forecast.gpu);
   else
     graft_label_show(self->device, run->forecast.ram.total > 0 ? _("on the CPU") : NULL);
-  (running ? describe_work : describe_rest)(self, details);
-  graft_label_show(self->details, details->str);
+  graft_label_show(self->details, details);
   gtk_progress_bar_set_fraction(GTK_PROGRESS_BAR(self->bar),
                                 preparing
                                   ? (double) progress->done / (double) MAX(progress->total, 1)
@@ -180,9 +173,6 @@ refresh(GraftRunStatus *self)
   gtk_widget_set_visible(
     self->resume, !running && run->state != GRAFT_RUN_FINISHED &&
                     (run->state != GRAFT_RUN_QUEUED || graft_queue_is_held(self->view.queue)));
-  gtk_widget_set_visible(
-    self->further, run->state == GRAFT_RUN_FINISHED ||
-                     (run->state == GRAFT_RUN_FAILED && run->step > 0 && run->options->epochs > 0));
   gtk_widget_set_visible(self->edit, run->state == GRAFT_RUN_FAILED);
 }
 
@@ -192,12 +182,10 @@ set_up(GraftRunStatus *self)
   graft_on(self->view.queue, "changed", refresh, self);
 }
 
-static void
-graft_run_status_class_init(GraftRunStatusClass *class)
+GRAFT_DEFINE_VIEW(GraftRunStatus, "run/status.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("run/status.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftRunStatus, headline, device, details, pause, stop, edit);
-  GRAFT_BIND_CHILDREN(GraftRunStatus, resume, further, bar, failure, locator, overtraining);
+  GRAFT_BIND_CHILDREN(GraftRunStatus, resume, bar, failure, locator, overtraining);
   GRAFT_BIND_CHILDREN(GraftRunStatus, notice, all_notices);
   GRAFT_BIND_CALLBACKS(show_all_notices);
 }

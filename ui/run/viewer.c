@@ -8,14 +8,12 @@ typedef struct {
   GtkAdjustment *position; /* among the prompt's samples */
 } Pane;
 
-struct _GraftViewer {
+typedef struct {
   GraftView view;
   char *prompt;
-  GtkWidget *compare, *pause, *columns, *sources;
+  GtkWidget *compare, *pause, *columns, *references;
   Pane panes[2];
-};
-
-GRAFT_DEFINE_VIEW(GraftViewer, graft_viewer, VIEWER)
+} GraftViewer;
 
 static GPtrArray *
 finished_samples(const GraftViewer *self)
@@ -80,8 +78,8 @@ add_pane(GraftViewer *self, Pane *pane, guint position, guint count)
 void
 graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step)
 {
-  g_autoptr(GraftViewer) self =
-    g_object_ref_sink(graft_view_new(graft_viewer_get_type(), NULL, run));
+  GraftViewer *self = graft_view_new("GraftViewer", NULL, run);
+  g_autoptr(GObject) kept = g_object_ref_sink(G_OBJECT(self));
   guint position = 0;
 
   self->prompt = g_strdup(prompt);
@@ -93,9 +91,9 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
          ((const GraftSample *) samples->pdata[position])->step < step)
     position++;
 
-  g_auto(GStrv) sources = graft_run_list_sources(run);
+  g_auto(GStrv) references = graft_run_list_references(run);
 
-  graft_thumbnail_show_sources(self->sources, sources, 32, TRUE);
+  graft_thumbnail_show_references(self->references, references, 32, TRUE);
   add_pane(self, &self->panes[0], position > 0 ? 0 : samples->len - 1, samples->len);
   add_pane(self, &self->panes[1], position, samples->len);
   g_object_bind_property(self->compare, "active", self->panes[0].box, "visible",
@@ -106,16 +104,9 @@ graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step
   gtk_widget_grab_focus(gtk_widget_get_last_child(self->panes[1].box));
 }
 
-static void
-clear(GraftViewer *self)
+GRAFT_DEFINE_VIEW(GraftViewer, "run/viewer.ui", NULL, NULL, NULL)
 {
-  g_free(self->prompt);
-}
-
-static void
-graft_viewer_class_init(GraftViewerClass *class)
-{
-  GRAFT_SET_TEMPLATE("run/viewer.ui", NULL, NULL, clear);
-  GRAFT_BIND_CHILDREN(GraftViewer, compare, pause, columns, sources);
+  GRAFT_BIND_CHILDREN(GraftViewer, compare, pause, columns, references);
   GRAFT_BIND_CALLBACKS(refresh);
+  GRAFT_OWN(GraftViewer, prompt, g_free);
 }

@@ -1,11 +1,11 @@
-/* The ways of looking at a run. Each follows the run's "changed" by itself. */
+/* The ways of looking at a run. Each follows the run's "changed" by itself. GraftRunPage holds
+ * all of the others, and the actions "run.*". */
 #pragma once
 
 #include "modality-pages.h"
 #include "view.h"
 
-/* run-page.c: all of the others, and the actions "run.*". */
-GType graft_run_page_get_type(void);
+typedef struct GraftSampleView GraftSampleView;
 
 /* status.c */
 char *graft_run_describe(const GraftRun *run); /* in a few words */
@@ -37,12 +37,12 @@ typedef struct {
   double strength;
 } GraftSampleSetting;
 
-void graft_sample_view_select(GtkWidget *sample_view, GraftSampleSetting setting);
+void graft_sample_view_select(GraftSampleView *self, GraftSampleSetting setting);
 /* One that @is_preview lasts until the next call. A NULL @image only ends it. */
-void graft_sample_view_add(GtkWidget *sample_view, GraftSampleSetting setting, GraftImage *image,
+void graft_sample_view_add(GraftSampleView *self, GraftSampleSetting setting, GraftImage *image,
                            const char *caption, gboolean is_preview);
 /* For another image to edit: nothing so far, the samples included, was generated from that. */
-void graft_sample_view_clear(GtkWidget *sample_view);
+void graft_sample_view_clear(GraftSampleView *self);
 
 /* export.c: each copies the file at @lora, and says how that went. */
 void graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lora,

@@ -3,17 +3,15 @@
 
 #define SAVE_DELAY_MS 500
 
-struct _GraftCaptionPane {
+typedef struct {
   GraftView view;
   GraftDatasetItem *item;
   GtkWidget *content, *preview, *name, *sizes, *field, *whole, *tokens, *warnings;
-  GtkWidget *sources, *heading, *hint, *mask, *repeats, *length, *lacking;
+  GtkWidget *references, *heading, *hint, *mask, *repeats, *length, *lacking;
   GtkTextBuffer *buffer;
   gboolean syncing;
   guint save_timeout; /* while the text is ahead of the item */
-};
-
-GRAFT_DEFINE_VIEW(GraftCaptionPane, graft_caption_pane, CAPTION_PANE)
+} GraftCaptionPane;
 
 static void
 commit(GraftCaptionPane *self)
@@ -113,9 +111,10 @@ refresh(GraftCaptionPane *self)
     self->preview, graft_is_video_name(item->path) ? graft_usual_playback() : GRAFT_FIRST_FRAME);
   graft_thumbnail_set_path(graft_named(self->preview, name), item->path);
   graft_thumbnail_show_crop(self->preview, item->resolution);
-  graft_thumbnail_show_sources(self->sources, item->sources, 72, FALSE);
-  graft_label_show(self->heading, dataset->source_folder != NULL ? _("Instruction") : _("Caption"));
-  gtk_widget_set_visible(self->hint, dataset->source_folder != NULL);
+  graft_thumbnail_show_references(self->references, item->references, 72, FALSE);
+  graft_label_show(self->heading,
+                   dataset->reference_folder != NULL ? _("Instruction") : _("Caption"));
+  gtk_widget_set_visible(self->hint, dataset->reference_folder != NULL);
   graft_label_show(self->name, name);
   graft_label_show_message(self->warnings, warnings);
   graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
@@ -140,7 +139,7 @@ refresh(GraftCaptionPane *self)
 void
 graft_caption_pane_show(GtkWidget *pane, GraftDatasetItem *item)
 {
-  GraftCaptionPane *self = GRAFT_CAPTION_PANE(pane);
+  GraftCaptionPane *self = GRAFT_CAST(GraftCaptionPane, pane);
 
   commit(self);
   g_set_object(&self->item, item);
@@ -162,11 +161,9 @@ clear(GraftCaptionPane *self)
   g_clear_object(&self->item);
 }
 
-static void
-graft_caption_pane_class_init(GraftCaptionPaneClass *class)
+GRAFT_DEFINE_VIEW(GraftCaptionPane, "setup/caption-pane.ui", NULL, refresh, clear)
 {
-  GRAFT_SET_TEMPLATE("setup/caption-pane.ui", NULL, refresh, clear);
-  GRAFT_BIND_CHILDREN(GraftCaptionPane, content, sources, preview, mask, name, sizes);
+  GRAFT_BIND_CHILDREN(GraftCaptionPane, content, references, preview, mask, name, sizes);
   GRAFT_BIND_CHILDREN(GraftCaptionPane, length, repeats, warnings, heading, tokens, hint);
   GRAFT_BIND_CHILDREN(GraftCaptionPane, field, lacking, whole, buffer);
   GRAFT_BIND_CALLBACKS(commit, on_focus_moved, on_edited);

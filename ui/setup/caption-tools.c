@@ -3,7 +3,7 @@
 
 #define MAX_LISTED 200
 
-struct _GraftCaptionTools {
+typedef struct {
   GraftView view;
   GraftDatasetStore *dataset; /* the draft's */
   GtkEditable *search;
@@ -18,9 +18,7 @@ struct _GraftCaptionTools {
   GraftDatasetItem *item;
   GSubprocess *process;
   GCancellable *captioning;
-};
-
-GRAFT_DEFINE_VIEW(GraftCaptionTools, graft_caption_tools, CAPTION_TOOLS)
+} GraftCaptionTools;
 
 static void
 refresh(GraftCaptionTools *self)
@@ -68,10 +66,9 @@ list_shown(GraftCaptionTools *self)
 
 /* Says after @body which images the edit is for. */
 static void
-ask_for_edit(GtkWidget *widget, const char *heading, const char *body, GtkWidget *fields,
+ask_for_edit(GraftCaptionTools *self, const char *heading, const char *body, GtkWidget *fields,
              const char *action, void (*confirmed)(gpointer owner, GtkWidget *fields))
 {
-  GraftCaptionTools *self = GRAFT_CAPTION_TOOLS(widget);
   g_autoptr(GPtrArray) items = list_shown(self);
   g_autoptr(GString) text = g_string_new(body);
   guint all = graft_dataset_store_count(self->dataset);
@@ -85,29 +82,30 @@ ask_for_edit(GtkWidget *widget, const char *heading, const char *body, GtkWidget
                                     "This applies to the %u images that are shown, out of %u.",
                                     items->len),
                            items->len, all);
-  graft_ask(widget, heading, text->str, fields, action, confirmed);
+  graft_ask(self, heading, text->str, fields, action, confirmed);
 }
 
 static void
-report_changes(gpointer self, guint count)
+rewrite(GraftCaptionTools *self, const char *old, const char *text)
 {
-  graft_toast(self, ngettext("%u caption changed", "%u captions changed", count), count);
+  g_autoptr(GPtrArray) items = list_shown(self);
+  guint count = graft_dataset_store_rewrite(self->dataset, items, old, text);
+
+  graft_toast(GTK_WIDGET(self), ngettext("%u caption changed", "%u captions changed", count),
+              count);
 }
 
 static void
 on_prefix_confirmed(gpointer owner, GtkWidget *entry)
 {
-  g_autoptr(GPtrArray) items = list_shown(owner);
-
-  report_changes(owner, graft_dataset_store_rewrite(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
-                                                    NULL, text_of(entry)));
+  rewrite(owner, NULL, text_of(entry));
 }
 
 static void
-ask_for_prefix(GtkWidget *widget, const char *action, GVariant *parameter)
+ask_for_prefix(GraftCaptionTools *self)
 {
   ask_for_edit(
-    widget, _("Add a Prefix"),
+    self, _("Add a Prefix"),
     _("It goes in front of every caption that does not start with it. End it with a comma "
       "or a space."),
     new_entry("prefix", _("Prefix"), ""), _("_Add"), on_prefix_confirmed);
@@ -116,28 +114,24 @@ ask_for_prefix(GtkWidget *widget, const char *action, GVariant *parameter)
 static void
 on_replace_confirmed(gpointer owner, GtkWidget *entries)
 {
-  g_autoptr(GPtrArray) items = list_shown(owner);
-
-  report_changes(owner, graft_dataset_store_rewrite(GRAFT_CAPTION_TOOLS(owner)->dataset, items,
-                                                    text_of(gtk_widget_get_first_child(entries)),
-                                                    text_of(gtk_widget_get_last_child(entries))));
+  rewrite(owner, text_of(gtk_widget_get_first_child(entries)),
+          text_of(gtk_widget_get_last_child(entries)));
 }
 
 static void
-ask_for_replacement(GtkWidget *widget, const char *action, GVariant *parameter)
+ask_for_replacement(GraftCaptionTools *self)
 {
-  GtkWidget *find =
-    new_entry("find", _("Find"), gtk_editable_get_text(GRAFT_CAPTION_TOOLS(widget)->search));
+  GtkWidget *find = new_entry("find", _("Find"), gtk_editable_get_text(self->search));
 
-  ask_for_edit(widget, _("Find and Replace"), _("The text is found exactly as it is typed."),
+  ask_for_edit(self, _("Find and Replace"), _("The text is found exactly as it is typed."),
                graft_vbox(6, find, new_entry("replacement", _("Replace with"), ""), NULL),
                _("_Replace All"), on_replace_confirmed);
 }
 
 static void
-undo(GtkWidget *widget, const char *action, GVariant *parameter)
+undo(GraftCaptionTools *self)
 {
-  graft_dataset_store_undo(GRAFT_CAPTION_TOOLS(widget)->dataset);
+  graft_dataset_store_undo(self->dataset);
 }
 
 static void
@@ -250,11 +244,11 @@ on_command_confirmed(gpointer owner, GtkWidget *fields)
 }
 
 static void
-ask_for_command(GtkWidget *widget, const char *action, GVariant *parameter)
+ask_for_command(GraftCaptionTools *self)
 {
   g_autofree char *last = g_settings_get_string(graft_settings(), "caption-command");
 
-  ask_for_edit(widget, _("Caption With a Command"),
+  ask_for_edit(self, _("Caption With a Command"),
                _("It runs once for each image, with the image’s path in place of {}, or else at "
                  "the end. What it prints becomes the caption."),
                graft_vbox(6, new_entry("command", _("Command"), last),
@@ -317,8 +311,8 @@ on_save_failed(GraftCaptionTools *self, const GError *error)
 void
 graft_caption_tools_connect(GtkWidget *tools, GtkFilterListModel *shown, GtkEditable *search)
 {
-  GRAFT_CAPTION_TOOLS(tools)->shown = g_object_ref(shown);
-  GRAFT_CAPTION_TOOLS(tools)->search = search;
+  GRAFT_CAST(GraftCaptionTools, tools)->shown = g_object_ref(shown);
+  GRAFT_CAST(GraftCaptionTools, tools)->search = search;
 }
 
 static void
@@ -335,22 +329,16 @@ set_up(GraftCaptionTools *self)
   self->tags =
     graft_on(new_tally_list(self, self->tag_button), "row-activated", on_tag_chosen, self);
   self->buckets = new_tally_list(self, self->bucket_button);
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>z", "captions.undo");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>h", "captions.replace");
   /* A command was meant for the old items. */
   graft_on(self->dataset->items, "items-changed", stop_captioning, self);
 }
 
-static void
-graft_caption_tools_class_init(GraftCaptionToolsClass *class)
+GRAFT_DEFINE_VIEW(GraftCaptionTools, "setup/caption-tools.ui", set_up, refresh, clear)
 {
-  GRAFT_SET_TEMPLATE("setup/caption-tools.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftCaptionTools, stop, tag_button, bucket_button);
   GRAFT_BIND_CALLBACKS(stop_captioning);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.prefix", NULL, ask_for_prefix);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.replace", NULL,
-                                  ask_for_replacement);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.command", NULL,
-                                  ask_for_command);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "captions.undo", NULL, undo);
+  GRAFT_ADD_ACTION("captions.prefix", ask_for_prefix, NULL);
+  GRAFT_ADD_ACTION("captions.replace", ask_for_replacement, "<Control>h");
+  GRAFT_ADD_ACTION("captions.command", ask_for_command, NULL);
+  GRAFT_ADD_ACTION("captions.undo", undo, "<Control>z");
 }

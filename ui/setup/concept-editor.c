@@ -11,7 +11,7 @@ typedef enum {
   PROMPT,
   TRIGGER,
   MASKS,
-  SOURCES,
+  REFERENCES,
   CAPTIONS,
   N_FIELDS
 } Field;
@@ -27,26 +27,22 @@ static const struct {
   [PROMPT] = {"prompt", N_("Default caption"), N_("The run’s"), 0, 2, 2},
   [TRIGGER] = {"trigger", N_("Trigger word"), N_("The run’s"), 2, 2, 1},
   [MASKS] = {"masks", N_("Masks"), N_("None"), 0, 3, 3},
-  [SOURCES] = {"reference-images", N_("Reference images"), N_("None"), 0, 4, 3},
+  [REFERENCES] = {"reference-images", N_("Reference images"), N_("None"), 0, 4, 3},
   [CAPTIONS] = {"captions", N_("Table of captions"), N_("None"), 0, 6, 3},
 };
 
-struct _GraftConceptPanel {
+typedef struct {
   GraftView view;
   GraftConcept *concept; /* with the last value of each field that could be used */
   GtkWidget *title, *count, *problem, *untriggered, *subfolders, *entries[N_FIELDS];
   GtkGrid *grid;
   char *refusals[N_FIELDS];
-};
+} GraftConceptPanel;
 
-GRAFT_DEFINE_VIEW(GraftConceptPanel, graft_concept_panel, CONCEPT_PANEL)
-
-struct _GraftConceptEditor {
+typedef struct {
   GraftView view;
   GtkWidget *panels;
-};
-
-GRAFT_DEFINE_VIEW(GraftConceptEditor, graft_concept_editor, CONCEPT_EDITOR)
+} GraftConceptEditor;
 
 static const char *
 first_refusal(const GraftConceptPanel *self)
@@ -65,10 +61,11 @@ commit(GtkWidget *panels, GraftDraft *draft)
 
   for (GtkWidget *child = gtk_widget_get_first_child(panels); child != NULL;
        child = gtk_widget_get_next_sibling(child)) {
-    g_autofree char *line = graft_concept_format(GRAFT_CONCEPT_PANEL(child)->concept, NULL);
+    g_autofree char *line =
+      graft_concept_format(GRAFT_CAST(GraftConceptPanel, child)->concept, NULL);
 
     g_string_append_printf(lines, "%s\n", line);
-    refusal = refusal != NULL ? refusal : first_refusal(GRAFT_CONCEPT_PANEL(child));
+    refusal = refusal != NULL ? refusal : first_refusal(GRAFT_CAST(GraftConceptPanel, child));
   }
   graft_draft_set(draft, "concept", lines->str);
   if (refusal != NULL)
@@ -118,7 +115,7 @@ text_of(GraftConcept *concept, Field field)
                             [PROMPT] = &concept->prompt,
                             [TRIGGER] = &concept->trigger,
                             [MASKS] = &concept->masks,
-                            [SOURCES] = &concept->reference_images,
+                            [REFERENCES] = &concept->reference_images,
                             [CAPTIONS] = &concept->captions};
   return texts[field];
 }
@@ -207,8 +204,8 @@ on_subfolders(GraftConceptPanel *self, GtkCheckButton *button)
 static void
 use_path(gpointer entry, const char *path)
 {
-  GraftConceptPanel *self =
-    GRAFT_CONCEPT_PANEL(gtk_widget_get_ancestor(entry, graft_concept_panel_get_type()));
+  GraftConceptPanel *self = GRAFT_CAST(
+    GraftConceptPanel, gtk_widget_get_ancestor(entry, g_type_from_name("GraftConceptPanel")));
   Field field = field_of(self, entry);
   g_autofree char *chosen = field == CAPTIONS ? g_strdup(path) : graft_folder_of(path),
                   *shown = graft_short_path(chosen);
@@ -218,15 +215,12 @@ use_path(gpointer entry, const char *path)
 }
 
 static void
-browse(GtkWidget *entry)
+browse(GtkWidget *entry, GtkWidget *button)
 {
-  graft_choose(entry, GRAFT_CHOOSE_FOLDER, _("Choose a Folder"), NULL, use_path);
-}
+  gboolean is_file = g_str_has_suffix(gtk_widget_get_name(entry), fields[CAPTIONS].key);
 
-static void
-browse_files(GtkWidget *entry)
-{
-  graft_choose(entry, GRAFT_CHOOSE_FILE, _("Choose a File"), NULL, use_path);
+  graft_choose(entry, is_file ? GRAFT_CHOOSE_FILE : GRAFT_CHOOSE_FOLDER,
+               gtk_widget_get_tooltip_text(button), NULL, use_path);
 }
 
 static void
@@ -266,20 +260,18 @@ new_field(GraftConceptPanel *self, Field field)
   GtkWidget *line = graft_hbox(6, graft_named(entry, _(fields[field].label)), NULL);
 
   self->entries[field] = graft_on(entry, "changed", on_edited, self);
-  if (field == CAPTIONS)
-    gtk_box_append(GTK_BOX(line),
-                   graft_on(graft_icon_button("document-open-symbolic", _("Choose a File"), NULL),
-                            "clicked", browse_files, entry));
-  else if (is_path(field))
-    gtk_box_append(GTK_BOX(line),
-                   graft_on(graft_icon_button("folder-open-symbolic", _("Choose a Folder"), NULL),
-                            "clicked", browse, entry));
+  if (is_path(field)) {
+    GtkWidget *button = field == CAPTIONS
+                          ? graft_icon_button("document-open-symbolic", _("Choose a File"), NULL)
+                          : graft_icon_button("folder-open-symbolic", _("Choose a Folder"), NULL);
+    gtk_box_append(GTK_BOX(line), graft_on(button, "clicked", browse, entry));
+  }
   return graft_vbox(3, graft_line(_(fields[field].label), "caption dim-label"), line, NULL);
 }
 
 /* A preset or an import may give these. They are kept as they are. */
 static GtkWidget *
-new_further_sources(const GraftConcept *concept)
+new_further_references(const GraftConcept *concept)
 {
   GtkWidget *box = graft_vbox(3, NULL);
 
@@ -296,14 +288,15 @@ new_further_sources(const GraftConcept *concept)
 static GraftConceptPanel *
 add_panel(GraftConceptEditor *editor, GraftConcept *concept)
 {
-  GraftConceptPanel *self = g_object_new(graft_concept_panel_get_type(), NULL);
+  GraftConceptPanel *self = g_object_new(g_type_from_name("GraftConceptPanel"), NULL);
 
   self->concept = concept;
   for (Field field = 0; field < N_FIELDS; field++)
     gtk_grid_attach(self->grid, new_field(self, field), fields[field].column, fields[field].row,
                     fields[field].width, 1);
   if (concept->more_references != NULL)
-    gtk_grid_attach(self->grid, new_further_sources(concept), 0, fields[SOURCES].row + 1, 3, 1);
+    gtk_grid_attach(self->grid, new_further_references(concept), 0, fields[REFERENCES].row + 1, 3,
+                    1);
   gtk_check_button_set_active(GTK_CHECK_BUTTON(self->untriggered),
                               g_strcmp0(concept->trigger, "") == 0);
   gtk_check_button_set_active(GTK_CHECK_BUTTON(self->subfolders), !concept->is_flat);
@@ -333,7 +326,7 @@ choose_folder(GraftConceptEditor *editor)
 static void
 show_editor(GtkWidget *button, GraftDraft *draft)
 {
-  GraftConceptEditor *editor = graft_view_new(graft_concept_editor_get_type(), draft->queue, draft);
+  GraftConceptEditor *editor = graft_view_new("GraftConceptEditor", draft->queue, draft);
 
   for (char **line = draft->options->concepts; *line != NULL; line++)
     add_panel(editor, graft_concept_parse(*line, NULL, NULL));
@@ -374,18 +367,14 @@ clear(GraftConceptPanel *self)
     g_free(self->refusals[field]);
 }
 
-static void
-graft_concept_panel_class_init(GraftConceptPanelClass *class)
+GRAFT_DEFINE_VIEW(GraftConceptPanel, "setup/concept-panel.ui", NULL, refresh, clear)
 {
-  GRAFT_SET_TEMPLATE("setup/concept-panel.ui", NULL, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftConceptPanel, title, count, untriggered, problem, grid, subfolders);
   GRAFT_BIND_CALLBACKS(remove_panel);
 }
 
-static void
-graft_concept_editor_class_init(GraftConceptEditorClass *class)
+GRAFT_DEFINE_VIEW(GraftConceptEditor, "setup/concept-editor.ui", NULL, NULL, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/concept-editor.ui", NULL, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftConceptEditor, panels);
   GRAFT_BIND_CALLBACKS(choose_folder);
 }

@@ -5,21 +5,20 @@
 
 #define DOT " · "
 
-struct _GraftDatasetStep {
+typedef struct {
   GraftView view;
   GtkStack *stack;
   GtkWidget *empty, *pairs, *browser, *empty_concepts, *pair_concepts, *concepts;
-  GtkWidget *grid, *sources, *trigger, *search, *only_warned, *summary, *tools, *pane;
+  GtkWidget *grid, *references, *trigger, *search, *only_warned, *summary, *tools, *pane;
   GtkSingleSelection *selection;
   GtkFilterListModel *shown;
-  gboolean paired;   /* the grid's cells have a source beside their image */
+  gboolean paired;   /* the grid's cells have a reference beside their image */
   char *query;       /* case-folded */
   GHashTable *cells; /* a set of the GtkListItems that are bound */
-};
+} GraftDatasetStep;
 
-GRAFT_DEFINE_VIEW(GraftDatasetStep, graft_dataset_step, DATASET_STEP)
-
-/* A cell is a thumbnail, or for an edit a box with the first source, an arrow and the thumbnail. */
+/* A cell is a thumbnail, or for an edit a box with the first reference, an arrow and the thumbnail.
+ */
 static GtkWidget *
 thumbnail_of(GtkListItem *cell)
 {
@@ -28,16 +27,16 @@ thumbnail_of(GtkListItem *cell)
 }
 
 static void
-refresh_source(GtkListItem *cell, const GraftDatasetItem *item)
+refresh_reference(GtkListItem *cell, const GraftDatasetItem *item)
 {
   GtkWidget *child = gtk_list_item_get_child(cell);
-  GtkWidget *source = GTK_IS_BOX(child) ? gtk_widget_get_first_child(child) : NULL;
-  guint count = item != NULL && item->sources != NULL ? g_strv_length(item->sources) : 0;
+  GtkWidget *reference = GTK_IS_BOX(child) ? gtk_widget_get_first_child(child) : NULL;
+  guint count = item != NULL && item->references != NULL ? g_strv_length(item->references) : 0;
 
-  if (source == NULL)
+  if (reference == NULL)
     return;
-  graft_thumbnail_set_path(source, count > 0 ? item->sources[0] : NULL);
-  graft_label_printf(gtk_widget_get_next_sibling(source), count > 1 ? "+%u\n→" : "→", count - 1);
+  graft_thumbnail_set_path(reference, count > 0 ? item->references[0] : NULL);
+  graft_label_printf(gtk_widget_get_next_sibling(reference), count > 1 ? "+%u\n→" : "→", count - 1);
 }
 
 /* A folder with no captions at all is ordinary, and a tag on every image would say nothing. */
@@ -74,7 +73,7 @@ refresh_cell(GraftDatasetStep *self, GtkListItem *cell)
   GtkWidget *thumbnail = thumbnail_of(cell);
   g_autofree char *tag = describe_traits(self->view.draft, item);
 
-  refresh_source(cell, item);
+  refresh_reference(cell, item);
   graft_thumbnail_show_crop(thumbnail, item->resolution);
   graft_thumbnail_show_tag(thumbnail, tag);
   graft_thumbnail_show_warning(thumbnail, (item->warnings & GRAFT_WARNING_FAULTS) != 0);
@@ -86,9 +85,9 @@ set_up_cell(GraftDatasetStep *self, GtkListItem *cell)
   GtkWidget *child = graft_thumbnail_new(self->paired ? 96 : 112, FALSE);
 
   if (self->paired) {
-    GtkWidget *source = graft_named(graft_thumbnail_new(96, FALSE), _("Reference image"));
+    GtkWidget *reference = graft_named(graft_thumbnail_new(96, FALSE), _("Reference image"));
 
-    child = graft_hbox(4, source, graft_styled(gtk_label_new(""), "dim-label"), child, NULL);
+    child = graft_hbox(4, reference, graft_styled(gtk_label_new(""), "dim-label"), child, NULL);
     g_object_set(child, "name", "pair", "halign", GTK_ALIGN_CENTER, "margin-start", 6, "margin-end",
                  6, NULL);
   }
@@ -111,7 +110,7 @@ static void
 unbind_cell(GraftDatasetStep *self, GtkListItem *cell)
 {
   graft_thumbnail_set_path(thumbnail_of(cell), NULL);
-  refresh_source(cell, NULL);
+  refresh_reference(cell, NULL);
   g_hash_table_remove(self->cells, cell);
 }
 
@@ -216,12 +215,12 @@ invite(GraftDatasetStep *self, const GraftModalityPages *pages)
 
 /* It is built when it is first needed. */
 static GtkWidget *
-own_page(GraftDatasetStep *self, GType type)
+own_page(GraftDatasetStep *self, const char *type)
 {
-  if (gtk_stack_get_child_by_name(self->stack, g_type_name(type)) == NULL)
+  if (gtk_stack_get_child_by_name(self->stack, type) == NULL)
     gtk_stack_add_named(self->stack, graft_view_new(type, self->view.queue, self->view.draft),
-                        g_type_name(type));
-  return gtk_stack_get_child_by_name(self->stack, g_type_name(type));
+                        type);
+  return gtk_stack_get_child_by_name(self->stack, type);
 }
 
 static void
@@ -240,12 +239,12 @@ refresh(GraftDatasetStep *self)
     lay_out_cells(self);
   if (pages->dataset_page != NULL)
     gtk_stack_set_visible_child(
-      self->stack, dataset->folder != NULL ? own_page(self, pages->dataset_page()) : self->empty);
-  else if (edit && (!filled || dataset->source_folder == NULL))
+      self->stack, dataset->folder != NULL ? own_page(self, pages->dataset_page) : self->empty);
+  else if (edit && (!filled || dataset->reference_folder == NULL))
     gtk_stack_set_visible_child(self->stack, self->pairs);
   else
     gtk_stack_set_visible_child(self->stack, filled ? self->browser : self->empty);
-  gtk_widget_set_visible(self->sources, edit);
+  gtk_widget_set_visible(self->references, edit);
   gtk_widget_set_visible(self->empty_concepts, self->view.draft->modality->has_files);
   invite(self, pages);
   graft_label_show(self->summary, summary);
@@ -271,7 +270,7 @@ on_trigger_edited(GraftDatasetStep *self)
 static void
 on_folder_chosen(gpointer owner, const char *path)
 {
-  GraftDraft *draft = GRAFT_DATASET_STEP(owner)->view.draft;
+  GraftDraft *draft = GRAFT_CAST(GraftDatasetStep, owner)->view.draft;
 
   if (g_strcmp0(path, draft->dataset->folder) == 0)
     graft_dataset_store_reload(draft->dataset);
@@ -291,17 +290,9 @@ on_selected(GraftDatasetStep *self)
 }
 
 static void
-reload(GtkWidget *widget, const char *action, GVariant *parameter)
+reload(GraftDatasetStep *self)
 {
-  graft_dataset_store_reload(GRAFT_DATASET_STEP(widget)->view.draft->dataset);
-}
-
-static void
-graft_dataset_step_finalize(GObject *object)
-{
-  g_hash_table_unref(GRAFT_DATASET_STEP(object)->cells);
-  g_free(GRAFT_DATASET_STEP(object)->query);
-  G_OBJECT_CLASS(graft_dataset_step_parent_class)->finalize(object);
+  graft_dataset_store_reload(self->view.draft->dataset);
 }
 
 static void
@@ -318,17 +309,16 @@ set_up(GraftDatasetStep *self)
   graft_concept_button_bind(self->empty_concepts, draft);
   graft_concept_button_bind(self->pair_concepts, draft);
   graft_concept_button_bind(self->concepts, draft);
-  graft_add_shortcut(GTK_WIDGET(self), "F5", "dataset.reload");
 }
 
-static void
-graft_dataset_step_class_init(GraftDatasetStepClass *class)
+GRAFT_DEFINE_VIEW(GraftDatasetStep, "setup/dataset-step.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/dataset-step.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftDatasetStep, stack, empty, empty_concepts, pairs, pair_concepts);
-  GRAFT_BIND_CHILDREN(GraftDatasetStep, browser, sources, concepts, trigger, search, only_warned);
+  GRAFT_BIND_CHILDREN(GraftDatasetStep, browser, references, concepts, trigger, search,
+                      only_warned);
   GRAFT_BIND_CHILDREN(GraftDatasetStep, grid, summary, tools, pane, selection, shown);
   GRAFT_BIND_CALLBACKS(choose_folder, on_trigger_edited, refilter, on_selected);
-  G_OBJECT_CLASS(class)->finalize = graft_dataset_step_finalize;
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "dataset.reload", NULL, reload);
+  GRAFT_OWN(GraftDatasetStep, cells, g_hash_table_unref);
+  GRAFT_OWN(GraftDatasetStep, query, g_free);
+  GRAFT_ADD_ACTION("dataset.reload", reload, "F5");
 }

@@ -2,12 +2,10 @@
 #include "setup/steps.h"
 #include "tools/install-cublas.h"
 
-struct _GraftDeviceStep {
+typedef struct {
   GraftView view;
   GtkWidget *cublas, *libraries;
-};
-
-GRAFT_DEFINE_VIEW(GraftDeviceStep, graft_device_step, DEVICE_STEP)
+} GraftDeviceStep;
 
 static gboolean
 lacks_cublas(const GraftDraft *draft)
@@ -40,9 +38,7 @@ set_up(GraftDeviceStep *self)
   graft_lay_out_side_panel(GTK_WIDGET(self));
 }
 
-static void
-graft_device_step_class_init(GraftDeviceStepClass *class)
+GRAFT_DEFINE_VIEW(GraftDeviceStep, "setup/device-step.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/device-step.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftDeviceStep, cublas, libraries);
 }

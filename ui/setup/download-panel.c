@@ -2,15 +2,13 @@
 
 #include "base/format.h"
 
-struct _GraftDownloadPanel {
+typedef struct {
   GraftView view;
   const GraftDownload *download;
   GtkWidget *heading, *status, *bar, *button;
   GraftWatch *job;
   char *subject; /* that the status is about */
-};
-
-GRAFT_DEFINE_VIEW(GraftDownloadPanel, graft_download_panel, DOWNLOAD_PANEL)
+} GraftDownloadPanel;
 
 static void
 refresh(GraftDownloadPanel *self)
@@ -78,7 +76,7 @@ toggle(GraftDownloadPanel *self)
 void
 graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download)
 {
-  GraftDownloadPanel *self = GRAFT_DOWNLOAD_PANEL(panel);
+  GraftDownloadPanel *self = GRAFT_CAST(GraftDownloadPanel, panel);
 
   self->download = download;
   graft_label_show(self->heading, _(download->heading));
@@ -86,19 +84,12 @@ graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download)
   refresh(self);
 }
 
-static void
-clear(GraftDownloadPanel *self)
+GRAFT_DEFINE_VIEW(GraftDownloadPanel, "setup/download-panel.ui", NULL, NULL, NULL)
 {
-  g_clear_pointer(&self->job, graft_watch_free);
-  g_clear_pointer(&self->subject, g_free);
-}
-
-static void
-graft_download_panel_class_init(GraftDownloadPanelClass *class)
-{
-  GRAFT_SET_TEMPLATE("setup/download-panel.ui", NULL, NULL, clear);
   GRAFT_BIND_CHILDREN(GraftDownloadPanel, heading, status, bar, button);
   GRAFT_BIND_CALLBACKS(toggle);
   g_signal_new("ended", G_TYPE_FROM_CLASS(class), G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
                G_TYPE_NONE, 0);
+  GRAFT_OWN(GraftDownloadPanel, job, graft_watch_free);
+  GRAFT_OWN(GraftDownloadPanel, subject, g_free);
 }

@@ -30,7 +30,7 @@ set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean
 }
 
 static gboolean
-has_sources(const GraftDraft *draft)
+has_references(const GraftDraft *draft)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(draft->options);
 
@@ -43,7 +43,7 @@ has_sources(const GraftDraft *draft)
 gboolean
 graft_draft_is_edit(const GraftDraft *draft)
 {
-  return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->has_sources;
+  return g_strcmp0(draft->goal, GRAFT_GOAL_EDIT) == 0 || draft->has_references;
 }
 
 const GraftGoal *
@@ -51,7 +51,7 @@ graft_draft_goal(const GraftDraft *draft)
 {
   if (draft->goal != NULL)
     return graft_goal_find(draft->goal);
-  return draft->has_sources ? graft_goal_find(GRAFT_GOAL_EDIT) : graft_goals;
+  return draft->has_references ? graft_goal_find(GRAFT_GOAL_EDIT) : graft_goals;
 }
 
 /* Why the model, as far as it is known, cannot do what the goal needs; or NULL. */
@@ -89,9 +89,9 @@ graft_draft_applies(const GraftDraft *draft, const GraftOption *option)
 }
 
 gboolean
-graft_draft_model_heeds(const GraftDraft *draft, const char *key)
+graft_draft_model_uses(const GraftDraft *draft, const char *key)
 {
-  return draft->unheeded == NULL || !g_strv_contains(draft->unheeded, key);
+  return draft->unused == NULL || !g_strv_contains(draft->unused, key);
 }
 
 /* An edit is best watched with an instruction that it is trained on. */
@@ -101,7 +101,7 @@ advise_instruction(const GraftDraft *draft, GraftOptions *advice)
   for (guint i = 0; i < graft_dataset_store_count(draft->dataset); i++) {
     const GraftDatasetItem *item = graft_dataset_store_item(draft->dataset, i);
 
-    if (item->sources != NULL && item->caption.text != NULL) {
+    if (item->references != NULL && item->caption.text != NULL) {
       g_autofree char *whole = item->whole != NULL
                                  ? g_strdup(item->whole)
                                  : graft_caption_compose(item->caption.text, draft->options->prompt,
@@ -216,15 +216,16 @@ advise(const GraftDraft *draft)
   GraftOptions *advice =
     graft_default_options(draft->goal, family_of(draft, model), draft->dataset->usable, NULL);
 
-  if (advice != NULL && draft->first_budget >= 0)
+  if (advice == NULL)
+    return NULL;
+  if (draft->first_budget >= 0)
     graft_options_set_key(advice, "model", entry->id, NULL);
-  if (advice != NULL && graft_optimizers[draft->options->optimizer].finds_rate)
+  if (graft_optimizers[draft->options->optimizer].finds_rate)
     advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
-  if (advice != NULL && g_hash_table_contains(draft->edited, "rank"))
+  if (g_hash_table_contains(draft->edited, "rank"))
     advice->alpha = keep_scale(advice->alpha, advice->rank, draft->options->rank);
-  if (advice != NULL)
-    advise_words(draft, advice);
-  if (advice != NULL && graft_draft_is_edit(draft))
+  advise_words(draft, advice);
+  if (graft_draft_is_edit(draft))
     advise_instruction(draft, advice);
   return advice;
 }
@@ -291,8 +292,8 @@ adopt_check(gpointer owner, gpointer data)
   check = draft->check;
   if (draft->first_budget < 0)
     draft->first_budget = check->device.memory > 0 ? (gint64) check->device.budget : 0;
-  g_free(draft->unheeded);
-  draft->unheeded = model != NULL ? graft_list_unused_options(model) : NULL;
+  g_free(draft->unused);
+  draft->unused = model != NULL ? graft_list_unused_options(model) : NULL;
   draft->model_edits = model != NULL && graft_model_takes(model, GRAFT_SOURCE_REFERENCES);
   draft->model_title = model != NULL ? model->title : NULL;
   draft->model_on_disk = model != NULL && graft_model_has_weights(model);
@@ -312,7 +313,7 @@ adopt_check(gpointer owner, gpointer data)
 static void
 start_check(gpointer data)
 {
-  static const GraftBackground kind = {graft_check_run, adopt_check, graft_check_free};
+  static const GraftBackground kind = {graft_check_run, adopt_check, .free = graft_check_free};
   GraftDraft *draft = data;
   const GraftDatasetStore *dataset = draft->dataset;
   GraftCheck *check = graft_check_new(draft->options);
@@ -365,8 +366,8 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
     g_hash_table_insert(draft->refused, (gpointer) option->key, graft_name_fields(error->message));
   if (g_strcmp0(model, draft->options->model) != 0)
     forget(draft, GRAFT_STRINGS("variant"));
-  draft->has_sources = has_sources(draft);
-  if (draft->goal != NULL && draft->has_sources)
+  draft->has_references = has_references(draft);
+  if (draft->goal != NULL && draft->has_references)
     draft->goal = GRAFT_GOAL_EDIT;
   if (draft->goal != NULL && g_str_equal(option->key, "images") && draft->options->images != NULL) {
     const GraftModality *modality = graft_modality_of_folder(draft->options->images);
@@ -382,7 +383,7 @@ char *
 graft_draft_advised(const GraftDraft *draft, const GraftOption *option)
 {
   /* What a preset sets in vain can be taken back too. */
-  if (draft->goal == NULL && !graft_draft_model_heeds(draft, option->key))
+  if (draft->goal == NULL && !graft_draft_model_uses(draft, option->key))
     return g_strdup(option->fallback);
   return graft_options_get(draft->advised, option);
 }
@@ -430,7 +431,7 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
       g_hash_table_remove(draft->edited, option->key);
   if (!g_str_equal(goal, GRAFT_GOAL_EDIT))
     forget(draft, GRAFT_STRINGS("reference-images", "reference"));
-  draft->has_sources = has_sources(draft);
+  draft->has_references = has_references(draft);
   draft->goal = goal;
   draft->has_own_goal = TRUE;
   if (find_model_problem(draft) != NULL)
@@ -469,7 +470,7 @@ graft_draft_problem(const GraftDraft *draft, const char *key)
     return _(
       "There are no regularisation images in this folder. Choose another, or give a class prompt "
       "so that Graft generates them.");
-  if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_sources)
+  if (g_str_equal(key, "reference-images") && graft_draft_is_edit(draft) && !draft->has_references)
     return _("Choose the folder of reference images.");
   if (g_str_equal(key, "model") && find_model_problem(draft) != NULL)
     return find_model_problem(draft);
@@ -494,7 +495,7 @@ graft_draft_first_problem(const GraftDraft *draft)
 static gboolean
 wants_motion(const GraftDraft *draft)
 {
-  return draft->goal != NULL && !draft->has_own_goal && !draft->has_sources &&
+  return draft->goal != NULL && !draft->has_own_goal && !draft->has_references &&
          !g_hash_table_contains(draft->edited, "model") &&
          draft->dataset->skipped_videos > draft->dataset->usable;
 }
@@ -522,7 +523,7 @@ graft_draft_new(GraftQueue *queue, const GraftOptions *options)
 
   draft->queue = g_object_ref(queue);
   draft->options = options != NULL ? graft_options_copy(options) : graft_options_new();
-  draft->has_sources = has_sources(draft);
+  draft->has_references = has_references(draft);
   draft->goal = options != NULL ? NULL : graft_goals->name;
   for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
     if (option->group == GRAFT_GROUP_CALL)
@@ -555,7 +556,7 @@ graft_draft_finalize(GObject *object)
   g_clear_handle_id(&draft->check_timeout, g_source_remove);
   graft_options_free(draft->options);
   graft_options_free(draft->advised);
-  g_free(draft->unheeded);
+  g_free(draft->unused);
   g_free(draft->dataset_problem);
   g_hash_table_unref(draft->edited);
   g_hash_table_unref(draft->refused);

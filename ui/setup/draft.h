@@ -15,14 +15,14 @@ struct _GraftDraft {
   GObject parent;
   GraftQueue *queue;
   GraftOptions *options;
-  GraftOptions *advised; /* what undoing returns to: the recommendation, or a loaded preset */
-  double loaded_alpha;   /* which goes with the advised rank, while there is no goal */
-  const char *goal;      /* whose advice fills in what is not edited; NULL for a loaded preset */
-  gboolean has_own_goal; /* rather than the one that a new project starts with */
-  GHashTable *edited;    /* keys */
-  GHashTable *refused;   /* key → why what was typed cannot be used */
-  gboolean unsaved;      /* typed into since it was loaded; whoever saves it clears this */
-  gboolean has_sources;  /* of an edit, for any of its folders */
+  GraftOptions *advised;   /* what undoing returns to: the recommendation, or a loaded preset */
+  double loaded_alpha;     /* which goes with the advised rank, while there is no goal */
+  const char *goal;        /* whose advice fills in what is not edited; NULL for a loaded preset */
+  gboolean has_own_goal;   /* rather than the one that a new project starts with */
+  GHashTable *edited;      /* keys */
+  GHashTable *refused;     /* key → why what was typed cannot be used */
+  gboolean unsaved;        /* typed into since it was loaded; whoever saves it clears this */
+  gboolean has_references; /* of an edit, for any of its folders */
   GraftDatasetStore *dataset;
   char *dataset_problem;         /* its problem, in the window's words */
   GraftVideoSpec spec;           /* to scan for: the model's, or while that is unknown the goal's */
@@ -33,7 +33,7 @@ struct _GraftDraft {
   const char *model_title, *family;
   gboolean model_on_disk, model_edits;
   GraftVideoSpec model_spec;
-  const char **unheeded; /* keys of the options that mean nothing to the model; or NULL */
+  const char **unused; /* keys of the options that mean nothing to the model; or NULL */
   gint64 first_budget; /* decides the advised model, which must not change with the device; −1 until
                           known */
 
@@ -60,7 +60,7 @@ gboolean graft_draft_is_edit(const GraftDraft *draft);
 /* For a loaded preset, the goal that comes nearest. */
 const GraftGoal *graft_draft_goal(const GraftDraft *draft);
 gboolean graft_draft_applies(const GraftDraft *draft, const GraftOption *option);
-gboolean graft_draft_model_heeds(const GraftDraft *draft, const char *key);
+gboolean graft_draft_model_uses(const GraftDraft *draft, const char *key);
 
 /* Checks again, when something outside has changed. */
 void graft_draft_recheck(GraftDraft *draft);

@@ -28,12 +28,10 @@ static const struct {
   {"utf-16be", N_("Unicode")},
 };
 
-struct _GraftEncodingBar {
+typedef struct {
   GraftView view;
   GtkWidget *message;
-};
-
-GRAFT_DEFINE_VIEW(GraftEncodingBar, graft_encoding_bar, ENCODING_BAR)
+} GraftEncodingBar;
 
 static void
 refresh(GraftEncodingBar *self)
@@ -91,7 +89,7 @@ show_previews(GraftEncodingBar *self, GParamSpec *property, GtkWidget *list)
 static void
 on_confirmed(gpointer owner, GtkWidget *fields)
 {
-  graft_draft_set(GRAFT_ENCODING_BAR(owner)->view.draft, "text-encoding",
+  graft_draft_set(GRAFT_CAST(GraftEncodingBar, owner)->view.draft, "text-encoding",
                   chosen_in(gtk_widget_get_first_child(fields)));
 }
 
@@ -120,10 +118,8 @@ ask(GraftEncodingBar *self)
     fields, _("_Use It"), on_confirmed);
 }
 
-static void
-graft_encoding_bar_class_init(GraftEncodingBarClass *class)
+GRAFT_DEFINE_VIEW(GraftEncodingBar, "setup/encoding-bar.ui", NULL, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/encoding-bar.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftEncodingBar, message);
   GRAFT_BIND_CALLBACKS(ask);
 }

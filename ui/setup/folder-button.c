@@ -1,13 +1,11 @@
 /* Choosing or dropping a folder, for the option whose key is the widget's name. */
 #include "setup/steps.h"
 
-struct _GraftFolderButton {
+typedef struct {
   GraftView view;
   const GraftOption *option;
   GtkWidget *button, *content, *icon, *title, *name;
-};
-
-GRAFT_DEFINE_VIEW(GraftFolderButton, graft_folder_button, FOLDER_BUTTON)
+} GraftFolderButton;
 
 static void
 refresh(GraftFolderButton *self)
@@ -52,7 +50,7 @@ choose(GraftFolderButton *self)
 static void
 set_title(GObject *object, guint id, const GValue *value, GParamSpec *property)
 {
-  GraftFolderButton *self = GRAFT_FOLDER_BUTTON(object);
+  GraftFolderButton *self = GRAFT_CAST(GraftFolderButton, object);
 
   graft_label_show(self->title, g_value_get_string(value));
   g_object_set(graft_styled(self->button, "card padded"), "height-request", 180, NULL);
@@ -68,10 +66,8 @@ set_up(GraftFolderButton *self)
   graft_on_drop(GTK_WIDGET(self), FALSE, on_dropped, self);
 }
 
-static void
-graft_folder_button_class_init(GraftFolderButtonClass *class)
+GRAFT_DEFINE_VIEW(GraftFolderButton, "setup/folder-button.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/folder-button.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftFolderButton, button, content, icon, title, name);
   GRAFT_BIND_CALLBACKS(choose);
   G_OBJECT_CLASS(class)->set_property = set_title;

@@ -13,12 +13,10 @@ static const struct {
   {N_("Other"), "#9a9996", offsetof(GraftMemoryUse, other)},
 };
 
-struct _GraftForecastPanel {
+typedef struct {
   GraftView view;
   GtkWidget *device, *headline, *spinner, *fallback, *bar, *figures, *footnote;
-};
-
-GRAFT_DEFINE_VIEW(GraftForecastPanel, graft_forecast_panel, FORECAST_PANEL)
+} GraftForecastPanel;
 
 static guint64
 bytes_of(const GraftMemoryUse *memory, gsize use)
@@ -29,7 +27,7 @@ bytes_of(const GraftMemoryUse *memory, gsize use)
 static void
 draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data)
 {
-  const GraftDraft *draft = GRAFT_FORECAST_PANEL(data)->view.draft;
+  const GraftDraft *draft = GRAFT_CAST(GraftForecastPanel, data)->view.draft;
   const GraftMemoryUse *memory = graft_forecast_working_memory(&draft->check->forecast);
   double scale = width / (double) MAX(memory->free, memory->total), radius = height / 2.0, x = 0;
   GdkRGBA colour = graft_text_colour(GTK_WIDGET(area));
@@ -53,13 +51,14 @@ draw_bar(GtkDrawingArea *area, cairo_t *cr, int width, int height, gpointer data
 static void
 show_device(GraftForecastPanel *self)
 {
-  const GraftDeviceFacts *device = &self->view.draft->check->device;
+  const GraftCheck *check = self->view.draft->check;
+  const GraftDeviceFacts *device = &check->device;
   gboolean broken = graft_draft_problem(self->view.draft, "device") != NULL;
   g_autofree char *memory = graft_format_size(device->memory);
 
-  if (device->memory > 0 && self->view.draft->check->forecast.replicas > 1)
-    graft_label_printf(self->device, _("%d × %s, each with %s of VRAM"),
-                       self->view.draft->check->forecast.replicas, device->gpu, memory);
+  if (device->memory > 0 && check->forecast.replicas > 1)
+    graft_label_printf(self->device, _("%d × %s, each with %s of VRAM"), check->forecast.replicas,
+                       device->gpu, memory);
   else if (device->memory > 0)
     graft_label_printf(self->device, _("%s, %s of VRAM"), device->gpu, memory);
   else
@@ -67,7 +66,7 @@ show_device(GraftForecastPanel *self)
       self->device,
       device->gpu != NULL || broken || self->view.draft->first_budget < 0 ? device->gpu : _("CPU"));
   gtk_widget_set_visible(self->fallback, broken);
-  gtk_widget_set_visible(self->bar, !broken || self->view.draft->check->resolved != NULL);
+  gtk_widget_set_visible(self->bar, !broken || check->resolved != NULL);
 }
 
 static void
@@ -222,10 +221,8 @@ set_up(GraftForecastPanel *self)
   gtk_drawing_area_set_draw_func(GTK_DRAWING_AREA(self->bar), draw_bar, self, NULL);
 }
 
-static void
-graft_forecast_panel_class_init(GraftForecastPanelClass *class)
+GRAFT_DEFINE_VIEW(GraftForecastPanel, "setup/forecast-panel.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/forecast-panel.ui", set_up, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftForecastPanel, device, headline, spinner, fallback, bar, figures);
   GRAFT_BIND_CHILDREN(GraftForecastPanel, footnote);
   GRAFT_BIND_CALLBACKS(use_cpu);

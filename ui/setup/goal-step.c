@@ -1,11 +1,9 @@
 #include "setup/steps.h"
 
-struct _GraftGoalStep {
+typedef struct {
   GraftView view;
   GtkWidget *list;
-};
-
-GRAFT_DEFINE_VIEW(GraftGoalStep, graft_goal_step, GOAL_STEP)
+} GraftGoalStep;
 
 static void
 on_goal_toggled(GtkCheckButton *button, GraftDraft *draft)
@@ -46,9 +44,7 @@ set_up(GraftGoalStep *self)
   }
 }
 
-static void
-graft_goal_step_class_init(GraftGoalStepClass *class)
+GRAFT_DEFINE_VIEW(GraftGoalStep, "setup/goal-step.ui", set_up, NULL, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/goal-step.ui", set_up, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftGoalStep, list);
 }

@@ -10,14 +10,12 @@ typedef struct {
   GtkWidget *row, *radio, *result, *memory; /* the last two only for a model of the catalogue */
 } Entry;
 
-struct _GraftModelList {
+typedef struct {
   GraftView view;
   GPtrArray *choices;
   GArray *entries;
   GtkWidget *spare, *recommended, *download, *found, *more;
-};
-
-GRAFT_DEFINE_VIEW(GraftModelList, graft_model_list, MODEL_LIST)
+} GraftModelList;
 
 static gboolean
 is_set_apart(const GraftCatalogueEntry *entry)
@@ -37,8 +35,8 @@ show_fit(const Entry *entry, const GraftCatalogueEntry *recommended, gboolean on
   graft_label_show(entry->result, whole <= spare   ? _("Fits")
                                   : least <= spare ? _("Fits with block swap")
                                                    : _("Does not fit"));
-  gtk_widget_remove_css_class(entry->result, least <= spare ? "warning" : "success");
-  gtk_widget_add_css_class(entry->result, least <= spare ? "success" : "warning");
+  graft_set_style(entry->result, "success", least <= spare);
+  graft_set_style(entry->result, "warning", least > spare);
 }
 
 /* What was only found is listed for any goal but an edit, since its files may not have been read.
@@ -152,19 +150,20 @@ add_choice(GraftModelList *self, const GraftModelChoice *choice)
 }
 
 static void
-list_choices(GraftModelList *self, GPtrArray *choices)
+list_choices(gpointer owner, gpointer choices)
 {
+  GraftModelList *self = owner;
   GtkWidget *look = graft_row(_("Look in a ComfyUI or Web UI Folder…"), NULL);
 
   g_array_set_size(self->entries, 0);
   g_clear_pointer(&self->choices, g_ptr_array_unref);
-  self->choices = g_ptr_array_ref(choices);
+  self->choices = choices;
   graft_remove_children(self->recommended);
   graft_remove_children(self->found);
   self->more = g_object_new(ADW_TYPE_EXPANDER_ROW, "name", "more-models", "title",
                             _("Distilled and Less Common Models"), NULL);
-  for (guint i = 0; i < choices->len; i++)
-    add_choice(self, choices->pdata[i]);
+  for (guint i = 0; i < self->choices->len; i++)
+    add_choice(self, self->choices->pdata[i]);
   gtk_list_box_append(GTK_LIST_BOX(self->recommended), self->more);
 
   g_object_set(look, "activatable", TRUE, "action-name", "model.add-folder", NULL);
@@ -174,42 +173,21 @@ list_choices(GraftModelList *self, GPtrArray *choices)
   refresh(self);
 }
 
-typedef struct {
-  GStrv folders;
-  GPtrArray *choices;
-} Search;
-
-static void
-search_in_thread(gpointer data, GCancellable *cancellable)
+static gpointer
+find_models(gconstpointer folders)
 {
-  Search *search = data;
-  search->choices = graft_catalogue_list((const char *const *) search->folders);
-}
-
-static void
-show_choices(gpointer owner, gpointer data)
-{
-  list_choices(owner, ((Search *) data)->choices);
-}
-
-static void
-search_free(gpointer data)
-{
-  Search *search = data;
-
-  g_strfreev(search->folders);
-  g_clear_pointer(&search->choices, g_ptr_array_unref);
-  g_free(search);
+  return graft_catalogue_list(folders);
 }
 
 static void
 list_models(GraftModelList *self)
 {
-  static const GraftBackground kind = {search_in_thread, show_choices, search_free};
-  Search search = {g_settings_get_strv(graft_settings(), "model-folders"), NULL};
+  static const GraftBackground kind = {NULL, list_choices, (GDestroyNotify) g_strfreev, find_models,
+                                       (GDestroyNotify) g_ptr_array_unref};
+  GStrv folders = g_settings_get_strv(graft_settings(), "model-folders");
 
-  graft_cublas_set_installations((const char *const *) search.folders);
-  graft_background_start(self, &self->view.pending, &kind, g_memdup2(&search, sizeof search));
+  graft_cublas_set_installations((const char *const *) folders);
+  graft_background_start(self, &self->view.pending, &kind, folders);
 }
 
 static void
@@ -225,13 +203,13 @@ on_folder_chosen(gpointer owner, const char *path)
   g_auto(GStrv) folders = g_strv_builder_end(builder);
   g_settings_set_strv(graft_settings(), "model-folders", (const char *const *) folders);
   list_models(owner);
-  graft_draft_recheck(GRAFT_MODEL_LIST(owner)->view.draft); /* it may have a cuBLAS */
+  graft_draft_recheck(GRAFT_CAST(GraftModelList, owner)->view.draft); /* it may have a cuBLAS */
 }
 
 static void
-add_folder(GtkWidget *widget, const char *action, GVariant *parameter)
+add_folder(GraftModelList *self)
 {
-  graft_choose(widget, GRAFT_CHOOSE_FOLDER, _("ComfyUI or Web UI Folder"), NULL, on_folder_chosen);
+  graft_choose(self, GRAFT_CHOOSE_FOLDER, _("ComfyUI or Web UI Folder"), NULL, on_folder_chosen);
 }
 
 static gboolean
@@ -248,13 +226,6 @@ static const GraftDownload download = {graft_fetch,
                                        .subject_key = "model"};
 
 static void
-clear(GraftModelList *self)
-{
-  g_clear_pointer(&self->choices, g_ptr_array_unref);
-  g_clear_pointer(&self->entries, g_array_unref);
-}
-
-static void
 set_up(GraftModelList *self)
 {
   self->entries = g_array_new(FALSE, FALSE, sizeof(Entry));
@@ -262,11 +233,11 @@ set_up(GraftModelList *self)
   list_models(self);
 }
 
-static void
-graft_model_list_class_init(GraftModelListClass *class)
+GRAFT_DEFINE_VIEW(GraftModelList, "setup/model-list.ui", set_up, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/model-list.ui", set_up, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftModelList, spare, recommended, download, found);
   GRAFT_BIND_CALLBACKS(list_models);
-  gtk_widget_class_install_action(GTK_WIDGET_CLASS(class), "model.add-folder", NULL, add_folder);
+  GRAFT_ADD_ACTION("model.add-folder", add_folder, NULL);
+  GRAFT_OWN(GraftModelList, choices, g_ptr_array_unref);
+  GRAFT_OWN(GraftModelList, entries, g_array_unref);
 }

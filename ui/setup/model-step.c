@@ -4,15 +4,13 @@
 #include "io/hub/hub.h"
 #include "models/catalogue.h"
 
-struct _GraftModelStep {
+typedef struct {
   GraftView view;
   GtkWidget *parts, *variant, *variant_row;
   GtkDropDown *variant_menu;
   const GraftVariant *listed; /* in that, after "Automatic" */
   gboolean syncing;
-};
-
-GRAFT_DEFINE_VIEW(GraftModelStep, graft_model_step, MODEL_STEP)
+} GraftModelStep;
 
 /* Which model a single file is, where its shapes cannot tell. */
 static void
@@ -69,7 +67,7 @@ on_token_confirmed(gpointer owner, GtkWidget *entry)
 
   if (!graft_hub_save_token(gtk_editable_get_text(GTK_EDITABLE(entry)), &error))
     graft_show_error(owner, _("The Token Was Not Saved"), error);
-  graft_draft_recheck(GRAFT_MODEL_STEP(owner)->view.draft);
+  graft_draft_recheck(GRAFT_CAST(GraftModelStep, owner)->view.draft);
 }
 
 static void
@@ -87,10 +85,8 @@ ask_for_token(GtkWidget *widget)
             graft_named(entry, _("Access token")), _("_Save"), on_token_confirmed);
 }
 
-static void
-graft_model_step_class_init(GraftModelStepClass *class)
+GRAFT_DEFINE_VIEW(GraftModelStep, "setup/model-step.ui", NULL, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/model-step.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftModelStep, variant, variant_row, variant_menu, parts);
   GRAFT_BIND_CALLBACKS(on_variant_selected, ask_for_token);
 }

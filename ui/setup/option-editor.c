@@ -1,12 +1,10 @@
 #include "setup/option-row.h"
 
-struct _GraftOptionEditor {
+typedef struct {
   GraftView view;
   GtkWidget *search, *only_changed, *groups, *nothing;
   GtkWidget *sections[GRAFT_GROUP_CALL], *lists[GRAFT_GROUP_CALL];
-};
-
-GRAFT_DEFINE_VIEW(GraftOptionEditor, graft_option_editor, OPTION_EDITOR)
+} GraftOptionEditor;
 
 static gboolean
 matches(GraftOptionEditor *self, const GraftOption *option)
@@ -41,7 +39,7 @@ filter(GraftOptionEditor *self)
 void
 graft_option_editor_show(GtkWidget *parent, GraftDraft *draft, const char *key)
 {
-  GraftOptionEditor *self = graft_view_new(graft_option_editor_get_type(), draft->queue, draft);
+  GraftOptionEditor *self = graft_view_new("GraftOptionEditor", draft->queue, draft);
 
   for (int group = 0; group < GRAFT_GROUP_CALL; group++) {
     self->lists[group] = graft_list();
@@ -59,10 +57,8 @@ graft_option_editor_show(GtkWidget *parent, GraftDraft *draft, const char *key)
   gtk_widget_grab_focus(self->search);
 }
 
-static void
-graft_option_editor_class_init(GraftOptionEditorClass *class)
+GRAFT_DEFINE_VIEW(GraftOptionEditor, "setup/option-editor.ui", NULL, NULL, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/option-editor.ui", NULL, NULL, NULL);
   GRAFT_BIND_CHILDREN(GraftOptionEditor, only_changed, search, groups, nothing);
   GRAFT_BIND_CALLBACKS(filter);
 }

@@ -1,20 +1,17 @@
 #include "setup/option-row.h"
 
-G_DECLARE_FINAL_TYPE(GraftOptionList, graft_option_list, GRAFT, OPTION_LIST, GraftView)
-
-struct _GraftOptionList {
+typedef struct {
   GraftView view;
-  const char *keys; /* interned */
-};
-
-G_DEFINE_FINAL_TYPE(GraftOptionList, graft_option_list, graft_view_get_type())
+  const char *keys; /* interned; or NULL */
+} GraftOptionList;
 
 static void
 fill(GraftOptionList *self)
 {
-  g_auto(GStrv) words = g_strsplit(self->keys, " ", -1);
+  g_auto(GStrv) words = g_strsplit(self->keys != NULL ? self->keys : "", " ", -1);
   GtkWidget *list = NULL;
 
+  gtk_box_set_spacing(GTK_BOX(self), 18);
   graft_remove_children(GTK_WIDGET(self));
   for (char **word = words; self->view.draft != NULL && *word != NULL; word++) {
     gboolean has_title = **word == ':', is_group = g_str_has_suffix(*word, "*");
@@ -37,9 +34,9 @@ fill(GraftOptionList *self)
 void
 graft_option_list_set_keys(GtkWidget *list, const char *keys)
 {
-  GraftOptionList *self = GRAFT_OPTION_LIST(list);
+  GraftOptionList *self = GRAFT_CAST(GraftOptionList, list);
 
-  if (g_str_equal(keys, self->keys))
+  if (g_strcmp0(keys, self->keys) == 0)
     return;
   self->keys = g_intern_string(keys);
   fill(self);
@@ -51,19 +48,8 @@ set_property(GObject *list, guint id, const GValue *value, GParamSpec *property)
   graft_option_list_set_keys(GTK_WIDGET(list), g_value_get_string(value));
 }
 
-static void
-graft_option_list_class_init(GraftOptionListClass *class)
+GRAFT_DEFINE_VIEW(GraftOptionList, NULL, fill, NULL, NULL)
 {
-  class->parent_class.set_up = (GraftViewFunc) fill;
   G_OBJECT_CLASS(class)->set_property = set_property;
   graft_install_text_property(class, 1, "keys");
 }
-
-static void
-graft_option_list_init(GraftOptionList *self)
-{
-  self->keys = "";
-  gtk_box_set_spacing(GTK_BOX(self), 18);
-}
-
-GRAFT_REGISTER_TYPE(graft_option_list)

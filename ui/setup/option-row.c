@@ -6,7 +6,7 @@ struct _GraftOptionRow {
   GtkListBoxRow parent;
   GraftDraft *draft;
   const GraftOption *option;
-  GtkWidget *control, *reset, *problem, *meaning, *unheeded;
+  GtkWidget *control, *reset, *problem, *meaning, *unused;
   GtkTextBuffer *lines;
   char *shown;      /* the option's text when the control last agreed with it */
   gboolean syncing; /* the control is being set, or is setting the draft */
@@ -106,12 +106,12 @@ refresh(GraftOptionRow *self)
   refresh_reset(self);
 
   /* A value that the model ignores can still be taken back. */
-  gboolean heeded = graft_draft_model_heeds(draft, option->key);
+  gboolean used = graft_draft_model_uses(draft, option->key);
   gboolean differs = !g_str_equal(text, option->fallback);
   gboolean applies = graft_draft_applies(draft, option);
-  graft_label_printf(self->unheeded, heeded ? "%.0s" : _("%s does not use this."),
-                     heeded ? "" : draft->model_title);
-  gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || (heeded ? applies : differs));
+  graft_label_printf(self->unused, used ? "%.0s" : _("%s does not use this."),
+                     used ? "" : draft->model_title);
+  gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || (used ? applies : differs));
 }
 
 static void
@@ -258,7 +258,7 @@ lay_out(GraftOptionRow *self)
               : g_strjoin(" ", _(option->help),
                           option->type == GRAFT_OPTION_LINES ? _("One on each line.") : NULL, NULL);
   GtkWidget *titles = graft_vbox(2, graft_label(_(option->label), NULL),
-                                 graft_label(help, "caption dim-label"), self->unheeded, NULL);
+                                 graft_label(help, "caption dim-label"), self->unused, NULL);
   GtkWidget *line = graft_hbox(6, graft_hexpanded(graft_centred(titles)), NULL);
   GtkWidget *box = graft_styled(graft_vbox(6, line, NULL), "option");
 
@@ -292,7 +292,7 @@ graft_option_row_new(GraftDraft *draft, const GraftOption *option)
     graft_styled(graft_icon_button("edit-undo-symbolic", _("Clear"), NULL), "flat circular"),
     "clicked", on_reset, self);
   self->problem = graft_label("", "caption error");
-  self->unheeded = graft_label("", "caption-heading");
+  self->unused = graft_label("", "caption-heading");
   self->meaning = graft_styled(gtk_label_new(""), "dim-label numeric");
   gtk_widget_set_name(self->control, option->key);
   gtk_widget_set_name(self->reset, reset_name);

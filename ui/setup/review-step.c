@@ -5,12 +5,10 @@
 #define LEAST_IMAGES 20
 #define MAX_NAMES 8
 
-struct _GraftReviewStep {
+typedef struct {
   GraftView view;
   GtkWidget *summary, *warnings, *hold_out, *hold_out_row, *hold_out_switch, *sections;
-};
-
-GRAFT_DEFINE_VIEW(GraftReviewStep, graft_review_step, REVIEW_STEP)
+} GraftReviewStep;
 
 /* Of the images and videos that are trained on, those that are videos. */
 static guint
@@ -180,10 +178,8 @@ on_switched(GraftReviewStep *self)
     graft_draft_set(self->view.draft, "hold-out", active ? "auto" : "0");
 }
 
-static void
-graft_review_step_class_init(GraftReviewStepClass *class)
+GRAFT_DEFINE_VIEW(GraftReviewStep, "setup/review-step.ui", NULL, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/review-step.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftReviewStep, summary, warnings, hold_out, hold_out_row, hold_out_switch);
   GRAFT_BIND_CHILDREN(GraftReviewStep, sections);
   GRAFT_BIND_CALLBACKS(on_switched);

@@ -4,13 +4,6 @@
 #include "modality-pages.h"
 #include "setup/option-row.h"
 
-GType graft_goal_step_get_type(void);
-GType graft_model_step_get_type(void);
-GType graft_dataset_step_get_type(void);
-GType graft_training_step_get_type(void);
-GType graft_device_step_get_type(void);
-GType graft_review_step_get_type(void);
-
 /* download-panel.c: offers a download while it is needed, and emits "ended" after each try. Its
  * texts are not yet translated. */
 typedef struct {

@@ -1,11 +1,9 @@
 #include "setup/steps.h"
 
-struct _GraftTrainingStep {
+typedef struct {
   GraftView view;
   GtkWidget *sections;
-};
-
-GRAFT_DEFINE_VIEW(GraftTrainingStep, graft_training_step, TRAINING_STEP)
+} GraftTrainingStep;
 
 static void
 refresh(GraftTrainingStep *self)
@@ -14,9 +12,7 @@ refresh(GraftTrainingStep *self)
                              graft_modality_pages(self->view.draft->modality)->training_keys);
 }
 
-static void
-graft_training_step_class_init(GraftTrainingStepClass *class)
+GRAFT_DEFINE_VIEW(GraftTrainingStep, "setup/training-step.ui", NULL, refresh, NULL)
 {
-  GRAFT_SET_TEMPLATE("setup/training-step.ui", NULL, refresh, NULL);
   GRAFT_BIND_CHILDREN(GraftTrainingStep, sections);
 }

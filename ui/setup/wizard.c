@@ -6,23 +6,20 @@
 enum { GOAL, MODEL, DATASET, TRAINING, DEVICE, REVIEW, N_STEPS };
 
 static const struct {
-  const char *title;
-  GType (*get_type)(void);
+  const char *title, *type;
 } steps[N_STEPS] = {
-  {N_("Goal"), graft_goal_step_get_type},       {N_("Model"), graft_model_step_get_type},
-  {N_("Dataset"), graft_dataset_step_get_type}, {N_("Training"), graft_training_step_get_type},
-  {N_("Device"), graft_device_step_get_type},   {N_("Review"), graft_review_step_get_type},
+  {N_("Goal"), "GraftGoalStep"},       {N_("Model"), "GraftModelStep"},
+  {N_("Dataset"), "GraftDatasetStep"}, {N_("Training"), "GraftTrainingStep"},
+  {N_("Device"), "GraftDeviceStep"},   {N_("Review"), "GraftReviewStep"},
 };
 
-struct _GraftWizard {
+struct GraftWizard {
   GraftView view;
   char *preset;
   int step;
   GtkWidget *tabs[N_STEPS], *pages[N_STEPS]; /* a page is built when it is first shown */
   GtkWidget *tab_bar, *stack, *status, *fix, *next, *start;
 };
-
-G_DEFINE_FINAL_TYPE(GraftWizard, graft_wizard, graft_view_get_type())
 
 static guint started_signal;
 
@@ -92,7 +89,7 @@ static void
 go_to(GraftWizard *self, int step)
 {
   if (self->pages[step] == NULL) {
-    self->pages[step] = graft_view_new(steps[step].get_type(), self->view.queue, self->view.draft);
+    self->pages[step] = graft_view_new(steps[step].type, self->view.queue, self->view.draft);
     gtk_stack_add_child(GTK_STACK(self->stack), self->pages[step]);
   }
   self->step = step;
@@ -110,38 +107,35 @@ on_tab_toggled(GraftWizard *self)
 }
 
 static void
-move(GtkWidget *widget, const char *action, GVariant *parameter)
+move(GraftWizard *self, const char *action)
 {
-  GraftWizard *self = GRAFT_WIZARD(widget);
   go_to(self, self->step + (g_str_equal(action, "wizard.next") ? 1 : -1));
 }
 
 static void
-show_problem(GtkWidget *widget, const char *action, GVariant *parameter)
+show_problem(GraftWizard *self)
 {
-  GraftWizard *self = GRAFT_WIZARD(widget);
   const GraftOption *problem = problem_here(self);
 
   if (problem != NULL && step_of(problem) == N_STEPS)
-    graft_option_editor_show(widget, self->view.draft, problem->key);
+    graft_option_editor_show(GTK_WIDGET(self), self->view.draft, problem->key);
   else if (problem != NULL)
     go_to(self, step_of(problem));
 }
 
 static void
-start(GtkWidget *widget, const char *action, GVariant *parameter)
+start(GraftWizard *self)
 {
-  GraftDraft *draft = GRAFT_WIZARD(widget)->view.draft;
+  g_autoptr(GraftRun) run = graft_run_new(self->view.draft->options);
 
-  g_autoptr(GraftRun) run = graft_run_new(draft->options);
-  graft_queue_add(draft->queue, run);
-  g_signal_emit(widget, started_signal, 0, run);
+  graft_queue_add(self->view.queue, run);
+  g_signal_emit(self, started_signal, 0, run);
 }
 
 static void
-show_all_options(GtkWidget *widget, const char *action, GVariant *parameter)
+show_all_options(GraftWizard *self)
 {
-  graft_option_editor_show(widget, GRAFT_WIZARD(widget)->view.draft, NULL);
+  graft_option_editor_show(GTK_WIDGET(self), self->view.draft, NULL);
 }
 
 /* While a field holds text that its option refuses, the option has an older value. */
@@ -174,9 +168,8 @@ graft_wizard_save_as(GraftWizard *wizard, const char *path)
 }
 
 static void
-save(GtkWidget *widget, const char *action, GVariant *parameter)
+save(GraftWizard *self, const char *action)
 {
-  GraftWizard *self = GRAFT_WIZARD(widget);
   g_autofree char *name = g_strconcat(self->view.draft->options->name, ".graft", NULL);
 
   if (self->preset != NULL && g_str_equal(action, "wizard.save"))
@@ -187,18 +180,18 @@ save(GtkWidget *widget, const char *action, GVariant *parameter)
 }
 
 static void
-copy_command(GtkWidget *widget, const char *action, GVariant *parameter)
+copy_command(GraftWizard *self)
 {
-  g_autofree char *command = graft_preset_to_command(GRAFT_WIZARD(widget)->view.draft->options),
+  g_autofree char *command = graft_preset_to_command(self->view.draft->options),
                   *valid = g_utf8_make_valid(command, -1);
   g_autoptr(GError) error = NULL;
 
-  if (!check_fields(GRAFT_WIZARD(widget), &error)) {
-    graft_toast(widget, "%s", error->message);
+  if (!check_fields(self, &error)) {
+    graft_toast(GTK_WIDGET(self), "%s", error->message);
     return;
   }
-  gdk_clipboard_set_text(gtk_widget_get_clipboard(widget), valid);
-  graft_toast(widget, _("Command line copied"));
+  gdk_clipboard_set_text(gtk_widget_get_clipboard(GTK_WIDGET(self)), valid);
+  graft_toast(GTK_WIDGET(self), _("Command line copied"));
 }
 
 static void
@@ -212,7 +205,7 @@ GtkWidget *
 graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *preset)
 {
   g_autoptr(GraftDraft) draft = graft_draft_new(queue, options);
-  GraftWizard *self = graft_view_new(GRAFT_TYPE_WIZARD, queue, draft);
+  GraftWizard *self = graft_view_new("GraftWizard", queue, draft);
 
   self->preset = g_strdup(preset);
   for (int step = 0; step < N_STEPS; step++) {
@@ -222,12 +215,6 @@ graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *pre
     gtk_box_append(GTK_BOX(self->tab_bar),
                    graft_on(self->tabs[step], "clicked", on_tab_toggled, self));
   }
-  graft_add_shortcut(GTK_WIDGET(self), "<Alt>Left", "wizard.back");
-  graft_add_shortcut(GTK_WIDGET(self), "<Alt>Right", "wizard.next");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>Return", "wizard.start");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>comma", "wizard.all-options");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control>s", "wizard.save");
-  graft_add_shortcut(GTK_WIDGET(self), "<Control><Shift>s", "wizard.save-as");
   graft_on(queue, "changed", refresh, self);
   go_to(self, options != NULL ? REVIEW : GOAL);
   return GTK_WIDGET(self);
@@ -249,45 +236,30 @@ graft_wizard_use_model(GraftWizard *wizard, const char *folder)
 void
 graft_wizard_use_images(GraftWizard *wizard, const char *folder)
 {
-  /* An edit asks for its sources first. */
-  gboolean sources = graft_draft_is_edit(wizard->view.draft) &&
-                     wizard->view.draft->options->reference_images == NULL;
+  /* An edit asks for its references first. */
+  gboolean references = graft_draft_is_edit(wizard->view.draft) &&
+                        wizard->view.draft->options->reference_images == NULL;
 
-  graft_draft_set(wizard->view.draft, sources ? "reference-images" : "images", folder);
+  graft_draft_set(wizard->view.draft, references ? "reference-images" : "images", folder);
   if (wizard->step != GOAL)
     go_to(wizard, DATASET);
   else
     graft_toast(GTK_WIDGET(wizard), _("The images are added"));
 }
 
-static void
-clear(GraftWizard *self)
+GRAFT_DEFINE_VIEW(GraftWizard, "setup/wizard.ui", NULL, refresh, NULL)
 {
-  g_free(self->preset);
-}
-
-static void
-graft_wizard_class_init(GraftWizardClass *class)
-{
-  GtkWidgetClass *widget = GTK_WIDGET_CLASS(class);
-
-  GRAFT_SET_TEMPLATE("setup/wizard.ui", NULL, refresh, clear);
   GRAFT_BIND_CHILDREN(GraftWizard, tab_bar, stack, status, fix, next, start);
   GRAFT_BIND_CALLBACKS(focus_content);
-  started_signal = g_signal_new("started", GRAFT_TYPE_WIZARD, G_SIGNAL_RUN_LAST, 0, NULL, NULL,
-                                NULL, G_TYPE_NONE, 1, GRAFT_TYPE_RUN);
-  gtk_widget_class_install_action(widget, "wizard.back", NULL, move);
-  gtk_widget_class_install_action(widget, "wizard.next", NULL, move);
-  gtk_widget_class_install_action(widget, "wizard.show-problem", NULL, show_problem);
-  gtk_widget_class_install_action(widget, "wizard.start", NULL, start);
-  gtk_widget_class_install_action(widget, "wizard.all-options", NULL, show_all_options);
-  gtk_widget_class_install_action(widget, "wizard.save", NULL, save);
-  gtk_widget_class_install_action(widget, "wizard.save-as", NULL, save);
-  gtk_widget_class_install_action(widget, "wizard.copy-command", NULL, copy_command);
-}
-
-static void
-graft_wizard_init(GraftWizard *self)
-{
-  graft_view_init_template(self);
+  started_signal = g_signal_new("started", G_TYPE_FROM_CLASS(class), G_SIGNAL_RUN_LAST, 0, NULL,
+                                NULL, NULL, G_TYPE_NONE, 1, GRAFT_TYPE_RUN);
+  GRAFT_ADD_ACTION("wizard.back", move, "<Alt>Left");
+  GRAFT_ADD_ACTION("wizard.next", move, "<Alt>Right");
+  GRAFT_ADD_ACTION("wizard.show-problem", show_problem, NULL);
+  GRAFT_ADD_ACTION("wizard.start", start, "<Control>Return");
+  GRAFT_ADD_ACTION("wizard.all-options", show_all_options, "<Control>comma");
+  GRAFT_ADD_ACTION("wizard.save", save, "<Control>s");
+  GRAFT_ADD_ACTION("wizard.save-as", save, "<Control><Shift>s");
+  GRAFT_ADD_ACTION("wizard.copy-command", copy_command, NULL);
+  GRAFT_OWN(GraftWizard, preset, g_free);
 }

@@ -3,8 +3,8 @@
 
 #include "view.h"
 
-#define GRAFT_TYPE_WIZARD (graft_wizard_get_type())
-G_DECLARE_FINAL_TYPE(GraftWizard, graft_wizard, GRAFT, WIZARD, GraftView)
+typedef struct GraftWizard GraftWizard;
+#define GRAFT_WIZARD(widget) GRAFT_CAST(GraftWizard, widget)
 
 /* @options and @preset, the file that they came from, may be NULL. With options it opens on its
  * last step. It emits "started" with the run that it has queued. */
