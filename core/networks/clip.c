@@ -65,14 +65,15 @@ graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *text_ids
 {
   GraftClipSpecialIds special = graft_clip_tokenizer_special_ids(clip->tokenizer);
 
-  for (guint chunk = 0, room = clip->positions - 2; chunk < (guint) chunks; chunk++) {
-    guint first = MIN(chunk * room, text_ids->len), count = MIN(room, text_ids->len - first);
+  for (guint chunk = 0, capacity = clip->positions - 2; chunk < (guint) chunks; chunk++) {
+    guint first = MIN(chunk * capacity, text_ids->len),
+          count = MIN(capacity, text_ids->len - first);
 
     g_array_append_val(ids, special.start);
     if (count > 0)
       g_array_append_vals(ids, &g_array_index(text_ids, gint32, first), count);
     g_array_append_val(ids, special.end);
-    for (; count < room; count++)
+    for (; count < capacity; count++)
       g_array_append_val(ids, special.pad);
   }
 }

@@ -40,7 +40,7 @@ graft_text_capacity(const GraftTextSpec *spec, int length)
 }
 
 static inline int
-graft_text_room(const GraftTextSpec *spec, int length)
+graft_text_rows(const GraftTextSpec *spec, int length)
 {
   return spec->is_padded ? spec->capacity : graft_text_capacity(spec, length);
 }

@@ -146,13 +146,13 @@ resolve_replicas(GraftDevice *device, const GraftOptions *options, const GraftCu
                  GraftDeviceUse use)
 {
   int gpus[GRAFT_MAX_GPUS],
-    room = system != NULL ? list_matching_gpus(options, system, gpus) : G_MAXINT;
+    available = system != NULL ? list_matching_gpus(options, system, gpus) : G_MAXINT;
   gboolean is_launched = options->process_rank.local_count > 0;
 
   device->replicas =
     use == GRAFT_USE_PLANNING || is_launched ? graft_device_count_replicas(options) : 1;
   device->local_replicas =
-    is_launched ? options->process_rank.local_count : CLAMP(room, 1, device->replicas);
+    is_launched ? options->process_rank.local_count : CLAMP(available, 1, device->replicas);
 }
 
 /* Slurm shows each rank only the GPU that is meant for it. */
@@ -235,7 +235,7 @@ open_cpu(GraftDevice *device, const GraftOptions *options, GraftDeviceUse use)
 
 /* Another program may have taken nearly all of the GPU's memory. */
 static gboolean
-check_has_room(GraftDevice *device, const GraftOptions *options, GError **error)
+check_free_vram(GraftDevice *device, const GraftOptions *options, GError **error)
 {
   g_autofree char *spare =
     g_format_size_full(device->backend->free_memory, G_FORMAT_SIZE_IEC_UNITS);
@@ -261,7 +261,7 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
       if (!choose_gpu(device, options, system, use, error))
         return NULL;
     } else if (!choose_gpu(device, options, system, use, &problem) ||
-               !check_has_room(device, options, &problem)) {
+               !check_free_vram(device, options, &problem)) {
       open_cpu(device, options, use);
       device->gpu_problem = g_strdup(problem->message);
     }

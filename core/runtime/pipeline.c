@@ -90,7 +90,7 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
                       .repeats =
                         work.kind == GRAFT_WORK_TRAIN ||
                         (work.kind == GRAFT_WORK_PREDICT &&
-                         work.shape.text_capacity <= graft_text_room(text, 2 * text->step))};
+                         work.shape.text_capacity <= graft_text_rows(text, 2 * text->step))};
   plan = graft_runner_plan(pipeline->runner, graft_pipeline_record(pipeline, work),
                            pipeline->settings, entry, error);
   if (plan == NULL)

@@ -37,7 +37,7 @@ denoising_shape(const GraftSampler *self, int text_length)
   GraftBatchShape shape = self->spec->shape;
 
   shape.batch = negative_prompt(self) != NULL ? 2 : 1;
-  shape.text_capacity = graft_text_room(&self->pipeline->model->text, text_length);
+  shape.text_capacity = graft_text_rows(&self->pipeline->model->text, text_length);
   return shape;
 }
 

@@ -23,7 +23,7 @@ GraftBatchShape
 graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references, int count,
                       int length)
 {
-  GraftBatchShape shape = {count, bucket, graft_text_room(&model->text, length),
+  GraftBatchShape shape = {count, bucket, graft_text_rows(&model->text, length),
                            .n_references = n_references};
 
   for (int i = 0; i < n_references; i++)
