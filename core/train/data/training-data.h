@@ -10,8 +10,8 @@ typedef struct {
 } GraftTrainingData;
 
 /* The main collection and then the other, as far as @data has them. */
-#define GRAFT_FOR_COLLECTIONS(name, data)                          \
-  for (const GraftCollection *name = (data)->main; (name) != NULL; \
+#define GRAFT_FOR_COLLECTIONS(name, data)                            \
+  for (const GraftCollection *(name) = (data)->main; (name) != NULL; \
        (name) = (name) == (data)->main ? (data)->regularisation : NULL)
 
 /* Where the dataset of each folder comes from. */
