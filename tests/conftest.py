@@ -1,11 +1,15 @@
 import functools
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from harness import BUILD, SHARED
-from reference import families, models
+from files import write
+from harness import SHARED
+from hub_server import ID, Hub
+from reference import families, models, wan
 
 CAPTIONS = ["A red Star, on blue!", "zwölf Boxkämpfer 🥊", "", "one " * 90, "it's 42", "猫"]
 SIZES = [(80, 80), (97, 71), (71, 97), (64, 64), (130, 95), (75, 70)]
@@ -29,54 +33,35 @@ def shared():
     return SHARED
 
 
-@pytest.fixture(scope="session")
-def verdicts(tmp_path_factory):
-    if "GRAFT_CUDA_VERSION 0" in (BUILD / "build-config.h").read_text():
-        pytest.skip("this build has no CUDA kernels")
-    return tmp_path_factory.mktemp("verdicts")
-
-
 @pytest.fixture
-def remembered(verdicts, tmp_path):
-    """Tests on the simulated GPU share the self-test's verdicts, except those that unlink this."""
-    link = tmp_path / "cache/graft/self-tests"
-    link.parent.mkdir(parents=True)
-    link.symlink_to(verdicts)
-    return link
-
-
-@pytest.fixture(scope="session")
-def sd1(tmp_path_factory):
-    """In fp32, spelled as published models are."""
-    folder = tmp_path_factory.mktemp("sd1")
-    models.tiny_pipeline(1).save_pretrained(folder)
-    models.respell_as_published(folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def sd2(tmp_path_factory):
-    """In fp32 and in shards, spelled as diffusers saves it today."""
-    folder = tmp_path_factory.mktemp("sd2")
-    models.tiny_pipeline(2).save_pretrained(folder, max_shard_size="200KB")
-    assert list(folder.glob("unet/*.index.json"))
-    return folder
+def no_hub(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.delenv("HF_HUB_CACHE", raising=False)
 
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """tiny(name) is the folder of one of families.VARIANTS. Tests share it: change only a copy."""
+    """tiny(name) is the folder of a tiny random model. Tests share it: change only a copy."""
 
     @functools.cache
-    def folder(name, published=None):
-        return families.save_tiny(name, tmp_path_factory.mktemp("tiny"), published)
+    def save(name, published=None):
+        folder = tmp_path_factory.mktemp("tiny")
+        if name in families.VARIANTS:
+            return families.save_tiny(name, folder, published)
+        return (wan if name in wan.VARIANTS else models).save_tiny(name, folder)
 
-    return folder
+    return save
 
 
 @pytest.fixture(scope="session")
-def pictures(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pictures")
+def sd1(tiny):
+    return tiny("sd1")
+
+
+@pytest.fixture(scope="session")
+def image_dir(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
     rng = np.random.default_rng(1)
     for index, (size, caption) in enumerate(zip(SIZES, CAPTIONS, strict=True)):
         coarse = Image.fromarray(rng.integers(30, 226, (7, 7, 3), dtype=np.uint8))
@@ -87,14 +72,24 @@ def pictures(tmp_path_factory):
 
 
 @pytest.fixture
-def run(sd1, pictures, tmp_path):
+def run(sd1, image_dir, tmp_path):
     """The options of a short run."""
-    return {
-        "model": sd1,
-        "images": pictures,
-        "prompt": "a picture",
-        "output": tmp_path / "run",
-        "steps": 6,
-        "rank": 3,
-        "learning_rate": 0.01,
-    }
+    paths = {"model": sd1, "images": image_dir, "output": tmp_path / "run"}
+    return paths | {"prompt": "a picture", "steps": 6, "rank": 3, "learning_rate": 0.01}
+
+
+@pytest.fixture
+def hub(sd1, run, tmp_path, monkeypatch):
+    hub = Hub(Path(shutil.copytree(sd1, tmp_path / "served")))
+    for twin in ("diffusion_pytorch_model.bin", "diffusion_pytorch_model.fp16.safetensors"):
+        (hub.folder / "unet" / twin).write_text("unwanted")
+    run |= {"model": ID, "steps": 1}
+    with hub.serving(monkeypatch):
+        yield hub
+
+
+@pytest.fixture
+def least(image_dir):
+    """The options of the least run that there is, on the model that computes least."""
+    write({"one/0.png": (image_dir / "0.png").read_bytes()})
+    return {"model": "practice", "images": "one", "resolution": 16, "steps": 1, "batch_size": 1}

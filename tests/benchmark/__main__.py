@@ -101,19 +101,15 @@ class Comparison:
         output = tempfile.mkdtemp(dir=self.scratch)
         line = [str(self.arguments.cli), "train", "--json", f"--model={self.model}"]
         line += [f"--images={self.scratch / images}", f"--prompt={PROMPT}", f"--output={output}"]
-        line += [
-            f"--rank={RANK}",
-            f"--resolution={self.resolution}",
-            f"--device={self.arguments.device}",
-        ]
+        line += [f"--rank={RANK}", f"--resolution={self.resolution}"]
+        line += [f"--device={self.arguments.device}"]
         line += ["--recompute=off", "--crop=center", "--validate-every=0", "--checkpoint-every=0"]
         return Run.of([*line, *more]) or sys.exit(f"Graft failed on {self.name}.")
 
     def pytorch(self, mode: str, *more: str) -> Run | None:
         line = [sys.executable, "-m", "benchmark.peer", self.name, str(self.model), mode]
-        return Run.of(
-            [*line, f"--device={self.arguments.device}", f"--side={self.resolution}", *more]
-        )
+        line += [f"--device={self.arguments.device}", f"--side={self.resolution}"]
+        return Run.of([*line, *more])
 
     def compare_training(self, limit: float) -> None:
         steps = f"--steps={self.arguments.steps + 1}"
@@ -144,9 +140,8 @@ class Comparison:
         """A sampling step is one pass at batch 2, for the prompt and its negative."""
         count = self.arguments.steps
         os.environ["XDG_CACHE_HOME"] = str(self.scratch / "cold")
-        ours = self.graft(
-            "several", f"--steps={count}", f"--sample-steps={count}", f"--sample-prompt={PROMPT}"
-        )
+        sampling = f"--sample-steps={count}", f"--sample-prompt={PROMPT}"
+        ours = self.graft("several", f"--steps={count}", *sampling)
         more = (f"--images={count}", f"--sample-steps={count}")
         theirs = [run for mode in ("eager", "channels-last") if (run := self.pytorch(mode, *more))]
         if not theirs:
@@ -182,19 +177,16 @@ def main() -> None:
         parser.error(f"there is no model {unknown.pop()}")
 
     limit = 0 if arguments.traffic else peak_flops(arguments.device)
-    print(
-        "GiB moved outside matmuls and attention"
-        if arguments.traffic
-        else f"The peak rate is {limit / 1e9:.0f} GFLOP/s."
-    )
+    if arguments.traffic:
+        print("GiB moved outside matmuls and attention")
+    else:
+        print(f"The peak rate is {limit / 1e9:.0f} GFLOP/s.")
     for name in arguments.models or WORKLOADS:
         model = prepare(arguments, name, WORKLOADS[name])
         if arguments.traffic:
-            ours = traffic.count_graft(arguments.cli, model, WORKLOADS[name])
-            theirs = traffic.count_pytorch(WORKLOADS[name])
-            print(
-                f"{name:12}Graft {ours / GIB:.1f}, PyTorch {theirs / GIB:.1f}: {ours / theirs:.0%}"
-            )
+            ours = traffic.count_graft(arguments.cli, model, WORKLOADS[name]) / GIB
+            theirs = traffic.count_pytorch(WORKLOADS[name]) / GIB
+            print(f"{name:12}Graft {ours:.1f}, PyTorch {theirs:.1f}: {ours / theirs:.0%}")
             continue
         with tempfile.TemporaryDirectory() as scratch:
             comparison = Comparison(arguments, name, model, Path(scratch))
@@ -202,9 +194,8 @@ def main() -> None:
             for folder, count in (("one", 1), ("several", arguments.steps)):
                 (images := Path(scratch, folder)).mkdir()
                 for index in range(count):
-                    Image.effect_noise((comparison.resolution,) * 2, 64).save(
-                        images / f"{index}.png"
-                    )
+                    noise = Image.effect_noise((comparison.resolution,) * 2, 64)
+                    noise.save(images / f"{index}.png")
             comparison.compare_training(limit)
             if name == "sd15":
                 comparison.compare_encoding_and_sampling()

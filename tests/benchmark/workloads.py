@@ -17,12 +17,6 @@ from reference import families, models
 RANK = 16
 PROMPT = "a red star"
 TEXT_TOKENS = 32  # where a family takes a caption's own length; Graft rounds that up to 64
-PUBLISHED_VAE: dict[str, Any] = {
-    "block_out_channels": (128, 256, 512, 512),
-    "down_block_types": ("DownEncoderBlock2D",) * 4,
-    "up_block_types": ("UpDecoderBlock2D",) * 4,
-    "layers_per_block": 2,
-}
 
 # Each takes the denoiser, the side of the image and the batch size, and gives a forward pass.
 Forward = Callable[[], Tensor]
@@ -100,7 +94,7 @@ class Workload:
         text = {"hidden_size": 768, "num_hidden_layers": 1, "bos_token_id": 0, "eos_token_id": 2}
         config = CLIPTextConfig(vocab_size=len(pipeline.tokenizer), **text)
         pipeline.text_encoder = models.randomise(CLIPTextModel(config))
-        pipeline.vae = models.randomise(diffusers.AutoencoderKL(**PUBLISHED_VAE))
+        pipeline.vae = models.randomise(diffusers.AutoencoderKL(**models.SD15_VAE))
         return pipeline
 
     def write(self, folder: Path, shallow: bool, dtype: torch.dtype | None) -> None:
@@ -120,11 +114,8 @@ class Workload:
 def add_lora(denoiser: Any) -> list[Tensor]:
     """Adds the LoRA of `--layers attention`, and returns what is trained, in fp32."""
     targets = ["to_q", "to_k", "to_v", "to_out.0", "to_qkv_mlp_proj"]
-    targets += [
-        name
-        for name, module in denoiser.named_modules()
-        if name.endswith("attn.to_out") and isinstance(module, torch.nn.Linear)
-    ]
+    linear = [name for name, each in denoiser.named_modules() if isinstance(each, torch.nn.Linear)]
+    targets += [name for name in linear if name.endswith("attn.to_out")]
     denoiser.requires_grad_(False)
     denoiser.add_adapter(LoraConfig(r=RANK, lora_alpha=RANK, target_modules=targets))
     trained = [parameter for parameter in denoiser.parameters() if parameter.requires_grad]

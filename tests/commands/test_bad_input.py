@@ -1,6 +1,5 @@
 """Bad input gets exit status 2 and one message that names it, and nothing is written."""
 
-import json
 import pickle
 import re
 import shutil
@@ -10,7 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from harness import ROOT, contents, graft, refusal, report
+from files import contents, edit_json
+from harness import ROOT, graft, refusal, report
 
 UNET = "unet/diffusion_pytorch_model.safetensors"
 
@@ -111,7 +111,7 @@ def test_wrong_weights(run, model):
     ],
 )
 def test_unsupported_configs(run, model, file, change, expected):
-    (model / file).write_text(json.dumps(json.loads((model / file).read_text()) | change))
+    edit_json(model / file, **change)
     assert_refused(run, expected)
 
 
@@ -140,19 +140,12 @@ def test_a_folder_that_holds_another_run(run):
     assert contents(run["output"]) == before
 
 
-def test_what_cannot_fit_is_refused_but_still_forecast(run, tmp_path):
+def test_what_cannot_fit_is_refused_but_still_forecast(run):
     huge = {"model": run["model"], "resolution": 4096, "batch_size": 1024}
     assert report("plan", **huge)["fits"] is False
     assert "It would fit with --batch-size" in graft("plan", **huge).stdout
-    assert_refused(
-        run | {"steps": 10**8, "checkpoint_every": 1, "rank": 1024}, "--checkpoint-every"
-    )
-
-
-def test_the_example_overwrites_nothing(tmp_path):
-    (tmp_path / "example.graft").write_text("mine")
-    graft("example", tmp_path)
-    assert (tmp_path / "example.graft").read_text() == "mine"
+    run |= {"steps": 10**8, "checkpoint_every": 1, "rank": 1024}
+    assert_refused(run, "--checkpoint-every")
 
 
 def test_the_reference_page_is_current():

@@ -10,8 +10,11 @@ import pytest
 import torch
 from PIL import Image
 
-from harness import BUILD, ROOT, graft, metrics
+from files import metrics
+from gpu import needs_kernels
+from harness import BUILD, ROOT, execute, graft
 from reference import models
+from reference.models import load_pipeline
 
 PURPLE, GREEN = (140, 80, 185), (70, 165, 85)
 
@@ -33,12 +36,11 @@ def test_the_example_learns_its_subject_and_diffusers_generates_it(tmp_path):
 
     def generate():
         noise = torch.Generator().manual_seed(1)
-        images = pipeline(
-            ["a mushroom on purple"] * 4, 64, 64, 20, guidance_scale=2, generator=noise
-        ).images
+        prompts = ["a mushroom on purple"] * 4
+        images = pipeline(prompts, 64, 64, 20, guidance_scale=2, generator=noise).images
         return [distance_from_a_mushroom(image, PURPLE) for image in images]
 
-    pipeline = models.load_pipeline(models.PRACTICE)
+    pipeline = load_pipeline(models.PRACTICE)
     before = generate()
     pipeline.load_lora_weights("run/mushroom.safetensors")
     after = generate()
@@ -68,9 +70,7 @@ def test_an_installed_copy_trains_wherever_it_is_put(tmp_path):
 
 @pytest.mark.full
 def test_the_source_archive_builds_and_trains(tmp_path):
-    subprocess.run(
-        ["meson", "dist", "-C", BUILD, "--no-tests", "--allow-dirty", "--formats=gztar"], check=True
-    )
+    execute(["meson", "dist", "-C", BUILD, "--no-tests", "--allow-dirty", "--formats=gztar"])
     shutil.unpack_archive(max(BUILD.glob("meson-dist/*.tar.gz"), key=os.path.getmtime), "source")
     source = next(Path("source").iterdir())
     subprocess.run(["meson", "setup", "build", source, f"--prefix={tmp_path}/prefix"], check=True)
@@ -81,9 +81,8 @@ def test_the_source_archive_builds_and_trains(tmp_path):
 
 
 @pytest.mark.full
+@needs_kernels
 def test_the_debian_package_trains(tmp_path):
-    if "GRAFT_CUDA_VERSION 0" in (BUILD / "build-config.h").read_text():
-        pytest.skip("the package needs nvcc")
     package = subprocess.check_output([ROOT / "build-aux/deb"], text=True).strip()
     subprocess.run(["apt-get", "install", "--simulate", package], check=True)
     subprocess.run(["dpkg-deb", "--extract", package, tmp_path / "root"], check=True)
@@ -96,3 +95,9 @@ def test_run_script_trains_the_example_without_a_display(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     subprocess.run([ROOT / "build-aux/run", "--example"], check=True)
     assert list((tmp_path / "data").rglob("mushroom.safetensors"))
+
+
+def test_the_example_overwrites_nothing(tmp_path):
+    (tmp_path / "example.graft").write_text("mine")
+    graft("example", tmp_path)
+    assert (tmp_path / "example.graft").read_text() == "mine"

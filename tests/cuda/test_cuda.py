@@ -1,6 +1,7 @@
 """The shipped graft-cli on the simulated GPU, against the CPU and against diffusers."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -15,13 +16,18 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from gpu import ask, on_gpu, simulate
-from harness import BUILD, ROOT, full, graft, lora, metrics, notices, report
-from hollow_model import write_sd15
+from comparing import TOLERANCE, assert_small
+from files import lora, metrics, read_json
+from gpu import SELF_TESTS, ask, forget_self_tests, needs_kernels, on_cuda, on_gpu, simulate
+from harness import BUILD, ROOT, error_message, full, graft, named, notices_of, refusal, report
+from memory_settings import SPARING
 from reference import models
+from reference.hollow import write_sd15
+from reference.models import load_pipeline
 from reference.replay import attach_adapter, read_trace, relative_error, training_loss
-
-TOLERANCE = 1e-4
+from single_files import converted, write_checkpoint
+from tiny_data import MEDIUM, dataset
+from traced import joined, state, traced_step, training
 
 # Two runs that round at the same places, but add in another order, stray about equally far from
 # fp32. So in 16 bits the GPU may stray this many times as far as the CPU does.
@@ -35,46 +41,25 @@ CALLS = [name.removesuffix("_v2") for name in re.findall(r"X\((cu\w+),", API)]
 DISPENSABLE = re.compile("Capture|GraphInstantiate|GraphUpload|Destroy|Free|Release|Unload|Error")
 
 
-pytestmark = pytest.mark.usefixtures("remembered")
+pytestmark = needs_kernels
 
 
 @pytest.fixture
-def run(run, sd2):
+def run(run, tiny):
     """With a large epsilon, the update is smooth in the gradient, so that runs can be compared."""
-    small = {"model": sd2, "resolution": 40, "steps": 2, "batch_size": 2, "epsilon": 0.01}
+    small = {"model": tiny("sd2"), "resolution": 40, "steps": 2, "batch_size": 2, "epsilon": 0.01}
     return run | small | {"validate_every": 0}
 
 
 @pytest.fixture
-def brief(run):
-    """The least run that there is, on the model that computes least."""
-    Path("one").mkdir()
-    shutil.copy(run["images"] / "0.png", "one")
-    least = {"model": "practice", "images": "one", "resolution": 16, "steps": 1, "batch_size": 1}
+def brief(run, least):
     return run | least | {"layers": "mid_block.*to_v"}
 
 
 def train(gpu, options, **changes):
-    result = on_gpu(gpu, "train", **{"device": "cuda", "json": True} | options | changes)
-    result.notices = notices(map(json.loads, result.stdout.splitlines()))
-    assert result.counts["leaked_bytes"] == 0
+    result = on_cuda("train", gpu=gpu, **{"json": True} | options | changes)
+    result.notices = notices_of(result)
     return result
-
-
-def message(result):
-    lines = result.stderr.splitlines()
-    assert lines and [line for line in lines if line.startswith("graft-cli: ")] == lines[-1:]
-    return lines[-1]
-
-
-def state(folder, step):
-    return read_trace(Path(folder) / f"checkpoints/step-{step:06}.state")
-
-
-def joined(tensors, pattern):
-    return torch.cat(
-        [tensors[name].flatten() for name in sorted(tensors) if re.search(pattern, name)]
-    )
 
 
 def trained(folder):
@@ -109,10 +94,8 @@ def assert_within_rounding(actual, rounded, exact):
     """By kind of tensor, over all steps: the error of one small tensor is a matter of luck."""
     for kind in ("^latents", r"^grad.*\.A", r"^grad.*\.B", "exported", "sampled", "image"):
         if any(re.search(kind, name) for name in exact):
-            ours, allowed = (
-                relative_error(joined(each, kind), joined(exact, kind))
-                for each in (actual, rounded)
-            )
+            wanted = joined(exact, kind)
+            ours, allowed = (relative_error(joined(x, kind), wanted) for x in (actual, rounded))
             print(f"{kind}: {ours:.1e} on the GPU, {allowed:.1e} on the CPU")
             assert ours <= max(LEEWAY * allowed, TOLERANCE) < 0.3, kind
 
@@ -142,10 +125,7 @@ def test_training_and_sampling_match_the_cpu(run, arch, precision):
         return
 
     assert (actual.pop("image") - exact.pop("image")).abs().max() <= 1
-    errors = {name: relative_error(actual[name], exact[name]) for name in exact}
-    worst = max(errors, key=errors.get)
-    print(f"worst of {len(errors)}: {worst}, {errors[worst]:.1e}")
-    assert errors[worst] < TOLERANCE, worst
+    assert_small({name: relative_error(actual[name], exact[name]) for name in exact})
 
 
 @pytest.mark.parametrize("precision", ["bf16", full("fp32")])
@@ -159,7 +139,7 @@ def test_a_batch_of_joined_tokens_matches_the_cpu(run, tiny, variant, precision)
 
 
 @pytest.mark.parametrize("clip", [0.1, full(1000)])
-def test_fp16_is_unscaled_and_clipped_as_in_pytorch(run, sd2, clip):
+def test_fp16_is_unscaled_and_clipped_as_in_pytorch(run, tiny, clip):
     """Epsilon is large, so a wrong scale of the gradients would show in the update."""
     run |= {"precision": "fp16", "clip_norm": clip, "weight_decay": 0.3, "steps": 3}
     train("--card sm_75", run, output="gpu", trace="gpu/trace")
@@ -167,10 +147,10 @@ def test_fp16_is_unscaled_and_clipped_as_in_pytorch(run, sd2, clip):
 
     def errors(folder):
         traces = [read_trace(f"{folder}/trace/step-{step}.safetensors") for step in (1, 2, 3)]
-        pipeline = models.load_pipeline(sd2)
+        pipeline = load_pipeline(tiny("sd2"))
         parameters = attach_adapter(pipeline, traces[0])
         optimizer = torch.optim.AdamW(parameters.values(), lr=0.01, eps=0.01, weight_decay=0.3)
-        for trace, row in zip(traces, metrics(Path(folder))[-3:], strict=True):
+        for trace, row in zip(traces, metrics(folder)[-3:], strict=True):
             optimizer.zero_grad()
             training_loss(pipeline, trace).backward()
             gradients = joined({name: each.grad for name, each in parameters.items()}, "")
@@ -201,12 +181,12 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(brief):
     model = amplified(models.PRACTICE, "unet", {"conv_out.weight": 64})
     brief |= {"model": model, "precision": "fp16", "steps": 12, "weight_decay": 0.3}
     train("--card sm_75", brief, output="whole")
-    skipped = [row["gradient_norm"] == "" for row in metrics(Path("whole"))[-12:]]
+    skipped = [row["gradient_norm"] == "" for row in metrics("whole")[-12:]]
     assert skipped[:2] == [True, True] and not skipped[-1]
     assert int(state("whole", 12).metadata["scale_exponent"]) == 16 - sum(skipped)
 
     train("--card sm_75", brief, output="parts", stop_after=2, trace="trace")
-    stopped, first = state("parts", 2), read_trace("trace/step-1.safetensors")
+    stopped, first = state("parts", 2), traced_step(1)
     assert stopped.metadata["scale_exponent"] == "14"
     assert not joined(stopped.tensors, "^moment").any()
     assert torch.equal(joined(stopped.tensors, "^(?!moment)"), joined(first.tensors, "^lora"))
@@ -218,7 +198,7 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(brief):
 
 
 @pytest.mark.full
-def test_validation_and_recomputation_leave_fp16_training_identical(brief):
+def test_validation_and_gradient_checkpointing_leave_fp16_training_identical(brief):
     brief |= {"precision": "fp16", "steps": 3, "layers": "all", "resolution": 32}
     train("--card sm_75", brief | SAMPLES, output="watched", validate_every=1, sample_every=1)
     plain = train("--card sm_75", brief, output="plain", recompute="off")
@@ -226,7 +206,7 @@ def test_validation_and_recomputation_leave_fp16_training_identical(brief):
 
     assert lora("plain") == lora("watched") == lora("recomputed")
     assert recomputed.counts["gemm_flops"] > plain.counts["gemm_flops"]
-    rows = metrics(Path("watched"))
+    rows = metrics("watched")
     assert len({row["validation_loss"] for row in rows}) == 4
     assert len(list(Path("watched/samples").glob("*.png"))) == 4
     masters = joined(state("watched", 3).tensors, r"^(?!moment).*\.B")
@@ -258,10 +238,6 @@ KINDS = [
 ]
 
 
-def named(options):
-    return " ".join(map(str, options.values()))
-
-
 @pytest.mark.parametrize("kind", [KINDS[0], *map(full, KINDS[1:])], ids=named)
 def test_every_adapter_and_optimizer_matches_the_cpu(brief, kind):
     """The second run has the first one's result frozen beside its own adapter, all streamed."""
@@ -284,12 +260,11 @@ def test_every_adapter_and_optimizer_matches_the_cpu(brief, kind):
 def test_no_adapter_or_optimizer_depends_on_memory_settings(brief, kind, precision):
     brief |= {"layers": SOME_LAYERS, "steps": 3, "precision": precision} | kind
     train("", brief, output="resident", offload_encoders="off", validate_every=3)
-    sparing = {f"offload_{what}": "on" for what in ("encoders", "weights", "activations")}
-    sparing |= {"recompute": "on", "output": "sparing", "validate_every": 3}
+    sparing = SPARING | {"offload_encoders": "on", "output": "sparing", "validate_every": 3}
     train("", brief | sparing, stop_after=1)
     train("", brief | sparing, resume=True)
     assert lora("sparing") == lora("resident")
-    losses = [[row["validation_loss"] for row in metrics(Path(n))] for n in ("sparing", "resident")]
+    losses = [[row["validation_loss"] for row in metrics(n)] for n in ("sparing", "resident")]
     assert losses[0] == losses[1]
 
 
@@ -331,13 +306,13 @@ def test_packed_weights_are_unpacked_beside_the_matmul_before(brief):
 
 
 @pytest.mark.full
-def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
+def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief):
     """The GPU is timed otherwise after the first step, with every cache gone."""
     brief |= {"layers": "attention", "steps": 2}
     train("", brief, output="whole")
     train("", brief, output="parts", stop_after=1)
-    remembered.unlink()
-    shutil.rmtree(remembered.parent)
+    shutil.rmtree(SELF_TESTS.parent)
+    forget_self_tests()
 
     resumed = train("--slow convolve_bf16", {"output": "parts", "resume": True})
     assert lora("parts") == lora("whole") and "rounding may differ" not in resumed.notices
@@ -353,8 +328,8 @@ def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief, remembered):
 @pytest.mark.parametrize(
     ("sabotage", "path"), [("convolve", "implicit-convolution"), ("int8_matmul", "int8")]
 )
-def test_the_self_test_switches_off_a_wrong_matmul(brief, remembered, sabotage, path):
-    remembered.unlink()
+def test_the_self_test_switches_off_a_wrong_matmul(brief, sabotage, path):
+    forget_self_tests()
     spoilt = train(f"--sabotage {sabotage}", brief, output="spoilt", int8_products=True)
     assert re.findall(r"(\S+) failed its self-test", spoilt.notices) == [path]
     kernels = train("", brief, output="later", int8_products=True).counts["kernels"]
@@ -365,7 +340,7 @@ def test_the_self_test_switches_off_a_wrong_matmul(brief, remembered, sabotage, 
 @pytest.mark.parametrize("more", [{}, full({"int8_products": True})], ids=["16-bit", "int8"])
 def test_full_size_sd15_is_forecast_exactly(brief, tmp_path, more):
     train("", brief, output="self-test")
-    write_sd15(tmp_path / "sd15", sparse=True)
+    write_sd15(tmp_path / "sd15")
     brief |= {"model": "sd15", "resolution": 512, "layers": "attention", "rank": 16}
     counts = assert_steps_are_lean("--vram 6", brief | more)
     assert counts["kernels"]["convolve_grad_bf16"]["launches"] > 0
@@ -377,9 +352,9 @@ def test_full_size_sd15_is_forecast_exactly(brief, tmp_path, more):
 @pytest.mark.parametrize(
     ("sabotage", "path"), [("flash_", "flash-attention"), full("graph", "graph-replay")]
 )
-def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotage, path):
+def test_the_self_test_switches_off_a_wrong_fast_path(brief, sabotage, path):
     brief |= {"steps": 2, "precision": "bf16", "layers": "attention", "resolution": 32}
-    remembered.unlink()
+    forget_self_tests()
     gpu = f"--sabotage {sabotage}"
     first = train(gpu, brief, output="first")
     later = train(gpu, brief, output="later", trace="later/trace")
@@ -387,39 +362,35 @@ def test_the_self_test_switches_off_a_wrong_fast_path(brief, remembered, sabotag
         assert re.findall(r"(\S+) failed its self-test", result.notices) == [path]
     assert lora("first") == lora("later")
 
-    flash = sum(
-        each["launches"] for name, each in later.counts["kernels"].items() if "flash" in name
-    )
-    assert (flash == 0, later.counts["graph_launches"] == 0) == (
-        sabotage != "graph",
-        sabotage == "graph",
-    )
+    kernels = later.counts["kernels"]
+    flash = sum(each["launches"] for name, each in kernels.items() if "flash" in name)
+    assert (flash > 0) == (later.counts["graph_launches"] == 0) == (sabotage == "graph")
     actual = trained("later")
     rounded = outcome(brief, "rounded", sample=False)
     assert_within_rounding(actual, rounded, outcome(brief, "exact", sample=False, precision="fp32"))
 
 
-def test_doctor_shows_what_passed_and_what_failed(remembered):
-    remembered.unlink()
-    text = on_gpu(
-        "--card sm_75 --sabotage flash_fp16_80_keys --slow convolve_grad", "doctor"
-    ).stdout
+def test_doctor_shows_what_passed_and_what_failed():
+    forget_self_tests()
+    gpu = "--card sm_75 --sabotage flash_fp16_80_keys --slow convolve_grad"
+    text = on_gpu(gpu, "doctor").stdout
     assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "flash-attention")]
     assert text.count("passed") == 9 and "sm_75" in text and "bf16" not in text
     assert re.findall(r"(\S+) +faster with Graft", text) == ["large-conv", "small-conv"]
     assert len(re.findall(r"conv-grad +faster with cuBLAS", text)) == 2
 
 
-def test_the_self_test_replays_a_graph_with_a_branch(remembered):
-    remembered.unlink()
+def test_the_self_test_replays_a_graph_with_a_branch():
+    forget_self_tests()
     counts = on_gpu("--card sm_75", "doctor").counts
     assert counts["overlapped_gemms"] > 0 and counts["kernels"]["unpack"]["launches"] > 0
 
 
-def test_a_gpu_that_multiplies_wrongly_is_refused(brief, remembered):
-    remembered.unlink()
+def test_a_gpu_that_multiplies_wrongly_is_refused(brief):
+    forget_self_tests()
     for words, options in (("train", brief), ("train", brief), ("doctor", {})):
-        assert "wrong results" in message(on_gpu("--sabotage gemm", words, status=1, **options))
+        result = on_gpu("--sabotage gemm", words, status=1, **options)
+        assert "wrong results" in error_message(result)
     assert not list(Path().rglob("*.safetensors"))
 
 
@@ -438,12 +409,13 @@ def test_every_call_may_fail(brief, third):
             assert call not in again and lora(call) == lora("sound"), call
         else:
             assert not DISPENSABLE.search(call), result.stderr
-            assert re.search("driver|cuBLAS|graft-cli doctor|out of VRAM", message(result)), call
+            message = error_message(result)
+            assert re.search("driver|cuBLAS|graft-cli doctor|out of VRAM", message), call
             assert not Path(call, "lora.safetensors").exists(), call
 
     # A run's first matmuls fall in a capture, which is given up. Those of the self-test do not.
     for call in ("cublasGemmEx", "cublasGemmStridedBatchedEx", "cuEventElapsedTime"):
-        assert call in message(on_gpu(f"--fail {call}", "doctor", status=1))
+        assert call in error_message(on_gpu(f"--fail {call}", "doctor", status=1))
 
 
 @pytest.mark.parametrize(
@@ -455,12 +427,12 @@ def test_every_call_may_fail(brief, third):
         ("--card sm_75", {"precision": "bf16"}, 2, "has no bf16"),
         ("--cards 2", {"device": "cuda:2"}, 2, "no cuda:2"),
         ("", {"cuda_libraries": "."}, 2, "holds no usable cuBLAS"),
-        ("--vram 0.78", {}, 2, "of graphics memory"),
-        ("", {"vram": 1, "resolution": 2048}, 2, "of graphics memory"),
+        ("--vram 0.78", {}, 2, "of VRAM"),
+        ("", {"vram": 1, "resolution": 2048}, 2, "of VRAM"),
     ],
 )
 def test_an_unusable_gpu_is_never_passed_over_in_silence(brief, gpu, options, status, words):
-    assert words in message(on_gpu(gpu, "train", status=status, **brief | options))
+    assert words in error_message(on_gpu(gpu, "train", status=status, **brief | options))
     assert not list(Path().rglob("lora.safetensors"))
 
 
@@ -484,13 +456,13 @@ def test_planning_for_a_gpu_that_is_not_there(run):
     assert roomy["fits"] and not tight["fits"]
 
 
-def test_a_vae_that_overflows_fp16_still_generates(sd2):
+def test_a_vae_that_overflows_fp16_still_generates(tiny):
     loud = {f"decoder.conv_in.{name}": 10**6 for name in ("weight", "bias")}
-    options = {"model": amplified(sd2, "vae", loud), "prompt": "a star", "resolution": 32}
+    options = {"model": amplified(tiny("sd2"), "vae", loud), "prompt": "a star", "resolution": 32}
     options |= {"sample_steps": 1, "precision": "fp16", "device": "cuda"}
     on_gpu("--card sm_75", "sample", **options, output="gpu.png", trace="trace")
 
-    pipeline = models.load_pipeline(options["model"])
+    pipeline = load_pipeline(options["model"])
     latents = read_trace("trace/sample.safetensors")["latents"] / pipeline.vae.config.scaling_factor
     expected = pipeline.image_processor.postprocess(pipeline.vae.decode(latents).sample)[0]
     image = np.asarray(Image.open("gpu.png"), dtype=int)
@@ -513,7 +485,7 @@ def test_every_kernel_runs_and_attention_has_no_bank_conflict(arch):
 
 def test_the_build_refuses_a_kernel_that_spills(tmp_path):
     """The build's own command, on a kernel that keeps few values alive, and then too many."""
-    options = json.loads((BUILD / "meson-info/intro-buildoptions.json").read_text())
+    options = read_json(BUILD / "meson-info/intro-buildoptions.json")
     if not next(option["value"] for option in options if option["name"] == "werror"):
         pytest.skip("without -Dwerror, a spill is only a warning")
     listing = ["ninja", "-C", BUILD, "-t", "commands", "core/cuda/kernels.fatbin"]
@@ -523,9 +495,8 @@ def test_the_build_refuses_a_kernel_that_spills(tmp_path):
     def build(count):
         loads = "".join(f"float v{i} = x[{i}];" for i in range(count))
         stores = "".join(f"x[{i}] = v{count - 1 - i};" for i in range(count))
-        (tmp_path / "kernel.cu").write_text(
-            f"__global__ void __launch_bounds__(1024) flip(volatile float *x) {{{loads}{stores}}}"
-        )
+        head = "__global__ void __launch_bounds__(1024) flip(volatile float *x)"
+        Path("kernel.cu").write_text(f"{head} {{{loads}{stores}}}")
         return subprocess.run(line, cwd=BUILD, capture_output=True, text=True)
 
     assert build(8).returncode == 0
@@ -564,3 +535,30 @@ def test_pytorch_times_what_the_benchmark_has_timed():
     table = subprocess.check_output(line, text=True)
     assert len(re.findall(r"(default|16 bits|cuBLASLt int8) +1000\.0 +\d", table)) == 7
     assert "cuDNN, deterministic" in table
+
+
+@pytest.mark.parametrize(
+    ("variant", "precision"),
+    [("sdxl", "fp16"), ("klein", "fp32"), ("z-image", "fp32"), ("qwen-image", "fp32")],
+)
+@pytest.mark.usefixtures("no_hub")
+def test_auto_avoids_fp16_on_an_rtx_20_where_it_overflows(tiny, variant, precision):
+    options = {"model": tiny(variant), "resolution": 32}
+    assert ask("--card sm_75", "plan", **options)["precision"] == precision
+    assert ask("--card sm_86", "plan", **options)["precision"] == "bf16"
+    warns = "overflow in fp16" in graft("plan", **options, precision="fp16").stdout
+    assert warns == (precision == "fp32")
+
+
+@pytest.mark.usefixtures("no_hub")
+def test_a_z_image_with_large_activations_trains_on_an_rtx_20(tiny):
+    parts = converted("z-image")
+    for name in ("w1", "w3"):
+        key = f"layers.0.feed_forward.{name}.weight"
+        parts["transformer"][key] = 1000 * parts["transformer"][key]
+    options = {"tokenizer": tiny("z-image"), "steps": 1, "resolution": 32, "device": "auto"}
+    run = training(write_checkpoint("z-image", parts), dataset([MEDIUM]), **options)
+    on_gpu("--card sm_75", "train", **run | {"output": "auto"})
+    assert math.isfinite(float(metrics("auto")[-1]["loss"]))
+    run |= {"output": "fp16", "device": "cpu", "steps": 40, "precision": "fp16"}
+    assert "keep overflowing" in refusal("train", **run, status=1)

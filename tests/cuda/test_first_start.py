@@ -14,15 +14,17 @@ from pathlib import Path
 
 import pytest
 
-from gpu import on_gpu, simulate
-from harness import BUILD, ROOT, command, graft, lora, notices
-from hollow_model import write_sd15
+from files import lora
+from gpu import needs_kernels, on_gpu, simulate
+from harness import BUILD, ROOT, command, execute, graft, notices_of
+from reference.hollow import write_sd15
 
 SIMULATOR = Path(os.environ.get("GRAFT_SIMULATOR_BUILD", ROOT / "build-simulator"))
 WHEEL = "lib/python3.12/site-packages/nvidia/cublas/lib"
+COMPILE_CUBLAS = ["cc", "-shared", "-fPIC", ROOT / "tests/probes/stand-in-cublas.c"]
 OWN = Path("data/graft/cublas")
 
-pytestmark = pytest.mark.usefixtures("remembered")
+pytestmark = needs_kernels
 
 
 def write_cublas(folder, major, minor):
@@ -30,13 +32,7 @@ def write_cublas(folder, major, minor):
     subprocess.run([ROOT / "build-aux/simulated-gpu", "true"], check=True)  # builds it
     folder = Path(folder).absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    compiler = [
-        "cc",
-        "-shared",
-        "-fPIC",
-        ROOT / "tests/probes/stand-in-cublas.c",
-        "-Wl,--no-as-needed",
-    ]
+    compiler = [*COMPILE_CUBLAS, "-Wl,--no-as-needed"]
     helper, main = (folder / f"{name}.so.{major}" for name in ("libcublasLt", "libcublas"))
     for path, more in [
         (helper, ["-DHELPER", f"-DMINOR={minor}"]),
@@ -97,8 +93,7 @@ def test_a_copy_that_does_not_load_is_passed_over():
     assert found("", both) == ("12.4", str(sound))
     assert str(broken) in plan("", both.partition(":")[0], status=1)
 
-    partial = ["cc", "-shared", "-fPIC", ROOT / "tests/probes/stand-in-cublas.c", "-o", broken]
-    subprocess.run([*partial, broken.with_name("libcublasLt.so.12")], check=True)
+    execute([*COMPILE_CUBLAS, "-o", broken, broken.with_name("libcublasLt.so.12")])
     assert found("", both) == ("12.4", str(sound))
 
 
@@ -134,11 +129,7 @@ def test_doctor_installs_cublas(nvidia):
     result = on_gpu("--cublas none --card sm_75", "doctor", install=True, json=True)
     assert "Downloading cuBLAS 13" in result.stderr
     assert json.loads(result.stdout)["cublas_path"] == str(OWN.absolute() / "libcublas.so.13")
-    assert {path.name for path in OWN.iterdir()} == {
-        "LICENSE",
-        "libcublas.so.13",
-        "libcublasLt.so.13",
-    }
+    assert set(os.listdir(OWN)) == {"LICENSE", "libcublas.so.13", "libcublasLt.so.13"}
 
     nvidia.unlink()
     plan("")
@@ -173,24 +164,28 @@ def test_nothing_is_downloaded_where_it_would_not_help(nvidia, gpu, words):
 def test_the_example_trains_on_the_cpu_if_it_must(gpu, words):
     graft("example", "example")
     command = ("train", "example/example.graft", "--name", "lora")
-    stream = on_gpu(gpu, *command, steps=2, output="auto", json=True).stdout.splitlines()
-    said = notices(map(json.loads, stream))
+    said = notices_of(on_gpu(gpu, *command, steps=2, output="auto", json=True))
     assert "runs on the CPU" in said and words in said
     graft(*command, steps=2, output="cpu", device="cpu")
     assert lora("auto") == lora("cpu")
     assert on_gpu(gpu, *command, steps=2, output="x", device="cuda", status=None).returncode != 0
 
 
-def test_the_benchmark_reports_each_operation(pictures):
-    options = {"model": "practice", "images": pictures, "prompt": "a", "steps": 1, "resolution": 16}
+def test_the_benchmark_reports_each_operation(image_dir):
+    options = {
+        "model": "practice",
+        "images": image_dir,
+        "prompt": "a",
+        "steps": 1,
+        "resolution": 16,
+    }
     on_gpu("", "train", **options, output="tested", device="cuda")  # counting fails a self-test
     rows = json.loads(on_gpu("--count", "doctor", benchmark=True, json=True).stdout)["benchmark"]
     by_name = {row["name"]: row for row in rows if row["problem"] is None}
     assert by_name["linear/klein"]["forward"]["flops"] == 2 * 4608 * 3072 * 3072
     assert by_name["lora/klein"]["backward"]["flops"] == 4 * 2 * 4608 * 3072 * 16
-    assert all(
-        row["forward"]["seconds"] > 0 < row["backward"]["seconds"] for row in by_name.values()
-    )
+    for row in by_name.values():
+        assert row["forward"]["seconds"] > 0 < row["backward"]["seconds"]
     assert {"int8/klein", "attention/klein"} <= by_name.keys()
 
 
@@ -233,7 +228,7 @@ def in_wsl(*line):
 
 
 def test_wsl_has_its_driver_found_and_little_memory_pinned():
-    write_sd15(Path("model"), sparse=True)
+    write_sd15(Path("model"))
     line = command("plan", model="model", offload_weights="on", ram=16, json=True)
     linux, wsl = (json.loads(simulate("", one).stdout) for one in (line, in_wsl(*line)))
     assert wsl["device"] == "cuda" and wsl["fits"]

@@ -3,18 +3,19 @@
 import shutil
 import struct
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import peft
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 
+from files import lora, metrics
 from gpu import ask, on_gpu
-from harness import BUILD, events, full, graft, lora, metrics, notices
+from harness import BUILD, events, full, graft, notices
+from memory_settings import SPARING
+from published import download_smollm
 
 LEAST_COSINE = 0.99
 
@@ -29,11 +30,8 @@ PROSE = (
 
 
 @pytest.fixture
-def brief(run):
-    Path("one").mkdir()
-    shutil.copy(run["images"] / "0.png", "one")
-    least = {"model": "practice", "images": "one", "resolution": 16, "steps": 2, "batch_size": 1}
-    return run | least | {"layers": "linear", "validate_every": 0, "precision": "bf16"}
+def brief(run, least):
+    return run | least | {"steps": 2, "layers": "linear", "validate_every": 0, "precision": "bf16"}
 
 
 def cosine(a, b):
@@ -50,7 +48,7 @@ def assert_aligned(wide, narrow):
 
 
 def gradients(options, name, gpu=None, **changes):
-    """Of a first step, from an adapter whose B has left zero."""
+    """Of a first step, from a LoRA whose B has left zero."""
     options = options | {"output": name, "trace": f"{name}/trace", "steps": 1} | changes
     options["init_lora"] = "start/lora.safetensors"
     if gpu is None:
@@ -68,7 +66,6 @@ def test_gradients_point_as_those_of_bf16_do(brief):
     assert assert_aligned(list(wide.values()), [narrow[name] for name in wide]) < 1 - 1e-6
 
 
-@pytest.mark.usefixtures("remembered")
 @pytest.mark.parametrize(
     ("arch", "precision", "weights"),
     [
@@ -82,14 +79,13 @@ def test_memory_settings_change_no_byte_on_a_gpu(brief, arch, precision, weights
     gpu = f"--card {arch}"
     brief |= {"int8_products": True, "weights": weights, "precision": precision, "device": "cuda"}
     resident = on_gpu(gpu, "train", **brief | {"output": "resident"}, recompute="off").counts
-    sparing = {f"offload_{what}": "on" for what in ("encoders", "weights", "activations")}
-    on_gpu(gpu, "train", **brief | sparing | {"output": "sparing"}, recompute="on", stop_after=1)
+    sparing = SPARING | {"offload_encoders": "on", "output": "sparing"}
+    on_gpu(gpu, "train", **brief | sparing, stop_after=1)
     on_gpu(gpu, "train", output="sparing", resume=True)
     assert lora("sparing") == lora("resident")
     assert resident["kernels"]["int8_matmul"]["launches"] > 0
 
 
-@pytest.mark.usefixtures("remembered")
 def test_the_gpu_agrees_with_the_cpu(brief):
     brief |= {"resolution": 32, "precision": "fp32", "weights": "nf4"}
     graft("train", **brief | {"output": "start"}, device="cpu")
@@ -98,7 +94,6 @@ def test_the_gpu_agrees_with_the_cpu(brief):
     assert_aligned(list(theirs.values()), [ours[name] for name in theirs])
 
 
-@pytest.mark.usefixtures("remembered")
 def test_packed_weights_are_not_unpacked_for_it_and_the_forecast_knows(brief):
     brief |= {"weights": "int8", "device": "cuda", "steps": 1}
     on_gpu("", "train", **brief | {"output": "self-test"})
@@ -133,7 +128,7 @@ def test_the_example_learns_as_it_does_in_bf16():
     curves = []
     for name, more in (("bf16", {}), ("int8", {"int8_products": True})):
         graft("train", "example/example.graft", output=name, precision="bf16", **short | more)
-        rows = metrics(Path(name))
+        rows = metrics(name)
         curves.append(np.array([float(r["validation_loss"]) for r in rows if r["validation_loss"]]))
     print(curves)
     gain = curves[0][0] - curves[0][-1]
@@ -167,11 +162,7 @@ def through_graft(server):
 @pytest.mark.full
 def test_gradients_on_published_weights_with_outliers():
     """PyTorch runs a language model with a LoRA, and Graft takes its frozen layers' matmuls."""
-    names = ["config.json", "model.safetensors", "tokenizer*.json"]
-    try:
-        source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names)
-    except OSError as failure:
-        pytest.skip(f"the hub does not give SmolLM2: {failure}")
+    source = download_smollm(["config.json", "model.safetensors", "tokenizer*.json"])
     ids = transformers.AutoTokenizer.from_pretrained(source)(PROSE, return_tensors="pt").input_ids
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.bfloat16)

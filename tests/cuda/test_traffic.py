@@ -1,6 +1,5 @@
 """What a step of each published model moves and launches, counted on the simulated GPU."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -8,17 +7,16 @@ import pytest
 
 from benchmark import traffic
 from benchmark.workloads import WORKLOADS
-from gpu import ask, on_gpu
-from harness import graft, report
-from hollow_model import write_sd15
-from test_families import SHORT, dataset
-from test_forecast import hollow
-from test_full_size import assemble
+from gpu import ask, needs_kernels, on_gpu
+from harness import events_of, graft, of_kind, report
+from published import assemble, hollow
+from reference.hollow import write_sd15
+from tiny_data import SHORT, dataset
 
-pytestmark = pytest.mark.usefixtures("remembered")
+pytestmark = needs_kernels
 
 
-# The others stay below a third. This bound keeps SD 1.5 from growing.
+# The most that a step may move, as a share of PyTorch's bytes. For the others it is a third.
 SHARES = {"sd15": 0.37}
 
 
@@ -31,7 +29,7 @@ def outside_matmuls(profile):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
     if name == "sd15":
-        write_sd15(model := Path("model"), sparse=True)
+        write_sd15(model := Path("model"))
     else:
         model = hollow(request.getfixturevalue("shared"), tiny, name)
     side = WORKLOADS[name].side
@@ -42,9 +40,7 @@ def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
     options |= {"distilled": "off", "validate_every": 0, "checkpoint_every": 0, "profile": True}
     options |= {"steps": 2, "stop_after": 1}
     run = on_gpu("--vram 96 --count", "train", **options, json=True, output="run")
-    events = map(json.loads, run.stdout.splitlines())
-    (profile,) = [event["profile"] for event in events if event["event"] == "profile"]
-
+    (profile,) = [event["profile"] for event in of_kind(events_of(run), "profile")]
     moved = outside_matmuls(profile)
     assert moved / traffic.count_pytorch(WORKLOADS[name]) <= SHARES.get(name, 1 / 3)
     planned = outside_matmuls(ask("--vram 96", "plan", **options)["profile"])

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors import safe_open
 
+from files import write
 from harness import events, graft, notices, refusal, report
-from reference import wan
-from scanning import encoded, scan, write
+from scanning import encoded, scan
+from traced import captions_of, traced_step
 
 QUICK = {"model": "practice", "images": "p", "steps": 1, "resolution": 32, "threads": 1}
 QUICK |= {"output": "run", "validate_every": 0, "sample_every": 0}
@@ -27,12 +27,6 @@ def create(*names, size=(32, 32)):
 def captions(**options):
     listing = report("dataset", **options)["images"]
     return {Path(item["path"]).name: item["caption"] for item in listing}
-
-
-def trace(step=1):
-    with safe_open(f"trace/step-{step}.safetensors", "np") as file:
-        names = file.keys()
-        return {name: file.get_tensor(name) for name in names} | file.metadata()
 
 
 @pytest.mark.parametrize(
@@ -110,11 +104,8 @@ def test_no_encoding_is_guessed(encoding, text):
 
     events(**QUICK, text_encoding=encoding)
     assert all(word in Path("run/pictures.json").read_text() for word in (text, "Zoë"))
-    assert captions(images="p", text_encoding=encoding) == {
-        "a.png": text,
-        "b.png": "Zoë",
-        "c.png": text,
-    }
+    expected = {"a.png": text, "b.png": "Zoë", "c.png": text}
+    assert captions(images="p", text_encoding=encoding) == expected
     assert "UTF-8 or ascii" in refusal("dataset", images="p", text_encoding="ascii")
     assert "no encoding “typo”" in refusal("dataset", images="p", text_encoding="typo")
 
@@ -207,7 +198,7 @@ def test_brackets_lines_and_triggers():
     write({"p/a.txt": "[trigger] \\(cosplay\\)\nnotes"})
     assert "Set --trigger" in refusal("train", **QUICK)
     events(**QUICK, trigger="miku", caption_lines="first", trace="trace")
-    assert json.loads(trace()["captions"]) == ["miku (cosplay)"]
+    assert captions_of([traced_step(1)]) == ["miku (cosplay)"]
 
 
 def test_whatever_is_cut_is_named():
@@ -258,25 +249,18 @@ def test_containers_are_named_for_what_they_are():
     "kind",
     ["webp", pytest.param("gif", marks=needs_ffmpeg), pytest.param("png", marks=needs_ffmpeg)],
 )
-def test_an_animation_is_a_clip(kind):
+def test_an_animation_is_a_clip(tiny, kind):
     """Frame n has the grey 20n, and a transparent corner."""
     frames = [Image.new("RGBA", (32, 32), (20 * n, 20 * n, 20 * n, 255)) for n in range(9)]
     for frame in frames:
         frame.paste((0, 0, 0, 0), (0, 0, 8, 8))
-    Path("p").mkdir()
-    frames[0].save(
-        f"p/a.{kind}", save_all=True, append_images=frames[1:], duration=100, lossless=True
-    )
+    animation = {"save_all": True, "append_images": frames[1:], "duration": 100, "lossless": True}
+    write({f"p/a.{kind}": encoded(frames[0], kind, **animation)})
     assert "first frame of an animation" in graft("dataset", images="p").stdout
 
-    options = {
-        "model": wan.save_tiny("wan", Path("wan")),
-        "frames": 5,
-        "frame_rate": 5,
-        "clip_window": "start",
-    }
+    options = {"model": tiny("wan"), "frames": 5, "frame_rate": 5, "clip_window": "start"}
     events(**QUICK | options, prompt="x", trace="trace")
-    levels = (trace()["pixels"][0, 0] + 1) * 127.5
+    levels = (traced_step(1)["pixels"][0, 0].numpy() + 1) * 127.5
     assert np.abs(levels[:, 20, 20] - [0, 40, 80, 120, 160]).max() < 1.5
     assert levels[:, 2, 2].min() > 254
 
@@ -292,10 +276,10 @@ def test_references_keep_their_shapes(tiny):
     options = {key: value for key, value in (QUICK | options).items() if key != "images"}
     events(**options, concept=concept, prompt="x", trace="trace")
 
-    pair, single = sorted((trace(1), trace(2)), key=lambda step: -len(step["pixels"]))
+    pair, single = sorted(map(traced_step, (1, 2)), key=lambda step: -len(step["pixels"]))
     assert single["reference_pixels.0"].shape == single["pixels"].shape
     assert pair["reference_pixels.1"].shape == pair["pixels"].shape
-    wide = pair["reference_pixels.0"]
+    wide = pair["reference_pixels.0"].numpy()
     assert wide.shape[3] > 2 * wide.shape[2] and (wide > 0).mean((2, 3)).min() > 0.25
 
 

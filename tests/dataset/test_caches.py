@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import command, contents, graft, refusal, report
+from files import contents, lora, write
+from harness import GIB, command, events, graft, notices, refusal, report
+from memory_settings import UNCACHED
+from processes import start
 
-GIB = 2**30
 HOME = Path("cache", "graft")
-UNCACHED = {"cache_latents": "off", "cache_text": "off"}
 
 
 def entries():
@@ -28,16 +29,15 @@ def size(paths):
 
 def train(run, output, **changes):
     graft("train", **run | {"output": output} | changes)
-    return Path(output, "lora.safetensors").read_bytes()
+    return lora(output)
 
 
 @contextmanager
 def frozen_after_a_step(run, output):
     """A run that is going on, held still. Afterwards it is let go."""
-    line = command("train", **run | {"output": output}, json=True)
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+    with start(run | {"output": output}) as process:
         try:
-            next(event for event in process.stdout if '"gradient_norm"' in event)
+            next(event for event in process.stdout if b'"gradient_norm"' in event)
             process.send_signal(signal.SIGSTOP)
             yield process
         finally:
@@ -96,7 +96,7 @@ def test_runs_fill_one_cache_at_once(run):
     outputs = ["a", "b", "c"]
     processes = [subprocess.Popen(command("train", **run | {"output": name})) for name in outputs]
     assert [process.wait(120) for process in processes] == [0, 0, 0]
-    assert {Path(name, "lora.safetensors").read_bytes() for name in outputs} == {expected}
+    assert {lora(name) for name in outputs} == {expected}
     filled = entries()
     assert len(filled) == len(contents(HOME)) and not list(HOME.rglob(".*"))
     assert train(run, "after") == expected and entries() == filled
@@ -135,7 +135,7 @@ def test_a_run_survives_losing_the_cache_and_a_killed_one_holds_nothing(run):
     run |= {"steps": 20}
     with frozen_after_a_step(run, "robbed"):
         shutil.rmtree(HOME)
-    assert Path("robbed", "lora.safetensors").read_bytes() == train(run, "whole")
+    assert lora("robbed") == train(run, "whole")
 
     with frozen_after_a_step(run, "killed") as process:
         process.kill()
@@ -151,12 +151,8 @@ def test_clearing_covers_converted_weights_and_spares_the_rest(run, tiny):
     assert (shown["entries"], shown["encoded_bytes"]) == (len(entries()), size(entries()))
     assert report("cache", limit=0)["weights_bytes"] == size(converted) > 0
 
-    writing, abandoned = (
-        HOME / "encoded-1" / "00" / name for name in (".graft-new123", ".graft-old123")
-    )
-    for path in (model, writing, abandoned):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(bytes(1000))
+    writing, abandoned = (HOME / f"encoded-1/00/.graft-{age}123" for age in ("new", "old"))
+    write(dict.fromkeys((model, writing, abandoned), bytes(1000)))
     os.utime(abandoned, (0, 0))
     (HOME / "weights" / "link").symlink_to(model.parent.absolute())
     with open(HOME / "weights" / "lock") as lock:  # as a run that is converting holds it
@@ -180,3 +176,45 @@ def test_broken_settings_are_named_and_stop_no_run(run):
     assert "settings.ini" in refusal("cache")
     train(run, "run")
     assert report("cache", limit=1)["entries"] > 0
+
+
+def test_each_toggle_does_something(run, tmp_path):
+    def files():
+        return {path: path.stat().st_ino for path in contents(tmp_path / "cache")}
+
+    graft("train", **run | {"output": "none"}, cache_latents="off", cache_text="off")
+    assert not files()
+    graft("train", **run | {"output": "text"}, cache_latents="off")
+    assert len(files()) == 6
+    graft("train", **run | {"output": "both"})
+    filled = files()
+    assert len(filled) >= 12
+    graft("train", **run | {"output": "again"})
+    assert files() == filled
+
+    run["resolution"] = 512
+    on, off = (report("plan", **run, recompute=state)["ram"] for state in ("on", "off"))
+    assert on["arena_bytes"] < off["arena_bytes"]
+
+
+def test_caches_follow_content_and_survive_damage(run, tmp_path, tiny):
+    images = Path(shutil.copytree(run["images"], tmp_path / "images"))
+    run["images"] = images
+    graft("train", **run)
+    for path in list(contents(tmp_path / "cache"))[::2]:
+        path.write_bytes(path.read_bytes()[:-1] + b"?")
+    graft("train", **run | {"output": "mended"})
+    assert lora("mended") == lora(run["output"])
+
+    shutil.copy(images / "3.png", images / "0.png")
+    for index, change in enumerate(
+        [{}, {"vae": tiny("sd2") / "vae"}, {"text_encoder": tiny("sd2")}]
+    ):
+        graft("train", **run | change | {"output": f"cached{index}"})
+        graft("train", **run | change | UNCACHED | {"output": f"fresh{index}"})
+        assert lora(f"cached{index}") == lora(f"fresh{index}") != lora(run["output"])
+
+
+def test_an_unwritable_cache_does_not_end_the_run(run, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    assert "without that cache" in notices(events(**run))

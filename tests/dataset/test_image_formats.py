@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from scanning import encoded, scan, write
+from files import write
+from scanning import encoded, scan, turned
 
 # scene(), with its alpha and orientation 7, as pillow-heif saves it.
 HEIC = Path(__file__).parents[1] / "fixtures/scene.heic"
@@ -24,12 +25,6 @@ def scene(mode="RGB"):
     if mode == "CMYK":
         return Image.frombytes("CMYK", image.size, image.tobytes())
     return image.convert(mode) if "A" in mode else image.convert("RGB").convert(mode)
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return exif
 
 
 def opened(path):
@@ -72,11 +67,9 @@ LEEWAY = {".avif": 4, ".heic": 4}
 def assert_as_pillow(folder, leeway=0):
     found = scan(folder, pixels=True)
     assert not found.damaged() and found.images
-    differences = {
-        name: errors(image, shown(opened(image["path"]))) for name, image in found.images.items()
-    }
-    allowed = {name: leeway + LEEWAY.get(Path(name).suffix, 0) for name in differences}
-    assert {name: error for name, error in differences.items() if error > allowed[name]} == {}
+    for name, image in found.images.items():
+        allowed = leeway + LEEWAY.get(Path(name).suffix, 0)
+        assert errors(image, shown(opened(image["path"]))) <= allowed, name
     return found
 
 
@@ -97,18 +90,14 @@ def test_every_mode_of_every_format():
         "gif": "L P",
     }
     files = {
-        f"p/{mode}.{kind}": encoded(scene(mode), kind)
-        for kind in modes
-        for mode in modes[kind].split()
+        f"p/{m}.{kind}": encoded(scene(m), kind) for kind in modes for m in modes[kind].split()
     }
     deep = Image.fromarray(np.asarray(scene("L"), dtype=np.uint16) * 256 + 77)
     film = {"save_all": True, "append_images": [scene().rotate(180)]}
     files |= {f"p/deep.{kind}": encoded(deep, kind) for kind in ("png", "tiff")}
     files |= {f"p/film.{kind}": encoded(scene(), kind, **film) for kind in ("png", "webp", "gif")}
-    files |= {
-        f"p/{packing}.tif": encoded(scene(), "tiff", compression=packing, strip_size=4000)
-        for packing in ("tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg")
-    }
+    for packing in ("tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg"):
+        files[f"p/{packing}.tif"] = encoded(scene(), "tiff", compression=packing, strip_size=4000)
     files |= {
         "p/progressive.JPG": encoded(scene(), "jpeg", progressive=True),
         "p/stereo.jpg": encoded(scene(), "mpo", **film),
@@ -252,12 +241,8 @@ def test_the_colour_numbers_of_video():
     plain = encoded(Image.new("RGB", (16, 16), (200, 100, 50)), "avif", quality=100)
     at = plain.index(b"nclx") + 4
     numbers = {"p3": (12, 13), "hdr": (9, 16)}
-    write(
-        {
-            f"p/{n}.avif": plain[:at] + struct.pack(">HH", *v) + plain[at + 4 :]
-            for n, v in numbers.items()
-        }
-    )
+    for name, pair in numbers.items():
+        write({f"p/{name}.avif": plain[:at] + struct.pack(">HH", *pair) + plain[at + 4 :]})
     found = scan("p", pixels=True)
     to_srgb = np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]])
     linear = to_srgb @ ((np.array([200, 100, 50]) / 255 + 0.055) / 1.055) ** 2.4

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from harness import full, report
-from scanning import SCAN, encoded, scan, write
+from files import write
+from harness import report
+from scanning import SCAN, encoded, scan
+from tiny_data import SQUARE, save_image
 
 
 def png(width=8, height=6):
@@ -61,15 +63,8 @@ def test_caption_files():
     write({"p/d.txt": "general", "p/d.jpg.txt": "own", "p/e.txt": " \r\n", "p/z.caption": "stray"})
     write({"p/f.txt": "word " * 9000})
     found = scan("p")
-    assert found.each("caption") == {
-        "a.png": "old",
-        "b.png": "wins",
-        "c.jpg": "both",
-        "c.png": "both",
-        "d.jpg": "own",
-        "d.png": "general",
-        "e.png": "",
-    }
+    expected = {"a.png": "old", "b.png": "wins", "c.jpg": "both", "c.png": "both"}
+    assert found.each("caption") == expected | {"d.jpg": "own", "d.png": "general", "e.png": ""}
     assert "another caption file" in found.skipped["b.caption"][0]["reason"]
     assert "No image" in found.skipped["z.caption"][0]["reason"]
     assert "f.txt” is over the limit" in found.damaged()["f.png"]
@@ -103,9 +98,8 @@ def table(header=("file_name", "text"), index=False, **options):
 
 
 def records(name="file_name", caption="text", spell=str, **options):
-    return lines(
-        *({name: spell(n), caption: c, "width": 8} for n, c in CAPTIONS.items()), **options
-    )
+    rows = ({name: spell(n), caption: c, "width": 8} for n, c in CAPTIONS.items())
+    return lines(*rows, **options)
 
 
 TABLES = {
@@ -181,10 +175,8 @@ def test_the_nearest_caption_wins():
     ids=lambda value: value[:20],
 )
 def test_a_bad_row_is_named_and_the_others_count(name, text, culprit, words):
-    first = {
-        "jsonl": lines({"file_name": "a.png", "text": "ok"}),
-        "csv": "text,file_name\nok,a.png\n",
-    }
+    first = {"jsonl": lines({"file_name": "a.png", "text": "ok"})}
+    first["csv"] = "text,file_name\nok,a.png\n"
     create("p/a.png", "p/b.png")
     write({f"p/metadata.{name}": first[name] + text})
     found = scan("p")
@@ -284,9 +276,8 @@ def test_references_and_masks_from_metadata(tmp_path):
     one, two = (str(tmp_path / f"p/in/{n}.png") for n in (1, 2))
     for references in ("p", "p/in"):
         found = scan(tmp_path / "p", "--references", tmp_path / references)
-        assert (
-            found.each("references") == {"a.png": [two], "b.png": [two, one]} and not found.skipped
-        )
+        assert found.each("references") == {"a.png": [two], "b.png": [two, one]}
+        assert not found.skipped
     found = scan("p")
     assert found.each("mask") == {"a.png": str(tmp_path / "p/cut-out.png"), "b.png": None}
     assert ["--reference-images" in reason for reason in found.damaged().values()] == [True]
@@ -345,10 +336,18 @@ def cost(layout, count):
     return min(costs)
 
 
-@pytest.mark.parametrize(
-    "layout", [full("bare"), full("sidecars"), full("metadata"), full("pairs")]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("layout", ["bare", "sidecars", "metadata", "pairs"])
 def test_scanning_grows_linearly(layout):
     (short, small), (long, large) = cost(layout, 1000), cost(layout, 10000)
     print(f"{layout}: {short:.2f} to {long:.2f} s, {small / 1024:.1f} to {large / 1024:.1f} MiB")
     assert long < 15 * (short + 0.01) and large - small < 9000 * 2
+
+
+def test_folders_within_the_images_keep_their_own_purpose():
+    for index, name in enumerate(["d/a", "d/close/b", "d/reg/c", "d/more/d", "d/_controls/a"]):
+        save_image(f"{name}.png", SQUARE, index)
+    found = report("dataset", images="d", concept="d/close | repeats=3", class_images="d/reg")
+    listed = [(Path(entry["path"]).stem, entry["repeats"]) for entry in found["images"]]
+    assert listed == [("a", 1), ("d", 1), ("b", 3)]
+    assert [Path(entry["path"]).stem for entry in found["class_images"]] == ["c"]

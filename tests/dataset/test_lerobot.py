@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from files import edit_json
 from harness import ROOT, full, graft, refusal, report
 from videos import decode, ffmpeg, window
 
@@ -53,12 +54,6 @@ def assert_statistics(reported, values):
         assert [dimension[key] for dimension in reported] == pytest.approx(wanted, abs=1e-5)
 
 
-def edit_info(folder, change):
-    info = json.loads((folder / "meta/info.json").read_text())
-    change(info)
-    (folder / "meta/info.json").write_text(json.dumps(info))
-
-
 def edit_column(path, name, change):
     table = pq.read_table(path)
     column = pa.array(change(table[name].to_pylist()))
@@ -72,12 +67,8 @@ def test_episodes_tasks_and_statistics(version):
     robot, items = found["robot"], found["images"]
     assert found["skipped"] == [] and (robot["episodes"], robot["steps"]) == (3, 140)
     assert [camera["name"] for camera in robot["cameras"]] == [TOP, WRIST]
-    assert [(*list(item["episode"].values())[:3], item["frames"]) for item in items] == [
-        (0, 0, 52, 17),
-        (1, 0, 28, 9),
-        (2, 0, 30, 9),
-        (2, 30, 30, 9),
-    ]
+    windows = [(*list(item["episode"].values())[:3], item["frames"]) for item in items]
+    assert windows == [(0, 0, 52, 17), (1, 0, 28, 9), (2, 0, 30, 9), (2, 30, 30, 9)]
     assert items[3]["caption"].startswith("A multi-view video shows that a robot put it down. The")
     assert [dimension["name"] for dimension in robot["action"]] == ["shoulder", "elbow", "gripper"]
     assert_statistics(robot["state"], np.concatenate(episodes(folder, "observation.state")))
@@ -93,16 +84,13 @@ def test_a_window_is_what_pyarrow_and_ffmpeg_read(version, item, episode, first)
     ours = window(folder, item, batch=5, augment="off", cameras="top, right_wrist, top")
     start, steps = first + ours["start"], len(ours["actions"])
     states, actions = episodes(folder, "observation.state"), episodes(folder, "action")
-    anchors, recorded = (
-        states[episode][start : start + steps : 24],
-        actions[episode][start:][:steps],
-    )
+    anchors = states[episode][start : start + steps : 24]
+    recorded = actions[episode][start:][:steps]
     relative = normalised(recorded - anchors.repeat(24, 0), offsets(folder))
 
     assert np.array_equal(ours["recorded"], recorded)
-    assert ours["states"][:, :3] == pytest.approx(
-        normalised(anchors, np.concatenate(states)), abs=1e-5
-    )
+    scaled = normalised(anchors, np.concatenate(states))
+    assert ours["states"][:, :3] == pytest.approx(scaled, abs=1e-5)
     assert ours["actions"][:, :3] == pytest.approx(relative, abs=1e-5)
     assert not ours["states"][:, 3:].any() and not ours["actions"][:, 3:].any()
     unclipped = np.abs(relative) < 1
@@ -110,9 +98,7 @@ def test_a_window_is_what_pyarrow_and_ffmpeg_read(version, item, episode, first)
 
     start += sum(map(len, states[:episode]))
     for camera, top, left in (TOP, 0, 0), (WRIST, 32, 0), (TOP, 0, 48):
-        video = np.concatenate(
-            [decode(path) for path in sorted(folder.glob(f"**/{camera}/**/*.mp4"))]
-        )
+        video = np.concatenate([*map(decode, sorted(folder.glob(f"**/{camera}/**/*.mp4")))])
         views = np.stack([trimmed(frame, 48, 32) for frame in video[start : start + steps + 1 : 3]])
         assert np.abs(ours["pixels"][:, top : top + 32, left : left + 48] - views).mean() < 0.5
     assert not ours["pixels"][:, 32:, 48:].any()
@@ -122,9 +108,8 @@ def test_cameras_whose_images_are_in_the_table():
     folder = FIXTURES / "lerobot-v3-pictures"
     ours = window(folder)
     assert ours["pixels"].shape == (9, 64, 96, 3)
-    assert ours["pixels"][:, -1, -1, 2] == pytest.approx(
-        4 * (ours["start"] + 3 * np.arange(9)), abs=0.5
-    )
+    steps = ours["start"] + 3 * np.arange(9)
+    assert ours["pixels"][:, -1, -1, 2] == pytest.approx(4 * steps, abs=0.5)
 
 
 def test_augmentation_is_seeded_and_leaves_the_actions_alone(arm):
@@ -137,7 +122,7 @@ def test_augmentation_is_seeded_and_leaves_the_actions_alone(arm):
 
 @pytest.mark.full
 def test_whole_episodes_are_held_out_and_version_2_0_reads_alike(arm):
-    edit_info(arm, lambda info: info.update(codebase_version="v2.0"))
+    edit_json(arm / "meta/info.json", codebase_version="v2.0")
     (arm / "meta/episodes_stats.jsonl").unlink()
     held = set()
     for seed in range(6):
@@ -161,7 +146,7 @@ def test_columns_and_ranges_choose_what_is_relative(arm):
     assert relative(relative_actions="on") == [("arm", True)] * 2 + [("hand", True)]
 
 
-def test_wrong_choices_name_the_right_ones(arm, tmp_path):
+def test_wrong_choices_name_the_right_ones(arm):
     assert f"{WRIST}, {TOP}" in refusal("dataset", images=arm, cameras="front")
     assert "observation.state, action" in refusal("dataset", images=arm, state_columns="joints")
     assert "gap" in refusal("dataset", images=arm, cameras="top, , right_wrist")
@@ -169,9 +154,9 @@ def test_wrong_choices_name_the_right_ones(arm, tmp_path):
     assert "the 32 values" in refusal("dataset", images=arm, action_columns="action," * 11)
     assert "at most 33" in refusal("dataset", images=arm, frames=41)
     assert "robot’s dataset" in refusal("plan", images=arm, model="practice")
-    edit_info(arm, lambda info: info.update(data_path="../{episode_index}.parquet"))
+    edit_json(arm / "meta/info.json", data_path="../{episode_index}.parquet")
     assert "info.json” has no usable “data_path”" in refusal("dataset", images=arm)
-    edit_info(arm, lambda info: info.update(codebase_version="v1.6"))
+    edit_json(arm / "meta/info.json", codebase_version="v1.6")
     assert "“v1.6”" in refusal("dataset", images=arm)
 
 
@@ -185,29 +170,26 @@ def cut(path):
 
 
 FIRST_VIDEO = f"videos/chunk-000/{TOP}/episode_000000.mp4"
+
+
+def column_of(name, change):
+    return FIRST_TABLE, lambda path: edit_column(path, name, change)
+
+
+def drop_rows(path):
+    pq.write_table(pq.read_table(path).slice(2), path)
+
+
 DAMAGE = {
     "table cut short": (FIRST_TABLE, cut, "cut short"),
     "video cut short": (FIRST_VIDEO, cut, "cut short"),
     "no number": (
-        FIRST_TABLE,
-        lambda path: edit_column(path, "action", lambda rows: [[0, np.nan, 0], *rows[1:]]),
+        *column_of("action", lambda rows: [[0, np.nan, 0], *rows[1:]]),
         "step 0 of episode 0, “action” is not a finite",
     ),
-    "narrow": (
-        FIRST_TABLE,
-        lambda path: edit_column(path, "action", lambda rows: [row[:2] for row in rows]),
-        "has 2 values and not 3",
-    ),
-    "rows missing": (
-        FIRST_TABLE,
-        lambda path: pq.write_table(pq.read_table(path).slice(2), path),
-        "50 steps of episode 0, where the metadata says 52",
-    ),
-    "unknown task": (
-        FIRST_TABLE,
-        lambda path: edit_column(path, "task_index", lambda rows: [9] * len(rows)),
-        "task 9",
-    ),
+    "narrow": (*column_of("action", lambda rows: [x[:2] for x in rows]), "has 2 values and not 3"),
+    "rows missing": (FIRST_TABLE, drop_rows, "50 steps of episode 0, where the metadata says 52"),
+    "unknown task": (*column_of("task_index", lambda rows: [9] * len(rows)), "task 9"),
     "video too short": (FIRST_VIDEO, shorten, "but episode 0 goes on to 1.70 s"),
     "video missing": (FIRST_VIDEO, lambda path: path.unlink(), "No such file"),
 }

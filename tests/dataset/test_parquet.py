@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from videos import probe
 from harness import ROOT
+from videos import probe
 
 ROWS = 700
+SMALL_WRITES = {"write_batch_size": 50}
 
 
 def flat(value):
@@ -70,13 +71,8 @@ def encoded(texts):
     [
         {},
         {"compression": "none", "use_dictionary": False, "use_compliant_nested_type": False},
-        {
-            "compression": "zstd",
-            "row_group_size": 300,
-            "data_page_size": 64,
-            "write_batch_size": 50,
-        },
-        {"compression": "gzip", "dictionary_pagesize_limit": 256, "write_batch_size": 50},
+        {"compression": "zstd", "row_group_size": 300, "data_page_size": 64} | SMALL_WRITES,
+        {"compression": "gzip", "dictionary_pagesize_limit": 256} | SMALL_WRITES,
         {"write_page_checksum": True, "write_page_index": True},
         encoded("DELTA_BYTE_ARRAY"),
         encoded("DELTA_LENGTH_BYTE_ARRAY"),
@@ -88,10 +84,8 @@ def test_tables_read_as_through_pyarrow(version, settings):
 
 
 def test_what_other_programs_wrote_reads_as_through_pyarrow():
-    paths = [
-        *(ROOT / "tests/fuzz/seeds/parquet").glob("by-*"),
-        *(ROOT / "tests/fixtures").glob("lerobot-*[0-9]/**/*.parquet"),
-    ]
+    paths = list(ROOT.glob("tests/fuzz/seeds/parquet/by-*"))
+    paths += ROOT.glob("tests/fixtures/lerobot-*[0-9]/**/*.parquet")
     assert len(paths) >= 9
     for path in paths:
         assert_agrees(path)

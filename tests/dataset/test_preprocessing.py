@@ -1,7 +1,5 @@
 """What training sees of a folder, against Pillow."""
 
-import io
-import json
 import os
 from pathlib import Path
 
@@ -9,8 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from files import write
 from harness import events, graft, notices, report
-from reference.replay import read_trace
+from scanning import encoded, turned
+from tiny_data import SQUARE, save_image
+from traced import captions_of, traced_step
 
 
 def seen(steps, **options):
@@ -18,9 +19,13 @@ def seen(steps, **options):
     fixed = {"model": "practice", "output": "run", "validate_every": 0, "rank": 1, "hold_out": 0}
     graft("train", **fixed, steps=steps, trace="trace", **options)
     for step in range(1, steps + 1):
-        trace = read_trace(f"trace/step-{step}.safetensors")
+        trace = traced_step(step)
         pixels = (trace["pixels"][0].permute(1, 2, 0).numpy() + 1) * 127.5
-        yield pixels, json.loads(trace.metadata["captions"])[0]
+        yield pixels, captions_of([trace])[0]
+
+
+def held_out(images, count):
+    return [item["held_out"] for item in report("dataset", images=images, hold_out=count)["images"]]
 
 
 def scaled_like(image, pixels):
@@ -36,20 +41,19 @@ def centre_error(image, pixels):
     return np.abs(whole[top : top + height, left : left + width] - pixels).mean()
 
 
-def test_scaling_matches_pillow_and_no_image_is_dropped(pictures):
-    images = [Image.open(path) for path in sorted(pictures.glob("*.png"))]
+def test_scaling_matches_pillow_and_no_image_is_dropped(image_dir):
+    images = [Image.open(path) for path in sorted(image_dir.glob("*.png"))]
     matches = []
-    for pixels, _ in seen(6, images=pictures, crop="center"):
+    for pixels, _ in seen(6, images=image_dir, crop="center"):
         errors = [centre_error(image, pixels) for image in images]
         assert min(errors) < 0.5
         matches.append(np.argmin(errors))
     assert sorted(matches) == list(range(6))
 
 
-def test_crops_flips_and_caption_dropout(pictures, tmp_path):
-    (tmp_path / "one").mkdir()
-    image = Image.open(pictures / "0.png").resize((640, 80))
-    image.save(tmp_path / "one/wide.png")
+def test_crops_flips_and_caption_dropout(image_dir):
+    image = Image.open(image_dir / "0.png").resize((640, 80))
+    write({"one/wide.png": encoded(image)})
     options = {"images": "one", "prompt": "a thing", "trigger": "sks", "caption_dropout": 0.25}
     variants, captions = set(), []
     for pixels, caption in seen(60, **options, flip=True, variants=4):
@@ -66,49 +70,41 @@ def test_crops_flips_and_caption_dropout(pictures, tmp_path):
     assert set(captions) == {"sks, a thing", ""} and 6 < captions.count("") < 25
 
 
-def test_training_sees_images_upright(pictures, tmp_path):
-    (tmp_path / "turned").mkdir()
-    for orientation in range(1, 9):
-        exif = Image.Exif()
-        exif[0x0112] = orientation
-        Image.open(pictures / "4.png").save(f"turned/{orientation}.jpg", exif=exif, quality=95)
-        Path(f"turned/{orientation}.txt").write_text(str(orientation))
+def test_training_sees_images_upright(image_dir):
+    for n in range(1, 9):
+        image = encoded(Image.open(image_dir / "4.png"), "jpeg", exif=turned(n), quality=95)
+        write({f"turned/{n}.jpg": image, f"turned/{n}.txt": str(n)})
 
     listed = report("dataset", images="turned")["images"]
     assert [(item["width"], item["height"]) for item in listed] == [(130, 95)] * 4 + [(95, 130)] * 4
     for pixels, caption in seen(8, images="turned", crop="center"):
-        assert (
-            centre_error(ImageOps.exif_transpose(Image.open(f"turned/{caption}.jpg")), pixels) < 1
-        )
+        upright = ImageOps.exif_transpose(Image.open(f"turned/{caption}.jpg"))
+        assert centre_error(upright, pixels) < 1
 
 
-def test_hidden_pixels_have_no_effect(tmp_path):
-    (tmp_path / "clear").mkdir()
-    Image.new("RGBA", (64, 64), (200, 0, 0, 0)).save("clear/a.png")
+def test_hidden_pixels_have_no_effect():
+    write({"clear/a.png": encoded(Image.new("RGBA", (64, 64), (200, 0, 0, 0)))})
     assert next(seen(1, images="clear"))[0].min() > 254.9
 
 
-def test_a_folder_as_people_have_it(pictures, tmp_path):
+def test_a_folder_as_people_have_it(image_dir, tmp_path):
     folder = tmp_path / "mixed"
-    (folder / "more").mkdir(parents=True)
-    jpeg = io.BytesIO()
-    Image.open(pictures / "0.png").save(jpeg, "jpeg")
-    png = (pictures / "0.png").read_bytes()
+    jpeg = encoded(Image.open(image_dir / "0.png"), "jpeg")
+    png = (image_dir / "0.png").read_bytes()
     files = {
-        "A.JPG": jpeg.getvalue() + b"trailer",
+        "A.JPG": jpeg + b"trailer",
         "A.TXT": "Grüße\r\n".encode("utf-16"),
         "more/b 1.5.jpg": png,
         "more/b 1.5.txt": "\ufeffcafé \n".encode(),
         os.fsdecode(b"\xff.png"): png,
-        "cut.jpg": jpeg.getvalue()[:-200],
+        "cut.jpg": jpeg[:-200],
         "cut.png": png[:-200],
         "empty.png": b"",
         "._A.JPG": b"fork",
         "notes.pdf": b"%PDF",
         "a.txt": b"meant for A.JPG",
     }
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
+    write({folder / name: data for name, data in files.items()})
     (folder / "more/loop").symlink_to(folder)
     os.mkfifo(folder / "pipe.png")
 
@@ -123,39 +119,39 @@ def test_a_folder_as_people_have_it(pictures, tmp_path):
     assert report("dataset", images=folder, prompt="else")["images"] == listing["images"]
 
 
-def test_held_out_images_are_never_trained_on(pictures):
-    options = {"images": pictures, "hold_out": 2, "prompt": "none"}
+def test_held_out_images_are_never_trained_on(image_dir):
+    options = {"images": image_dir, "hold_out": 2, "prompt": "none"}
     listed = report("dataset", **options)["images"]
     graft("train", **options, model="practice", output="run", steps=12, trace="trace")
-    traces = [read_trace(f"trace/step-{step}.safetensors") for step in range(1, 13)]
-    trained = {json.loads(trace.metadata["captions"])[0] for trace in traces}
+    trained = set(captions_of(map(traced_step, range(1, 13))))
     assert len(trained) == 4
     assert trained == {item["caption"] for item in listed if not item["held_out"]}
 
 
-def test_renaming_images_does_not_change_which_are_held_out(pictures, tmp_path):
-    (tmp_path / "renamed").mkdir()
-    for path in pictures.iterdir():
-        (tmp_path / "renamed" / f"{9 - int(path.stem)}{path.suffix}").write_bytes(path.read_bytes())
-    before, after = (
-        report("dataset", images=f, hold_out=3)["images"] for f in (pictures, "renamed")
-    )
-    assert [item["held_out"] for item in before] == [item["held_out"] for item in after][::-1]
+def test_renaming_images_does_not_change_which_are_held_out(image_dir):
+    for path in image_dir.iterdir():
+        write({f"renamed/{9 - int(path.stem)}{path.suffix}": path.read_bytes()})
+    assert held_out(image_dir, 3) == held_out("renamed", 3)[::-1]
 
 
-def test_tiny_and_narrow_images_train(tmp_path):
-    (tmp_path / "odd").mkdir()
+def test_tiny_and_narrow_images_train():
     sizes = [(1, 1), (3, 2), (1, 100000), (100000, 1), (5, 3000)]
     for number, size in enumerate(sizes):
-        Image.new("RGB", size, (40 * number, 90, 200)).save(f"odd/{number}.png")
-        Path(f"odd/{number}.txt").write_text(str(number))
+        image = encoded(Image.new("RGB", size, (40 * number, 90, 200)))
+        write({f"odd/{number}.png": image, f"odd/{number}.txt": str(number)})
     pixels_of = {int(caption): pixels for pixels, caption in seen(len(sizes), images="odd")}
     for number in range(len(sizes)):
         assert np.abs(pixels_of[number] - (40 * number, 90, 200)).max() < 0.01
 
 
 @pytest.mark.full
-def test_a_image_of_200_megapixels_trains(tmp_path):
-    (tmp_path / "huge").mkdir()
-    Image.new("RGB", (16320, 12240), (128, 128, 128)).save("huge/a.jpg")
+def test_an_image_of_200_megapixels_trains():
+    write({"huge/a.jpg": encoded(Image.new("RGB", (16320, 12240), (128, 128, 128)), "jpeg")})
     assert np.abs(next(seen(1, images="huge"))[0] - 128).max() < 0.01
+
+
+def test_copies_of_an_image_are_held_out_together():
+    for index in range(8):
+        save_image(f"d/{index}.png", SQUARE, index // 2)
+    held = held_out("d", 2)
+    assert held[::2] == held[1::2] and sum(held) == 4

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from files import write
 from harness import full, graft, refusal, report
 from videos import HEIGHT, WIDTH, decode, encode, ffmpeg, frames, numbered, numbers, probe, window
 
@@ -68,9 +69,8 @@ def test_hdr_comes_back_as_it_would_look(tmp_path, curve):
     source = "format=gbrp,zscale=tin=bt709:pin=bt709:min=gbr:rin=pc"
     lift = f"{source}:t={curve}:p=bt2020:m=bt2020nc:r=tv:npl=203,format=yuv420p10le"
     tags = ["-color_trc", curve, "-color_primaries", "bt2020", "-colorspace", "bt2020nc"]
-    path = encode(
-        tmp_path / "a.mp4", PATCHES, "-vf", lift, "-pix_fmt", "yuv420p10le", "-qp", 0, *tags
-    )
+    tags += ["-pix_fmt", "yuv420p10le", "-qp", 0]
+    path = encode(tmp_path / "a.mp4", PATCHES, "-vf", lift, *tags)
     assert np.abs(decode(path)[0, 0, 0].astype(int) - COLOURS[0]).max() > 40
     # Bright parts are dimmed, to make room for highlights.
     assert np.abs(patches(path) - COLOURS)[:3].max() <= 12
@@ -140,12 +140,11 @@ def test_clips_fall_into_buckets_of_frames(mixed):
     assert "29 or 33" in refusal("dataset", images=mixed, frames=32)
 
 
-def test_a_model_of_images_skips_videos_and_says_why(mixed, tmp_path):
+def test_a_model_of_images_skips_videos_and_says_why(mixed):
     found = report("dataset", images=mixed, model="practice", frames=33)
     assert len(found["images"]) == 1
     assert sum("only a video model" in file["reason"] for file in found["skipped"]) == 3
-    (tmp_path / "v").mkdir()
-    (tmp_path / "v/a.mov").write_bytes(b"")
+    write({"v/a.mov": b""})
     assert "has videos but no images" in refusal("plan", images="v", model="practice")
 
 
@@ -160,8 +159,7 @@ def test_damaged_videos_are_named(tmp_path):
         "pointer.mp4": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         "playlist.mkv": (b"ffconcat version 1.0\nfile sound.mp4\n", "unknown kind"),
     }
-    for name, (data, _) in cases.items():
-        (tmp_path / "v" / name).write_bytes(data)
+    write({f"v/{name}": data for name, (data, _) in cases.items()})
     found = report("dataset", images="v", frames=5)
     reasons = {file["path"].rsplit("/", 1)[1]: file["reason"] for file in found["skipped"]}
     assert len(found["images"]) == 1 and reasons.keys() == cases.keys()

@@ -1,4 +1,4 @@
-"""Other trainers' settings. The hand-made cases are also the fuzzer's seeds."""
+"""Other trainers' settings. The cases written for Graft are also the fuzzer's seeds."""
 
 import json
 import re
@@ -8,22 +8,11 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
+from files import write
 from harness import ROOT, graft, refusal, report
+from other_trainers import TRAIN, from_text, imported, notes, options, refused, write_file
 
 SEEDS = ROOT / "tests" / "fuzz" / "seeds" / "import"
-
-
-def imported(path):
-    return report("import", path, output="out/a.graft", overwrite=True)
-
-
-def from_text(text):
-    Path("settings").write_text(text)
-    return imported("settings")
-
-
-def notes(result):
-    return "\n".join(result["changed"] + result["dropped"])
 
 
 def check(path, source, values, mentioned):
@@ -302,39 +291,34 @@ def test_toml_strings_agree_with_python(value):
     assert from_text(text)["options"]["prompt"] == wanted
 
 
-def write(path, content=""):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
-
-
 def test_onetrainer_finds_the_files_that_it_names(tmp_path):
     for index in range(6):
-        write(f"ot/data/{index}.PNG")
-    write("ot/data/0-masklabel.png")
-    write("ot/training_concepts/concepts.json", [{"path": "data", "balancing": 4}])
-    write("ot/training_presets/mine.json", [{"prompt": "a dog"}])
+        write_file(f"ot/data/{index}.PNG")
+    write_file("ot/data/0-masklabel.png")
+    write_file("ot/training_concepts/concepts.json", [{"path": "data", "balancing": 4}])
+    write_file("ot/training_presets/mine.json", [{"prompt": "a dog"}])
     settings = {"training_method": "LORA", "batch_size": 2, "learning_rate_warmup_steps": 0.1}
     settings |= {"sample_definition_file_name": "C:\\ot\\mine.json", "sample_after_unit": "EPOCH"}
-    write("ot/training_presets/a.json", settings)
+    write_file("ot/training_presets/a.json", settings)
     values = f"images={tmp_path}/ot/data; sample-prompt=a dog; sample-every=120; warmup=120"
     check(tmp_path / "ot/training_presets/a.json", "OneTrainer", values, "")
 
 
 def test_a_command_leads_through_its_files(tmp_path):
     for index in range(3):
-        write(f"10_dog/{index}.jpg")
-    write("data.toml", "[[datasets]]\nsubsets=[{image_dir='10_dog', num_repeats=20}]")
-    write("prompts.txt", "a dog --s 7\n")
-    write("run.toml", "[a]\ndataset_config='data.toml'\nnetwork_dim=2\nnetwork_alpha=3")
+        write_file(f"10_dog/{index}.jpg")
+    write_file("data.toml", "[[datasets]]\nsubsets=[{image_dir='10_dog', num_repeats=20}]")
+    write_file("prompts.txt", "a dog --s 7\n")
+    write_file("run.toml", "[a]\ndataset_config='data.toml'\nnetwork_dim=2\nnetwork_alpha=3")
     line = "python train_network.py --config_file run.toml --network_dim 5 --resolution 640,640"
-    write("run.sh", line + " --sample_prompts prompts.txt --save_every_n_epochs 2")
+    write_file("run.sh", line + " --sample_prompts prompts.txt --save_every_n_epochs 2")
     values = "repeats=2; resolution=640; rank=5; alpha=3; checkpoint-every=120; sample-steps=7"
     check(tmp_path / "run.sh", "sd-scripts", values, "")
 
 
-def test_an_imported_preset_trains(pictures):
-    line = f"--pretrained_model_name_or_path practice --instance_data_dir '{pictures}' --rank 2"
-    write("run/samples/theirs.png")
+def test_an_imported_preset_trains(image_dir):
+    line = f"--pretrained_model_name_or_path practice --instance_data_dir '{image_dir}' --rank 2"
+    write_file("run/samples/theirs.png")
     line += " --output_dir run --resolution 32 --max_train_steps 2 --train_batch_size 1"
     from_text(line)
     graft("train", "out/a.graft")
@@ -342,22 +326,18 @@ def test_an_imported_preset_trains(pictures):
     assert from_text(line)["options"]["output"].endswith("/run/pytorch_lora_weights-graft-2")
 
 
-def lay_out(pictures, *names):
-    for name in names:
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_bytes(min(Path(pictures).glob("*.png")).read_bytes())
+def lay_out(image_dir, *names):
+    write(dict.fromkeys(names, (image_dir / "0.png").read_bytes()))
 
 
 def trained_on(kind="images"):
-    return {
-        Path(entry["path"]).stem: entry["repeats"]
-        for entry in report("dataset", "out/a.graft")[kind]
-    }
+    entries = report("dataset", "out/a.graft")[kind]
+    return {Path(entry["path"]).stem: entry["repeats"] for entry in entries}
 
 
-def test_kohya_takes_only_its_numbered_folders(pictures):
-    lay_out(pictures, "k/10_dog/a.png", "k/10_dog/b.png", "k/03_cat/c.png", "reg/1_dog/r.png")
-    lay_out(pictures, "k/10_dog/bad/x.png", "k/0_off/y.png", "k/new/z.png", "k/w.png", "reg/v.png")
+def test_kohya_takes_only_its_numbered_folders(image_dir):
+    lay_out(image_dir, "k/10_dog/a.png", "k/10_dog/b.png", "k/03_cat/c.png", "reg/1_dog/r.png")
+    lay_out(image_dir, "k/10_dog/bad/x.png", "k/0_off/y.png", "k/new/z.png", "k/w.png", "reg/v.png")
     settings = {"train_data_dir": "k", "reg_data_dir": "reg", "train_batch_size": 2, "epoch": 5}
     settings |= {"save_every_n_epochs": 1, "lr_scheduler": "cosine", "lr_warmup": 10}
     result = from_text(json.dumps(settings))
@@ -370,8 +350,8 @@ def test_kohya_takes_only_its_numbered_folders(pictures):
 @pytest.mark.parametrize(
     ("deep", "wanted"), [(False, {"a": 1}), (True, {"a": 1, "b": 1, "c": 4, "d": 4})]
 )
-def test_an_epoch_is_counted_as_it_is_trained(pictures, deep, wanted):
-    lay_out(pictures, "d/a.png", "d/more/b.jfif", "d/more/4_x/c.png", "d/more/4_x/close/d.png")
+def test_an_epoch_is_counted_as_it_is_trained(image_dir, deep, wanted):
+    lay_out(image_dir, "d/a.png", "d/more/b.jfif", "d/more/4_x/c.png", "d/more/4_x/close/d.png")
     concept = {"path": "d", "include_subdirectories": deep}
     settings = {"concepts": [concept], "resolution": "32,48", "batch_size": 1}
     result = from_text(json.dumps(settings | {"save_every": 1, "save_every_unit": "EPOCH"}))
@@ -400,8 +380,8 @@ def test_a_resolution_suits_every_family(size, side):
 
 
 def test_nothing_is_overwritten_unasked():
-    write("a.json", {"lora_rank": 4})
-    write("a.graft", "mine")
+    write_file("a.json", {"lora_rank": 4})
+    write_file("a.graft", "mine")
     assert "--overwrite" in refusal("import", "a.json", output="a.graft")
     assert "another --output" in refusal("import", "a.json", output="a.json", overwrite=True)
     assert Path("a.graft").read_text() == "mine"
@@ -424,7 +404,7 @@ def test_nothing_is_overwritten_unasked():
     ],
 )
 def test_mistakes_are_named(text, expected):
-    write("settings", text)
+    write_file("settings", text)
     message = refusal("import", "settings", output="a.graft")
     assert expected in message and "“settings”" in message
     assert not Path("a.graft").exists()
@@ -432,41 +412,23 @@ def test_mistakes_are_named(text, expected):
 
 def test_inherited_text_cannot_flood():
     subsets = "[[datasets.subsets]]\nimage_dir='a'\n" * 100
-    write("settings", f"[[datasets]]\nclass_tokens='{'x' * 10**6}'\n{subsets}")
+    write_file("settings", f"[[datasets]]\nclass_tokens='{'x' * 10**6}'\n{subsets}")
     assert "Shorten it" in refusal("import", "settings", output="a.graft")
 
 
-SWITCHES = [
-    "center_crop",
-    "random_flip",
-    "with_prior_preservation",
-    "train_text_encoder",
-    "use_dora",
-    "scale_lr",
-    "use_8bit_adam",
-    "do_fp8_training",
-    "output_kohya_format",
-    "use_aspect_ratio_buckets",
-]
-VALUES = {
-    "dataset_name": "/set",
-    "resolution": 640,
-    "weighting_scheme": "mode",
-    "lr_scheduler": "linear",
-    "optimizer": "prodigy",
-    "mixed_precision": "bf16",
-    **dict.fromkeys(["prodigy_decouple", "prodigy_use_bias_correction"], False),
-    "prodigy_safeguard_warmup": False,
-}
+SWITCHES = ["center_crop", "random_flip", "with_prior_preservation", "train_text_encoder"]
+SWITCHES += ["use_dora", "scale_lr", "use_8bit_adam", "do_fp8_training", "output_kohya_format"]
+SWITCHES += ["use_aspect_ratio_buckets"]
+VALUES = {"dataset_name": "/set", "resolution": 640, "weighting_scheme": "mode"}
+VALUES |= {"lr_scheduler": "linear", "optimizer": "prodigy", "mixed_precision": "bf16"}
+VALUES |= {f"prodigy_{x}": False for x in ("decouple", "use_bias_correction", "safeguard_warmup")}
+PRIOR_FLAGS = ["class_data_dir", "class_prompt", "num_class_images", "prior_loss_weight"]
 NEEDS = {
     "with_prior_preservation": "--class_prompt a",
     "lr_warmup_steps": "--lr_scheduler linear",
     "validation_epochs": "--validation_prompt a --instance_data_dir set",
     **dict.fromkeys(["text_encoder_lr", "adam_weight_decay_text_encoder"], "--train_text_encoder"),
-    **dict.fromkeys(
-        ["class_data_dir", "class_prompt", "num_class_images", "prior_loss_weight"],
-        "--with_prior_preservation",
-    ),
+    **dict.fromkeys(PRIOR_FLAGS, "--with_prior_preservation"),
 }
 
 
@@ -475,7 +437,7 @@ def test_the_table_of_flags_is_true():
     rows = dict(re.findall(r"^\| `--(\w+)` \| `?([-\w]+|–)`? \|", page, re.M))
     line = "python train_dreambooth_lora_flux2.py --seed 1 "
     plain = from_text(line)
-    write("set/1.png")
+    write_file("set/1.png")
     assert len(rows) == 104
 
     for flag, option in rows.items():
@@ -492,10 +454,8 @@ def test_the_table_of_flags_is_true():
 
 
 def test_wan_from_musubi_tuner():
-    Path("data.toml").write_text(
-        '[[datasets]]\nvideo_directory = "/clips"\nresolution = [832, 480]\n'
-        "target_frames = [17, 49]\nenable_bucket = true\n"
-    )
+    text = '[[datasets]]\nvideo_directory = "/clips"\nresolution = [832, 480]\n'
+    write_file("data.toml", text + "target_frames = [17, 49]\nenable_bucket = true\n")
     line = "accelerate launch wan_train_network.py --dit /m/wan.safetensors --t5 /m/t5.safetensors "
     line += "--clip /m/clip.safetensors --network_module networks.lora_wan "
     line += "--dataset_config data.toml --timestep_sampling shift --discrete_flow_shift 3 --task "
@@ -509,27 +469,11 @@ def test_wan_from_musubi_tuner():
 
 def test_wan_from_ai_toolkit():
     job = "config:\n  process:\n    - model: {arch: wan21}\n      datasets:\n"
-    job += (
-        "        - {folder_path: /clips, num_frames: 41, shrink_video_to_frames: false, fps: 12}\n"
-    )
+    job += "        - {folder_path: /clips, num_frames: 41, "
+    job += "shrink_video_to_frames: false, fps: 12}\n"
     result = from_text("job: extension\n" + job)
     assert (result["options"]["frames"], result["options"]["frame-rate"]) == ("41", "12")
     assert "wan21" not in notes(result)
-
-
-def refused(text):
-    write("settings", text)
-    message = refusal("import", "settings", output="a.graft")
-    assert "“settings”" in message and not Path("a.graft").exists()
-    return message
-
-
-def options(text, *keys):
-    found = from_text(text if isinstance(text, str) else json.dumps(text))["options"]
-    return tuple(found[key] for key in keys)
-
-
-TRAIN = "python train_network.py --network_module networks.lora "
 
 
 def job(arch="zimage", **sections):
@@ -572,13 +516,13 @@ def test_settings_that_would_mean_something_else_are_refused(text, cause):
 
 
 def test_a_named_file_is_found_in_a_project_that_has_moved():
-    write("conf/main.toml", "network_dim = 24")
-    write("main.toml", "network_dim = 2")
+    write_file("conf/main.toml", "network_dim = 24")
+    write_file("main.toml", "network_dim = 2")
     assert options(TRAIN + "--config_file=/home/a/b/conf/main.toml", "rank") == ("24",)
     assert options(TRAIN + "--config_file=D:\\b\\conf\\main", "rank") == ("24",)
 
 
-def test_class_images_do_not_double_the_subjects_steps():
+def test_regularisation_images_do_not_double_the_subjects_steps():
     line = TRAIN + "--reg_data_dir r --max_train_steps 600 --save_every_n_steps 100 "
     keys = ("steps", "batch-size", "checkpoint-every")
     assert options(line + "--train_batch_size 3", *keys) == ("300", "3", "50")
@@ -588,17 +532,17 @@ def test_class_images_do_not_double_the_subjects_steps():
     assert options(settings, *keys) == ("300", "4", "50")
 
 
-def test_sd_scripts_trains_on_the_first_line_and_reads_its_table(pictures):
-    lay_out(pictures, "k/2_fern/a.png", "flat/b.png")
-    write("k/2_fern/a.txt", "green, fern\nscanned in May\n")
-    write("table.json", {"b": {"caption": "a tall fern"}})
+def test_sd_scripts_trains_on_the_first_line_and_reads_its_table(image_dir):
+    lay_out(image_dir, "k/2_fern/a.png", "flat/b.png")
+    write_file("k/2_fern/a.txt", "green, fern\nscanned in May\n")
+    write_file("table.json", {"b": {"caption": "a tall fern"}})
     for flags, wanted in [("k", "green, fern"), ("flat --in_json table.json", "a tall fern")]:
         from_text(f"{TRAIN}--train_data_dir {flags}")
         assert report("dataset", "out/a.graft")["images"][0]["caption"] == wanted
 
 
 @pytest.mark.parametrize(("given", "from_one", "plain"), [(1, "0", "0"), (4, "3", "4")])
-def test_guidance_for_z_image(given, from_one, plain):
+def test_cfg_for_z_image(given, from_one, plain):
     sample = {"guidance_scale": given, "prompts": ["a [name]"]}
     found = options(job("zimage:turbo", sample=sample), "guidance", "sample-prompt")
     assert found == (from_one, "a fern")
@@ -606,7 +550,7 @@ def test_guidance_for_z_image(given, from_one, plain):
     samples = [{"prompt": "a", "cfg_scale": given}]
     settings = {"training_method": "LORA", "model_type": "Z_IMAGE", "samples": samples}
     assert options(settings, "guidance") == (from_one,)
-    write("prompts.txt", f"a --l {given}")
+    write_file("prompts.txt", f"a --l {given}")
     line = "python zimage_train_network.py --dit a --network_dim 2 --sample_prompts prompts.txt"
     assert options(line, "guidance") == (plain,)
 
@@ -616,16 +560,13 @@ def test_guidance_for_z_image(given, from_one, plain):
     [
         ("python zimage_train_network.py --network_dim 2", {"attention", "feed_forward"}),
         (job(), {"attention", "feed_forward", "adaLN_modulation"}),
-        (
-            job(network={"network_kwargs": {"ignore_if_contains": ["feed", "adaLN"]}}),
-            {"attention"},
-        ),
+        (job(network={"network_kwargs": {"ignore_if_contains": ["feed", "adaLN"]}}), {"attention"}),
     ],
 )
-def test_z_image_gets_the_other_trainers_layers(tiny, pictures, settings, kinds):
+def test_z_image_gets_the_other_trainers_layers(tiny, image_dir, settings, kinds):
     (layers,) = options(settings, "layers")
     quick = {"resolution": 32, "steps": 1, "rank": 2, "layout": "diffusers"}
-    graft("train", model=tiny("z-image"), images=pictures, layers=layers, output="run", **quick)
+    graft("train", model=tiny("z-image"), images=image_dir, layers=layers, output="run", **quick)
     names = [name.split(".") for name in load_file("run/lora.safetensors")]
     assert {name[1] for name in names} == {"layers"} and {name[3] for name in names} == kinds
 
@@ -685,9 +626,9 @@ def test_defaults_and_ranges_are_each_scripts_own():
     assert "max_token_length" in notes(from_text(TRAIN + "--max_token_length 225"))
 
 
-def test_diffusion_pipe_ends_at_whichever_limit_comes_first(pictures):
-    lay_out(pictures, "d/a.png", "d/b.png")
-    write("data.toml", "resolutions = [64]\n[[directory]]\npath = 'd'\nnum_repeats = 3")
+def test_diffusion_pipe_ends_at_whichever_limit_comes_first(image_dir):
+    lay_out(image_dir, "d/a.png", "d/b.png")
+    write_file("data.toml", "resolutions = [64]\n[[directory]]\npath = 'd'\nnum_repeats = 3")
     text = "dataset = 'data.toml'\nepochs = 10\nmax_steps = %d\n[model]\ntype = 'sdxl'\n"
     text += "text_encoder_1_lr = 2e-5\n[adapter]\nrank = 2\n[optimizer]\nlr = 1e-4"
     assert options(text % 70, "epochs", "text-encoder-rate") == ("10", "2e-05")
@@ -696,18 +637,16 @@ def test_diffusion_pipe_ends_at_whichever_limit_comes_first(pictures):
 
 def test_simpletuner_reads_its_lycoris_file():
     preset = {"target_module": ["Attention"], "module_algo_map": {"Attention": {"factor": 2}}}
-    write("l.json", {"algo": "lokr", "linear_dim": 10000, "factor": 8, "apply_preset": preset})
-    text = (
-        "model_type = 'lora'\nmodel_family = 'sdxl'\nlora_type = 'lycoris'\nlycoris_config='l.json'"
-    )
+    write_file("l.json", {"algo": "lokr", "linear_dim": 10000, "factor": 8, "apply_preset": preset})
+    text = "model_type = 'lora'\nmodel_family = 'sdxl'\nlora_type = 'lycoris'\n"
+    text += "lycoris_config='l.json'"
     assert options(text, "adapter", "rank", "alpha", "lokr-factor") == ("lokr", "1024", "1024", "8")
     assert "module_algo_map" in notes(imported("settings"))
 
 
 def test_another_encoding_must_be_named():
-    Path("a.toml").write_bytes(
-        "[[datasets]]\nsubsets=[{image_dir='a', class_tokens='кот'}]".encode("cp1251")
-    )
+    text = "[[datasets]]\nsubsets=[{image_dir='a', class_tokens='кот'}]"
+    write({"a.toml": text.encode("cp1251")})
     assert "--text-encoding" in refusal("import", "a.toml", output="a.graft")
     found = report("import", "a.toml", output="a.graft", text_encoding="CP1251")["options"]
     assert (found["prompt"], found["text-encoding"]) == ("кот", "CP1251")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from test_import import TRAIN, from_text, notes, options, refused
+from other_trainers import TRAIN, from_text, notes, options, refused
 
 
 @pytest.mark.parametrize(

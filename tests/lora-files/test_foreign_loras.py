@@ -9,47 +9,32 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-import test_wan
-from harness import events, full, graft, lora, notices, refusal
-from reference import patches, wan
-from reference.replay import read_trace
-from reference.replay_families import error, samples
-from test_families import (
-    MEDIUM,
-    SHORT,
-    TOLERANCE,
-    assert_sample_matches,
-    assert_small,
-    dataset,
-    sample,
-)
-from test_lora_files import (
-    DRAWING,
+from comparing import TOLERANCE, assert_sample_matches, assert_small, replay_of
+from files import lora
+from gpu import on_cuda
+from harness import events, full, graft, notices, refusal
+from lora_files import (
     RESULT,
+    SAMPLING,
     assert_preview_matches,
-    assert_same,
     continuing,
-    loaded_changes,
-    on_the_simulated_gpu,
     options_for,
     random_lora,
-    reference,
-    traced_changes,
 )
+from memory_settings import SPARING
+from reference import patches
+from reference.replay_families import error, samples
+from tiny_data import MEDIUM, SHORT, dataset
+from traced import joined, sample, traced_step
+from weight_changes import assert_same_changes, changes_of, loaded_changes
 
 FIRST = Path("run/checkpoints/step-000001.safetensors")
 # Graft never runs the first two, and refuses a change to umT5's table of tokens.
 UNTOUCHED = r"lm_head|visual|\.shared\.|\.encoder\.embed_tokens"
 
 
-@pytest.fixture
-def model(tiny, tmp_path):
-    return lambda name: wan.save_tiny(name, tmp_path) if name.startswith("wan") else tiny(name)
-
-
 def patched(folder, *files, strength=1):
-    is_wan = "Wan" in (folder / "model_index.json").read_text()
-    replay = test_wan.replay(folder) if is_wan else reference(folder)
+    replay = replay_of(folder)
     for file in files:
         patches.patch(replay.pipeline, load_file(file), strength)
     return replay
@@ -91,9 +76,9 @@ def factored_lokr(weight):
 def with_lengths(kind, axis):
     def make(weight):
         lengths = weight.square().sum([i for i in range(weight.dim()) if i != axis], keepdim=True)
-        return kind(weight) | {
-            "dora_scale": lengths.sqrt() * (0.8 + 0.4 * torch.rand_like(lengths))
-        }
+        tensors = kind(weight)
+        tensors["dora_scale"] = lengths.sqrt() * (0.8 + 0.4 * torch.rand_like(lengths))
+        return tensors
 
     return make
 
@@ -136,7 +121,7 @@ def sample_loss(replay, caption, batch):
 
 def loss_of(replay, step, folder="trace"):
     """The reference's loss on the batch of a step, and Graft's."""
-    trace = read_trace(f"{folder}/step-{step}.safetensors")
+    trace = traced_step(step, folder)
     ((caption, batch),) = samples(trace)
     return sample_loss(replay, caption, batch), trace["loss"]
 
@@ -185,8 +170,8 @@ def test_a_sample_has_the_change_at_any_strength(tiny, name, kind):
         full("qwen-image", "differences"),
     ],
 )
-def test_training_starts_from_the_change_and_exports_all_of_it(model, name, kind):
-    folder = model(name)
+def test_training_starts_from_the_change_and_exports_all_of_it(tiny, name, kind):
+    folder = tiny(name)
     file = make_file(folder, kind)
     graft("train", **continuing(folder, file, checkpoint_every=1, learning_rate=0.01))
     start = patched(folder, file)
@@ -201,7 +186,7 @@ def test_a_continued_flux2_lora_with_its_modulations_loads_in_diffusers_too(tiny
     changes = random_lora(folder, "start.safetensors", pattern)
     options = continuing(folder, "start.safetensors", checkpoint_every=1)
     assert "ComfyUI" not in notices(events(**options))
-    assert_same(loaded_changes(folder, FIRST, caplog), changes | traced_changes(2))
+    assert_same_changes(loaded_changes(folder, FIRST, caplog), changes | changes_of(traced_step(2)))
     assert_loss_matches(patched(folder, FIRST), 2)
 
     options |= {"output": "other", "layout": "diffusers"}
@@ -217,7 +202,7 @@ def test_the_gradients_of_gains_and_of_a_lokr_that_three_layers_share(tiny):
     folder, stem = tiny("z-image"), "diffusion_model.layers.0.attention.qkv"
     file = make_file(folder, "input-dora-lokr", pattern=stem)
     graft("train", **continuing(folder, file, steps=1))
-    replay, trace = patched(folder, file), read_trace("trace/step-1.safetensors")
+    replay, trace = patched(folder, file), traced_step(1)
     attention = replay.denoiser.layers[0].attention
     weights = [getattr(attention, f"to_{x}").weight.requires_grad_() for x in "qkv"]
     gradient = torch.cat(torch.autograd.grad(loss_of(replay, 1)[0], weights))
@@ -235,7 +220,7 @@ def test_the_gradients_of_gains_and_of_a_lokr_that_three_layers_share(tiny):
 def test_a_training_adapter_and_a_preview_lora(tiny, training, preview):
     folder = tiny("sdxl")
     helper, quick = (make_file(folder, kind, f"{kind}.safetensors") for kind in (training, preview))
-    options = options_for(folder, **DRAWING, sample_steps=3, checkpoint_every=1)
+    options = options_for(folder, **SAMPLING, sample_steps=3, checkpoint_every=1)
     graft("train", **options, training_adapter=helper, preview_lora=quick)
     assert_loss_matches(patched(folder, helper, FIRST), 2)
     assert_preview_matches(patched(folder, quick, RESULT), folder)
@@ -275,13 +260,12 @@ def test_other_precisions_and_devices(tiny, kind, device, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("other-cache").absolute()))
     options |= {"output": "other", "trace": "other-trace"}
     if device == "simulated":
-        on_the_simulated_gpu("train", **options)
+        on_cuda("train", **options, precision="fp32")
     else:
         graft("train", **options, precision=device)
 
-    cpu, other = (read_trace(f"{name}/step-1.safetensors") for name in ("trace", "other-trace"))
-    names = [name for name in cpu.tensors if name.startswith(("grad", "loss"))]
-    everything = [torch.cat([trace[name].flatten() for name in names]) for trace in (other, cpu)]
+    cpu, other = (traced_step(1, name) for name in ("trace", "other-trace"))
+    everything = [joined(trace.tensors, "^(grad|loss)") for trace in (other, cpu)]
     assert error(*everything) < (TOLERANCE if device == "simulated" else 0.05)
 
 
@@ -291,8 +275,8 @@ def test_offloading_changes_nothing(tiny, kind):
     folder = tiny("z-image")
     options = continuing(folder, make_file(folder, kind), steps=1, resolution=32)
     for state in ("off", "on"):
-        settings = dict.fromkeys(("offload_weights", "offload_activations", "recompute"), state)
-        on_the_simulated_gpu("train", **options | settings | {"output": state})
+        settings = dict.fromkeys(SPARING, state)
+        on_cuda("train", **options | settings | {"output": state}, precision="fp32")
     assert lora("on") == lora("off")
 
 
@@ -319,8 +303,8 @@ def test_the_prefixes_of_wrappers(tiny, name, old, new):
     assert_sample_matches(patched(folder, "theirs.safetensors"), trace)
 
 
-def test_lycoris_norms_and_a_lora_on_wans_patch_embedding(model):
-    folder = model("wan")
+def test_lycoris_norms_and_a_lora_on_wans_patch_embedding(tiny):
+    folder = tiny("wan")
     tensors = load_file(make_file(folder, "differences", pattern=r"norm3"))
     weight = weights_of(folder)["diffusion_model.patch_embedding.weight"]
     tensors |= {f"diffusion_model.patch_embedding.{k}": x for k, x in low_rank(weight).items()}
@@ -364,11 +348,11 @@ def test_an_export_has_no_caption_prompt_or_local_path(tiny, tmp_path):
         use: tmp_path / make_file(folder, "lora", f"{use}.safetensors", r"single_blocks\.0")
         for use in ("init_lora", "training_adapter", "preview_lora")
     }
-    options = options_for(folder, **DRAWING, **files, sample_steps=1, prompt="default caption")
+    options = options_for(folder, **SAMPLING, **files, sample_steps=1, prompt="default caption")
     graft("train", **options | {"images": tmp_path / "images", "negative_prompt": "unwanted"})
     with safe_open(RESULT, "pt") as file:
         text = "\n".join(file.metadata().values())
-    private = ["red star", MEDIUM, "default caption", "unwanted", "picture0"]
+    private = ["red star", MEDIUM, "default caption", "unwanted", "image0"]
     assert not [word for word in [*private, str(tmp_path), str(folder.parent)] if word in text]
 
 
@@ -380,9 +364,9 @@ def test_a_batch_of_two_and_weights_in_8_bits(tiny, kind):
     options = continuing(folder, file, batch_size=2, steps=1)
     dataset([SHORT, MEDIUM])
     graft("train", **options)
-    trace, replay = read_trace("trace/step-1.safetensors"), patched(folder, file)
+    trace, replay = traced_step(1), patched(folder, file)
     losses = [sample_loss(replay, caption, batch) for caption, batch in samples(trace)]
     assert_small({"loss": error(trace["loss"], torch.cat(losses).mean())})
 
     graft("train", **options | {"output": "small", "trace": "small-trace", "weights": "int8"})
-    assert 0 < error(read_trace("small-trace/step-1.safetensors")["loss"], trace["loss"]) < 0.01
+    assert 0 < error(traced_step(1, "small-trace")["loss"], trace["loss"]) < 0.01

@@ -1,112 +1,42 @@
 """LoRA files in every layout, and the LoRAs and models that a run uses besides its own."""
 
+import functools
 import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from peft.tuners.lora import LoraLayer
 from peft.utils import get_peft_model_state_dict
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from harness import ROOT, command, events, graft, metrics, notices, refusal, report
-from reference import models
-from reference.families import load_pipeline
-from reference.replay import read_trace
-from reference.replay_families import Sdxl, error, replay_for, step_errors
-from test_families import (
-    MEDIUM,
-    SHORT,
-    TOLERANCE,
-    assert_sample_matches,
-    assert_small,
-    dataset,
-    load_lora,
-    sample,
-    training,
+from comparing import TOLERANCE, assert_sample_matches, assert_small, replay_of
+from files import metrics
+from gpu import ask, on_cuda
+from harness import events, graft, notices, refusal, report
+from hub_server import ID
+from lora_files import (
+    RESULT,
+    SAMPLING,
+    assert_preview_matches,
+    continuing,
+    options_for,
+    random_lora,
 )
-from test_hub import ID, hub  # noqa: F401
-
-RESULT = Path("run/lora.safetensors")
-DRAWING = {"sample_prompt": MEDIUM, "sample_every": 100, "resolution": 80}
-
-
-@pytest.fixture
-def model(tiny, sd1):
-    return lambda name: sd1 if name == "sd1" else tiny(name)
-
-
-def reference(folder):
-    """For Stable Diffusion, it only holds the pipeline."""
-    if "StableDiffusionPipeline" in (folder / "model_index.json").read_text():
-        return Sdxl(models.load_pipeline(folder))
-    return replay_for(load_pipeline(folder))
-
-
-def options_for(folder, **options):
-    return training(folder, dataset([SHORT]), **{"resolution": 48, "steps": 2} | options)
-
-
-def continuing(folder, source, **options):
-    """Leaves the rank and the alpha to the file."""
-    return options_for(folder, **{"init_lora": source, "rank": "auto", "alpha": "auto"} | options)
-
-
-def traced_changes(step, folder="trace"):
-    trace = read_trace(f"{folder}/step-{step}.safetensors")
-    scale = float(trace.metadata["scale"])
-    return {n: scale * trace[f"lora.{n}.B"] @ trace[f"lora.{n}.A"] for n in trace.modules()}
-
-
-def peft_changes(pipeline, adapter):
-    return {
-        f"{part}.{path}": layer.get_delta_weight(adapter).flatten(1).detach()
-        for part, network in pipeline.components.items()
-        if isinstance(network, torch.nn.Module)
-        for path, layer in network.named_modules()
-        if isinstance(layer, LoraLayer)
-    }
-
-
-def loaded_changes(folder, path, caplog):
-    replay = reference(folder)
-    load_lora(replay, path, caplog)
-    return peft_changes(replay.pipeline, "graft")
-
-
-def assert_same(actual, expected):
-    """A layer that one of them lacks must be unchanged in the other."""
-    assert any(change.any() for change in expected.values())
-    assert not [name for name in expected.keys() - actual.keys() if expected[name].any()]
-    assert_small({name: error(change, expected.get(name)) for name, change in actual.items()})
-
-
-def random_lora(folder, path, pattern, seed=0, rank=3, key=str):
-    """Saves a LoRA for the linear layers that match, and returns its changes."""
-    generator = torch.Generator().manual_seed(seed)
-    tensors, changes = {}, {}
-    for part, network in reference(folder).pipeline.components.items():
-        if part == "vae" or not isinstance(network, torch.nn.Module):
-            continue
-        for name, layer in network.named_modules(prefix=part):
-            if isinstance(layer, torch.nn.Linear) and re.search(pattern, name):
-                a = torch.randn(rank, layer.in_features, generator=generator) / 8
-                b = torch.randn(layer.out_features, rank, generator=generator) / 8
-                tensors |= {f"{key(name)}.lora_A.weight": a, f"{key(name)}.lora_B.weight": b}
-                changes[name] = b @ a
-    save_file(tensors, path)
-    return changes
+from reference.models import load_pipeline
+from reference.replay_families import error, step_errors
+from tiny_data import SHORT
+from traced import sample, traced_step
+from weight_changes import assert_same_changes, changes_of, load_lora, loaded_changes, peft_changes
 
 
 def merged(folder, *all_changes):
-    replay = reference(folder)
+    replay = replay_of(folder)
     for changes in all_changes:
         for name, change in changes.items():
             part, path = name.split(".", 1)
@@ -158,12 +88,12 @@ IDENTIFIERS = {
     [(*case, "all") for case in (*COMFY, ("sd1", "diffusers"), ("sdxl", "diffusers"))]
     + [("sdxl", "auto", "attention"), ("klein", "kohya", "to_[qv]$")],
 )
-def test_an_export_loads_in_diffusers_and_trains_further(model, caplog, name, layout, layers):
-    folder, path = model(name), Path("run/checkpoints/step-000001.safetensors")
+def test_an_export_loads_in_diffusers_and_trains_further(tiny, caplog, name, layout, layers):
+    folder, path = tiny(name), Path("run/checkpoints/step-000001.safetensors")
     options = {"layout": layout, "layers": layers, "trigger": "sks", "checkpoint_every": 1}
     graft("train", **options_for(folder, **options))
-    trained = traced_changes(2)
-    assert_same(loaded_changes(folder, path, caplog), trained)
+    trained = changes_of(traced_step(2))
+    assert_same_changes(loaded_changes(folder, path, caplog), trained)
 
     with safe_open(path, "pt") as file:
         metadata, keys = file.metadata(), file.keys()
@@ -171,14 +101,13 @@ def test_an_export_loads_in_diffusers_and_trains_further(model, caplog, name, la
         known = COMFY[name, layout].replace(".", r"\.").replace("#", r"\d+")
         ending = r"\.(lora_(down|up)\.weight|alpha)" if "lora_" in known else r"\.lora_[AB]\.weight"
         assert not [key for key in keys if not re.fullmatch(known + ending, key)]
-    assert (metadata["modelspec.architecture"], metadata["ss_base_model_version"]) == (
-        IDENTIFIERS[name]
-    )
+    stated = metadata["modelspec.architecture"], metadata["ss_base_model_version"]
+    assert stated == IDENTIFIERS[name]
     assert metadata["modelspec.trigger_phrase"] == "sks"
     assert name == "sd1" or json.loads(metadata["ss_tag_frequency"]) == {"pictures": {"sks": 1}}
 
     graft("train", **continuing(folder, path, output="further", steps=1))
-    assert_same(traced_changes(1), trained)
+    assert_same_changes(changes_of(traced_step(1)), trained)
     assert "\nrank=7\n" in Path("further/preset.graft").read_text()
 
 
@@ -206,12 +135,12 @@ def fused_flux2(prefix, separator, down, up, alpha):
 def test_fused_layers_in_native_names(tiny, caplog, spelling):
     folder = tiny("klein")
     save_file(fused_flux2(*spelling), "other.safetensors")
-    replay = reference(folder)
+    replay = replay_of(folder)
     load_lora(replay, "other.safetensors", caplog)
     assert_sample_matches(replay, sample(folder, lora="other.safetensors"))
 
     stream = events(**continuing(folder, "other.safetensors", steps=1))
-    assert_same(traced_changes(1), peft_changes(replay.pipeline, "graft"))
+    assert_same_changes(changes_of(traced_step(1)), peft_changes(replay.pipeline, "graft"))
     assert "at rank 5. Layers taken from it: 8. Layers that grow to that rank: 7" in notices(stream)
 
 
@@ -246,13 +175,10 @@ def test_the_settings_of_peft_give_the_scale(tiny, saver):
     if saver == "network":
         network.save_lora_adapter("saved")
     if saver == "pipeline":
-        pipeline.save_lora_weights(
-            "saved",
-            get_peft_model_state_dict(network),
-            transformer_lora_adapter_metadata=config.to_dict(),
-        )
+        metadata = {"transformer_lora_adapter_metadata": config.to_dict()}
+        pipeline.save_lora_weights("saved", get_peft_model_state_dict(network), **metadata)
     graft("train", **continuing(folder, "saved", steps=1))
-    assert_same(traced_changes(1), peft_changes(pipeline, "default"))
+    assert_same_changes(changes_of(traced_step(1)), peft_changes(pipeline, "default"))
 
 
 @pytest.mark.parametrize("prefix", ["", "diffusion_model.", "base_model.model.", "lycoris_"])
@@ -263,7 +189,7 @@ def test_prefixes(tiny, prefix):
 
     changes = random_lora(tiny("z-image"), "other.safetensors", r"\.attention\.", key=key)
     graft("train", **continuing(tiny("z-image"), "other.safetensors", steps=1))
-    assert_same(traced_changes(1), changes)
+    assert_same_changes(changes_of(traced_step(1)), changes)
 
 
 def test_options_may_add_ranks_and_layers_but_take_none_away(tiny):
@@ -274,64 +200,59 @@ def test_options_may_add_ranks_and_layers_but_take_none_away(tiny):
 
     said = notices(events(**options | {"rank": 5}))
     assert "does not name them: 2" in said and "--layers adds: 2" in said
-    assert_same(traced_changes(1), changes)
-    second = read_trace("trace/step-2.safetensors")
+    assert_same_changes(changes_of(traced_step(1)), changes)
+    second = traced_step(2)
     assert len(second.modules()) == 6 and float(second.metadata["scale"]) == pytest.approx(0.4)
     assert all(second[f"lora.{name}.B"].any(0).all() for name in second.modules())
-    assert_small(step_errors(reference(folder), second))
+    assert_small(step_errors(replay_of(folder), second))
 
 
 @pytest.mark.parametrize("layout", ["kohya", "diffusers"])
 def test_layers_that_cannot_be_trained_apply_and_are_kept(tiny, caplog, layout):
     folder = tiny("sdxl")
     graft("train", **options_for(folder, output="fills-the-cache", steps=1))
-    changes = random_lora(
-        folder,
-        "start.safetensors",
-        r"^text_encoder.*\.layers\.|mid_block.*to_q",
-        key=lambda name: re.sub(r"\.(text_model\.)?encoder\.", ".text_model.encoder.", name),
-    )
+    pattern = r"^text_encoder.*\.layers\.|mid_block.*to_q"
+    key = functools.partial(re.sub, r"\.(text_model\.)?encoder\.", ".text_model.encoder.")
+    changes = random_lora(folder, "start.safetensors", pattern, key=key)
     said = notices(events(**continuing(folder, "start.safetensors", layout=layout)))
     assert "kept as they are" in said and "stops before them: 6" in said
 
     frozen = {name: change for name, change in changes.items() if name.startswith("text")}
-    assert_small(step_errors(merged(folder, frozen), read_trace("trace/step-2.safetensors")))
+    assert_small(step_errors(merged(folder, frozen), traced_step(2)))
     last = max(name for name in frozen if name.startswith("text_encoder.")).split(".self_attn")[0]
     frozen = {name: change for name, change in frozen.items() if not name.startswith(last)}
     exported = loaded_changes(folder, RESULT, caplog)
-    assert_same({name: exported[name] for name in exported if name.startswith("text")}, frozen)
+    assert_same_changes({k: x for k, x in exported.items() if k.startswith("text")}, frozen)
 
 
 def test_resuming_with_every_kind_of_adapter(tiny):
     folder = tiny("klein")
     random_lora(folder, "start.safetensors", r"\.to_q$|x_embedder")
     random_lora(folder, "helper.safetensors", r"\.to_[qk]$", seed=1)
-    options = continuing(
-        folder, "start.safetensors", steps=4, training_adapter="helper.safetensors"
-    )
+    options = continuing(folder, "start.safetensors", steps=4)
+    options["training_adapter"] = "helper.safetensors"
     graft("train", **options | {"output": "whole"})
     graft("train", **options, stop_after=1)
     assert not notices(events(output="run", resume=True, stop_after=2))
 
     random_lora(folder, "fewer.safetensors", r"\.0\.attn\.to_q$")
-    assert "--init-lora" in refusal(
-        "train", output="run", resume=True, init_lora="fewer.safetensors"
-    )
+    message = refusal("train", output="run", resume=True, init_lora="fewer.safetensors")
+    assert "--init-lora" in message
     Path("start.safetensors").unlink()
     assert not notices(events(output="run", resume=True))
     assert RESULT.read_bytes() == Path("whole/lora.safetensors").read_bytes()
 
 
-def test_a_lora_from_the_hub(hub, sd1):  # noqa: F811
+def test_a_lora_from_the_hub(hub, sd1):
     changes = random_lora(sd1, hub.folder / "first.safetensors", "mid_block.*to_q")
     other = random_lora(sd1, hub.folder / "second.safetensors", "mid_block.*to_k")
     assert f"{ID}/" in refusal("train", **continuing(sd1, ID))
     (hub.folder / "second.safetensors").rename(hub.folder / "unet/second.safetensors")
     graft("train", **continuing(sd1, ID, steps=1))
-    assert_same(traced_changes(1), changes)
+    assert_same_changes(changes_of(traced_step(1)), changes)
 
     graft("train", **continuing(sd1, f"{ID}/unet/second.safetensors", steps=1, output="second"))
-    assert_same(traced_changes(1), other)
+    assert_same_changes(changes_of(traced_step(1)), other)
     assert hub.fetched() == {"first.safetensors", "unet/second.safetensors"}
     hub.log.clear()
     graft("plan", model=sd1, init_lora=ID)
@@ -377,30 +298,21 @@ def test_what_is_no_plain_lora_for_this_model_is_refused(tiny, change, expected)
     assert not Path("run").exists()
 
 
-# Adapters and models for training alone, or for pictures alone.
-def assert_preview_matches(replay, folder, **options):
-    """A sample with the same seed has the validation picture's noise."""
-    _, picture = replay.sample(sample(folder, **options), MEDIUM)
-    drawn = np.asarray(Image.open("run/samples/step-000002-1.png"))
-    difference = np.abs(drawn - np.asarray(picture, dtype=int))
-    assert difference.max() <= 1 and difference.mean() < 0.02
-
-
 @pytest.mark.parametrize("name", ["z-image-turbo", "sdxl"])
 def test_a_training_adapter_applies_to_the_loss_alone(tiny, caplog, name):
     folder = tiny(name)
     pattern = r"\.to_[qv]$|\.w1$|\.ff\.net\.2$|t_embedder|^text_encoder_2.*fc1"
     helper = random_lora(folder, "helper.safetensors", pattern)
-    options = options_for(folder, **DRAWING, sample_steps=3, validate_every=2, checkpoint_every=1)
+    options = options_for(folder, **SAMPLING, sample_steps=3, validate_every=2, checkpoint_every=1)
     plain = notices(events(**options | {"output": "plain"}))
     assert ("distilled" in plain) == (name == "z-image-turbo")
     assert "distilled" not in notices(events(**options, training_adapter="helper.safetensors"))
 
-    assert_small(step_errors(merged(folder, helper), read_trace("trace/step-2.safetensors")))
-    first, second = (metrics(Path(run))[0]["validation_loss"] for run in ("plain", "run"))
+    assert_small(step_errors(merged(folder, helper), traced_step(2)))
+    first, second = (metrics(run)[0]["validation_loss"] for run in ("plain", "run"))
     assert abs(float(first) / float(second) - 1) > 10 * TOLERANCE
     exported = loaded_changes(folder, "run/checkpoints/step-000001.safetensors", caplog)
-    assert_same(exported, traced_changes(2))
+    assert_same_changes(exported, changes_of(traced_step(2)))
 
     assert_preview_matches(merged(folder, loaded_changes(folder, RESULT, caplog)), folder)
 
@@ -409,28 +321,28 @@ def test_a_training_adapter_applies_to_the_loss_alone(tiny, caplog, name):
     ("name", "twin", "steps", "guidance"),
     [("klein", None, 3, 4), ("klein", "klein-distilled", 4, 1), ("sdxl", "sdxl-v", 3, 5)],
 )
-def test_previews_change_the_pictures_alone(tiny, caplog, name, twin, steps, guidance):
-    folder = drawer = tiny(name)
+def test_previews_change_the_samples_alone(tiny, caplog, name, twin, steps, guidance):
+    folder = generator = tiny(name)
     quick = random_lora(folder, "quick.safetensors", r"\.to_[qv]$|^text_encoder_2.*fc1")
-    options = options_for(folder, **DRAWING, preview_lora="quick.safetensors")
+    options = options_for(folder, **SAMPLING, preview_lora="quick.safetensors")
     options |= {"sample_steps": 3} if steps == 3 else {}
     if twin:
-        # What it should draw with: the twin's denoiser and sampler, and the model's encoders.
+        # What it should generate with: the twin's denoiser and sampler, and the model's encoders.
         options["preview_model"] = shutil.copytree(tiny(twin), Path("twin"))
         (weights,) = Path("twin").glob("[tu][rn]*/diffusion*.safetensors")
         save_file({key: 0.9 * value for key, value in load_file(weights).items()}, "changed")
         Path("changed").replace(weights)
-        drawer = shutil.copytree("twin", Path("drawer"))
+        generator = shutil.copytree("twin", Path("generator"))
         for part in [*folder.glob("text_encoder*"), folder / "vae"]:
-            shutil.rmtree(drawer / part.name)
+            shutil.rmtree(generator / part.name)
             shutil.rmtree(Path("twin", part.name))
-            shutil.copytree(part, drawer / part.name)
+            shutil.copytree(part, generator / part.name)
     graft("train", **options)
     graft("train", **options_for(folder, resolution=80, output="plain"))
     assert RESULT.read_bytes() == Path("plain/lora.safetensors").read_bytes()
 
-    replay = merged(drawer, quick, loaded_changes(folder, RESULT, caplog))
-    assert_preview_matches(replay, drawer, sample_steps=steps, guidance=guidance)
+    replay = merged(generator, quick, loaded_changes(folder, RESULT, caplog))
+    assert_preview_matches(replay, generator, sample_steps=steps, guidance=guidance)
 
 
 @pytest.mark.parametrize(
@@ -438,28 +350,17 @@ def test_previews_change_the_pictures_alone(tiny, caplog, name, twin, steps, gui
 )
 def test_a_preview_model_of_another_shape_is_refused(tiny, name, other):
     """The tiny Turbo has fewer refiners than its base."""
-    options = options_for(tiny(name), **DRAWING, preview_model=tiny(other))
+    options = options_for(tiny(name), **SAMPLING, preview_model=tiny(other))
     assert "--preview-model" in refusal("train", **options)
-
-
-def on_the_simulated_gpu(*words, **options):
-    if report("doctor")["kernels"] is None:
-        pytest.skip("this build has no CUDA kernels")
-    line = command(*words, device="cuda", precision="fp32", **options)
-    result = subprocess.run(
-        [ROOT / "build-aux" / "simulated-gpu", *line], capture_output=True, text=True, timeout=1200
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 @pytest.mark.parametrize("memory", ["ram_bytes", "vram_bytes"])
 def test_the_forecast_counts_them(tiny, memory):
     def forecast(**extra):
-        options = {"model": tiny("klein"), "sample_steps": 1, "guidance": 1} | DRAWING | extra
+        options = {"model": tiny("klein"), "sample_steps": 1, "guidance": 1} | SAMPLING | extra
         if memory == "ram_bytes":
             return report("plan", **options)[memory]
-        return json.loads(on_the_simulated_gpu("plan", json=True, **options))[memory]
+        return ask("", "plan", **options, device="cuda", precision="fp32")[memory]
 
     def size(path):
         return sum(4 * tensor.numel() for tensor in load_file(path).values())
@@ -483,11 +384,11 @@ def test_all_of_them_on_the_simulated_gpu(tiny, monkeypatch):
     for seed in range(3):
         random_lora(folder, f"{seed}.safetensors", r"\.to_[qv]$|cap_embedder", seed)
     gpu = options | {"output": "gpu", "trace": "gpu-trace"}
-    on_the_simulated_gpu("train", **gpu, sample_prompt=SHORT)
+    on_cuda("train", **gpu, sample_prompt=SHORT, precision="fp32")
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cpu-cache").absolute()))
     graft("train", **options, sample_prompt=SHORT)
 
-    cpu, gpu = (read_trace(f"{name}/step-1.safetensors") for name in ("trace", "gpu-trace"))
+    cpu, gpu = (traced_step(1, name) for name in ("trace", "gpu-trace"))
     assert_small({n: error(gpu[n], cpu[n]) for n in cpu.tensors if n.startswith(("grad", "lo"))})
-    pictures = [Image.open(f"{run}/samples/step-000000-1.png") for run in ("run", "gpu")]
-    assert np.abs(np.asarray(pictures[0], dtype=int) - np.asarray(pictures[1])).max() <= 1
+    images = [Image.open(f"{run}/samples/step-000000-1.png") for run in ("run", "gpu")]
+    assert np.abs(np.asarray(images[0], dtype=int) - np.asarray(images[1])).max() <= 1

@@ -4,15 +4,12 @@ import re
 
 import pytest
 
-import test_dreamzero
-import test_wan
-from harness import ROOT, mostly_full, report
-from test_full_size import assemble
+from harness import GIB, ROOT, mostly_full, report
+from published import assemble, dreamzero_config, wan_configs
 
-GIB = 2**30
 DRIVER_GIB = 0.75
 
-# The configs that each offer is planned from, and what its family's preset or its own config add.
+# The configs that each entry is planned from, and what its family's preset or its own config add.
 PLANS = {
     "FLUX.2 Klein 4B base": ("klein-4b", {}),
     "FLUX.2 Klein 9B base": ("klein-9b", {}),
@@ -36,22 +33,24 @@ SAME_SHAPE = {
 }
 
 
-def offers():
-    """For each title, the GiB of RAM, of graphics memory, and of that when offloading."""
+def catalogue():
+    """For each title, the GiB of RAM, of VRAM, and of that when offloading."""
     sources = "".join(path.read_text() for path in ROOT.glob("core/models/*/family.c"))
-    tables = "".join(re.findall(r"GraftOffer \w*offers\[\] = \{(.*?)\{0\}", sources, re.S))
+    tables = "".join(
+        re.findall(r"GraftCatalogueEntry \w*catalogue\[\] = \{(.*?)\{0\}", sources, re.S)
+    )
     rows = re.findall(r'\{"[^"]+",\s+"([^"]+)".*?([\d.]+),\s+([\d.]+),\s+([\d.]+)\}', tables, re.S)
     return {title: [float(size) for size in sizes] for title, *sizes in rows}
 
 
 def configs(shared, name):
     if name == "dreamzero":
-        return test_dreamzero.published()
-    return test_wan.published(name)[0] if name.startswith("wan") else assemble(shared, name)
+        return dreamzero_config()
+    return wan_configs(name)[0] if name.startswith("wan") else assemble(shared, name)
 
 
-def test_every_offer_is_planned_and_documented():
-    table, page = offers(), (ROOT / "docs" / "window.md").read_text()
+def test_every_entry_is_planned_and_documented():
+    table, page = catalogue(), (ROOT / "docs" / "window.md").read_text()
     assert table.keys() == PLANS.keys() | SAME_SHAPE.keys()
     for title, twin in SAME_SHAPE.items():
         assert table[title] == table[twin]
@@ -61,9 +60,9 @@ def test_every_offer_is_planned_and_documented():
 
 
 @pytest.mark.parametrize("title", mostly_full(PLANS, "FLUX.2 Klein 4B base"))
-def test_an_offer_needs_what_it_says(shared, title):
+def test_an_entry_needs_what_it_says(shared, title):
     name, options = PLANS[title]
-    ram, whole, least = offers()[title]
+    ram, whole, least = catalogue()[title]
     options = options | {"model": configs(shared, name), "ram": 500}
 
     def plan(**more):

@@ -6,18 +6,21 @@ import json
 import subprocess
 from pathlib import Path
 
-import diffusers
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from comparing import assert_small
 from harness import PROBE, graft, refusal, report
+from quantising import E4M3, E5M2, WEIGHTS, cached, described, rounded, rounded_blocks, simulated
 from reference import families, native
 from reference.replay_families import error
-from test_families import MEDIUM, assert_small, dataset, training
-from test_quantised import WEIGHTS, cached, no_hub, rounded, simulated  # noqa: F401
-from test_single_files import E4M3, E5M2, converted, described, write
+from single_files import converted, write_model
+from tiny_data import MEDIUM, dataset
+from traced import training
 
+pytestmark = pytest.mark.usefixtures("no_hub")
+METADATA = {"config": json.dumps({"transformer": {"axes_dims_rope": [8, 8, 8, 8]}})}
 FORMATS = ["e4m3-rows", "e5m2-rows", "mxfp8", "nvfp4", "int8", "int8-rows"]
 FORMATS += [f"convrot-{group}" for group in (4, 16, 64, 256)]
 
@@ -165,23 +168,15 @@ def mixture(tensors):
 def klein(tiny):
     """The options for a Klein that is wide enough for every format: quantised, and plain."""
     torch.manual_seed(0)
-    transformer = diffusers.Flux2Transformer2DModel(
-        num_layers=1,
-        num_single_layers=2,
-        attention_head_dim=32,
-        num_attention_heads=2,
-        joint_attention_dim=3 * families.TEXT_WIDTH,
-        axes_dims_rope=(8, 8, 8, 8),
-        guidance_embeds=False,
-    )
-    config = json.dumps({"transformer": {"axes_dims_rope": [8, 8, 8, 8]}})
+    transformer = families.flux2_transformer(1, axes=(8, 8, 8, 8), guided=False)
     denoisers = mixture(native.convert(families.randomise(transformer)))
     encoders = mixture(converted("klein")["text_encoder"])
     options = []
     for name, denoiser, encoder in zip(("mixed", "plain"), denoisers, encoders, strict=True):
         model = Path(f"{name}-base.safetensors").absolute()
-        save_file({key: x.contiguous() for key, x in denoiser.items()}, model, {"config": config})
-        options.append({"model": model, "text_encoder": write(f"{name}-text", encoder, "klein")})
+        save_file({key: x.contiguous() for key, x in denoiser.items()}, model, METADATA)
+        encoder = write_model(f"{name}-text", encoder, "klein")
+        options.append({"model": model, "text_encoder": encoder})
     return [one | {"vae": tiny("klein"), "tokenizer": tiny("klein")} for one in options]
 
 
@@ -206,7 +201,7 @@ def test_a_mixture_trains_as_its_values_do(klein):
 
 
 def test_a_mixture_on_the_simulated_gpu(klein):
-    options = {"card": "sm_86", "precision": "fp32", "offload_weights": "on"}
+    options = {"arch": "sm_86", "precision": "fp32", "offload_weights": "on"}
     for name, one in zip(("mixed", "plain"), klein, strict=True):
         simulated(name, **one, **options)
     assert_close(*(load_file(f"{name}-trace/step-1.safetensors") for name in ("mixed", "plain")))
@@ -220,18 +215,15 @@ def test_a_mixture_can_be_rounded_further(klein):
         is_nvfp4 = stored[name].dtype == torch.uint8 and x.shape[1] % 64 == 0
         if "blocks." in name and x.dim() == 2 and not is_nvfp4:
             exact[name] = rounded(x, "nf4")
-    config = json.dumps({"transformer": {"axes_dims_rope": [8, 8, 8, 8]}})
-    save_file({name: x.clone() for name, x in exact.items()}, "nf4.safetensors", {"config": config})
-    small = {"text_encoder": write("small", converted("klein")["text_encoder"], "klein")}
-    encoder = converted("klein")["text_encoder"]
-    for name, x in encoder.items():
-        if "layers." in name and x.dim() == 2 and x.numel() >= 1024 and x.numel() % 64 == 0:
-            encoder[name] = rounded(x, "nf4")
+    save_file({name: x.clone() for name, x in exact.items()}, "nf4.safetensors", METADATA)
+    small = {"text_encoder": write_model("small", converted("klein")["text_encoder"], "klein")}
+    encoder = rounded_blocks(converted("klein")["text_encoder"], "nf4")
     plain |= {"model": Path("nf4.safetensors").absolute()}
-    plain |= {"text_encoder": write("rounded", encoder, "klein")}
+    plain |= {"text_encoder": write_model("rounded", encoder, "klein")}
     assert_close(step("mixed", **mixed | small, weights="nf4"), step("plain", **plain))
 
 
 def test_a_damaged_list_of_layers_is_refused():
-    model = write("z", converted("z-image")["transformer"], "z-image", _quantization_metadata="{")
+    tensors = converted("z-image")["transformer"]
+    model = write_model("z", tensors, "z-image", _quantization_metadata="{")
     assert "list of its quantised layers" in refusal("plan", model=model)

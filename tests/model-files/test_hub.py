@@ -1,118 +1,17 @@
 """Downloads, from a hub and a file server of the test's own on this computer."""
 
-import hashlib
-import json
-import shutil
 import signal
 import subprocess
-import threading
 import time
 from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
+from files import edit_json, write
 from harness import command, events, full, graft, notices, refusal, report
-
-ID = "owner/tiny"
-UNET = "unet/diffusion_pytorch_model.safetensors"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
-
-    def answer(self, status, body=b"", cut=None, **headers):
-        self.send_response(status)
-        for name, value in (headers | {"Content_Length": len(body)}).items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        self.wfile.write(body[:cut])
-
-    def send_file(self, hub, name):
-        data = hub.spoil.get(name) or (hub.folder / name).read_bytes()
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
-        cut = hub.cuts.pop(0) if name == UNET and hub.cuts else None
-        if start:
-            span = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            return self.answer(206, data[start:], cut, Content_Range=span)
-        return self.answer(200, data, cut)
-
-    def do_GET(self):
-        hub = self.server.hub
-        hub.log.append((self.server is hub.front, self.path, self.headers))
-        api, resolve = f"/api/models/{ID}", f"/{ID}/resolve/{hub.commit}/"
-        if (trouble := hub.trouble(self.path, self.headers)) is not None:
-            return trouble and self.answer(trouble[0], **trouble[1])  # or hangs up
-        if self.server is not hub.front:
-            return self.send_file(hub, self.path[1:].split("?")[0])
-        if hub.token and self.headers.get("Authorization") != f"Bearer {hub.token}":
-            return self.answer(401)
-        if self.path == api:
-            return self.answer(200, json.dumps({"sha": hub.commit}).encode())
-        if self.path.startswith(f"{api}/tree/main"):
-            path, _, cursor = self.path.partition("?cursor=")
-            entries, first = hub.tree(path.split("/main")[1][1:]), int(cursor or 0)
-            end = first + hub.page
-            link = {"Link": f'<{path}>; rel="first", <{path}?cursor={end}>; rel="next"'}
-            more = link if end < len(entries) else {}
-            return self.answer(200, json.dumps(entries[first:end]).encode(), **more)
-        if self.path.startswith(resolve) and self.path.endswith(".safetensors"):
-            port, name = hub.storage.server_port, self.path.removeprefix(resolve)
-            return self.answer(302, Location=f"http://127.0.0.1:{port}/{name}?signed=a%2Fb")
-        if self.path.startswith(resolve):
-            return self.answer(307, Location="/cache/" + self.path.removeprefix(resolve))
-        if self.path.startswith("/cache/"):
-            return self.send_file(hub, self.path.removeprefix("/cache/"))
-        return self.answer(404)
-
-
-class Hub:
-    def __init__(self, folder):
-        self.folder, self.commit, self.token, self.ranges = folder, "a" * 40, None, True
-        self.log, self.cuts, self.spoil, self.page = [], [], {}, 1000
-        self.trouble = lambda path, headers: None
-        self.front, self.storage = (ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in "ab")
-        for server in (self.front, self.storage):
-            server.hub = self
-            threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-
-    def tree(self, folder):
-        entries = []
-        for path in filter(Path.is_file, sorted((self.folder / folder).iterdir())):
-            data = path.read_bytes()
-            entry = {"type": "file", "path": str(path.relative_to(self.folder)), "size": len(data)}
-            entry["oid"] = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
-            if path.suffix == ".safetensors":
-                entry["lfs"] = {"oid": hashlib.sha256(data).hexdigest()}
-            entries.append(entry)
-        return entries
-
-    def fetched(self):
-        return {path.split(self.commit)[1][1:] for _, path, _ in self.log if "/resolve/" in path}
-
-    def unet_ranges(self):
-        return [
-            headers.get("Range") for front, path, headers in self.log if not front and UNET in path
-        ]
-
-
-@pytest.fixture
-def hub(sd1, run, tmp_path, monkeypatch):
-    hub = Hub(Path(shutil.copytree(sd1, tmp_path / "served")))
-    for twin in ("diffusion_pytorch_model.bin", "diffusion_pytorch_model.fp16.safetensors"):
-        (hub.folder / "unet" / twin).write_text("unwanted")
-    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.front.server_port}/")
-    run |= {"model": ID, "steps": 1}
-    yield hub
-    for server in (hub.front, hub.storage):
-        server.shutdown()
-        server.server_close()
+from hub_server import ID, UNET
 
 
 def cached(name):
@@ -236,8 +135,7 @@ def test_listings_in_pages_are_read_whole_and_once(hub, run):
 
 
 def test_a_stale_token_does_not_block_a_public_model(hub, run):
-    Path("hf").mkdir()
-    Path("hf/token").write_text("hf_old")
+    write({"hf/token": "hf_old"})
     expired = 401, {"X_Error_Message": "OAuth token has expired"}
     hub.trouble = lambda path, headers: expired if "Authorization" in headers else None
     hub.token = "needed"
@@ -259,7 +157,7 @@ def test_a_refusal_comes_in_the_hubs_own_words(hub, run, monkeypatch, lists_hash
 
 
 @pytest.mark.parametrize("name", [UNET, "vae/config.json"])
-def test_a_wrong_hash_is_discarded(hub, run, name):
+def test_a_wrong_hash_is_disgpued(hub, run, name):
     hub.spoil[name] = (hub.folder / name).read_bytes()[:-1] + b"?"
     assert name in refusal("train", **run, status=1)
     assert try_to_load_from_cache(ID, name, cache_dir="hf/hub") is None
@@ -280,17 +178,16 @@ def test_mistakes_are_found_before_weights_are_fetched(hub, run):
     assert not any(name.endswith(".safetensors") for name in hub.fetched())
 
 
-def test_a_component_from_a_whole_repository(hub, run, sd2):
+def test_a_component_from_a_whole_repository(hub, run, tiny):
     Path("owner").mkdir()
-    graft("train", **run | {"model": sd2}, vae=ID)
+    graft("train", **run | {"model": tiny("sd2")}, vae=ID)
     assert {name.split("/")[0] for name in hub.fetched()} == {"model_index.json", "vae"}
 
 
 def test_two_commits_are_never_mixed(hub, run):
     report("plan", model=ID)
     hub.commit = "b" * 40
-    path = hub.folder / "unet/config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"sample_size": 4}))
+    edit_json(hub.folder / "unet/config.json", sample_size=4)
     graft("train", **run)
     assert "resolution=32" in (run["output"] / "preset.graft").read_text()
 

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import events, graft, lora, notices, refusal, report
-from test_families import SHORT, WIDE, dataset, draw, training
+from files import lora, read_json
+from harness import events, graft, notices, refusal, report
+from tiny_data import SHORT, WIDE, dataset, save_image
+from traced import training
 
 
 def brief(model, **options):
@@ -16,7 +18,7 @@ def brief(model, **options):
 
 def vae_with(model, **changes):
     folder = shutil.copytree(model / "vae", Path("vae"), dirs_exist_ok=True)
-    config = json.loads((model / "vae/config.json").read_text()) | changes
+    config = read_json(model / "vae/config.json") | changes
     (folder / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v}))
     return folder
 
@@ -57,8 +59,8 @@ def test_a_wrong_guess_at_distillation_can_be_corrected(tiny, variant):
 def test_doubtful_pairs_are_named(tiny):
     options = brief(tiny("klein"), reference_images="sources")
     dataset([SHORT] * 2)
-    for name, size in (("picture0", (40, 400)), ("picture1_0", WIDE), ("picture1_2", WIDE)):
-        draw(Path(f"sources/{name}.png"), size, 5)
+    for name, size in (("image0", (40, 400)), ("image1_0", WIDE), ("image1_2", WIDE)):
+        save_image(f"sources/{name}.png", size, 5)
 
     assert len(report("dataset", images="images", reference_images="sources")["images"]) == 1
     said = graft("plan", **options).stdout

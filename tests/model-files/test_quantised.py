@@ -19,22 +19,14 @@ from gguf import GGMLQuantizationType as Type
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from harness import ROOT, command, contents, events, graft, notices, refusal, report
+from comparing import assert_same_bytes
+from gpu import needs_kernels
+from harness import command, events, graft, notices, refusal, report
+from quantising import WEIGHTS, cached, rounded_copy, save_gguf, simulated
 from reference import native
-from test_families import MEDIUM, dataset, training
-from test_single_files import assert_same, converted, networks, outcome, write, write_apart
-
-WEIGHTS = Path("cache/graft/weights")
-
-# As bitsandbytes has them.
-NF4 = torch.tensor(
-    [
-        *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
-        *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0),
-        *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
-        *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
-    ]
-)
+from single_files import converted, networks, outcome, write_apart, write_model
+from tiny_data import MEDIUM, dataset
+from traced import training
 
 # Where the scales in fp16 are in a block. Any other bytes are valid.
 SCALES = {Type.Q8_0: [0], Type.Q4_0: [0], Type.Q4_1: [0, 2], Type.Q5_0: [0], Type.Q5_1: [0, 2]}
@@ -42,52 +34,7 @@ SCALES |= {Type.Q2_K: [80, 82], Type.Q3_K: [108], Type.Q4_K: [0, 2], Type.Q5_K: 
 SCALES |= {Type.Q6_K: [208]}
 
 
-@pytest.fixture(autouse=True)
-def no_hub(monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-
-
-def rounded(matrix, storage):
-    if storage == "int8":
-        blocks = gguf.quantize(matrix.reshape(-1, 32).numpy(), Type.Q8_0)
-        return torch.from_numpy(gguf.dequantize(blocks, Type.Q8_0)).reshape(matrix.shape)
-    if storage == "fp8":
-        scale = matrix.abs().max() / 448
-        return (matrix / scale).to(torch.float8_e4m3fn).float() * scale
-    blocks = matrix.reshape(-1, 64)
-    largest = blocks.abs().amax(1, keepdim=True)
-    codes = torch.bucketize(blocks * (1 / largest), (NF4[1:] + NF4[:-1]) / 2)
-    return (NF4[codes] * largest).reshape(matrix.shape)
-
-
-def rounded_copy(folder, storage):
-    copy = shutil.copytree(folder, Path("rounded").absolute())
-    for path in copy.glob("[tu]*/*.safetensors"):
-        tensors = {name: x.clone() for name, x in load_file(path).items()}
-        for name, x in tensors.items():
-            large = x.dim() == 2 and x.numel() >= 1024 and x.numel() % 64 == 0
-            if large and re.search(r"(blocks|layers|refiner)\.", name):
-                tensors[name] = rounded(x.float(), storage)
-        save_file(tensors, path)
-    return copy
-
-
-def simulated(name, model, card, **options):
-    """The bytes of every tensor of a training step on the simulated GPU."""
-    if report("doctor")["kernels"] is None:
-        pytest.skip("this build has no CUDA kernels")
-    options |= {"output": name, "trace": f"{name}-trace", "device": "cuda"}
-    run = training(model, dataset([MEDIUM]), steps=1, resolution=32, **options)
-    line = [ROOT / "build-aux" / "simulated-gpu", "--card", card, *command("train", **run)]
-    result = subprocess.run(line, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr
-    tensors = load_file(f"{name}-trace/step-1.safetensors")
-    assert tensors["loss"].isfinite()
-    return {key: value.numpy().tobytes() for key, value in tensors.items()}
-
-
-def cached():
-    return {path: data for path, data in contents(WEIGHTS).items() if path.name != "lock"}
+pytestmark = pytest.mark.usefixtures("no_hub")
 
 
 @pytest.mark.parametrize(
@@ -102,18 +49,18 @@ def cached():
 def test_converted_weights_give_what_their_values_give(tiny, variant, storage, precision):
     found = outcome("packed", tiny(variant), weights=storage, precision=precision)
     assert cached()
-    assert_same(found, outcome("plain", rounded_copy(tiny(variant), storage), precision=precision))
+    plain = rounded_copy(tiny(variant), storage)
+    assert_same_bytes(found, outcome("plain", plain, precision=precision))
 
 
 def test_nf4_is_streamed_to_the_simulated_gpu(tiny):
-    options = {"card": "sm_86", "precision": "bf16"}
+    options = {"arch": "sm_86", "precision": "bf16"}
     found = simulated("packed", tiny("klein"), weights="nf4", offload_weights="on", **options)
-    assert_same(found, simulated("plain", rounded_copy(tiny("klein"), "nf4"), **options))
+    assert_same_bytes(found, simulated("plain", rounded_copy(tiny("klein"), "nf4"), **options))
 
 
+@needs_kernels
 def test_plans_know_the_sizes_and_convert_nothing(tiny):
-    if report("doctor")["kernels"] is None:
-        pytest.skip("this build has no CUDA kernels")
     halved = shutil.copytree(tiny("klein"), Path("halved").absolute())
     for path in halved.glob("t*/*.safetensors"):
         save_file({name: x.bfloat16() for name, x in load_file(path).items()}, path)
@@ -177,9 +124,8 @@ def test_runs_wait_for_each_other_and_can_be_stopped(tiny):
     WEIGHTS.mkdir(parents=True)
     with open(WEIGHTS / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        lines = [
-            command("sample", **sampling(tiny("qwen-image"), output=f"{i}.png")) for i in range(3)
-        ]
+        options = sampling(tiny("qwen-image"))
+        lines = [command("sample", **options | {"output": f"{i}.png"}) for i in range(3)]
         runs = [subprocess.Popen(line, stderr=subprocess.DEVNULL) for line in lines]
         with pytest.raises(subprocess.TimeoutExpired):
             runs[2].wait(1.5)
@@ -214,16 +160,9 @@ def random_blocks(kind, count, rng):
     return blocks
 
 
-def save_gguf(writer):
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 @functools.cache
 def stated_config(variant):
-    with safe_open(write("config", {}, variant), "pt") as file:
+    with safe_open(write_model("config", {}, variant), "pt") as file:
         return file.metadata()["config"]
 
 
@@ -285,15 +224,15 @@ def test_gguf_gives_what_its_values_give(tiny, variant):
     encoder, parts["text_encoder"] = write_encoder(parts["text_encoder"], variant)
     files = write_apart(variant, parts)
     found = outcome("gguf", **files | {"model": model, "text_encoder": encoder}, **options)
-    assert_same(found, outcome("plain", **files, **options))
+    assert_same_bytes(found, outcome("plain", **files, **options))
     assert not WEIGHTS.exists()
 
 
 def test_gguf_with_convolutions_on_the_simulated_gpu(tiny):
     model, exact = write_denoiser("sdxl", native.checkpoint(converted("sdxl")), "sdxl")
-    options = {"card": "sm_75", "precision": "fp16", "tokenizer": tiny("sdxl")}
+    options = {"arch": "sm_75", "precision": "fp16", "tokenizer": tiny("sdxl")}
     found = simulated("gguf", model, **options)
-    assert_same(found, simulated("plain", write("sdxl", exact, "sdxl"), **options))
+    assert_same_bytes(found, simulated("plain", write_model("sdxl", exact, "sdxl"), **options))
 
 
 def text(words):
@@ -310,7 +249,7 @@ def file(keys=(), tensors=(), version=3, counts=None):
 
 
 BAD_FILES = {
-    "sound": (file(tensors=[tensor()]), "no model of a family"),
+    "sound": (file(tensors=[tensor()]), "not a model of a family"),
     "old": (file(version=1), "version 1 of GGUF"),
     "other type": (file(tensors=[tensor(kind=23)]), "“a” in GGUF type 23"),
     "split": (file([text(b"split.count") + struct.pack("<IH", 2, 3)]), "Merge the parts"),

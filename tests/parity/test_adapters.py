@@ -6,17 +6,18 @@ from pathlib import Path
 import pytest
 import torch
 from peft import LoKrConfig, get_peft_model
-from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors.torch import load_file, save_file
 
-from harness import events, full, graft, lora, metrics, notices, refusal
-from reference import models
-from reference.families import load_pipeline
-from reference.replay import read_trace, relative_error, sampled_latents, training_loss
+from comparing import TOLERANCE
+from files import lora, metrics
+from harness import events, full, graft, named, notices, refusal
+from reference.models import load_pipeline
+from reference.replay import read_trace, relative_error, training_loss
 from reference.replay_adapters import attach
-from test_families import SHORT, dataset, training
-
-TOLERANCE = 1e-4
+from reference.replay_families import Sd
+from tiny_data import SHORT, dataset
+from traced import traced_step, training
+from weight_changes import lora_layers
 
 # Linear layers with and without bias and residual, and convolutions of each size and stride.
 LAYERS = r"down_blocks\.0\.(downsamplers|resnets\.0|attentions\.0)|up_blocks\.0.*conv_shortcut"
@@ -31,7 +32,7 @@ def run(run):
 
 def last_values(run):
     """A trace whose adapter is that of the finished run."""
-    trace = read_trace("trace/step-1.safetensors")
+    trace = traced_step(1)
     saved = load_file(Path(run["output"]) / "checkpoints" / f"step-{run['steps']:06}.state")
     trace.tensors |= {f"lora.{k[7:]}": v for k, v in saved.items() if k.startswith("master.")}
     return trace
@@ -40,12 +41,10 @@ def last_values(run):
 def merged_changes(pipeline):
     """What peft adds to each weight."""
     changes = {}
-    for part, network in pipeline.components.items():
-        for name, layer in getattr(network, "named_modules", lambda prefix: [])(prefix=part):
-            if isinstance(layer, BaseTunerLayer):
-                plain = layer.get_base_layer().weight.detach().clone()
-                layer.merge()
-                changes[name] = (plain, layer.get_base_layer().weight.detach() - plain)
+    for name, layer in lora_layers(pipeline).items():
+        plain = layer.get_base_layer().weight.detach().clone()
+        layer.merge()
+        changes[name] = (plain, layer.get_base_layer().weight.detach() - plain)
     return changes
 
 
@@ -59,12 +58,12 @@ def merged_changes(pipeline):
         full({"adapter": "lokr", "layers": "all"}),
         full({"adapter": "dora", "layers": "all"}),
     ],
-    ids=lambda options: " ".join(map(str, options.values())),
+    ids=named,
 )
 def test_loss_and_gradients(run, sd1, options):
     run |= options
     graft("train", **run, trace="trace")
-    trace, pipeline = read_trace("trace/step-4.safetensors"), models.load_pipeline(sd1)
+    trace, pipeline = traced_step(4), load_pipeline(sd1)
     parameters = attach(pipeline, trace, run)
     loss = training_loss(pipeline, trace)
     loss.backward()
@@ -83,11 +82,11 @@ def test_loss_and_gradients(run, sd1, options):
 def test_dropout_is_fresh_in_each_batch_and_absent_from_validation(run):
     run |= {"steps": 2, "validate_every": 2}
     graft("train", **run, dropout=0.5, trace="trace")
-    keys = {read_trace(f"trace/step-{n}.safetensors").metadata["dropout_key"] for n in (1, 2)}
+    keys = {traced_step(n).metadata["dropout_key"] for n in (1, 2)}
     graft("train", **run | {"output": "again"}, init_lora=run["output"] / "lora.safetensors")
     assert len(keys) == 2
     loss = metrics(run["output"])[-1]["validation_loss"]
-    assert loss == metrics(Path("again"))[0]["validation_loss"]
+    assert loss == metrics("again")[0]["validation_loss"]
 
 
 def change_in_comfyui(tensors, name, plain):
@@ -115,7 +114,7 @@ def test_files_hold_the_change_that_was_trained(run, sd1, adapter, layout):
     said = notices(events(**run, trace="trace"))
     assert ("Graft and ComfyUI" in said) == (layout == "auto") and "Graft" in said
     result = run["output"] / "lora.safetensors"
-    pipeline = models.load_pipeline(sd1)
+    pipeline = load_pipeline(sd1)
     attach(pipeline, last_values(run), run)
     changes = merged_changes(pipeline)
 
@@ -125,25 +124,25 @@ def test_files_hold_the_change_that_was_trained(run, sd1, adapter, layout):
             found = change_in_comfyui(tensors, f"lora_{name.replace('.', '_')}.", plain)
             assert relative_error(found, change) < TOLERANCE, name
     elif adapter == "dora":
-        loaded = models.load_pipeline(sd1)
+        loaded = load_pipeline(sd1)
         loaded.load_lora_weights(result)
         for name, (_, change) in merged_changes(loaded).items():
             assert relative_error(change, changes[name][1]) < TOLERANCE, name
 
     # A strength scales the whole change.
-    drawing = {"model": sd1, "lora": result, "lora_strength": 0.6, "resolution": 40, "threads": 1}
-    graft("sample", **drawing, prompt="a", sample_steps=1, guidance=1, output="a.png", trace="a")
-    trace, pipeline = read_trace("a/sample.safetensors"), models.load_pipeline(sd1)
+    sampling = {"model": sd1, "lora": result, "lora_strength": 0.6, "resolution": 40, "threads": 1}
+    graft("sample", **sampling, prompt="a", sample_steps=1, guidance=1, output="a.png", trace="a")
+    trace, pipeline = read_trace("a/sample.safetensors"), load_pipeline(sd1)
     for name, (_, change) in changes.items():
         pipeline.unet.get_parameter(name.removeprefix("unet.") + ".weight").data += 0.6 * change
-    assert relative_error(trace["latents"], sampled_latents(pipeline, trace, "a")) < TOLERANCE
+    assert relative_error(trace["latents"], Sd(pipeline).sample(trace, "a")[0]) < TOLERANCE
 
     # Continued or frozen, the file has the loss that the run ended with.
     ended = [float(row["validation_loss"]) for row in metrics(run["output"])[::4]]
     assert ended[0] != pytest.approx(ended[1], rel=1e-3)
     for use in ("init_lora", "training_adapter"):
         graft("train", **run | {"output": use, "steps": 1, "adapter": "lora", use: result})
-        assert float(metrics(Path(use))[0]["validation_loss"]) == pytest.approx(ended[1], rel=1e-5)
+        assert float(metrics(use)[0]["validation_loss"]) == pytest.approx(ended[1], rel=1e-5)
 
 
 def test_a_dora_starts_from_the_model_or_from_a_lora(run):
@@ -153,7 +152,7 @@ def test_a_dora_starts_from_the_model_or_from_a_lora(run):
     graft("train", **run | {"output": "fresh", "steps": 1}, adapter="dora")
     graft("train", **run | {"output": "on", "steps": 1}, adapter="dora", init_lora=result)
     ends = [float(row["validation_loss"]) for row in metrics(run["output"])[::2]]
-    starts = [float(metrics(Path(name))[0]["validation_loss"]) for name in ("fresh", "on")]
+    starts = [float(metrics(name)[0]["validation_loss"]) for name in ("fresh", "on")]
     assert starts == pytest.approx(ends, rel=1e-5)
 
     run |= {"output": "none", "init_lora": result}
@@ -177,14 +176,14 @@ def test_a_continued_adapter_resumes_without_the_file_that_it_started_from(run, 
 @pytest.mark.full
 def test_a_lokr_that_peft_saved(sd1):
     """Both factors have a rank in some layers and neither in others, and alpha is in the config."""
-    pipeline = models.load_pipeline(sd1)
+    pipeline = load_pipeline(sd1)
     shapes = {"r": 2, "alpha": 7, "decompose_both": True, "init_weights": False}
     config = LoKrConfig(**shapes, target_modules=["to_q", "conv1", "net.0.proj", "conv_in"])
     get_peft_model(pipeline.unet, config).save_pretrained("saved")
-    drawing = {"model": sd1, "lora": "saved", "resolution": 40, "sample_steps": 2}
-    graft("sample", **drawing, prompt="a", output="a.png", trace="a")
+    sampling = {"model": sd1, "lora": "saved", "resolution": 40, "sample_steps": 2}
+    graft("sample", **sampling, prompt="a", output="a.png", trace="a")
     trace = read_trace("a/sample.safetensors")
-    assert relative_error(trace["latents"], sampled_latents(pipeline, trace, "a")) < TOLERANCE
+    assert relative_error(trace["latents"], Sd(pipeline).sample(trace, "a")[0]) < TOLERANCE
 
 
 @pytest.mark.parametrize(

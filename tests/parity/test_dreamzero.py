@@ -12,38 +12,18 @@ import yaml
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
+from comparing import TOLERANCE
+from files import column, lora, metrics, read_json
 from gpu import on_gpu, simulate
-from harness import BUILD, ROOT, events, full, graft, lora, metrics, notices, refusal, report
+from harness import BUILD, GIB, ROOT, events, full, graft, named, notices, of_kind, refusal, report
+from memory_settings import SPARING
+from published import dreamzero_config
 from reference import dreamzero, dreamzero_files, wan
 from reference.replay import read_trace, relative_error
 
 EXPECTED = load_file(ROOT / "tests/reference/dreamzero-expected.safetensors")
 EPISODES = ROOT / "tests/fixtures/lerobot-v3"
 ONE_CHUNK = ROOT / "tests/fixtures/lerobot-v3-pictures"  # which needs no FFmpeg, and so is quick
-TOLERANCE = 1e-4
-GIB = 2**30
-
-PUBLISHED = {
-    "model_type": "i2v",
-    "frame_seqlen": 880,
-    "dim": 5120,
-    "in_dim": 36,
-    "ffn_dim": 13824,
-    "out_dim": 16,
-    "num_heads": 40,
-    "num_layers": 40,
-    "max_chunk_size": 4,
-    "num_frame_per_block": 2,
-    "num_action_per_block": 24,
-    "num_state_per_block": 1,
-}
-
-
-def published(**changes):
-    """A folder with the config alone."""
-    Path("model").mkdir()
-    Path("model/config.json").write_text(json.dumps(dreamzero_files.config(PUBLISHED | changes)))
-    return Path("model")
 
 
 @pytest.fixture(scope="module")
@@ -94,10 +74,8 @@ def gradient_error(out):
 
 
 def rollout_error(out):
-    return max(
-        error(out["actions"][0], EXPECTED["rollout.actions"]),
-        error(out["latents"][0, 1:].ravel()[::7], EXPECTED["rollout.latents"]),
-    )
+    actions = error(out["actions"][0], EXPECTED["rollout.actions"])
+    return max(actions, error(out["latents"][0, 1:].ravel()[::7], EXPECTED["rollout.latents"]))
 
 
 def test_a_batch_of_two_matches_upstream_at_batch_one(model, adapter):
@@ -116,38 +94,33 @@ def test_a_cached_rollout_matches_upstream(model, adapter):
 
 
 @pytest.mark.parametrize("windows", [["first"], ["first", "second"]], ids=len)
-def test_the_loss_is_one_with_or_without_recomputation_and_gradients(model, adapter, windows):
+def test_the_loss_is_one_with_or_without_gradient_checkpointing_and_gradients(
+    model, adapter, windows
+):
     kept, repeated = (probe(model, adapter, *windows, recompute=way) for way in ["off", "on"])
     assert kept["trained"].tobytes() == kept["evaluated"].tobytes()
     assert all(kept[name].tobytes() == repeated[name].tobytes() for name in kept)
 
 
-@pytest.mark.usefixtures("remembered")
 def test_the_simulated_gpu_matches_upstream(model, adapter):
     assert loss_error(probe(model, adapter, "short", gpu=""), "short") < TOLERANCE
 
 
 @pytest.mark.full
-@pytest.mark.usefixtures("remembered")
 def test_the_simulated_gpu_matches_in_gradients_and_rollouts(model, adapter):
     out = probe(model, adapter, "first", "second", gpu="")
     assert max(loss_error(out, "first", "second"), gradient_error(out)) < TOLERANCE
-    rolled, plain = (
-        probe(model, adapter, "first", sample_steps=2, gpu=gpu)["actions"] for gpu in ["", None]
-    )
-    assert error(rolled, plain) < TOLERANCE
+    gpu, cpu = (probe(model, adapter, "first", sample_steps=2, gpu=way) for way in ["", None])
+    assert error(gpu["actions"], cpu["actions"]) < TOLERANCE
 
 
-@pytest.mark.usefixtures("remembered")
-def test_the_simulated_gpu_in_bf16_is_near_the_processor_in_bf16(model, adapter):
+def test_the_simulated_gpu_in_bf16_is_near_the_cpu_in_bf16(model, adapter):
     """bf16 has 8 bits, and the two sum in different orders."""
-    card, processor = (
-        probe(model, adapter, "short", precision="bf16", sample_steps=1, gpu=gpu)
-        for gpu in ["", None]
-    )
-    assert card["trained"].tobytes() == card["evaluated"].tobytes()
-    for name in card:
-        assert np.linalg.norm(card[name] - processor[name]) < 0.1 * np.linalg.norm(processor[name])
+    options = {"precision": "bf16", "sample_steps": 1}
+    gpu, cpu = (probe(model, adapter, "short", gpu=way, **options) for way in ["", None])
+    assert gpu["trained"].tobytes() == gpu["evaluated"].tobytes()
+    for name in gpu:
+        assert np.linalg.norm(gpu[name] - cpu[name]) < 0.1 * np.linalg.norm(cpu[name])
 
 
 def altered(model, change):
@@ -188,7 +161,7 @@ def test_an_unknown_tensor_of_the_denoiser_is_refused(model):
     [("max_chunk_size", -1), ("frame_seqlen", 50), ("model_type", "ti2v"), ("num_heads", 7)],
 )
 def test_settings_that_graft_lacks_are_named(key, value):
-    assert key in refusal("plan", model=published(**{key: value}))
+    assert key in refusal("plan", model=dreamzero_config(**{key: value}))
 
 
 def test_an_adapter_is_not_taken_for_a_model(adapter):
@@ -199,20 +172,13 @@ def test_no_head_of_an_adapter_is_silently_missing(model):
     tensors, name = dreamzero.adapter(), dreamzero.ADAPTED + "action_encoder.W2.b"
     del tensors[name]
     save_file(tensors, "lora.safetensors")
-    assert f"lacks the tensor “{name}”" in refusal(
-        "plan", model=model, init_lora="lora.safetensors"
-    )
+    message = refusal("plan", model=model, init_lora="lora.safetensors")
+    assert f"lacks the tensor “{name}”" in message
 
 
 def test_the_published_size_fits_in_16_gib_and_takes_weeks():
-    plan = report(
-        "plan",
-        ROOT / "data/presets/dreamzero.graft",
-        model=published(),
-        device="cuda",
-        vram=16,
-        ram=64,
-    )
+    options = {"model": dreamzero_config(), "device": "cuda", "vram": 16, "ram": 64}
+    plan = report("plan", ROOT / "data/presets/dreamzero.graft", **options)
     assert plan["vram_bytes"] + plan["driver_bytes"] <= 16 * GIB and plan["ram_bytes"] <= 64 * GIB
     assert plan["disk_read_bytes_per_step"] == 0
     assert round(plan["parameters"]["denoiser"] / 1e8) == 165
@@ -227,15 +193,11 @@ def run(model):
 
 
 def assert_encoders_match(step, slot):
-    """As upstream calls them: the opening is scaled by torch's own bicubic."""
+    """As upstream calls them: the first frame is scaled by torch's own bicubic."""
     parts, pixels = dreamzero_files.encoders(), step["pixels"][slot : slot + 1]
-    mean, deviation = (
-        torch.tensor(parts["vae"].config[key]).view(-1, 1, 1, 1)
-        for key in ["latents_mean", "latents_std"]
-    )
-    opening = torch.cat([pixels[:, :, :1], torch.zeros_like(pixels[:, :, 1:])], 2)
-    for name, clip in [("latents", pixels), ("opening_latents", opening)]:
-        latents = (parts["vae"].encode(clip).latent_dist.mean - mean) / deviation
+    first_frame = torch.cat([pixels[:, :, :1], torch.zeros_like(pixels[:, :, 1:])], 2)
+    for name, clip in [("latents", pixels), ("opening_latents", first_frame)]:
+        latents = wan.encode(parts["vae"], clip)
         assert relative_error(step[name][slot], latents) < TOLERANCE
 
     view = torch.nn.functional.interpolate(pixels[:, :, 0], (32, 32), mode="bicubic") / 2 + 0.5
@@ -281,7 +243,7 @@ def test_a_step_on_episodes_is_the_step_that_matches_upstream(run, model, adapte
 def test_a_run_measures_and_rolls_out_an_episode_that_it_holds_out(run):
     run |= {"images": EPISODES, "cameras": "top", "hold_out": 1, "steps": 2, "sample_steps": 2}
     stream = events(**run | {"validate_every": 2, "rollouts": 1})
-    said = [event for event in stream if event["event"] == "validation"]
+    said = of_kind(stream, "validation")
     rows = [row for row in metrics(run["output"]) if row["validation_loss"]]
     assert [event["step"] for event in said] == [int(row["step"]) for row in rows] == [0, 2]
     for event, row in zip(said, rows, strict=True):
@@ -289,13 +251,11 @@ def test_a_run_measures_and_rolls_out_an_episode_that_it_holds_out(run):
         assert min(parts) > 0 and sum(parts) == pytest.approx(event["validation_loss"])
         assert float(row["action_validation_loss"]) == pytest.approx(parts[1])
 
-    roster = json.loads(Path("run/pictures.json").read_text())["pictures"]
-    held = next(item for item in roster if item["held_out"])
-    sample = [event for event in stream if event["event"] == "sample"][-1]
+    manifest = read_json("run/pictures.json")["pictures"]
+    held = next(item for item in manifest if item["held_out"])
+    sample = of_kind(stream, "sample")[-1]
     assert held["seen"] == 0 and sample["prompt"].startswith(Path(held["path"]).name)
-    before, after = (
-        json.loads(Path(f"run/samples/step-00000{n}-1.actions.json").read_text()) for n in [0, 2]
-    )
+    before, after = (read_json(f"run/samples/step-00000{n}-1.actions.json") for n in [0, 2])
     assert before["recorded"] == after["recorded"] and before["predicted"] != after["predicted"]
     assert np.diff(after["recorded"], axis=0)[:, 2] == pytest.approx(1 / 60, rel=1e-3)
     with Image.open(sample["path"]) as video:
@@ -318,13 +278,12 @@ def test_the_validation_loss_depends_on_the_adapter_alone(run):
         {"optimizer": "prodigy", "learning_rate": 1},
         full({"optimizer": "adamw", "precision": "bf16", "dropout": 0.2, "weights": "nf4"}),
     ],
-    ids=lambda options: " ".join(map(str, options.values())),
+    ids=named,
 )
-def test_the_heads_learn_and_resume_with_every_optimiser(run, options):
+def test_the_heads_learn_and_resume_with_every_optimizer(run, options):
     run |= options | {"steps": 3}
     graft("train", **run, recompute="off")
-    sparing = {"recompute": "on", "offload_activations": "on", "offload_weights": "on"}
-    sparing |= {"output": "other", "rollouts": 1, "sample_steps": 1}
+    sparing = SPARING | {"output": "other", "rollouts": 1, "sample_steps": 1}
     graft("train", **run | sparing, stop_after=2)
     graft("train", **run | sparing, resume=True)
     assert lora("other") == lora("run")
@@ -339,8 +298,8 @@ def test_two_replicas_train_the_heads_as_one_does(run):
     run |= {"repeats": 2, "steps": 2, "learning_rate": 1e-4}
     graft("train", **run, batch_size=2)
     stream = events(**run | {"output": "pair"}, replicas=2)
-    assert [event["samples_per_step"] for event in stream if event["event"] == "started"] == [2]
-    for one, two in zip(metrics(Path("run")), metrics(Path("pair")), strict=True):
+    assert [event["samples_per_step"] for event in of_kind(stream, "started")] == [2]
+    for one, two in zip(metrics("run"), metrics("pair"), strict=True):
         for key in ["loss", "gradient_norm"]:
             assert float(two[key]) == pytest.approx(float(one[key]), rel=TOLERANCE)
 
@@ -349,18 +308,17 @@ def test_the_export_is_upstreams_and_changes_the_weights_as_training_did(run, mo
     graft("train", **run | {"learning_rate": 1e-12, "steps": 1}, init_lora=adapter)
     policy = Path("run/policy")
     tensors = load_file(policy / "model.safetensors")
-    assert {k: x.shape for k, x in tensors.items()} == {
-        k: x.shape for k, x in dreamzero.adapter().items()
-    }
+    shapes = {name: x.shape for name, x in dreamzero.adapter().items()}
+    assert {name: x.shape for name, x in tensors.items()} == shapes
     assert loss_error(probe(model, policy, "short"), "short") < TOLERANCE
 
-    config = json.loads((policy / "config.json").read_text())
+    config = read_json(policy / "config.json")
     settings = config["action_head_cfg"]["config"]
     assert config["base_model_name_or_path"] == model.name
     assert settings["lora_rank"] == settings["lora_alpha"] == dreamzero.RANK
     assert len(set(settings["lora_target_modules"].split(","))) == 10 * dreamzero.BLOCKS
 
-    metadata = json.loads((policy / "experiment_cfg/metadata.json").read_text())
+    metadata = read_json(policy / "experiment_cfg/metadata.json")
     (robot,) = metadata.values()
     states, gripper = robot["statistics"]["state"]["state"], np.arange(26) / 60
     assert states["q99"][2] == pytest.approx(np.quantile(gripper, 0.99))
@@ -416,7 +374,7 @@ def test_a_run_keeps_its_statistics_when_an_episode_goes(run):
 
 def test_there_are_no_more_rollouts_than_windows(run):
     stream = events(**run | {"steps": 1, "rollouts": 8, "sample_steps": 1, "frame_rate": 24})
-    assert [event["step"] for event in stream if event["event"] == "sample"] == [0, 1]
+    assert [event["step"] for event in of_kind(stream, "sample")] == [0, 1]
     assert "--frame-rate has no effect" in notices(stream)
 
 
@@ -427,9 +385,7 @@ def test_the_servers_settings_name_what_the_statistics_do(run, cameras):
     run |= {"state_columns": "state[0:2], state[2]", "action_columns": "action[0:2], action"}
     graft("train", **run, relative_actions="on")
     settings = yaml.safe_load(Path("run/policy/experiment_cfg/conf.yaml").read_text())
-    ((tag, robot),) = json.loads(
-        Path("run/policy/experiment_cfg/metadata.json").read_text()
-    ).items()
+    ((tag, robot),) = read_json("run/policy/experiment_cfg/metadata.json").items()
     assert tag == ("yam" if "," in cameras else "gr1_unified")
 
     words = {"video": cameras.split(", "), "state": ["state_0_2", "state_2_3"]}
@@ -449,15 +405,10 @@ def test_the_servers_settings_name_what_the_statistics_do(run, cameras):
 
 def test_a_concepts_weight_scales_the_gradients_of_its_episodes(run):
     graft("train", **run | {"steps": 1})
-    graft(
-        "train",
-        **run | {"steps": 1, "images": "", "output": "half"},
-        concept=f"{ONE_CHUNK} | weight=0.5",
-    )
-    (whole,), (half,) = metrics(Path("run")), metrics(Path("half"))
-    assert float(half["gradient_norm"]) == pytest.approx(
-        float(whole["gradient_norm"]) / 2, rel=1e-5
-    )
+    run |= {"steps": 1, "images": "", "concept": f"{ONE_CHUNK} | weight=0.5"}
+    graft("train", **run | {"output": "half"})
+    (whole,), (half,) = column("run", "gradient_norm"), column("half", "gradient_norm")
+    assert half == pytest.approx(whole / 2, rel=1e-5)
 
 
 def test_an_adapter_goes_only_on_the_base_that_it_was_trained_on(run, model):
@@ -471,15 +422,13 @@ def test_an_adapter_goes_only_on_the_base_that_it_was_trained_on(run, model):
 def test_what_upstream_could_not_load_or_run_is_refused(model):
     assert "only plain LoRAs" in refusal("plan", model=model, adapter="dora")
     assert "only plain LoRAs" in refusal("plan", model=model, layout="kohya")
-    assert "holds all of its parts" in refusal("plan", model=model, vae=model)
+    assert "holds all of its networks" in refusal("plan", model=model, vae=model)
     assert "--rollouts" in refusal("sample", model=model, prompt="a", output="a.webp")
 
 
 @pytest.mark.full
-@pytest.mark.usefixtures("remembered")
 def test_a_run_on_the_simulated_gpu_is_the_same_with_offloading(run):
     run |= {"steps": 1, "device": "cuda", "precision": "bf16"}
     on_gpu("", "train", **run)
-    sparing = {"recompute": "on", "offload_activations": "on", "offload_weights": "on"}
-    on_gpu("", "train", **run | sparing | {"offload_encoders": "on", "output": "other"})
+    on_gpu("", "train", **run | SPARING | {"offload_encoders": "on", "output": "other"})
     assert lora("other") == lora("run")

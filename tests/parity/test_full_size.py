@@ -2,69 +2,21 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
-import diffusers
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download, try_to_load_from_cache
 from PIL import Image
 
-from harness import command, report
+from comparing import TOLERANCE, assert_step_matches, replay_of
+from harness import report
+from published import assemble, download_smollm, download_vae, skeleton
 from reference import families
-from reference.replay_families import error, replay_for
-from test_families import LONG, MEDIUM, TOLERANCE, assert_step_matches, dataset, sample, train
-
-# The folder of each model's configs, its pipeline, and the folders that have what the first lacks.
-MODELS = {
-    "sd15": ("sd15", "StableDiffusionPipeline", []),
-    "sd21": ("sd21", "StableDiffusionPipeline", []),
-    "sdxl": ("sdxl", "StableDiffusionXLPipeline", []),
-    "klein-4b": ("flux2-klein/4B", "Flux2KleinPipeline", []),
-    "klein-9b": ("flux2-klein/9B", "Flux2KleinPipeline", []),
-    "flux2-dev": ("flux2-dev", "Flux2Pipeline", ["flux2-klein/9B/vae", "flux2-klein/9B/scheduler"]),
-    "z-image-turbo": ("z-image/turbo", "ZImagePipeline", []),
-    "z-image": (
-        "z-image/base",
-        "ZImagePipeline",
-        [f"z-image/turbo/{part}" for part in ("text_encoder", "vae", "scheduler")],
-    ),
-    "qwen-image": ("qwen-image", "QwenImagePipeline", []),
-}
-
-
-def assemble(shared, name):
-    """A diffusers folder with configs alone."""
-    source, pipeline, borrowed = MODELS[name]
-    configs, folder = shared / "model-configs", Path("model")
-    shutil.copytree(configs / source, folder, ignore=shutil.ignore_patterns("shapes", "edit-*"))
-    for part in borrowed:
-        shutil.copytree(configs / part, folder / Path(part).name)
-    if name == "flux2-dev":
-        # The defaults of diffusers are this model's.
-        with torch.device("meta"):
-            diffusers.Flux2Transformer2DModel().save_config(folder / "transformer")
-
-    if not (folder / "model_index.json").exists():
-        index = {"_class_name": pipeline}
-        for path in folder.glob("*/*config.json"):
-            config = json.loads(path.read_text())
-            index[path.parent.name] = (
-                ["diffusers", config["_class_name"]]
-                if "_class_name" in config
-                else ["transformers", config["architectures"][0]]
-            )
-        (folder / "model_index.json").write_text(json.dumps(index))
-    return folder
-
-
-def skeleton(folder, **changes):
-    """The model of a diffusers config, with shapes but no values."""
-    config = json.loads((folder / "config.json").read_text()) | changes
-    with torch.device("meta"):
-        return getattr(diffusers, config["_class_name"]).from_config(config)
+from reference.models import load_pipeline
+from reference.replay_families import Sdxl, error
+from tiny_data import LONG, MEDIUM, dataset
+from traced import sample, train
 
 
 def text_parameters(folder, layers):
@@ -153,9 +105,8 @@ def test_blocks_of_full_width(shared, tiny, variant):
     small = json.loads((tiny(variant) / part / "config.json").read_text())
     text_widths = small.keys() & {"joint_attention_dim", "cap_feat_dim", "cross_attention_dim"}
     changes = changes | {key: small[key] for key in text_widths}
-    folder = with_denoiser(
-        tiny(variant), part, skeleton(shared / "model-configs" / source, **changes)
-    )
+    denoiser = skeleton(shared / "model-configs" / source, **changes)
+    folder = with_denoiser(tiny(variant), part, denoiser)
     try:
         options = {"steps": 2, "learning_rate": 1e-3, "layers": "linear", "precision": "fp32"}
         assert_step_matches(folder, train(folder, dataset([MEDIUM]), **options)[-1])
@@ -165,13 +116,9 @@ def test_blocks_of_full_width(shared, tiny, variant):
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    """A published decoder without its tokenizer. Its states hold outliers that random ones lack."""
+    """A published decoder without its tokenizer."""
     names = ["config.json", "model.safetensors"]
-    try:
-        source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names)
-    except OSError as failure:
-        pytest.skip(f"the hub does not give SmolLM2: {failure}")
-    folder = tmp_path_factory.mktemp("llama")
+    source, folder = download_smollm(names), tmp_path_factory.mktemp("llama")
     for name in names:
         (folder / name).symlink_to(Path(source, name))
     return folder
@@ -188,9 +135,9 @@ def test_the_decoder_on_published_weights(tiny, llama, precision, bound):
     folder = with_denoiser(tiny("klein"), "transformer", denoiser)
     (trace,) = train(folder, dataset([LONG]), text_encoder=llama, precision=precision, steps=1)
 
-    pipeline = families.load_pipeline(folder)
-    pipeline.text_encoder = encoder.requires_grad_(False)
-    expected = replay_for(pipeline).encode_text(LONG).rows
+    replay = replay_of(folder)
+    replay.pipeline.text_encoder = encoder.requires_grad_(False)
+    expected = replay.encode_text(LONG).rows
     assert expected.abs().max() > 1000
 
     # Row by row, or the outliers of the first would hide all the others.
@@ -202,22 +149,21 @@ def test_the_decoder_on_published_weights(tiny, llama, precision, bound):
 @pytest.mark.full
 def test_the_published_sdxl_vae_in_fp16(tiny, tmp_path, monkeypatch):
     """Its activations overflow fp16, so Graft has to compute it in another type."""
-    name, cache = "stabilityai/sdxl-vae", tmp_path / "hub"
-    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
-    options = {"vae": name, "precision": "fp16"}
-    line = command("sample", model=tiny("sdxl"), resolution=32, output="x.png", **options)
-    result = subprocess.run(line, capture_output=True, text=True, timeout=3000)
-    if any(words in result.stderr for words in ("Cannot download", "refuses access", "OFFLINE")):
-        pytest.skip(result.stderr.splitlines()[-1])
-    assert result.returncode == 0, result.stderr
-
-    path = Path(try_to_load_from_cache(name, "config.json", cache)).parent
-    vae = diffusers.AutoencoderKL.from_pretrained(path)
-    replay = replay_for(families.load_pipeline(tiny("sdxl"), vae=vae))
+    options = {"vae": "stabilityai/sdxl-vae", "precision": "fp16"}
+    vae = download_vae(tmp_path / "hub", monkeypatch, model=tiny("sdxl"), resolution=32, **options)
+    replay = Sdxl(load_pipeline(tiny("sdxl"), vae=vae))
     (trace,) = train(tiny("sdxl"), dataset([MEDIUM]), steps=1, **options)
-    assert error(trace["latent_mean"], replay.encode_picture(trace["pixels"])) < 2e-2
+    assert error(trace["latent_mean"], replay.encode_image(trace["pixels"])) < 2e-2
 
     latents = sample(tiny("sdxl"), **options)["latents"]
     expected = vae.decode(latents / vae.config.scaling_factor).sample.clamp(-1, 1)
-    picture = replay.pipeline.image_processor.preprocess(Image.open("out.png"))
-    assert error(picture, expected) < 5e-2
+    image = replay.pipeline.image_processor.preprocess(Image.open("out.png"))
+    assert error(image, expected) < 5e-2
+
+
+@pytest.mark.parametrize(("name", "family", "side"), [("sd15", "sd1", 512), ("sd21", "sd2", 768)])
+def test_full_size_configs_plan_with_the_published_parameter_count(shared, name, family, side):
+    folder = shared / "model-configs" / name
+    plan = report("plan", model=folder)
+    assert (plan["family"], plan["resolution"]) == (family, side)
+    assert plan["ram"]["weights_bytes"] == 4 * skeleton(folder / "unet").num_parameters()

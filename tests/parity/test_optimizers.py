@@ -1,11 +1,11 @@
-"""Optimizers, schedules and the moving average, against the implementations that people know.
+"""Optimizers, schedules and the EMA, against the implementations that people know.
 
-Each reference takes Graft's traced gradients, which test_stable_diffusion.py compares with PyTorch.
+Each reference takes Graft's traced gradients, which test_sd.py compares with PyTorch.
 """
 
+import functools
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,10 +15,13 @@ from prodigyopt import Prodigy
 from safetensors.torch import load_file
 from transformers.optimization import Adafactor
 
-from harness import events, full, graft, lora, metrics, notices, refusal, report
-from reference.replay import read_trace, relative_error
+from comparing import TOLERANCE
+from files import lora, metrics
+from harness import events, full, graft, named, notices, refusal, report
+from memory_settings import SPARING, UNCACHED
+from reference.replay import relative_error
+from traced import state, traced_step
 
-TOLERANCE = 1e-4
 STEPS = 6
 CLIP = 1e-4
 
@@ -31,13 +34,9 @@ def run(run):
     return run | small | {"layers": layers, "rank": 16, "steps": STEPS, "clip_norm": CLIP}
 
 
-def state(run, step=STEPS):
-    return load_file(run["output"] / "checkpoints" / f"step-{step:06}.state")
-
-
 def follow(run, make_optimizer, schedule="constant", after_step=None, undecided=None, **scheduling):
     """Repeats the traced run, and checks how far every tensor has moved."""
-    saved, first = state(run), read_trace("trace/step-1.safetensors")
+    saved, first = state("run", STEPS).tensors, traced_step(1)
     masters = {name[7:]: tensor for name, tensor in saved.items() if name.startswith("master.")}
     start = {name: first[f"lora.{name}"].view_as(tensor) for name, tensor in masters.items()}
     parameters = {name: torch.nn.Parameter(tensor.clone()) for name, tensor in start.items()}
@@ -45,7 +44,7 @@ def follow(run, make_optimizer, schedule="constant", after_step=None, undecided=
     rates = get_scheduler(schedule, optimizer, num_training_steps=STEPS, **scheduling)
 
     for row in metrics(run["output"])[-STEPS:]:
-        trace = read_trace(f"trace/step-{row['step']}.safetensors")
+        trace = traced_step(row["step"])
         for name, parameter in parameters.items():
             parameter.grad = trace[f"grad.{name}"].view_as(parameter).clone()
         assert torch.nn.utils.clip_grad_norm_(parameters.values(), CLIP) > CLIP
@@ -112,12 +111,9 @@ def test_8_bit_adamw(run, monkeypatch):
         blocks = torch.nn.functional.pad(values.flatten(), (0, -values.numel() % size))
         largest.copy_(blocks.view(-1, size).abs().amax(1))
         units = (blocks.view(-1, size) / largest[:, None]).nan_to_num().flatten()
-        found = torch.bucketize(units[: values.numel()], (levels[1:] + levels[:-1]) / 2)
-        codes.copy_(found.view_as(codes))
-        above, below = (
-            torch.bucketize(units[: values.numel()] * nudge, (levels[1:] + levels[:-1]) / 2)
-            for nudge in (1 + 1e-6, 1 - 1e-6)
-        )
+        units, borders = units[: values.numel()], (levels[1:] + levels[:-1]) / 2
+        codes.copy_(torch.bucketize(units, borders).view_as(codes))
+        above, below = (torch.bucketize(units * nudge, borders) for nudge in (1 + 1e-6, 1 - 1e-6))
         ties[codes.data_ptr()] = ties.get(codes.data_ptr(), False) | (above != below)
 
     def undecided(state):
@@ -131,14 +127,9 @@ def test_8_bit_adamw(run, monkeypatch):
 
     monkeypatch.setattr(ops, "_quant_blockwise_fp32_direct", nearest)
     graft("train", **run | TEXT, optimizer="adamw-8bit", weight_decay=0.3, trace="trace")
-    optimizer = follow(
-        run,
-        lambda p: AdamW8bit(grouped(p, 0.003, 0.7), 0.01, weight_decay=0.3),
-        undecided=undecided,
-    )
-    print(
-        f"tied: {sum(int(tied.sum()) for tied in ties.values())} of {sum(map(len, ties.values()))}"
-    )
+    make = functools.partial(AdamW8bit, lr=0.01, weight_decay=0.3)
+    optimizer = follow(run, lambda p: make(grouped(p, 0.003, 0.7)), undecided=undecided)
+    print("tied:", sum(int(x.sum()) for x in ties.values()), "of", sum(map(len, ties.values())))
     kinds = {each["state1"].dtype for each in optimizer.state.values()}
     assert kinds == {torch.uint8, torch.float32}
 
@@ -153,13 +144,8 @@ def test_prodigy(run, switch, beta1, warmup, coefficient):
     switches = {f"prodigy_{name}": switch for name in ("decouple", "bias_correction", "safeguard")}
     run |= {"learning_rate": 0.9, "beta1": beta1, "beta2": 0.6, "warmup": warmup}
     run |= {"weight_decay": 0.5 if switch == "on" else 0.001}
-    graft(
-        "train",
-        **run | switches,
-        optimizer="prodigy",
-        prodigy_coefficient=coefficient,
-        trace="trace",
-    )
+    run |= {"optimizer": "prodigy", "prodigy_coefficient": coefficient}
+    graft("train", **run | switches, trace="trace")
     on = dict.fromkeys(("decouple", "use_bias_correction", "safeguard_warmup"), switch == "on")
     settings = {"betas": (beta1, 0.6), "weight_decay": run["weight_decay"], "d_coef": coefficient}
 
@@ -175,10 +161,10 @@ def test_prodigy_says_what_would_hold_it_back(run):
     said = notices(events(**run | TEXT))
     assert "--learning-rate 1" in said and "--text-encoder-rate" in said
     assert "Prodigy" not in notices(events(**run | {"learning_rate": "auto", "output": "auto"}))
-    assert float(metrics(Path("auto"))[-1]["learning_rate"]) == pytest.approx(1e-6)
+    assert float(metrics("auto")[-1]["learning_rate"]) == pytest.approx(1e-6)
 
 
-def test_the_average_is_what_is_saved_and_validated(run):
+def test_the_ema_is_what_is_saved_and_validated(run):
     run |= {"validate_every": STEPS, "weight_decay": 0}
     graft("train", **run, ema=0.3, trace="trace")
     averages = []
@@ -191,7 +177,7 @@ def test_the_average_is_what_is_saved_and_validated(run):
         averages[0].step(parameters.values())
 
     follow(run, make, after_step=average)
-    saved, exported = state(run), load_file(run["output"] / "lora.safetensors")
+    saved, exported = state("run", STEPS).tensors, load_file(run["output"] / "lora.safetensors")
     names = [name[7:] for name in saved if name.startswith("master.")]
     for name, expected in zip(names, averages[0].shadow_params, strict=True):
         key = "lora_" + name[:-2].replace(".", "_")
@@ -202,7 +188,7 @@ def test_the_average_is_what_is_saved_and_validated(run):
     result = run["output"] / "lora.safetensors"
     graft("train", **run | {"output": "again", "steps": 1}, init_lora=result)
     losses = [row["validation_loss"] for row in metrics(run["output"])]
-    assert metrics(Path("again"))[0]["validation_loss"] == losses[-1] != losses[0]
+    assert metrics("again")[0]["validation_loss"] == losses[-1] != losses[0]
 
 
 def test_the_forecast_follows_the_optimizer():
@@ -229,13 +215,12 @@ def test_the_forecast_follows_the_optimizer():
         full({"adapter": "dora", "dropout": 0.2, "weights": "nf4", "train_text_encoder": True}),
         full({"adapter": "dora", "ema": 0.9, "precision": "fp16"}),
     ],
-    ids=lambda options: " ".join(map(str, options.values())),
+    ids=named,
 )
 def test_memory_settings_validation_and_resuming_change_nothing(run, options):
     run |= options | {"steps": 4}
     graft("train", **run, recompute="off")
-    sparing = {"recompute": "on", "offload_activations": "on", "offload_weights": "on"}
-    sparing |= {"cache_latents": "off", "cache_text": "off", "output": "other", "validate_every": 1}
+    sparing = SPARING | UNCACHED | {"output": "other", "validate_every": 1}
     sparing |= {"sample_prompt": "a star", "sample_steps": 1}
     graft("train", **run | sparing, stop_after=2)
     graft("train", **run | sparing, resume=True)
@@ -253,7 +238,7 @@ def test_gradients_that_are_not_finite_change_nothing(run, optimizer):
     reseal(path, scale_exponent="24")
     graft("train", **run | {"stop_after": 3}, resume=True)
     assert metrics(run["output"])[-1]["gradient_norm"] in ("", "inf", "nan")
-    after = state(run, 3)
+    after = state("run", 3).tensors
     assert all(torch.equal(before[k].view(torch.int32), after[k].view(torch.int32)) for k in before)
 
 
@@ -276,7 +261,7 @@ def test_what_resuming_may_change(run):
     said = notices(events(**run, resume=True, dropout=0.1, ema=0.5, stop_after=2))
     assert "“dropout” has changed from “0” to “0.1”" in said and "“ema”" in said
 
-    first, second = state(run, 1), state(run, 2)
+    first, second = state("run", 1).tensors, state("run", 2).tensors
     for name in (name[7:] for name in first if name.startswith("master.")):
         expected = torch.lerp(first[f"master.{name}"], second[f"master.{name}"], 9 / 11)
         assert relative_error(second[f"average.{name}"], expected) < 1e-6

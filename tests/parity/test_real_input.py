@@ -3,36 +3,30 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from diffusers import AutoencoderKL, UNet2DConditionModel
-from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from transformers import CLIPTextConfig, CLIPTextModel
 
-from harness import PROBE, command, graft, metrics, report
+from files import metrics
+from harness import PROBE, graft
+from published import download_vae
 from reference import models
-from reference.replay import read_trace, relative_error, step_errors
+from reference.models import load_pipeline
+from reference.replay import relative_error
+from reference.replay_families import Sd, step_errors
+from traced import traced_step
 
 VAE = "stabilityai/sd-vae-ft-mse"
 
 
 @pytest.fixture
 def vae(sd1, tmp_path_factory, monkeypatch):
-    """The published VAE, which Graft itself downloads for the first test that asks."""
     cache = tmp_path_factory.getbasetemp() / "hub"
-    monkeypatch.setenv("HF_HUB_CACHE", str(cache))
-    line = command("sample", model=sd1, vae=VAE, sample_steps=1, resolution=16, output="x.png")
-    result = subprocess.run(line, capture_output=True, text=True)
-    if any(words in result.stderr for words in ("Cannot download", "refuses access", "OFFLINE")):
-        pytest.skip(result.stderr.splitlines()[-1])
-    assert result.returncode == 0, result.stderr
-    return AutoencoderKL.from_pretrained(
-        Path(try_to_load_from_cache(VAE, "config.json", cache)).parent
-    )
+    return download_vae(cache, monkeypatch, model=sd1, vae=VAE, sample_steps=1, resolution=16)
 
 
 def decibels(a, b):
@@ -69,20 +63,10 @@ def test_a_photo_survives_the_published_vae(shared, vae, side):
 def test_latents_of_the_published_vae(shared, run, vae):
     run |= {"images": shared / "photos/dog", "steps": 1, "resolution": 128, "validate_every": 0}
     graft("train", **run, vae=VAE, trace="trace")
-    trace = read_trace("trace/step-1.safetensors")
+    trace = traced_step(1)
     with torch.no_grad():
         expected = vae.encode(trace["pixels"]).latent_dist.mean * 0.18215
     assert relative_error(trace["latent_mean"], expected) < 1e-4
-
-
-@pytest.mark.parametrize(("name", "family", "side"), [("sd15", "sd1", 512), ("sd21", "sd2", 768)])
-def test_full_size_configs_plan_with_the_published_parameter_count(shared, name, family, side):
-    folder = shared / "model-configs" / name
-    plan = report("plan", model=folder)
-    with torch.device("meta"):
-        unet = UNet2DConditionModel.from_config(UNet2DConditionModel.load_config(folder / "unet"))
-    assert (plan["family"], plan["resolution"]) == (family, side)
-    assert plan["ram"]["weights_bytes"] == 4 * unet.num_parameters()
 
 
 def build_sd15(shared, folder):
@@ -113,9 +97,9 @@ def test_five_photos_on_full_size_sd15(shared, vae, tmp_path):
     print("fixed-noise loss", rows[0]["validation_loss"], "to", rows[-1]["validation_loss"])
     assert float(rows[-1]["validation_loss"]) < float(rows[0]["validation_loss"])
 
-    trace = read_trace("trace/step-5.safetensors")
+    trace = traced_step(5)
     assert trace["pixels"].shape == (1, 3, 512, 512)
-    errors = step_errors(models.load_pipeline(folder, vae=vae), trace)
+    errors = step_errors(Sd(load_pipeline(folder, vae=vae)), trace)
     shutil.rmtree(folder)
-    print({name: errors[name] for name in ("latent_mean", "loss", max(errors, key=errors.get))})
-    assert len(errors) == 2 + 256 and max(errors.values()) < 1e-3
+    print({name: errors[name] for name in ("latent_mean[0]", "loss", max(errors, key=errors.get))})
+    assert len(errors) == 3 + 256 and max(errors.values()) < 1e-3

@@ -8,13 +8,18 @@ import subprocess
 import sys
 import time
 import unicodedata
+from pathlib import Path
 
 import pytest
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
+from diffusers.pipelines.wan.pipeline_wan import prompt_clean
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer, CLIPTokenizer, Qwen2Tokenizer, TokenizersBackend
 from transformers.integrations.mistral.tokenizer import MistralConverter
 
-from harness import PROBE, full, mostly_full
+from files import edit_json, read_json
+from harness import PROBE, execute, full, mostly_full
+from reference import wan
+from reference.vocabularies import TEKKEN_SPECIAL, TEKKEN_SPLIT, splitter
 
 AWKWARD = [
     "",
@@ -30,24 +35,8 @@ AWKWARD = [
     "supercalifragilistic" * 30,
     "word " * 100,
 ]
-PIECES = [
-    *"abcXYZ09 ,.!'-_\n<|>éÑß\u0301Σя猫ア한🙂\u200d",
-    "'s",
-    "'LL",
-    "the",
-    "ing ",
-    "<|endoftext|>",
-]
-TEKKEN_PATTERN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|"
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
-    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-TEKKEN_SPECIALS = [
-    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),
-    *("[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]"),
-    *("[IMG_END]", "[PREFIX]", "[MIDDLE]", "[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"),
-]
+PIECES = [*"abcXYZ09 ,.!'-_\n<|>éÑß\u0301Σя猫ア한🙂\u200d", "'s", "'LL", "the", "ing "]
+PIECES += ["<|endoftext|>"]
 SPACES = [chr(code) for code in range(1, 0x3001) if chr(code).isspace()] + [*"\u180e\u200b\ufeff"]
 KINDS = [
     PIECES,
@@ -58,22 +47,11 @@ KINDS = [
     [*"猫と犬がか\u3099のｶ，。고양\u1100\u1161\u11a7\u11a8가\uf900𠮷قطةแมว", "写真"],
     [*"👩👧🇩🇪❤\ufe0f\u200d🏽🙂#\u20e3"],
     ["<|im_start|>", "<|im_end|>", "<think>", "</think>", "<|im_", "<tool_call>", "user\n"],
-    [*TEKKEN_SPECIALS, "<SPECIAL_99>", "<SPECIAL_999>", "[INST", "<S>"],
+    [*TEKKEN_SPECIAL, "<SPECIAL_99>", "<SPECIAL_999>", "[INST", "<S>"],
 ]
 # Captions of 64 KiB, each of which is slow for some naive method.
-LONG = [
-    "a",
-    "AB",
-    " ",
-    " \n",
-    "1",
-    "a ",
-    "猫",
-    "e\u0301",
-    "\u0301\u0323",
-    "<",
-    "supercalifragilistic",
-]
+LONG = ["a", "AB", " ", " \n", "1", "a ", "猫", "e\u0301", "\u0301\u0323", "<"]
+LONG += ["supercalifragilistic"]
 
 
 def generate_texts():
@@ -93,15 +71,14 @@ def generate_texts():
 TEXTS = generate_texts()
 
 
-def run_probe(kind, folder, texts, tmp_path):
-    (tmp_path / "texts.json").write_text(json.dumps({"texts": texts}))
-    command = [PROBE, "tokenize", kind, folder, tmp_path / "texts.json"]
-    return subprocess.run(command, text=True, capture_output=True, timeout=120, check=False)
+def run_probe(kind, folder, texts, status=1):
+    Path("texts.json").write_text(json.dumps({"texts": texts}))
+    return execute([PROBE, "tokenize", kind, folder, "texts.json"], status, timeout=120)
 
 
-def tokenize(kind, folder, texts, tmp_path):
-    result = run_probe(kind, folder, texts, tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
+def tokenize(kind, folder, texts):
+    result = run_probe(kind, folder, texts, status=0)
+    assert result.stderr == ""
     return [[int(word) for word in line.split()] for line in result.stdout.splitlines()]
 
 
@@ -110,20 +87,20 @@ def assert_same_ids(texts, lines, expected):
         assert line == ids, ascii(text[:200])
 
 
-def assert_same_clip_tokens(folder, tmp_path):
+def assert_same_clip_tokens(folder):
     tokenizer = CLIPTokenizer.from_pretrained(folder)
-    marks, *lines = tokenize("clip-words", folder, TEXTS, tmp_path)
+    marks, *lines = tokenize("clip-words", folder, TEXTS)
     assert marks == [tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id]
     assert_same_ids(TEXTS, lines, tokenizer(TEXTS, add_special_tokens=False).input_ids)
 
     texts = TEXTS[:500]
     padded = tokenizer(texts, padding="max_length", max_length=77, truncation=True).input_ids
-    assert_same_ids(texts, tokenize("clip", folder, texts, tmp_path), padded)
+    assert_same_ids(texts, tokenize("clip", folder, texts), padded)
 
 
-def assert_same_byte_tokens(folder, tmp_path, texts=TEXTS):
+def assert_same_byte_tokens(folder, texts=TEXTS):
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    marks, *lines = tokenize("bytes", folder, texts, tmp_path)
+    marks, *lines = tokenize("bytes", folder, texts)
     assert marks == [tokenizer.pad_token_id, max(tokenizer.get_vocab().values())]
     assert_same_ids(texts, lines, tokenizer(texts, add_special_tokens=False).input_ids)
 
@@ -140,15 +117,9 @@ def gather(shared, tmp_path, *sources):
     return folder
 
 
-def edit_json(path, change):
-    content = json.loads(path.read_text())
-    change(content)
-    path.write_text(json.dumps(content))
-
-
 @pytest.mark.parametrize("model", ["sd1", "sd2"])
-def test_small_vocabulary(request, model, tmp_path):
-    assert_same_clip_tokens(request.getfixturevalue(model) / "tokenizer", tmp_path)
+def test_small_vocabulary(tiny, model):
+    assert_same_clip_tokens(tiny(model) / "tokenizer")
 
 
 @pytest.mark.parametrize("source", ["sd15/tokenizer", "sd21/tokenizer", "sdxl/tokenizer_2"])
@@ -157,7 +128,7 @@ def test_published_vocabulary(shared, source, saved_again, tmp_path):
     folder = gather(shared, tmp_path, "tokenizers/clip", source)
     if saved_again:
         CLIPTokenizer.from_pretrained(folder).save_pretrained(tmp_path / "again")
-    assert_same_clip_tokens(tmp_path / "again" if saved_again else folder, tmp_path)
+    assert_same_clip_tokens(tmp_path / "again" if saved_again else folder)
 
 
 @pytest.mark.parametrize(
@@ -169,10 +140,8 @@ def test_published_qwen(shared, layout, tmp_path):
     else:
         folder = gather(shared, tmp_path, "tokenizers/qwen", "flux2-klein/4B/tokenizer")
     if layout == "added_tokens.json":
-        edit_json(
-            folder / "tokenizer_config.json", lambda config: config.pop("added_tokens_decoder")
-        )
-    assert_same_byte_tokens(folder, tmp_path)
+        edit_json(folder / "tokenizer_config.json", lambda file: file.pop("added_tokens_decoder"))
+    assert_same_byte_tokens(folder)
 
 
 @pytest.mark.full
@@ -182,13 +151,13 @@ def test_published_tekken(tmp_path):
     subprocess.run([*install, "--target", "mistral", "mistral-common==1.13.1"], check=True)
     source = tmp_path / "mistral" / "mistral_common" / "data" / "tekken_240911.json"
     # This file leaves the names of its special tokens to Mistral's library.
-    names = [{"rank": rank, "token_str": name} for rank, name in enumerate(TEKKEN_SPECIALS)]
+    names = [{"rank": rank, "token_str": name} for rank, name in enumerate(TEKKEN_SPECIAL)]
     shutil.copyfile(source, tmp_path / "tekken.json")
     edit_json(tmp_path / "tekken.json", lambda tekken: tekken.update(special_tokens=names))
     converter = MistralConverter(str(tmp_path / "tekken.json"))
-    assert converter.pattern == TEKKEN_PATTERN
+    assert converter.pattern == TEKKEN_SPLIT
     save_as_mistral(converter.converted(), tmp_path / "tokenizer")
-    assert_same_byte_tokens(tmp_path / "tokenizer", tmp_path)
+    assert_same_byte_tokens(tmp_path / "tokenizer")
 
 
 def save_as_mistral(tokenizer, folder):
@@ -201,15 +170,10 @@ def save_as_mistral(tokenizer, folder):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     tokenizer = Tokenizer(models.BPE(ignore_merges=True))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(TEKKEN_PATTERN), behavior="isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
+    tokenizer.pre_tokenizer = splitter(TEKKEN_SPLIT)
     trainer = trainers.BpeTrainer(
         vocab_size=3000,
-        special_tokens=TEKKEN_SPECIALS,
+        special_tokens=TEKKEN_SPECIAL,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -217,10 +181,8 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tekken")
     save_as_mistral(tokenizer, folder)
     # Tokens that no merge reaches are what ignore_merges is for.
-    edit_json(
-        folder / "tokenizer.json",
-        lambda file: file["model"].update(merges=file["model"]["merges"][:2000]),
-    )
+    merges = read_json(folder / "tokenizer.json")["model"]["merges"]
+    edit_json(folder / "tokenizer.json", lambda file: file["model"].update(merges=merges[:2000]))
     return folder
 
 
@@ -247,14 +209,14 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("variant", mostly_full(VARIANTS, "composing"))
-def test_small_tekken(tekken, variant, tmp_path):
+def test_small_tekken(tekken, variant):
     edit_json(tekken / "tokenizer.json", VARIANTS[variant])
-    assert_same_byte_tokens(tekken, tmp_path)
+    assert_same_byte_tokens(tekken)
 
 
-def test_qwen_class_overrides_the_file(tekken, tmp_path):
+def test_qwen_class_overrides_the_file(tekken):
     (tekken / "tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
-    assert_same_byte_tokens(tekken, tmp_path)
+    assert_same_byte_tokens(tekken)
 
 
 @pytest.mark.parametrize("kind", [Qwen2Tokenizer, TokenizersBackend])
@@ -263,15 +225,15 @@ def test_freshly_saved(tekken, kind, tmp_path):
     tokenizer.add_tokens(["<think>", "<|im_", "é"])
     tokenizer.add_special_tokens({"extra_special_tokens": ["<|im_start|>"]})
     tokenizer.save_pretrained(tmp_path / "again")
-    assert_same_byte_tokens(tmp_path / "again", tmp_path)
+    assert_same_byte_tokens(tmp_path / "again")
 
 
-def test_long_captions(tekken, tmp_path):
+def test_long_captions(tekken):
     edit_json(tekken / "tokenizer.json", VARIANTS["composing"])
     texts = [piece * (65536 // len(piece.encode())) for piece in LONG]
-    assert_same_byte_tokens(tekken, tmp_path, texts)
+    assert_same_byte_tokens(tekken, texts)
     start = time.monotonic()
-    tokenize("bytes", tekken, texts, tmp_path)
+    tokenize("bytes", tekken, texts)
     assert time.monotonic() - start < 3
 
 
@@ -291,18 +253,61 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("named", REFUSED)
-def test_refusal_names_the_cause(tekken, named, tmp_path):
+def test_refusal_names_the_cause(tekken, named):
     edit_json(tekken / "tokenizer.json", REFUSED[named])
-    result = run_probe("bytes", tekken, [], tmp_path)
-    assert result.returncode == 1
+    result = run_probe("bytes", tekken, [])
     assert str(tekken) in result.stderr
     assert named in result.stderr.replace(str(tekken), "")
 
 
-def test_file_cut_short(tekken, tmp_path):
+def test_file_cut_short(tekken):
     whole = (tekken / "tokenizer.json").read_bytes()
     for length in random.Random(1).sample(range(len(whole) - 1), 30):
         (tekken / "tokenizer.json").write_bytes(whole[:length])
-        result = run_probe("bytes", tekken, [], tmp_path)
-        assert result.returncode == 1
-        assert "tokenizer.json" in result.stderr
+        assert "tokenizer.json" in run_probe("bytes", tekken, []).stderr
+
+
+@pytest.mark.parametrize("byte_fallback", [False, True])
+def test_unigram_tokens(tmp_path, byte_fallback):
+    tokenizer = wan.unigram_tokenizer(byte_fallback)
+    tokenizer.save("tokenizer.json")
+    texts = [*TEXTS[:6000:3], "a</s>b <extra_id_0> ▁a <unk><s>", "<0x41>", "redred" * 10000]
+    expected = [one.ids for one in tokenizer.encode_batch(texts, add_special_tokens=False)]
+    assert_same_ids(texts, tokenize("unigram", tmp_path, texts), expected)
+
+
+def test_the_tokens_of_t5(shared):
+    """Its normalizer is the compiled table of SentencePiece."""
+    folder = shared / "model-configs/tokenizers/t5"
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    expected = [one.ids for one in tokenizer.encode_batch(TEXTS, add_special_tokens=False)]
+    assert_same_ids(TEXTS, tokenize("unigram", folder, TEXTS), expected)
+
+
+def test_captions_are_tidied_as_the_pipeline_does(tmp_path):
+    tokenizer = wan.unigram_tokenizer(byte_fallback=True)
+    tokenizer.save("tokenizer.json")
+    texts = [text.replace("\x85", "") for text in AWKWARD]
+    texts += ["色调艳丽\uff0c过曝\uff1b\uff08ＪＰＥＧ\uff09\u3000ｶﾞ"]
+    texts += [" “a” \u2018b\u2019 ﬄ ĳ ŉ\x7f "]
+    texts += ["R&amp;amp;D &lt;3 &#233;&#x732B; &hellip; a & b &c; &#; &nbsp;."]
+    expected = [tokenizer.encode(prompt_clean(text)).ids[:-1] for text in texts]
+    assert_same_ids(texts, tokenize("tidy-unigram", tmp_path, texts), expected)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("normalizer", {"type": "Lowercase"}),
+        ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "/////wAA"}),
+        ("pre_tokenizer", {"type": "ByteLevel"}),
+        ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": []}),
+    ],
+)
+def test_other_tokenizers_are_refused(tmp_path, key, value):
+    settings = json.loads(wan.unigram_tokenizer().to_str()) | {key: value}
+    Path("tokenizer.json").write_text(json.dumps(settings))
+    result = run_probe("unigram", tmp_path, ["a"])
+    assert f"sets “{key}”" in result.stderr

@@ -104,9 +104,7 @@ def denoiser() -> Tensors:
         for path in [
             "self_attn.q",
             "self_attn.k",
-            "cross_attn.q",
-            "cross_attn.k",
-            "cross_attn.k_img",
+            *(f"cross_attn.{x}" for x in ("q", "k", "k_img")),
         ]:
             name = block + path.replace(".", ".norm_") + ".weight"
             tensors[name] = normal(name, WIDTH, scale=0.2, mean=1)

@@ -30,19 +30,10 @@ def encoders() -> dict[str, Any]:
         num_layers=TEXT_LAYERS,
         num_heads=2,
     )
-    vision = transformers.CLIPVisionConfig(
-        hidden_size=dreamzero.IMAGE,
-        intermediate_size=8,
-        num_hidden_layers=32,
-        num_attention_heads=16,
-        image_size=32,
-        patch_size=2,
-        hidden_act="gelu",
-    )
     return {
         "text": wan.randomise(transformers.UMT5EncoderModel(text)).eval(),
         "vae": wan.randomise(diffusers.AutoencoderKLWan(base_dim=4)).eval(),
-        "image": wan.randomise(transformers.CLIPVisionModel(vision)).eval(),
+        "image": wan.image_encoder(dreamzero.IMAGE, 8, layers=32, heads=16, side=32, patch=2),
     }
 
 
@@ -73,9 +64,7 @@ def save_model(folder: Path) -> Path:
         text_encoder_cfg={"num_layers": TEXT_LAYERS},
     )
     (folder / "config.json").write_text(json.dumps(settings))
-    transformers.TokenizersBackend(
-        tokenizer_object=wan.unigram_tokenizer(), pad_token="<pad>", eos_token="</s>"
-    ).save_pretrained(folder / "tokenizer")
+    wan.text_tokenizer().save_pretrained(folder / "tokenizer")
     return folder
 
 

@@ -1,8 +1,6 @@
 """Tiny random models of the families after Stable Diffusion, saved in either spelling."""
 
 import json
-import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +9,16 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from reference import models, vocabularies
+from reference import models, native, vocabularies
 
-VARIANTS = ["klein", "klein-distilled", "flux2-dev", "z-image", "z-image-turbo", "qwen-image"]
-VARIANTS += ["sdxl", "sdxl-v"]
 PUBLISHED = {"klein", "flux2-dev", "z-image-turbo", "qwen-image", "sdxl"}
 
 TEXT_WIDTH = 24
-VAE: dict[str, Any] = {
-    "block_out_channels": (8, 12, 20, 20),
-    "down_block_types": ("DownEncoderBlock2D",) * 4,
-    "up_block_types": ("UpDecoderBlock2D",) * 4,
-    "norm_num_groups": 4,
-    "sample_size": 1024,
-}
+VAE = models.VAE | {"sample_size": 1024}
 
 
-SINUSOID_READERS: tuple[str, ...] = (
-    "timestep_embedder.linear_1.weight",
-    "guidance_embedder.linear_1.weight",
-)
-SINUSOID_READERS += ("t_embedder.mlp.0.weight", "time_embedding.linear_1.weight")
+SINUSOID_READERS = ["timestep_embedder.linear_1", "guidance_embedder.linear_1"]
+SINUSOID_READERS += ["t_embedder.mlp.0", "time_embedding.linear_1"]
 
 
 def damp_fast_sinusoids(weight: torch.Tensor) -> None:
@@ -51,7 +38,7 @@ def randomise(model: Any) -> Any:
             tensor.normal_(1, 0.2)
         elif name.endswith("running_var"):
             tensor.uniform_(0.3, 3)
-        elif name.endswith(SINUSOID_READERS):
+        elif name.endswith(tuple(f"{layer}.weight" for layer in SINUSOID_READERS)):
             damp_fast_sinusoids(tensor)
     return model
 
@@ -71,8 +58,9 @@ def decoder_settings(tokenizer: Any, layers: int, theta: float, **others: Any) -
     } | others
 
 
-def qwen3_config(tokenizer: Any, layers: int) -> Any:
-    return transformers.Qwen3Config(**decoder_settings(tokenizer, layers, 1e6, head_dim=8))
+def qwen3(tokenizer: Any, layers: int, head: bool) -> Any:
+    config = transformers.Qwen3Config(**decoder_settings(tokenizer, layers, 1e6, head_dim=8))
+    return (transformers.Qwen3ForCausalLM if head else transformers.Qwen3Model)(config)
 
 
 def mistral_encoder(tokenizer: Any) -> Any:
@@ -86,23 +74,17 @@ def mistral_encoder(tokenizer: Any) -> Any:
     return transformers.Mistral3ForConditionalGeneration(config)
 
 
+def flux2_transformer(layers: int, axes: tuple[int, ...], guided: bool) -> Any:
+    sizes = {"num_layers": layers, "num_single_layers": 2, "joint_attention_dim": 3 * TEXT_WIDTH}
+    heads = {"attention_head_dim": sum(axes), "num_attention_heads": 2, "axes_dims_rope": axes}
+    return diffusers.Flux2Transformer2DModel(**sizes, **heads, guidance_embeds=guided)
+
+
 def flux2(name: str) -> Any:
     dev = name == "flux2-dev"
     tokenizer = vocabularies.tekken_tokenizer() if dev else vocabularies.qwen_tokenizer()
-    encoder = (
-        mistral_encoder(tokenizer)
-        if dev
-        else transformers.Qwen3ForCausalLM(qwen3_config(tokenizer, 28))
-    )
-    transformer = diffusers.Flux2Transformer2DModel(
-        num_layers=2,
-        num_single_layers=2,
-        attention_head_dim=24,
-        num_attention_heads=2,
-        joint_attention_dim=3 * TEXT_WIDTH,
-        axes_dims_rope=(4, 6, 10, 4),
-        guidance_embeds=dev,
-    )
+    encoder = mistral_encoder(tokenizer) if dev else qwen3(tokenizer, 28, head=True)
+    transformer = flux2_transformer(2, axes=(4, 6, 10, 4), guided=dev)
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0, use_dynamic_shifting=True)
     vae = diffusers.AutoencoderKLFlux2(**VAE)
     parts = scheduler, randomise(vae), randomise(encoder), tokenizer, randomise(transformer)
@@ -113,7 +95,7 @@ def flux2(name: str) -> Any:
 
 def z_image(name: str) -> Any:
     tokenizer = vocabularies.qwen_tokenizer()
-    encoder = transformers.Qwen3Model(qwen3_config(tokenizer, 4))
+    encoder = qwen3(tokenizer, 4, head=False)
     transformer = diffusers.ZImageTransformer2DModel(
         dim=48,
         n_layers=2,
@@ -152,7 +134,7 @@ def qwen_vl_encoder(tokenizer: Any) -> Any:
     return transformers.Qwen2_5_VLForConditionalGeneration(config)
 
 
-def qwen_image() -> Any:
+def qwen_image(_name: str) -> Any:
     tokenizer = vocabularies.qwen_tokenizer()
     transformer = diffusers.QwenImageTransformer2DModel(
         num_layers=2,
@@ -177,26 +159,9 @@ def qwen_image() -> Any:
 
 
 def sdxl(name: str) -> Any:
-    tokenizers = [
-        transformers.CLIPTokenizer.from_pretrained(
-            models.PRACTICE / "tokenizer", model_max_length=77, pad_token=pad
-        )
-        for pad in ("<|endoftext|>", "!")
-    ]
-    first, second = (
-        transformers.CLIPTextConfig(
-            vocab_size=len(tokenizers[0]),
-            hidden_size=width,
-            intermediate_size=52,
-            num_hidden_layers=layers,
-            num_attention_heads=width // 8,
-            hidden_act=activation,
-            projection_dim=20,
-            bos_token_id=0,
-            eos_token_id=2,
-        )
-        for width, layers, activation in ((24, 4, "quick_gelu"), (32, 5, "gelu"))
-    )
+    tokenizers = [models.clip_tokenizer(pad) for pad in ("<|endoftext|>", "!")]
+    first = models.clip_config(tokenizers[0], 24, 4, 3, hidden_act="quick_gelu", projection_dim=20)
+    second = models.clip_config(tokenizers[0], 32, 5, 4, hidden_act="gelu", projection_dim=20)
     unet = diffusers.UNet2DConditionModel(
         sample_size=128,
         block_out_channels=(16, 24, 32),
@@ -214,9 +179,7 @@ def sdxl(name: str) -> Any:
     )
     velocity = name == "sdxl-v"
     scheduler = diffusers.EulerDiscreteScheduler(
-        beta_start=0.00085,
-        beta_end=0.012,
-        beta_schedule="scaled_linear",
+        **models.BETAS,
         steps_offset=1,
         timestep_spacing="trailing" if velocity else "leading",
         prediction_type="v_prediction" if velocity else "epsilon",
@@ -233,17 +196,22 @@ def sdxl(name: str) -> Any:
     )
 
 
+# By folder in core/models: what builds a tiny model, and its variants. CI compares the first with
+# diffusers, and --full all of them. A variant's place seeds its weights, so add new ones last.
+FAMILIES = {
+    "flux2": (flux2, ["klein", "klein-distilled", "flux2-dev"]),
+    "z-image": (z_image, ["z-image", "z-image-turbo"]),
+    "qwen-image": (qwen_image, ["qwen-image"]),
+    "sdxl": (sdxl, ["sdxl", "sdxl-v"]),
+}
+VARIANTS = [name for _, names in FAMILIES.values() for name in names]
+QUICK_VARIANTS = [names[0] for _, names in FAMILIES.values()]
+
+
 def tiny_pipeline(name: str) -> Any:
     """One of VARIANTS, the same at every call."""
     torch.manual_seed(100 + VARIANTS.index(name))
-    if name.startswith("sdxl"):
-        pipeline = sdxl(name)
-    elif name.startswith("z-image"):
-        pipeline = z_image(name)
-    else:
-        pipeline = qwen_image() if name == "qwen-image" else flux2(name)
-    pipeline.set_progress_bar_config(disable=True)
-    return pipeline
+    return next(build(name) for build, names in FAMILIES.values() if name in names)
 
 
 def respell_decoder(folder: Path, encoder: Any) -> None:
@@ -266,9 +234,7 @@ def respell_decoder(folder: Path, encoder: Any) -> None:
             (r"^lm_head", "language_model.lm_head"),
         ],
     }
-    tensors = encoder.state_dict()
-    for old, new in renames[config["model_type"]]:
-        tensors = {re.sub(old, new, name): value for name, value in tensors.items()}
+    tensors = native.renamed(encoder.state_dict(), *renames[config["model_type"]])
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
 
@@ -292,9 +258,7 @@ def respell_as_published(folder: Path, pipeline: Any) -> None:
     if isinstance(pipeline, diffusers.StableDiffusionXLPipeline):
         models.respell_text_encoder(folder / "text_encoder" / "model.safetensors")
         for tokenizer in (folder / "tokenizer", folder / "tokenizer_2"):
-            (tokenizer / "tokenizer.json").unlink()
-            for name in ("vocab.json", "merges.txt"):
-                shutil.copy(models.PRACTICE / "tokenizer" / name, tokenizer)
+            models.respell_clip_tokenizer(tokenizer)
         return
 
     respell_decoder(folder / "text_encoder", pipeline.text_encoder)
@@ -309,15 +273,3 @@ def save_tiny(name: str, folder: Path, published: bool | None = None) -> Path:
     if name in PUBLISHED if published is None else published:
         respell_as_published(folder, pipeline)
     return folder
-
-
-def load_pipeline(folder: Path, **components: Any) -> Any:
-    """A pipeline of any family, frozen and in fp32."""
-    pipeline = diffusers.DiffusionPipeline.from_pretrained(
-        folder, dtype=torch.float32, **components
-    )
-    pipeline.set_progress_bar_config(disable=True)
-    for part in pipeline.components.values():
-        if isinstance(part, torch.nn.Module):
-            part.requires_grad_(False)
-    return pipeline

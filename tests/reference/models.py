@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import diffusers
 import torch
-from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionPipeline, UNet2DConditionModel
 from safetensors.torch import load_file, save_file
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
@@ -15,6 +15,15 @@ OLD_VAE_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "p
 
 # Stable Diffusion 1.5's UNet, where it differs from the defaults of diffusers.
 SD15_UNET: dict[str, Any] = {"sample_size": 64, "cross_attention_dim": 768}
+VAE: dict[str, Any] = {
+    "block_out_channels": (8, 12, 20, 20),
+    "down_block_types": ("DownEncoderBlock2D",) * 4,
+    "up_block_types": ("UpDecoderBlock2D",) * 4,
+    "norm_num_groups": 4,
+}
+BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
+SD15_VAE = VAE | {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2}
+SD15_VAE["norm_num_groups"] = 32
 
 
 def randomise(model: torch.nn.Module) -> torch.nn.Module:
@@ -28,24 +37,23 @@ def randomise(model: torch.nn.Module) -> torch.nn.Module:
     return model.eval().requires_grad_(False)
 
 
-def tiny_pipeline(generation: int) -> StableDiffusionPipeline:
+def clip_tokenizer(pad: str) -> Any:
+    return CLIPTokenizer.from_pretrained(PRACTICE / "tokenizer", model_max_length=77, pad_token=pad)
+
+
+def clip_config(tokenizer: Any, width: int, layers: int, heads: int, **others: Any) -> Any:
+    sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": heads}
+    tokens = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 2}
+    return CLIPTextConfig(**sizes, **tokens, intermediate_size=52, **others)
+
+
+def tiny_pipeline(generation: int) -> diffusers.StableDiffusionPipeline:
     """Widths that are no multiple of a vector, and in 2 the ways in which SD 2 differs."""
     torch.manual_seed(generation)
     second = generation == 2
-    tokenizer = CLIPTokenizer.from_pretrained(
-        PRACTICE / "tokenizer", model_max_length=77, pad_token="!" if second else "<|endoftext|>"
-    )
-    text_config = CLIPTextConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=36,
-        intermediate_size=52,
-        num_hidden_layers=2,
-        num_attention_heads=3,
-        hidden_act="gelu" if second else "quick_gelu",
-        bos_token_id=0,
-        eos_token_id=2,
-    )
-    unet = UNet2DConditionModel(
+    tokenizer = clip_tokenizer("!" if second else "<|endoftext|>")
+    text_config = clip_config(tokenizer, 36, 2, 3, hidden_act="gelu" if second else "quick_gelu")
+    unet = diffusers.UNet2DConditionModel(
         sample_size=8,
         block_out_channels=(24, 40, 40),
         down_block_types=("CrossAttnDownBlock2D", "CrossAttnDownBlock2D", "DownBlock2D"),
@@ -57,28 +65,29 @@ def tiny_pipeline(generation: int) -> StableDiffusionPipeline:
         use_linear_projection=second,
         upcast_attention=second,
     )
-    vae = AutoencoderKL(
-        block_out_channels=(8, 12, 20, 20),
-        down_block_types=("DownEncoderBlock2D",) * 4,
-        up_block_types=("UpDecoderBlock2D",) * 4,
-        norm_num_groups=4,
-    )
-    scheduler = PNDMScheduler(
-        beta_start=0.00085,
-        beta_end=0.012,
-        beta_schedule="scaled_linear",
+    vae = diffusers.AutoencoderKL(**VAE)
+    scheduler = diffusers.PNDMScheduler(
+        **BETAS,
         prediction_type="v_prediction" if second else "epsilon",
         skip_prk_steps=True,
         steps_offset=1,
     )
     parts = randomise(vae), randomise(CLIPTextModel(text_config)), tokenizer, randomise(unet)
-    return StableDiffusionPipeline(*parts, scheduler, None, None, requires_safety_checker=False)
+    return diffusers.StableDiffusionPipeline(
+        *parts, scheduler, None, None, requires_safety_checker=False
+    )
 
 
 def respell_text_encoder(path: Path) -> None:
     tensors = {f"text_model.{name}": value for name, value in load_file(path).items()}
     tensors["text_model.embeddings.position_ids"] = torch.arange(77)[None]
     save_file(tensors, path, metadata={"format": "pt"})
+
+
+def respell_clip_tokenizer(folder: Path) -> None:
+    (folder / "tokenizer.json").unlink()
+    for name in ("vocab.json", "merges.txt"):
+        shutil.copy(PRACTICE / "tokenizer" / name, folder)
 
 
 def respell_as_published(folder: Path) -> None:
@@ -100,16 +109,30 @@ def respell_as_published(folder: Path) -> None:
             json.dumps({k: v for k, v in config.items() if k in early | {"sample_size"}})
         )
 
-    (folder / "tokenizer" / "tokenizer.json").unlink()
-    for name in ("vocab.json", "merges.txt"):
-        shutil.copy(PRACTICE / "tokenizer" / name, folder / "tokenizer")
+    respell_clip_tokenizer(folder / "tokenizer")
 
 
-def load_pipeline(folder: Path, **components: Any) -> StableDiffusionPipeline:
-    pipeline = StableDiffusionPipeline.from_pretrained(
-        folder, safety_checker=None, feature_extractor=None, dtype=torch.float32, **components
+def save_tiny(name: str, folder: Path) -> Path:
+    """In fp32: "sd1" is spelled as published models are, and "sd2" is in today's shards."""
+    if name == "sd1":
+        tiny_pipeline(1).save_pretrained(folder)
+        respell_as_published(folder)
+    else:
+        assert name == "sd2"
+        tiny_pipeline(2).save_pretrained(folder, max_shard_size="200KB")
+        assert list(folder.glob("unet/*.index.json"))
+    return folder
+
+
+def load_pipeline(folder: Path, **components: Any) -> Any:
+    """A pipeline of any family, frozen and in fp32."""
+    if "StableDiffusionPipeline" in (folder / "model_index.json").read_text():
+        components |= {"safety_checker": None, "feature_extractor": None}
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(
+        folder, dtype=torch.float32, **components
     )
     pipeline.set_progress_bar_config(disable=True)
-    for part in (pipeline.unet, pipeline.vae, pipeline.text_encoder):
-        part.float().requires_grad_(False)
+    for part in pipeline.components.values():
+        if isinstance(part, torch.nn.Module):
+            part.float().requires_grad_(False)
     return pipeline

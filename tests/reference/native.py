@@ -5,9 +5,7 @@ converters of diffusers, so that a mistake here cannot cancel one in Graft.
 """
 
 import itertools
-import json
 import re
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -231,16 +229,3 @@ def checkpoint(parts: dict[str, Tensors]) -> Tensors:
         inner = "model" if "positional_embedding" in parts["text_encoder"] else "transformer"
         prefixes["text_encoder"] = f"cond_stage_model.{inner}."
     return {prefixes[part] + name: x for part in parts for name, x in parts[part].items()}
-
-
-def write_hollow(tensors: Tensors, path: Path) -> Path:
-    """A file of 16-bit zeros that take no room on the disk."""
-    entries, end = {}, 0
-    for name, tensor in tensors.items():
-        first, end = end, end + 2 * tensor.numel()
-        entries[name] = {"dtype": "F16", "shape": list(tensor.shape), "data_offsets": [first, end]}
-    header = json.dumps(entries).encode()
-    with path.open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        file.truncate(file.tell() + end)
-    return path

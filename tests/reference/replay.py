@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import diffusers
 import torch
 from diffusers import DDPMScheduler, StableDiffusionPipeline
 from peft import LoraConfig
@@ -36,20 +36,23 @@ def relative_error(actual: torch.Tensor, reference: torch.Tensor) -> float:
     return float(difference.norm() / reference.double().norm())
 
 
-def attach_adapter(pipeline: StableDiffusionPipeline, trace: Trace) -> dict[str, torch.Tensor]:
-    """Gives the UNet the trace's LoRA, and returns peft's parameters by their names in a trace."""
-    modules = [name.removeprefix("unet.") for name in trace.modules()]
-    rank = trace[f"lora.unet.{modules[0]}.A"].shape[0]
-    alpha = float(trace.metadata["scale"]) * rank
-    pipeline.unet.add_adapter(LoraConfig(r=rank, lora_alpha=alpha, target_modules=modules))
-
+def attach_adapter(pipeline: Any, trace: Trace) -> dict[str, torch.Tensor]:
+    """Gives each network the trace's LoRA, and returns peft's parameters by the trace's names."""
     parameters = {}
-    for module in modules:
-        for factor in "AB":
-            name = f"unet.{module}.{factor}"
-            weight = pipeline.unet.get_parameter(f"{module}.lora_{factor}.default.weight")
-            weight.data.copy_(trace[f"lora.{name}"].view_as(weight))
-            parameters[name] = weight.requires_grad_(True)
+    for component in dict.fromkeys(name.split(".")[0] for name in trace.modules()):
+        network = getattr(pipeline, component)
+        known = [name for name, _ in network.named_modules()]
+        own = [name for name in trace.modules() if name.startswith(f"{component}.")]
+        paths = {name: name.split(".", 1)[1] for name in own}
+        paths = {name: p if p in known else f"text_model.{p}" for name, p in paths.items()}
+        rank = trace[f"lora.{own[0]}.A"].shape[0]
+        alpha = float(trace.metadata["scale"]) * rank
+        network.add_adapter(LoraConfig(r=rank, lora_alpha=alpha, target_modules=[*paths.values()]))
+        for name, path in paths.items():
+            for factor in "AB":
+                weight = network.get_parameter(f"{path}.lora_{factor}.default.weight")
+                weight.data.copy_(trace[f"lora.{name}.{factor}"].view_as(weight))
+                parameters[f"{name}.{factor}"] = weight.requires_grad_(True)
     return parameters
 
 
@@ -63,40 +66,3 @@ def training_loss(pipeline: StableDiffusionPipeline, trace: Trace) -> torch.Tens
     velocity = scheduler.config.prediction_type == "v_prediction"
     target = scheduler.get_velocity(latents, noise, timesteps) if velocity else noise
     return (trace["loss_weights"] * (prediction - target).square().mean((1, 2, 3))).mean()
-
-
-def step_errors(pipeline: StableDiffusionPipeline, trace: Trace) -> dict[str, float]:
-    """How far the latents, the loss and every gradient of one step are from the reference."""
-    parameters = attach_adapter(pipeline, trace)
-    mean = (
-        pipeline.vae.encode(trace["pixels"]).latent_dist.mean * pipeline.vae.config.scaling_factor
-    )
-    loss = training_loss(pipeline, trace)
-    loss.backward()
-
-    errors = {
-        "latent_mean": relative_error(trace["latent_mean"], mean),
-        "loss": relative_error(trace["loss"], loss.detach()),
-    }
-    for name, parameter in parameters.items():
-        assert parameter.grad is not None
-        errors[f"grad.{name}"] = relative_error(trace[f"grad.{name}"], parameter.grad)
-    return errors
-
-
-def sampled_latents(
-    pipeline: StableDiffusionPipeline, trace: Trace, prompt: str, negative_prompt: str = ""
-) -> torch.Tensor:
-    scheduler = getattr(diffusers, trace.metadata["scheduler_class"])
-    pipeline.scheduler = scheduler.from_config(json.loads(trace.metadata["scheduler_config"]))
-    side = trace["noise"].shape[-1] * pipeline.vae_scale_factor
-    return pipeline(
-        prompt,
-        negative_prompt=negative_prompt,
-        width=side,
-        height=side,
-        latents=trace["noise"],
-        num_inference_steps=int(trace.metadata["steps"]),
-        guidance_scale=float(trace.metadata["guidance_scale"]),
-        output_type="latent",
-    ).images

@@ -29,8 +29,8 @@ class SameDropout(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         last = x.movedim(1, -1) if x.dim() == 4 else x
-        draws = scramble(self.stream, np.arange(x.numel(), dtype=np.uint64)) >> np.uint64(40)
-        kept = torch.from_numpy(draws / 2**24 >= np.float32(self.share)).view(last.shape)
+        bits = scramble(self.stream, np.arange(x.numel(), dtype=np.uint64)) >> np.uint64(40)
+        kept = torch.from_numpy(bits / 2**24 >= np.float32(self.share)).view(last.shape)
         return x * (kept.movedim(-1, 1) if x.dim() == 4 else kept) / (1 - self.share)
 
 

@@ -13,10 +13,9 @@ from typing import Any
 
 import diffusers
 import torch
-from peft import LoraConfig
 from torch import Tensor
 
-from reference.replay import Trace, relative_error
+from reference.replay import Trace, attach_adapter, relative_error
 
 
 @dataclass
@@ -32,6 +31,8 @@ class Replay(ABC):
     pipeline: Any
 
     component = "transformer"
+    cfg_argument = "guidance_scale"
+    latent_scale = 8
 
     @property
     def denoiser(self) -> Any:
@@ -41,46 +42,46 @@ class Replay(ABC):
     def encode_text(self, caption: str) -> Text: ...
 
     @abstractmethod
-    def encode_picture(self, pixels: Tensor) -> Tensor:
+    def encode_image(self, pixels: Tensor) -> Tensor:
         """The posterior's mean, normalised."""
 
     @abstractmethod
     def residual(self, step: Trace, text: Text) -> Tensor:
         """The prediction less its target."""
 
-    @abstractmethod
-    def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]: ...
-
-    def latent_scale(self) -> int:
-        return 8
+    def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
+        return {"prompt": prompt, "negative_prompt": negative}
 
     def unpack(self, latents: Tensor, like: Tensor) -> Tensor:
         """From the layout that the pipeline's loop uses."""
         return latents
 
     def sample(self, trace: Trace, prompt: str, negative: str = "") -> tuple[Tensor, Any]:
-        """The final latents and the picture."""
+        """The final latents and the image."""
         scheduler = getattr(diffusers, trace.metadata["scheduler_class"])
         own = self.pipeline.scheduler
         if not isinstance(own, diffusers.FlowMatchEulerDiscreteScheduler):
             config = json.loads(trace.metadata["scheduler_config"])
             self.pipeline.scheduler = scheduler.from_config(config)
+        latents, output = self.generate(trace, prompt, negative)
+        self.pipeline.scheduler = own
+        return self.unpack(latents, trace["noise"]), output.images[0]
+
+    def generate(self, trace: Trace, prompt: str, negative: str) -> tuple[Tensor, Any]:
+        """The latents after the pipeline's last step, and its output."""
         history = []
 
         def record(_pipeline: Any, _step: int, _time: Tensor, state: Any) -> Any:
             history.append(state["latents"])
             return state
 
-        height, width = (side * self.latent_scale() for side in trace["noise"].shape[-2:])
-        pictures = self.pipeline(
-            height=height,
-            width=width,
-            num_inference_steps=int(trace.metadata["steps"]),
-            callback_on_step_end=record,
-            **self.sample_arguments(trace, prompt, negative),
-        ).images
-        self.pipeline.scheduler = own
-        return self.unpack(history[-1], trace["noise"]), pictures[0]
+        height, width = (side * self.latent_scale for side in trace["noise"].shape[-2:])
+        arguments = {"height": height, "width": width, "latents": trace["noise"]}
+        arguments["num_inference_steps"] = int(trace.metadata["steps"])
+        arguments[self.cfg_argument] = float(trace.metadata["guidance_scale"])
+        arguments |= self.sample_arguments(trace, prompt, negative)
+        output = self.pipeline(**arguments, callback_on_step_end=record)
+        return history[-1], output
 
 
 def references(trace: Trace, kind: str) -> list[Tensor]:
@@ -101,14 +102,13 @@ class Flow(Replay):
 
 
 class Flux2(Flow):
+    latent_scale = 16
+
     def encode_text(self, caption: str) -> Text:
         return Text(self.pipeline.encode_prompt(caption)[0])
 
-    def encode_picture(self, pixels: Tensor) -> Tensor:
+    def encode_image(self, pixels: Tensor) -> Tensor:
         return self.pipeline._encode_vae_image(pixels, None)
-
-    def latent_scale(self) -> int:
-        return 16
 
     def unpack(self, latents: Tensor, like: Tensor) -> Tensor:
         return latents.transpose(1, 2).reshape(like.shape)
@@ -129,11 +129,10 @@ class Flux2(Flow):
         return self.unpack(tokens[:, : noisy[0, 0].numel()], noisy)
 
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
-        arguments = {"prompt": prompt, "latents": trace["noise"]}
-        arguments["guidance_scale"] = float(trace.metadata["guidance_scale"])
+        arguments: dict[str, Any] = {"prompt": prompt}
         if pixels := references(trace, "pixels"):
             postprocess = self.pipeline.image_processor.postprocess
-            arguments["image"] = [postprocess(picture)[0] for picture in pixels]
+            arguments["image"] = [postprocess(image)[0] for image in pixels]
         if negative:
             arguments["negative_prompt_embeds"] = self.encode_text(negative).rows
         return arguments
@@ -143,7 +142,7 @@ class ZImage(Flow):
     def encode_text(self, caption: str) -> Text:
         return Text(self.pipeline._encode_prompt(caption)[0][None])
 
-    def encode_picture(self, pixels: Tensor) -> Tensor:
+    def encode_image(self, pixels: Tensor) -> Tensor:
         vae = self.pipeline.vae
         mean = vae.encode(pixels).latent_dist.mean
         return (mean - vae.config.shift_factor) * vae.config.scaling_factor
@@ -152,20 +151,14 @@ class ZImage(Flow):
         time = (1000 - step["timesteps"]) / 1000
         return -self.denoiser([noisy[0, :, None]], time, [text.rows[0]]).sample[0][None, :, 0]
 
-    def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
-        return {
-            "prompt": prompt,
-            "negative_prompt": negative,
-            "latents": trace["noise"],
-            "guidance_scale": float(trace.metadata["guidance_scale"]),
-        }
-
 
 class QwenImage(Flow):
+    cfg_argument = "true_cfg_scale"
+
     def encode_text(self, caption: str) -> Text:
         return Text(self.pipeline.encode_prompt(caption, max_sequence_length=512)[0])
 
-    def encode_picture(self, pixels: Tensor) -> Tensor:
+    def encode_image(self, pixels: Tensor) -> Tensor:
         vae = self.pipeline.vae
         mean = vae.encode(pixels[:, :, None]).latent_dist.mean[:, :, 0]
         centre, spread = torch.tensor([vae.config.latents_mean, vae.config.latents_std])
@@ -185,12 +178,8 @@ class QwenImage(Flow):
         return self.unpack(tokens, noisy)
 
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
-        return {
-            "prompt": prompt,
-            "negative_prompt": negative,
-            "latents": self.pipeline._pack_latents(trace["noise"], *trace["noise"].shape),
-            "true_cfg_scale": float(trace.metadata["guidance_scale"]),
-        }
+        packed = self.pipeline._pack_latents(trace["noise"], *trace["noise"].shape)
+        return super().sample_arguments(trace, prompt, negative) | {"latents": packed}
 
 
 def clip_pieces(tokenizer: Any, caption: str) -> Tensor:
@@ -222,7 +211,7 @@ class Sdxl(Replay):
         rows = torch.cat([output.hidden_states[-self.clip_skip] for output in (first, second)], 2)
         return Text(rows.flatten(0, 1)[None], second.text_embeds[:1])
 
-    def encode_picture(self, pixels: Tensor) -> Tensor:
+    def encode_image(self, pixels: Tensor) -> Tensor:
         vae = self.pipeline.vae
         return vae.encode(pixels).latent_dist.mean * vae.config.scaling_factor
 
@@ -233,20 +222,19 @@ class Sdxl(Replay):
 
     def residual(self, step: Trace, text: Text) -> Tensor:
         scheduler = self.training_scheduler()
-        drawn = step["latents"], step["noise"], step["timesteps"].long()
-        added = {"text_embeds": text.pooled, "time_ids": step["time_ids"]}
+        inputs = step["latents"], step["noise"], step["timesteps"].long()
+        added = {"text_embeds": text.pooled, "time_ids": step.tensors.get("time_ids")}
         prediction = self.denoiser(
-            scheduler.add_noise(*drawn), drawn[2], text.rows, added_cond_kwargs=added
+            scheduler.add_noise(*inputs), inputs[2], text.rows, added_cond_kwargs=added
         ).sample
         velocity = scheduler.config.prediction_type == "v_prediction"
-        return prediction - (scheduler.get_velocity(*drawn) if velocity else step["noise"])
+        return prediction - (scheduler.get_velocity(*inputs) if velocity else step["noise"])
 
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
         """Without a negative prompt the pipeline makes zeros, of the prompt's shape."""
         for key in ("prediction_type", "rescale_betas_zero_snr", "beta_start", "beta_end"):
             assert self.pipeline.scheduler.config[key] == self.training_scheduler().config[key], key
-        arguments = {"latents": trace["noise"]}
-        arguments["guidance_scale"] = float(trace.metadata["guidance_scale"])
+        arguments: dict[str, Any] = {}
         for prefix, caption in (("", prompt), ("negative_", negative)):
             if caption or not prefix:
                 text = self.encode_text(caption)
@@ -255,34 +243,21 @@ class Sdxl(Replay):
         return arguments
 
 
+class Sd(Sdxl):
+    sample_arguments = Replay.sample_arguments
+
+    def encode_text(self, caption: str) -> Text:
+        return Text(self.pipeline.encode_prompt(caption, "cpu", 1, False)[0])
+
+
 REPLAYS: dict[str, Any] = {
     "Flux2KleinPipeline": Flux2,
     "Flux2Pipeline": Flux2,
     "ZImagePipeline": ZImage,
     "QwenImagePipeline": QwenImage,
+    "StableDiffusionPipeline": Sd,
     "StableDiffusionXLPipeline": Sdxl,
 }
-
-
-def replay_for(pipeline: Any, **settings: Any) -> Replay:
-    return REPLAYS[type(pipeline).__name__](pipeline, **settings)
-
-
-def attach_adapter(replay: Replay, trace: Trace) -> dict[str, Tensor]:
-    """Gives the denoiser the trace's LoRA, and returns peft's parameters by the trace's names."""
-    modules = {name: name.removeprefix(f"{replay.component}.") for name in trace.modules()}
-    rank = trace[f"lora.{trace.modules()[0]}.A"].shape[0]
-    alpha = float(trace.metadata["scale"]) * rank
-    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(modules.values()))
-    replay.denoiser.add_adapter(config)
-
-    parameters = {}
-    for name, path in modules.items():
-        for factor in "AB":
-            weight = replay.denoiser.get_parameter(f"{path}.lora_{factor}.default.weight")
-            weight.data.copy_(trace[f"lora.{name}.{factor}"].view_as(weight))
-            parameters[f"{name}.{factor}"] = weight.requires_grad_(True)
-    return parameters
 
 
 def samples(trace: Trace) -> list[tuple[str, Trace]]:
@@ -308,19 +283,19 @@ def input_errors(replay: Replay, step: Trace, text: Text) -> dict[str, float]:
     assert step["text_lengths"].item() == length, (step["text_lengths"], length)
     errors = {
         "text": error(step["text"][:, :length], text.rows),
-        "latent_mean": error(step["latent_mean"], replay.encode_picture(step["pixels"])),
+        "latent_mean": error(step["latent_mean"], replay.encode_image(step["pixels"])),
     }
     if text.pooled is not None:
         errors["pooled_text"] = error(step["pooled_text"], text.pooled)
     for index, pixels in enumerate(references(step, "pixels")):
         name = f"reference_latents.{index}"
-        errors[name] = error(step[name], replay.encode_picture(pixels))
+        errors[name] = error(step[name], replay.encode_image(pixels))
     return errors
 
 
 def step_errors(replay: Replay, trace: Trace) -> dict[str, float]:
     """How far the text, the latents, the loss and every gradient are from the reference."""
-    parameters = attach_adapter(replay, trace)
+    parameters = attach_adapter(replay.pipeline, trace)
     errors: dict[str, float] = {}
     losses = []
     for index, (caption, step) in enumerate(samples(trace)):

@@ -63,13 +63,23 @@ def randomise(model: Any) -> Any:
     return model
 
 
+def text_tokenizer() -> Any:
+    marks = {"pad_token": "<pad>", "eos_token": "</s>"}
+    return transformers.TokenizersBackend(tokenizer_object=unigram_tokenizer(), **marks)
+
+
+def image_encoder(width: int, hidden: int, layers: int, heads: int, side: int, patch: int) -> Any:
+    sizes = {"hidden_size": width, "intermediate_size": hidden, "num_hidden_layers": layers}
+    sizes |= {"num_attention_heads": heads, "image_size": side, "patch_size": patch}
+    config = transformers.CLIPVisionConfig(**sizes, hidden_act="gelu")
+    return randomise(transformers.CLIPVisionModel(config))
+
+
 def tiny_pipeline(name: str) -> Any:
     """One of VARIANTS, the same at every call."""
     torch.manual_seed(200 + VARIANTS.index(name))
-    opens = name == "wan-i2v"
-    tokenizer = transformers.TokenizersBackend(
-        tokenizer_object=unigram_tokenizer(), pad_token="<pad>", eos_token="</s>"
-    )
+    is_i2v = name == "wan-i2v"
+    tokenizer = text_tokenizer()
     sizes = {"d_model": TEXT_WIDTH, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 3}
     encoder = transformers.UMT5EncoderModel(
         transformers.UMT5Config(vocab_size=len(tokenizer) + 5, **sizes)
@@ -77,12 +87,12 @@ def tiny_pipeline(name: str) -> Any:
     transformer = diffusers.WanTransformer3DModel(
         num_attention_heads=2,
         attention_head_dim=HEAD_SIZE,
-        in_channels=36 if opens else 16,
+        in_channels=36 if is_i2v else 16,
         text_dim=TEXT_WIDTH,
         ffn_dim=72,
         num_layers=2,
-        image_dim=IMAGE_WIDTH if opens else None,
-        added_kv_proj_dim=2 * HEAD_SIZE if opens else None,
+        image_dim=IMAGE_WIDTH if is_i2v else None,
+        added_kv_proj_dim=2 * HEAD_SIZE if is_i2v else None,
     )
     parts = {
         "tokenizer": tokenizer,
@@ -93,29 +103,17 @@ def tiny_pipeline(name: str) -> Any:
             prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
         ),
     }
-    if not opens:
+    if not is_i2v:
         return diffusers.WanPipeline(**parts)
 
-    vision = transformers.CLIPVisionConfig(
-        hidden_size=IMAGE_WIDTH,
-        intermediate_size=40,
-        num_hidden_layers=3,
-        num_attention_heads=2,
-        image_size=42,
-        patch_size=14,
-        hidden_act="gelu",
-    )
-    return diffusers.WanImageToVideoPipeline(
-        **parts,
-        image_encoder=randomise(transformers.CLIPVisionModel(vision)),
-        image_processor=transformers.CLIPImageProcessorPil(
-            size={"height": 42, "width": 42}, do_center_crop=False
-        ),
-    )
+    parts["image_encoder"] = image_encoder(IMAGE_WIDTH, 40, layers=3, heads=2, side=42, patch=14)
+    resizing = {"size": {"height": 42, "width": 42}, "do_center_crop": False}
+    parts["image_processor"] = transformers.CLIPImageProcessorPil(**resizing)
+    return diffusers.WanImageToVideoPipeline(**parts)
 
 
 def save_tiny(name: str, folder: Path) -> Path:
-    """With the prefix and the unused norm that the published files for pictures have."""
+    """With the prefix and the unused norm that the published files for images have."""
     tiny_pipeline(name).save_pretrained(folder)
     if name == "wan-i2v":
         path = folder / "image_encoder" / "model.safetensors"
@@ -187,69 +185,54 @@ def native_vision(model: Any) -> native.Tensors:
     return native.prefixed("visual.", tensors)
 
 
-def as_picture(pixels: Tensor) -> Image.Image:
+def as_image(pixels: Tensor) -> Image.Image:
     """From [1, 3, rows, columns] in −1…1."""
     levels = ((pixels[0] + 1) * 127.5 + 0.5).floor().clamp(0, 255)
     return Image.fromarray(levels.permute(1, 2, 0).byte().numpy())
 
 
+def encode(vae: Any, pixels: Tensor) -> Tensor:
+    statistics = torch.tensor([vae.config.latents_mean, vae.config.latents_std])
+    mean, deviation = statistics.view(2, -1, 1, 1, 1)
+    return (vae.encode(pixels).latent_dist.mean - mean) / deviation
+
+
 class Wan(Flow):
     @property
-    def opens(self) -> bool:
+    def is_i2v(self) -> bool:
         return isinstance(self.pipeline, diffusers.WanImageToVideoPipeline)
 
     def encode_text(self, caption: str) -> Text:
         rows, _ = self.pipeline.encode_prompt(caption, None, False, max_sequence_length=512)
         return Text(rows[:, rows[0].any(1)])
 
-    def encode_picture(self, pixels: Tensor) -> Tensor:
-        vae = self.pipeline.vae
-        mean, deviation = (
-            torch.tensor(vae.config[key]).view(-1, 1, 1, 1)
-            for key in ("latents_mean", "latents_std")
-        )
-        return (vae.encode(pixels).latent_dist.mean - mean) / deviation
+    def encode_image(self, pixels: Tensor) -> Tensor:
+        return encode(self.pipeline.vae, pixels)
 
     def velocity(self, noisy: Tensor, step: Trace, text: Text) -> Tensor:
         image = None
-        if self.opens:
+        if self.is_i2v:
             first, (frames, height, width) = step["pixels"][:, :, 0], step["pixels"].shape[2:]
-            _, opening = self.pipeline.prepare_latents(
+            _, first_frame = self.pipeline.prepare_latents(
                 first, 1, 16, height, width, frames, torch.float32, "cpu"
             )
-            noisy = torch.cat([noisy, opening], 1)
-            image = self.pipeline.encode_image(as_picture(first))
+            noisy = torch.cat([noisy, first_frame], 1)
+            image = self.pipeline.encode_image(as_image(first))
         rows = torch.nn.functional.pad(text.rows, (0, 0, 0, 512 - text.rows.shape[1]))
         return self.denoiser(noisy, step["timesteps"], rows, image).sample
 
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
-        arguments = {
-            "prompt": prompt,
-            "negative_prompt": negative,
-            "latents": trace["noise"],
-            "num_frames": 4 * trace["noise"].shape[2] - 3,
-            "guidance_scale": float(trace.metadata["guidance_scale"]),
-        }
-        if self.opens:
-            arguments["image"] = as_picture(trace["reference_pixels.0"])
+        arguments = super().sample_arguments(trace, prompt, negative)
+        arguments["num_frames"] = 4 * trace["noise"].shape[2] - 3
+        if self.is_i2v:
+            arguments["image"] = as_image(trace["reference_pixels.0"])
         return arguments
 
     def sample(self, trace: Trace, prompt: str, negative: str = "") -> tuple[Tensor, Any]:
         """The final latents, and the frames in 0…1. The trace must name the model's scheduler."""
-        own, history = self.pipeline.scheduler, []
+        own = self.pipeline.scheduler
         assert trace.metadata["scheduler_class"] == type(own).__name__
         stated = type(own).from_config(json.loads(trace.metadata["scheduler_config"])).config
         assert all(stated[key] == own.config[key] for key in stated if re.match("[a-z]", key))
-
-        def record(_pipeline: Any, _step: int, _time: Tensor, state: Any) -> Any:
-            history.append(state["latents"])
-            return state
-
-        frames = self.pipeline(
-            height=8 * trace["noise"].shape[3],
-            width=8 * trace["noise"].shape[4],
-            num_inference_steps=int(trace.metadata["steps"]),
-            callback_on_step_end=record,
-            **self.sample_arguments(trace, prompt, negative),
-        ).frames
-        return history[-1], frames[0]
+        latents, output = self.generate(trace, prompt, negative)
+        return latents, output.frames[0]

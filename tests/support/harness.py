@@ -1,6 +1,5 @@
 """Running the programs under test."""
 
-import csv
 import json
 import os
 import subprocess
@@ -13,6 +12,7 @@ BUILD = Path(os.environ.get("GRAFT_BUILD", ROOT / "build-test" / "release"))
 CLI = BUILD / "app" / "graft-cli"
 PROBE = BUILD / "tests" / "probe"
 SHARED = ROOT.parent / "shared" / "data"
+MIB, GIB = 2**20, 2**30
 
 
 def command(*words, **options):
@@ -24,41 +24,50 @@ def command(*words, **options):
     return [str(word) for word in line]
 
 
-def graft(*words, status=0, **options):
-    result = subprocess.run(
-        command(*words, **options), capture_output=True, text=True, timeout=3000
-    )
-    assert result.returncode == status, result.stderr
+def execute(line, status=0, timeout=3000, **how):
+    """Any exit status will do if @status is None."""
+    result = subprocess.run(line, capture_output=True, text=True, timeout=timeout, **how)
+    assert status in (None, result.returncode), f"{result.stderr}\n{result.stdout[-2000:]}"
     return result
+
+
+def graft(*words, status=0, **options):
+    return execute(command(*words, **options), status)
 
 
 def report(*words, **options):
     return json.loads(graft(*words, json=True, **options).stdout)
 
 
+def events_of(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
 def events(*words, **options):
-    lines = graft("train", *words, json=True, **options).stdout.splitlines()
-    return [json.loads(line) for line in lines]
+    return events_of(graft("train", *words, json=True, **options))
+
+
+def of_kind(stream, kind):
+    return [event for event in stream if event["event"] == kind]
 
 
 def notices(stream):
     return " ".join(event["message"] for event in stream if event["event"] == "notice")
 
 
-def refusal(*words, status=2, **options):
-    """The one message of a call that fails."""
-    lines = graft(*words, status=status, **options).stderr.splitlines()
-    assert [line for line in lines if line.startswith("graft-cli: ")] == lines[-1:]
+def notices_of(result):
+    return notices(events_of(result))
+
+
+def error_message(result):
+    """The one message of a call that has failed."""
+    lines = result.stderr.splitlines()
+    assert lines and [line for line in lines if line.startswith("graft-cli: ")] == lines[-1:]
     return lines[-1]
 
 
-def metrics(run):
-    with open(run / "metrics.csv") as file:
-        return list(csv.DictReader(file))
-
-
-def lora(folder):
-    return (Path(folder) / "lora.safetensors").read_bytes()
+def refusal(*words, status=2, **options):
+    return error_message(graft(*words, status=status, **options))
 
 
 def full(*values):
@@ -72,5 +81,6 @@ def mostly_full(values, *quick):
     return [value if value in quick else full(value) for value in values]
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def named(options):
+    """The id of a case that is a set of options."""
+    return " ".join(map(str, options.values()))

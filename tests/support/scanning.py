@@ -42,9 +42,7 @@ def scan(folder, *flags, pixels=False):
         assert (result.returncode, result.stderr) == (0, b"")
         for index, entry in enumerate(map(json.loads, result.stdout.splitlines())):
             path = Path(entry["path"])
-            roots = [
-                root for root in (Path(folder), Path(folder).absolute()) if root in path.parents
-            ]
+            roots = [x for x in (Path(folder), Path(folder).absolute()) if x in path.parents]
             name = str(path.relative_to(roots[0]) if roots else path)
             if "reason" in entry:
                 found.skipped.setdefault(name, []).append(entry)
@@ -62,8 +60,7 @@ def encoded(image, kind="png", **options):
     return file.getvalue()
 
 
-def write(files):
-    """Paths and their bytes or text."""
-    for name, data in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif

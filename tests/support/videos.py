@@ -21,9 +21,8 @@ def encode(path, frames, *settings, rate=30):
     _, height, width, _ = frames.shape
     source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", rate]
     path.parent.mkdir(parents=True, exist_ok=True)
-    ffmpeg(
-        *source, "-i", "-", "-pix_fmt", "yuv420p", *settings, f"file:{path}", data=frames.tobytes()
-    )
+    source += ["-i", "-", "-pix_fmt", "yuv420p"]
+    ffmpeg(*source, *settings, f"file:{path}", data=frames.tobytes())
     return path
 
 

@@ -11,39 +11,18 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from gpu import ask, on_gpu, simulate
-from harness import BUILD, command, events, full, graft, lora, metrics, notices, refusal, report
-from test_faults import disk
-
-# Ranks keep to shared memory, and their launchers to the loopback.
-LAUNCHERS = {
-    "openmpi": "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1"
-    " --mca btl self,vader --mca oob_tcp_if_include lo --mca odls_base_sigkill_timeout 0",
-    "mpich": "mpirun.mpich -launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1"
-    " -genv UCX_TLS self,sm",
-}
+from files import column, lora, metrics, write
+from gpu import HAS_NCCL, ask, on_gpu, simulate
+from harness import events, execute, full, graft, notices, of_kind, refusal, report
+from processes import LAUNCHERS, faulty_disk, launch, mpirun
 
 
 @pytest.fixture
-def brief(pictures):
-    """The pictures fall in buckets of several sizes, so some batches are short."""
-    options = {"model": "practice", "images": pictures, "prompt": "a", "resolution": 32}
+def brief(image_dir):
+    """The images fall in buckets of several sizes, so some batches are short."""
+    options = {"model": "practice", "images": image_dir, "prompt": "a", "resolution": 32}
     options |= {"steps": 4, "rank": 2, "learning_rate": 0.01, "epsilon": 1e-4, "threads": 1}
     return options | {"validate_every": 0, "output": "run"}
-
-
-def mpirun(*ranks, launcher="openmpi"):
-    """Each of @ranks is the options of one."""
-    line = LAUNCHERS[launcher].split()
-    for options in ranks:
-        line += ["-n", "1", *command("train", **options, json=True), ":"]
-    return line[:-1]
-
-
-def launch(*ranks, status=0, **how):
-    result = subprocess.run(mpirun(*ranks, **how), capture_output=True, text=True, timeout=300)
-    assert result.returncode == status, result.stderr
-    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def children(pid):
@@ -57,9 +36,7 @@ def table(path):
 
 def assert_alike(first, second):
     for name in ("loss", "gradient_norm"):
-        a, b = (
-            [float(row[name]) for row in metrics(Path(f)) if row[name]] for f in (first, second)
-        )
+        a, b = column(first, name), column(second, name)
         assert len(a) > 1
         np.testing.assert_allclose(a, b, rtol=1e-4)
 
@@ -68,10 +45,8 @@ def assert_alike(first, second):
     np.testing.assert_allclose(*([float(row[3]) for row in each] for each in (a, b)), rtol=1e-4)
 
     a, b = (load_file(f"{folder}/lora.safetensors") for folder in (first, second))
-    a, b = (
-        np.concatenate([each[k].ravel() for k in a if "lora_up" in k or "lora_B" in k])
-        for each in (a, b)
-    )
+    names = [name for name in a if "lora_up" in name or "lora_B" in name]
+    a, b = (np.concatenate([each[name].ravel() for name in names]) for each in (a, b))
     assert np.linalg.norm(a - b) < 1e-4 * np.linalg.norm(a)
 
 
@@ -81,8 +56,8 @@ def test_two_ranks_match_one_process_and_resume_exactly(brief, launcher):
     two = brief | {"batch_size": 2}
     stream = launch(two, two | {"output": "unused"}, launcher=launcher)
     assert not Path("unused").exists()
-    assert [e["step"] for e in stream if e["event"] == "step"] == [1, 2, 3, 4]
-    assert [e["replicas"] for e in stream if e["event"] == "started"] == [2]
+    assert [e["step"] for e in of_kind(stream, "step")] == [1, 2, 3, 4]
+    assert [e["replicas"] for e in of_kind(stream, "started")] == [2]
     graft("train", **brief | {"output": "one"}, batch_size=4)
     assert_alike("run", "one")
     assert 8 < len(table("run/picture-losses.csv")) < 32
@@ -92,7 +67,7 @@ def test_two_ranks_match_one_process_and_resume_exactly(brief, launcher):
     assert lora("parts") == lora("run")
 
 
-def test_threads_with_class_pictures_and_epochs(brief):
+def test_threads_with_regularisation_images_and_epochs(brief):
     del brief["steps"]
     brief |= {"epochs": 1, "class_prompt": "a thing", "class_count": 2, "resolution": 16}
     graft("train", **brief, replicas=3)
@@ -122,20 +97,20 @@ def test_resuming_with_another_number_of_ranks(brief):
     graft("train", **brief | {"output": "whole"}, replicas=2)
     graft("train", **brief, replicas=2, stop_after=2)
     shutil.copytree("run", "halved")
-    assert "--replicas come to 2" in notices(events(output="halved", resume=True, replicas=1))
-    assert "come to" not in notices(events(output="run", resume=True, replicas=1, batch_size=2))
+    assert "--replicas equal 2" in notices(events(output="halved", resume=True, replicas=1))
+    assert "--replicas equal" not in notices(
+        events(output="run", resume=True, replicas=1, batch_size=2)
+    )
     assert_alike("run", "whole")
 
 
 def test_all_ranks_follow_the_loss_scale(brief):
-    """One concept's weight makes only its pictures overflow."""
-    heavy = Path("heavy")
-    heavy.mkdir()
-    shutil.copy(brief["images"] / "0.png", heavy / "0.png")
-    brief |= {"concept": f"{heavy} | weight=100", "precision": "fp16", "steps": 8, "resolution": 16}
+    """One concept's weight makes only its images overflow."""
+    write({"heavy/0.png": (brief["images"] / "0.png").read_bytes()})
+    brief |= {"concept": "heavy | weight=100", "precision": "fp16", "steps": 8, "resolution": 16}
     graft("train", **brief, replicas=2)
     graft("train", **brief | {"output": "one"}, batch_size=2)
-    two, one = ([row["gradient_norm"] for row in metrics(Path(f))] for f in ("run", "one"))
+    two, one = ([row["gradient_norm"] for row in metrics(f)] for f in ("run", "one"))
     assert "" in two and [norm == "" for norm in two] == [norm == "" for norm in one]
     np.testing.assert_allclose(*([float(n) for n in each if n] for each in (two, one)), rtol=0.02)
 
@@ -146,7 +121,7 @@ def test_ranks_that_differ_are_refused(brief, odd):
     (other / "0.txt").write_text("another caption")
     change, words = {
         "seed": ({"seed": 5}, "another --seed"),
-        "images": ({"images": other}, "other pictures"),
+        "images": ({"images": other}, "other images"),
         "model": ({"weights": "int8"}, "another model"),
         "threads": ({"threads": 2}, "same kind of device"),
         "output": ({"output": "elsewhere", "resume": True}, "another --resume"),
@@ -169,13 +144,13 @@ def test_what_befalls_one_rank_ends_the_run_resumably(brief, fault):
             if stream[-1]["event"] == "checkpoint" and stream[-1]["step"] == 2 and own.exists():
                 ranks = {Path(f"/proc/{p}/cmdline").read_bytes(): p for p in children(job.pid)}
                 (second,) = [pid for words, pid in ranks.items() if b"\0own\0" in words]
-                if fault != "file":
-                    os.kill(second, signal.SIGKILL if fault == "kill" else signal.SIGTERM)
                 if fault == "file":
                     shutil.rmtree(own)
+                else:
+                    os.kill(second, signal.SIGKILL if fault == "kill" else signal.SIGTERM)
                 own = Path("gone")
 
-    last = max(e["step"] for e in stream if e["event"] == "step")
+    last = max(e["step"] for e in of_kind(stream, "step"))
     assert job.returncode == {"kill": 128 + signal.SIGKILL, "stop": 0, "file": 2}[fault]
     if fault == "stop":
         assert (stream[-1]["event"], stream[-1]["step"]) == ("stopped", last)
@@ -192,11 +167,9 @@ def test_what_befalls_one_rank_ends_the_run_resumably(brief, fault):
 @pytest.mark.full
 def test_a_disk_that_stays_full_ends_all_ranks_resumably(brief, tmp_path):
     brief |= {"steps": 20, "resolution": 16, "checkpoint_every": 2}
-    environment = disk(tmp_path / "run", at=40, kind="always")
-    result = subprocess.run(
-        mpirun(brief, brief), env=environment, capture_output=True, text=True, timeout=100
-    )
-    assert result.returncode == 1 and result.stderr.count("No space left") == 1
+    environment = faulty_disk(tmp_path / "run", at=40, kind="always")
+    result = execute(mpirun(brief, brief), status=1, timeout=100, env=environment)
+    assert result.stderr.count("No space left") == 1
     launch(*[{"output": "run", "resume": True}] * 2)
     graft("train", **brief | {"output": "whole"}, replicas=2)
     assert lora("run") == lora("whole")
@@ -205,7 +178,7 @@ def test_a_disk_that_stays_full_ends_all_ranks_resumably(brief, tmp_path):
 @pytest.mark.parametrize(
     ("environment", "words"),
     [
-        ({"GRAFT_MPI_LIBRARY": "libm.so.6"}, "no MPI library"),
+        ({"GRAFT_MPI_LIBRARY": "libm.so.6"}, "not an MPI library"),
         ({"GRAFT_MPI_LIBRARY": "libmpich.so.12", "UCX_TLS": "self,sm"}, "library sees 1"),
     ],
 )
@@ -236,42 +209,42 @@ def test_the_forecast_is_for_each_replica(brief):
 
 
 @pytest.fixture
-def cards(brief, remembered):
-    if not (BUILD / "tests/cuda/nccl-matches-header.o").exists():
+def gpus(brief):
+    if not HAS_NCCL:
         pytest.skip("NCCL’s header is absent, and with it the stand-in")
     options = {"resolution": 16, "steps": 3, "layers": "mid_block", "precision": "fp32"}
     return brief | options | {"device": "all-cards"}
 
 
-def test_cards_sum_by_nccl_or_else_by_the_host(cards, monkeypatch):
-    graft("train", **cards | {"output": "one", "device": "cpu"}, batch_size=2)
+def test_gpus_sum_by_nccl_or_else_by_the_host(gpus, monkeypatch):
+    graft("train", **gpus | {"output": "one", "device": "cpu"}, batch_size=2)
     with monkeypatch.context() as patch:
         patch.setenv("GRAFT_NCCL_LIBRARY", "libm.so.6")
-        roundabout = on_gpu("--cards 2", "train", **cards | {"output": "host"})
+        roundabout = on_gpu("--cards 2", "train", **gpus | {"output": "host"})
     assert "Install your system’s libnccl2" in roundabout.stderr
     assert_alike("host", "one")
 
-    three = on_gpu("--cards 2", "train", **cards)
+    three = on_gpu("--cards 2", "train", **gpus)
     assert "NCCL" not in three.stderr and lora("run") == lora("host")
-    one = on_gpu("--cards 2", "train", **cards | {"output": "short", "steps": 1})
+    one = on_gpu("--cards 2", "train", **gpus | {"output": "short", "steps": 1})
     assert three.counts["synchronisations"] - one.counts["synchronisations"] == 2 * 2
 
 
-def test_each_rank_takes_its_own_card(cards):
-    """The stand-in for NCCL refuses two ranks on one card."""
-    cards |= {"device": "auto"}
-    assert "NCCL" not in simulate("--cards 2", mpirun(cards, cards)).stdout
-    assert len(metrics(Path("run"))) == 3
-    crowded = on_gpu("--cards 2", "train", **cards | {"output": "x"}, replicas=3, status=2)
+def test_each_rank_takes_its_own_gpu(gpus):
+    """The stand-in for NCCL refuses two ranks on one GPU."""
+    gpus |= {"device": "auto"}
+    assert "NCCL" not in simulate("--cards 2", mpirun(gpus, gpus)).stdout
+    assert len(metrics("run")) == 3
+    crowded = on_gpu("--cards 2", "train", **gpus | {"output": "x"}, replicas=3, status=2)
     assert "only 2" in crowded.stderr
-    assert ask("--cards 3", "plan", **cards | {"device": "all-cards"})["replicas"] == 3
+    assert ask("--cards 3", "plan", **gpus | {"device": "all-cards"})["replicas"] == 3
 
 
 @pytest.mark.parametrize("fault", ["ncclAllReduce:6", full("cuGraphLaunch:4")])
-def test_a_card_that_drops_out_of_a_sum_spoils_no_checkpoint(cards, fault):
-    cards |= {"checkpoint_every": 1}
-    on_gpu("--cards 2", "train", **cards | {"output": "whole"})
-    failed = on_gpu(f"--cards 2 --fail {fault}", "train", **cards, status=1)
+def test_a_gpu_that_drops_out_of_a_sum_spoils_no_checkpoint(gpus, fault):
+    gpus |= {"checkpoint_every": 1}
+    on_gpu("--cards 2", "train", **gpus | {"output": "whole"})
+    failed = on_gpu(f"--cards 2 --fail {fault}", "train", **gpus, status=1)
     assert fault.split(":")[0] in failed.stderr and "checkpoint at step 1" in failed.stderr
     on_gpu("--cards 2", "train", output="run", resume=True)
     assert lora("run") == lora("whole")
@@ -281,5 +254,5 @@ def test_a_card_that_drops_out_of_a_sum_spoils_no_checkpoint(cards, fault):
 @pytest.mark.parametrize(
     "fault", ["--fail ncclGetUniqueId", "--fail ncclCommInitRank:2", "--sabotage nccl"]
 )
-def test_an_nccl_that_does_not_work_is_done_without(cards, fault):
-    assert "by the processor instead" in on_gpu(f"--cards 2 {fault}", "train", **cards).stderr
+def test_an_nccl_that_does_not_work_is_done_without(gpus, fault):
+    assert "on the CPU instead" in on_gpu(f"--cards 2 {fault}", "train", **gpus).stderr

@@ -1,5 +1,6 @@
 """What `plan` says of the published sizes, against the simulated GPU and against real runs."""
 
+import functools
 import json
 import re
 import shutil
@@ -9,69 +10,44 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-import transformers
 
+from files import metrics
 from gpu import ask, on_gpu, simulate
-from harness import ROOT, command, events, graft, metrics, report
-from hollow_model import write_header, write_sd15
-from test_families import SHORT, dataset
-from test_full_size import assemble, skeleton
+from harness import GIB, MIB, ROOT, command, events, graft, of_kind, report
+from processes import memory_of
+from published import assemble, hollow
+from reference.hollow import write_sd15
+from tiny_data import SHORT, dataset
 
-MIB, GIB = 2**20, 2**30
 USUAL = {"resolution": 1024, "batch_size": 1, "rank": 16, "sample_prompt": "a cat"}
 USUAL |= {"distilled": "off"}  # Z-Image's configs borrow the scheduler of Turbo
 
-# The budget of each model, and the tiny one that lends it a tokenizer.
-FITS = {
-    "qwen-image": (6, "qwen-image"),
-    "flux2-dev": (8, "flux2-dev"),
-    "klein-9b": (5, "klein"),
-    "klein-4b": (4, "klein"),
-    "z-image": (4, "z-image"),
-    "sdxl": (4, "sdxl"),
-}
+# The GiB of VRAM that each model must fit in.
+FITS = {"qwen-image": 6, "flux2-dev": 8, "klein-9b": 5, "klein-4b": 4, "z-image": 4, "sdxl": 4}
 
 
-def hollow(shared, tiny, name):
-    """A published model whose weights are zeros in bf16 that take no room on the disk."""
-    folder = assemble(shared, name)
-    for path in (folder, *folder.rglob("*")):
-        path.chmod(0o755)
-    for part in tiny(FITS[name][1]).glob("tokenizer*"):
-        shutil.rmtree(folder / part.name, ignore_errors=True)
-        shutil.copytree(part, folder / part.name)
-    for part in (path.parent for path in folder.glob("*/config.json")):
-        if part.name.startswith("text_encoder"):
-            config = transformers.AutoConfig.from_pretrained(part)
-            with torch.device("meta"):
-                network = getattr(transformers, config.architectures[0])(config)
-            write_header(network, part / "model.safetensors", True, "BF16")
-        else:
-            write_header(skeleton(part), part / "diffusion_pytorch_model.safetensors", True, "BF16")
-    return folder
+def step_seconds(plan):
+    return plan["estimated_step"]["device"]["seconds"]
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_the_published_models_fit_small_cards(shared, name):
+def test_the_published_models_fit_small_gpus(shared, name):
     options = USUAL | {"model": assemble(shared, name), "device": "cuda", "ram": 16}
-    plan = report("plan", **options, vram=FITS[name][0])
+    plan = report("plan", **options, vram=FITS[name])
 
     assert plan["fits"] and plan["precision"] == "bf16"
-    assert plan["vram_bytes"] <= (FITS[name][0] - 0.75) * GIB and plan["ram_bytes"] <= 16 * GIB
+    assert plan["vram_bytes"] <= (FITS[name] - 0.75) * GIB and plan["ram_bytes"] <= 16 * GIB
     assert max(plan["phase_bytes"].values()) == plan["vram_bytes"]
 
     roomy = report("plan", **options, vram=400)
     assert not roomy["offload_weights"] and not roomy["recompute"]
-    assert (
-        roomy["estimated_step"]["device"]["seconds"] < plan["estimated_step"]["device"]["seconds"]
-    )
+    assert step_seconds(roomy) < step_seconds(plan)
 
 
 def test_more_memory_is_never_much_slower(shared):
     options = USUAL | {"model": assemble(shared, "klein-9b"), "device": "cuda", "ram": 64}
     plans = [report("plan", **options, vram=vram) for vram in (5, 8, 12, 16, 24, 32, 48, 80)]
-    seconds = np.array([plan["estimated_step"]["device"]["seconds"] for plan in plans])
+    seconds = np.array([step_seconds(plan) for plan in plans])
 
     assert (seconds[1:] < 1.02 * seconds[:-1]).all()
     assert any(0 < plan["recomputed_blocks"] < plan["blocks"] for plan in plans)
@@ -90,10 +66,8 @@ def test_int8_is_proposed_where_it_is_much_faster_and_hides_its_copies(shared):
 
 def test_encoders_without_a_cache_count_in_the_step(shared):
     options = USUAL | {"model": assemble(shared, "flux2-dev"), "device": "cuda", "vram": 24}
-    cached, text, latents = (
-        report("plan", **options, ram=128, **changes)
-        for changes in ({}, {"cache_text": "off"}, {"cache_latents": "off"})
-    )
+    plan = functools.partial(report, "plan", **options, ram=128)
+    cached, text, latents = plan(), plan(cache_text="off"), plan(cache_latents="off")
     assert text["upload_bytes_per_step"] > cached["upload_bytes_per_step"] + 30 * GIB
     assert latents["flops_per_step"] > cached["flops_per_step"]
 
@@ -107,22 +81,19 @@ def test_a_remedy_can_have_two_parts_and_keeps_the_samples_of_a_step(shared):
 def test_modulation_without_an_adapter_is_not_sent_every_step(shared):
     options = USUAL | {"model": assemble(shared, "qwen-image"), "device": "cuda", "vram": 24}
     options |= {"offload_weights": "on", "offload_activations": "off", "recompute": "on"}
-    without, adapted = (
-        report("plan", **options, layers=layers)["upload_bytes_per_step"]
-        for layers in ("attention", "all")
-    )
+    without, adapted = (report("plan", **options, layers=x) for x in ("attention", "all"))
     modulation = 60 * 2 * 3072 * 6 * 3072 * 2
-    assert adapted - without == pytest.approx(modulation * 31 / 32, rel=0.02)
+    more = adapted["upload_bytes_per_step"] - without["upload_bytes_per_step"]
+    assert more == pytest.approx(modulation * 31 / 32, rel=0.02)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", FITS)
-@pytest.mark.usefixtures("remembered")
 def test_vram_is_forecast_exactly(shared, tiny, name):
     options = {"images": dataset([SHORT], (1024, 1024)), "steps": 1, "device": "cuda"}
     on_gpu("", "train", **options, model="practice", resolution=16, output="self-test")
 
-    gpu = f"--vram {FITS[name][0]}"
+    gpu = f"--vram {FITS[name]}"
     options |= USUAL | {"model": hollow(shared, tiny, name), "sample_steps": 1, "ram": 6}
     options |= {"checkpoint_every": 0}
     plan = ask(gpu, "plan", **options)
@@ -137,8 +108,8 @@ def test_ram_is_short_where_offloaded_activations_would_make_it_fit(shared):
     assert roomy["fits"] and roomy["offload_activations"] and not tight["fits"]
 
     said = graft("plan", **options, ram=2).stdout
-    assert re.search(r"of memory, [\d.]+.GiB of it for activations .* 2.0.GiB is free", said), said
-    assert "of graphics memory" in graft("plan", **options | {"vram": 1}, ram=256).stdout
+    assert re.search(r"of RAM, [\d.]+.GiB of it for activations .* 2.0.GiB is free", said), said
+    assert "of VRAM" in graft("plan", **options | {"vram": 1}, ram=256).stdout
 
 
 def by_phase(plan, key):
@@ -153,7 +124,7 @@ def test_ram_and_disk_by_phase_of_a_large_model(shared):
     assert ram["training"] < ram["saving"] == plan["ram_bytes"]
     assert disk["loading"] > 30 * GIB and sum(disk.values()) == plan["disk_bytes"]
 
-    # On the processor the text encoder and the denoiser take turns, unless there is no cache.
+    # On the CPU the text encoder and the denoiser take turns, unless there is no cache.
     cached, uncached = (report("plan", **options, cache_text=state) for state in ("on", "off"))
     ram, encoder = by_phase(cached, "ram_bytes"), cached["parameters"]["text_encoder"]
     assert ram["loading"] < 0.1 * ram["caching"] and 2 < ram["caching"] / encoder < 2.5
@@ -168,10 +139,9 @@ def test_the_phases_and_their_disk_are_those_of_the_run(run):
     run |= {"resolution": 32, "steps": 4, "checkpoint_every": 2, "rank": 32}
     watched = {"sample_prompt": ["a", "b"], "sample_every": 2, "sample_steps": 1}
     stream = events(**run | watched)
-    (plan,) = (event for event in stream if event["event"] == "started")
-    assert {event["phase"] for event in stream if "phase" in event} - {"scanning"} <= {
-        *plan["phases"]
-    }
+    (plan,) = of_kind(stream, "started")
+    phases = {event["phase"] for event in stream if "phase" in event}
+    assert phases - {"scanning"} <= plan["phases"].keys()
     disk = by_phase(plan, "disk_bytes")
     for phase, written, slack in (
         ("caching", size("cache", "**/*"), 5),
@@ -183,19 +153,19 @@ def test_the_phases_and_their_disk_are_those_of_the_run(run):
 
     bare = {"validate_every": 0, "cache_text": "off", "cache_latents": "off"}
     assert [*report("plan", **run | bare)["phases"]] == ["loading", "training", "saving"]
-    assert re.search(r"\n  Drawing +[\d.]+.MiB +18.0.KiB", graft("plan", **run | watched).stdout)
+    assert re.search(r"\n  Generating +[\d.]+.MiB +18.0.KiB", graft("plan", **run | watched).stdout)
 
 
-def test_the_duration_counts_caching_validating_and_drawing(shared):
+def test_the_duration_counts_caching_validating_and_sampling(shared):
     options = USUAL | {"model": assemble(shared, "klein-4b"), "device": "cuda", "vram": 80}
     options |= {"images": dataset([SHORT, SHORT], (1024, 1024)), "hold_out": 0, "steps": 100}
     options |= {"sample_every": 100, "validate_every": 100, "sample_steps": 30, "guidance": 4}
     plan = report("plan", **options, variants=2)
     more = report("plan", **options | {"sample_every": 20, "validate_every": 50}, variants=8)
     seconds, longer = by_phase(plan, "estimated_seconds"), by_phase(more, "estimated_seconds")
-    step = plan["estimated_step"]["device"]["seconds"]
+    step = step_seconds(plan)
 
-    # A step is a pass forward and a little more than one back. Guidance doubles a drawing's passes.
+    # A step is a pass forward and a little more than one back. CFG doubles a sample's passes.
     assert seconds["training"] == pytest.approx(100 * step)
     assert step / 4 < seconds["validating"] / (2 * 8) < step / 2
     assert step / 4 < seconds["sampling"] / (2 * 30 * 2) < step / 2
@@ -208,7 +178,7 @@ LARGE = {"model": "practice", "resolution": 768, "steps": 1, "device": "cuda", "
 
 
 @pytest.fixture
-def hungry(remembered):
+def hungry():
     """hungry(**appetite) runs with a driver that takes so many MiB in each of those calls."""
     source = ROOT / "tests/probes/hungry-driver.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "hungry.so", source], check=True)
@@ -232,17 +202,16 @@ def left_to_the_driver(**options):
 
 def test_the_driver_is_measured_and_later_plans_use_that(hungry):
     assert left_to_the_driver() == (768, False)  # a small run says too little
-    assert "Driver, reserved" in on_gpu("", "plan", **LARGE).stdout
+    assert "Driver (reserved)" in on_gpu("", "plan", **LARGE).stdout
 
-    # What another program takes while Graft waits for the card does not count.
+    # What another program takes while Graft waits for the GPU does not count.
     hungry(context=100, cuModuleLoadData=40, cublasGemmEx=64, cuGraphUpload=24, cuGraphLaunch=3000)
     assert left_to_the_driver() == (1.5 * 128 + 256, True)
     assert left_to_the_driver(vram=4) == (576, True)  # with the context, in steps of 64
-    assert re.search(
-        r"by measurement +448.0.MiB\nFree.* 7.6.GiB", on_gpu("", "plan", **LARGE).stdout
-    )
+    text = on_gpu("", "plan", **LARGE).stdout
+    assert re.search(r"Driver \(measured\) +448.0.MiB\nFree.* 7.6.GiB", text)
     assert not ask("--driver 13010", "plan", **LARGE)["driver_measured"]
-    assert re.search("measured to take 128.0.MiB", on_gpu("", "doctor").stdout)
+    assert re.search("driver used 128.0.MiB", on_gpu("", "doctor").stdout)
 
     # A streamed step is not recorded, so cuBLAS loads its kernels as it goes.
     hungry({"offload_weights": "on"}, cublasGemmEx=200, cuMemHostAlloc=56, cuStreamWaitEvent=3000)
@@ -272,17 +241,14 @@ def test_other_programs_do_not_spoil_the_measure_of_the_driver(hungry):
 
 def watch(**options):
     """The most that a run had in memory: in all, and without what is mapped from files."""
-    peaks = {"VmHWM": 0, "RssAnon": 0}
+    peaks = np.zeros(2, int)
     with subprocess.Popen(command("train", **options), stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
-                key, value, *_ = [*line.replace(":", " ").split(), ""]
-                if key in peaks:
-                    peaks[key] = max(peaks[key], 1024 * int(value))
+            peaks = np.maximum(peaks, [memory_of(process.pid, x) for x in ("VmHWM", "RssAnon")])
             time.sleep(0.02)
     assert process.returncode == 0
-    print(json.dumps({key: round(value / GIB, 3) for key, value in peaks.items()}))
-    return peaks["VmHWM"], peaks["RssAnon"]
+    print(peaks / GIB)
+    return peaks
 
 
 # A model of zeros teaches nothing, so a run on it is stopped before it would fail at its end.
@@ -291,7 +257,7 @@ UNFINISHED = {"steps": 3, "stop_after": 2}
 
 @pytest.mark.full
 def test_ram_is_forecast_within_a_tenth():
-    write_sd15(Path("model"), sparse=True)
+    write_sd15(Path("model"))
     options = {"model": "model", "images": dataset([SHORT], (256, 256)), "resolution": 256}
     options |= {"steps": 2, "validate_every": 0, "output": "run"}
     forecast = report("plan", **options)["ram_bytes"]
@@ -301,7 +267,7 @@ def test_ram_is_forecast_within_a_tenth():
 
 @pytest.mark.full
 def test_ram_is_forecast_by_phase():
-    write_sd15(Path("model"), sparse=True)
+    write_sd15(Path("model"))
     options = {"model": "model", "images": dataset([SHORT], (256, 256)), "resolution": 256}
     options |= {"steps": 2, "validate_every": 0, "output": "run", "json": True}
     options |= {"sample_prompt": "a", "sample_steps": 1}
@@ -311,10 +277,9 @@ def test_ram_is_forecast_by_phase():
         subprocess.Popen(command("train", **options | UNFINISHED), stdout=output) as process,
     ):
         while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
+            resident = memory_of(process.pid, "VmRSS")
             for phase in re.findall(r'"phase": *"(\w+)"', Path("events").read_text())[-1:]:
-                resident = sum(map(int, re.findall(r"VmRSS:\s*(\d+)", status)))
-                peaks[phase] = max(peaks.get(phase, 0), 1024 * resident)
+                peaks[phase] = max(peaks.get(phase, 0), resident)
             time.sleep(0.02)
     assert process.returncode == 0
     del options["json"]
@@ -329,9 +294,7 @@ def test_ram_is_forecast_by_phase():
 def fill_at_random(path):
     """Gives every tensor of a hollow file small values, or for a gain values near 1."""
     normal = np.random.default_rng(0).standard_normal(10_000_019, dtype=np.float32)
-    small, gains = (
-        ((shift + 0.02 * normal).view(np.uint32) >> 16).astype("<u2") for shift in (0, 1)
-    )
+    small, gains = (((x + 0.02 * normal).view(np.uint32) >> 16).astype("<u2") for x in (0, 1))
     with path.open("r+b") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         for index, (name, tensor) in enumerate(header.items()):
@@ -341,7 +304,7 @@ def fill_at_random(path):
 
 
 @pytest.mark.full
-def test_klein_4b_trains_on_the_processor_in_4_gib(shared, tiny):
+def test_klein_4b_trains_on_the_cpu_in_4_gib(shared, tiny):
     """It writes 16 GB, and takes minutes for each step."""
     if shutil.disk_usage(".").free < 20 * GIB:
         pytest.skip("it needs 20 GiB of disk")
@@ -354,6 +317,17 @@ def test_klein_4b_trains_on_the_processor_in_4_gib(shared, tiny):
         assert watch(**options)[1] < 4 * GIB
     finally:
         shutil.rmtree(folder)
-    rows = metrics(Path("run"))
+    rows = metrics("run")
     print(rows)
     assert len(rows) == 2 and all(0 < float(row["gradient_norm"]) < 1e6 for row in rows)
+
+
+def test_norms_are_fused_and_dead_ends_are_dropped(tiny):
+    def calls(**options):
+        rows = report("plan", model=tiny("qwen-image"), profile=True, **options)["profile"]
+        return {row["operation"]: row["calls"] for row in rows if not row["backward"]}
+
+    # Two blocks of two streams have eight gates and four MLPs, but the last text feeds nothing.
+    plain = calls()
+    assert "rotate" not in plain and plain["modulate"] == 6 and plain["activate"] == 3
+    assert calls(layers="linear")["modulate"] > 6

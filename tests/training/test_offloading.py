@@ -1,28 +1,19 @@
-"""The six memory toggles and the budget change where things lie, and never a bit of the LoRA."""
+"""The six memory toggles and the budget change where tensors lie, and never a bit of the LoRA."""
 
 import itertools
 import os
 import re
-import shutil
-from pathlib import Path
 
 import pytest
 
-from gpu import ask, on_gpu
-from harness import full, graft, lora, metrics, mostly_full, refusal, report
-from test_families import MEDIUM, SHORT, WIDE, dataset, draw
+from files import lora
+from gpu import ask, on_cuda, on_gpu
+from harness import full, graft, mostly_full, refusal, report
+from memory_settings import BLIND, EVERY_CASE, PAIRWISE, TOGGLES, assert_all_identical, switches
+from tiny_data import MEDIUM, SHORT, WIDE, dataset, save_image
 
-TOGGLES = ["cache_latents", "cache_text", "recompute"]
-TOGGLES += ["offload_encoders", "offload_weights", "offload_activations"]
 VARIED = {"flip": True, "caption_dropout": 0.3, "layers": "all", "checkpoint_every": 0}
-BLIND = {"validate_every": 0, "sample_every": 0}
-WATCHED = {"validate_every": 2, "sample_prompt": "a", "sample_every": 2, "sample_steps": 1}
-FAMILIES = ["sd", "klein", "image-to-image", "flux2-dev", "z-image", "qwen-image", "sdxl"]
-
-# A case is the six toggles, whether it validates, and whether it stops and resumes.
-EVERY_CASE = list(itertools.product([False, True], repeat=8))
-COLUMNS = list(itertools.combinations(range(1, 6), 3))[:8]
-PAIRWISE = [tuple(row in column for column in COLUMNS) for row in range(6)]
+VARIANTS = ["sd2", "klein", "image-to-image", "flux2-dev", "z-image", "qwen-image", "sdxl"]
 
 
 def test_the_pairwise_cases_hold_every_pair():
@@ -30,43 +21,13 @@ def test_the_pairwise_cases_hold_every_pair():
         assert len({(case[a], case[b]) for case in PAIRWISE}) == 4
 
 
-def switches(states):
-    return {key: "on" if on else "off" for key, on in zip(TOGGLES, states, strict=True)}
-
-
-def column(folder, name):
-    return [row[name] for row in metrics(Path(folder)) if row[name]]
-
-
-def assert_all_identical(cases, options, train=graft):
-    options = options | {"output": "plain"}
-    train("train", **options, **BLIND, **switches([False] * 6))
-    seen = set()
-
-    for *states, watched, resumed in cases:
-        shutil.rmtree("case", ignore_errors=True)
-        case = options | {"output": "case"} | switches(states) | (WATCHED if watched else BLIND)
-        if resumed:
-            train("train", **case, stop_after=1)
-            assert lora("case") != lora("plain")
-        train("train", **case | ({"resume": True} if resumed else {}))
-
-        assert lora("case") == lora("plain"), case
-        assert column("case", "loss") == column("plain", "loss"), case
-        if watched:
-            pictures = [path.read_bytes() for path in sorted(Path("case").glob("samples/*.png"))]
-            assert len(pictures) > 1
-            seen.add((*pictures, *column("case", "validation_loss")))
-    assert len(seen) <= 1
-
-
-def least_run(family, tiny, sd2):
+def least_run(family, tiny):
     options = {"images": dataset([SHORT, MEDIUM]), "resolution": 48, "steps": 3, "rank": 3}
     if family == "image-to-image":
         for index in range(2):
-            draw(Path(f"sources/picture{index}.png"), WIDE, 9 + index)
+            save_image(f"sources/image{index}.png", WIDE, 9 + index)
         options["reference_images"] = "sources"
-    model = sd2 if family == "sd" else tiny("klein" if family == "image-to-image" else family)
+    model = tiny("klein" if family == "image-to-image" else family)
     return options | VARIED | {"model": model, "learning_rate": 0.01, "hold_out": 0}
 
 
@@ -76,44 +37,30 @@ def test_toggles_validation_and_resuming_leave_the_lora_identical(run, cases):
     assert_all_identical(cases, run | VARIED | options)
 
 
-@pytest.mark.parametrize("family", mostly_full(FAMILIES[1:], "z-image", "qwen-image", "sdxl"))
-def test_every_family_pairwise(family, tiny, sd2):
-    assert_all_identical(PAIRWISE, least_run(family, tiny, sd2))
-
-
-def on_the_card(*words, **options):
-    result = on_gpu("", *words, device="cuda", **options)
-    assert result.counts["leaked_bytes"] == 0
-    return result
+@pytest.mark.parametrize("family", mostly_full(VARIANTS[1:], "z-image", "qwen-image", "sdxl"))
+def test_every_family_pairwise(family, tiny):
+    assert_all_identical(PAIRWISE, least_run(family, tiny))
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.usefixtures("remembered")
-def test_pairwise_on_the_simulated_gpu(family, tiny, sd2):
-    options = least_run(family, tiny, sd2) | {"resolution": 32, "steps": 2}
-    assert_all_identical(PAIRWISE, options, on_the_card)
+@pytest.mark.parametrize("family", VARIANTS)
+def test_pairwise_on_the_simulated_gpu(family, tiny):
+    options = least_run(family, tiny) | {"resolution": 32, "steps": 2}
+    assert_all_identical(PAIRWISE, options, on_cuda)
 
 
-@pytest.mark.usefixtures("remembered")
-def test_the_vae_is_there_when_offloading_meets_cached_latents(tiny, sd2):
-    options = least_run("qwen-image", tiny, sd2) | {"resolution": 16, "steps": 2}
-    assert_all_identical(
-        [(True, True, False, True, True, False, True, False)], options, on_the_card
-    )
+def test_the_vae_is_there_when_offloading_meets_cached_latents(tiny):
+    options = least_run("qwen-image", tiny) | {"resolution": 16, "steps": 2}
+    assert_all_identical([(True, True, False, True, True, False, True, False)], options, on_cuda)
 
 
-@pytest.mark.usefixtures("remembered")
-def test_pixels_and_references_reach_an_offloaded_vae_without_caches(tiny, sd2):
-    options = least_run("image-to-image", tiny, sd2) | {"resolution": 16, "steps": 1}
-    assert_all_identical(
-        [(False, False, False, True, True, True, False, False)], options, on_the_card
-    )
+def test_pixels_and_references_reach_an_offloaded_vae_without_caches(tiny):
+    options = least_run("image-to-image", tiny) | {"resolution": 16, "steps": 1}
+    assert_all_identical([(False, False, False, True, True, True, False, False)], options, on_cuda)
 
 
-@pytest.mark.usefixtures("remembered")
-def test_each_kind_of_offloading_moves_bytes_and_frees_memory(tiny, sd2):
-    options = least_run("klein", tiny, sd2) | {"resolution": 512, "device": "cuda"}
+def test_each_kind_of_offloading_moves_bytes_and_frees_memory(tiny):
+    options = least_run("klein", tiny) | {"resolution": 512, "device": "cuda"}
     on_gpu("", "train", **options | {"output": "self-test", "resolution": 16, "steps": 1}, **BLIND)
 
     def counts(name, steps=3):
@@ -131,23 +78,19 @@ def test_each_kind_of_offloading_moves_bytes_and_frees_memory(tiny, sd2):
     assert activations["downloaded_bytes"] > plain["downloaded_bytes"]
     # A tiny model's peak is its VAE's, so the denoiser's share shows only in the plan.
     options |= {"offload_encoders": "on", "recompute": "off"}
-    kept, offloaded = (
-        ask("", "plan", **options, offload_activations=state)["vram"] for state in ("off", "on")
-    )
-    assert offloaded["arena_bytes"] < kept["arena_bytes"]
+    kept, offloaded = (ask("", "plan", **options, offload_activations=x) for x in ("off", "on"))
+    assert offloaded["vram"]["arena_bytes"] < kept["vram"]["arena_bytes"]
 
 
-@pytest.mark.usefixtures("remembered")
-def test_a_run_goes_on_when_pinning_fails(tiny, sd2):
-    options = least_run("qwen-image", tiny, sd2) | {"resolution": 32, "steps": 2} | BLIND
+def test_a_run_goes_on_when_pinning_fails(tiny):
+    options = least_run("qwen-image", tiny) | {"resolution": 32, "steps": 2} | BLIND
     options |= switches([True] * 6) | {"device": "cuda"}
     on_gpu("", "train", **options, output="pinned")
 
-    # The card's own staging buffers are pinned first, and it cannot do without those.
+    # The GPU's own staging buffers are pinned first, and it cannot do without those.
     for call in itertools.count(1):
-        result = on_gpu(
-            f"--fail cuMemHostAlloc:{call}", "train", status=None, **options, output=f"run{call}"
-        )
+        gpu = f"--fail cuMemHostAlloc:{call}"
+        result = on_gpu(gpu, "train", status=None, **options, output=f"run{call}")
         if result.returncode == 0:
             break
     assert "could not be pinned" in result.stderr
@@ -183,8 +126,6 @@ def test_what_cannot_fit_is_refused_with_a_change_that_fits(run):
         (flags,) = re.findall(r"It would fit with (.*)\.$", refusal("train", **run))
         assert flags.startswith(expected) and not os.path.exists(run["output"])
         assert not report("plan", **run)["fits"]
-        changes = {
-            key.replace("-", "_"): value for key, value in re.findall(r"--(\S+) (\S+)", flags)
-        }
+        changes = {key.replace("-", "_"): x for key, x in re.findall(r"--(\S+) (\S+)", flags)}
         assert report("plan", **run | changes)["fits"]
         run["recompute"] = "auto"

@@ -12,13 +12,15 @@ import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from harness import command, contents, events, graft, lora, metrics, notices, refusal, report
+from files import contents, edit_json, lora, metrics, write
+from harness import command, events, graft, notices, of_kind, refusal, report
+from processes import start
 
 PRACTICE = {"model": "practice", "resolution": 32, "threads": 1, "validate_every": 0}
 
 
 @pytest.fixture
-def project(tmp_path):
+def project():
     graft("example", "project")
     return PRACTICE | {"images": "project/pictures", "output": "project/run", "steps": 60}
 
@@ -26,7 +28,7 @@ def project(tmp_path):
 def disturbed(options, action, status=0):
     """The events of a run that stands still after an early step, while @action is taken."""
     stream = []
-    with subprocess.Popen(command("train", **options, json=True), stdout=subprocess.PIPE) as job:
+    with start(options) as job:
         for event in map(json.loads, job.stdout):
             stream.append(event)
             if event["event"] == "step" and event["step"] == 3:
@@ -51,8 +53,7 @@ def saved(folder, key):
 def test_caches_leave_other_files_alone(project):
     disk = Path("disk").absolute()
     for name in ["photo.png", "partial", "abcdef", "ab/notes.txt", "models/a.int8", ".hidden"]:
-        (disk / name).parent.mkdir(parents=True, exist_ok=True)
-        (disk / name).write_text("mine")
+        write({disk / name: "mine"})
         os.utime(disk / name, (0, 0))
     before = contents(disk)
     Path("cache/graft").mkdir(parents=True)
@@ -69,9 +70,8 @@ def test_caches_leave_other_files_alone(project):
 @pytest.mark.parametrize("name", ["pictures.json", "picture-losses.csv", "policy/config.json"])
 def test_an_output_folder_keeps_what_it_holds(project, name):
     mine = Path(project["output"], name)
-    mine.parent.mkdir(parents=True)
-    mine.write_text("mine")
-    assert "not of a run of Graft’s" in refusal("train", **project)
+    write({mine: "mine"})
+    assert "that Graft did not write" in refusal("train", **project)
     assert mine.read_text() == "mine"
 
 
@@ -116,7 +116,7 @@ def test_a_renamed_project_is_followed(project):
     expected = undisturbed(project)
     stream = disturbed(project, lambda job: Path("project").rename("renamed"))
     run = Path("renamed/run").absolute()
-    assert [event["path"] for event in stream if event["event"] == "moved"] == [str(run)]
+    assert [event["path"] for event in of_kind(stream, "moved")] == [str(run)]
     assert stream[-1]["path"] == str(run / "lora.safetensors") and lora(run) == expected
     assert saved(run, "images") == str(run.parent / "pictures") and not Path("project").exists()
     assert len(metrics(run)) == 60
@@ -145,17 +145,16 @@ def test_a_moved_or_copied_project_resumes_on_its_own_images(project):
     assert lora("moved/run") == expected
 
 
-def test_a_run_that_moves_alone_keeps_its_images(project, pictures):
+def test_a_run_that_moves_alone_keeps_its_images(project, image_dir):
     graft("train", **project | {"steps": 4}, stop_after=2)
-    shutil.copytree(pictures, "other/pictures")
+    shutil.copytree(image_dir, "other/pictures")
     Path("project/run").rename("other/run")
     graft("train", output="other/run", resume=True)
     assert saved("other/run", "images") == str(Path("project/pictures").absolute())
 
 
 def test_dots_after_a_link_lead_where_the_system_takes_them(project, monkeypatch):
-    Path("project/work").mkdir()
-    Path("project/work/a.graft").write_text("images=../pictures\n")
+    write({"project/work/a.graft": "images=../pictures\n"})
     Path("pictures").mkdir()
     Path("link").symlink_to("project/work")
     assert len(report("dataset", "link/a.graft")["images"]) == 12
@@ -235,8 +234,7 @@ def test_masks_that_fit_no_image_stop_a_run(project):
 def test_resuming_notices_another_scheduler(run):
     model = Path(shutil.copytree(run["model"], "model"))
     graft("train", **run | {"model": model}, stop_after=1)
-    config = model / "scheduler/scheduler_config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"beta_end": 0.02}))
+    edit_json(model / "scheduler/scheduler_config.json", beta_end=0.02)
     assert "model’s files are not those" in notices(events(output=run["output"], resume=True))
 
 
@@ -292,3 +290,18 @@ def test_a_lora_gives_no_prompt_away_and_a_checkpoint_compares_them(project):
             assert "trigger=sks" in file.metadata()["graft.recipe"]
     told = notices(events(output="project/run", resume=True, prompt="another"))
     assert "“prompt” has changed from “Ada Example” to “another”" in told
+
+
+def test_two_runs_cannot_share_a_folder(run):
+    with start(run | {"steps": 10**6}) as job:
+        next(text for text in job.stdout if json.loads(text)["event"] == "step")
+        message = refusal("train", **run, resume=True)
+        job.terminate()
+        job.stdout.read()
+    assert "Another run is using" in message
+
+
+def test_another_trainers_folder_is_left_alone(run):
+    write({run["output"] / "samples/a.png": ""})
+    message = refusal("train", **run)
+    assert "that Graft did not write" in message and "--resume" not in message

@@ -12,23 +12,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from harness import (
-    ROOT,
-    command,
-    contents,
-    events,
-    full,
-    graft,
-    lora,
-    metrics,
-    notices,
-    refusal,
-    report,
-)
-
-
-def without_times(folder):
-    return [row | {"seconds": None} for row in metrics(Path(folder))]
+from files import contents, lora, metrics, read_json, without_times
+from harness import ROOT, command, events, full, graft, notices, of_kind, refusal, report
 
 
 def test_the_seed_changes_the_lora(run):
@@ -36,53 +21,6 @@ def test_the_seed_changes_the_lora(run):
     graft("train", **run | {"output": "reseeded"}, seed=1)
     assert load_file("reseeded/lora.safetensors").keys() == load_file("run/lora.safetensors").keys()
     assert lora("reseeded")[-4096:] != lora("run")[-4096:]
-
-
-def test_each_toggle_does_something(run, tmp_path):
-    def entries():
-        return {path: path.stat().st_ino for path in contents(tmp_path / "cache")}
-
-    graft("train", **run | {"output": "none"}, cache_latents="off", cache_text="off")
-    assert not entries()
-    graft("train", **run | {"output": "text"}, cache_latents="off")
-    assert len(entries()) == 6
-    graft("train", **run | {"output": "both"})
-    filled = entries()
-    assert len(filled) >= 12
-    graft("train", **run | {"output": "again"})
-    assert entries() == filled
-
-    run["resolution"] = 512
-    arena = [
-        report("plan", **run, recompute=state)["ram"]["arena_bytes"] for state in ("on", "off")
-    ]
-    assert arena[0] < arena[1]
-
-
-def test_caches_follow_content_and_survive_damage(run, tmp_path, sd2):
-    images = Path(shutil.copytree(run["images"], tmp_path / "images"))
-    run["images"] = images
-    graft("train", **run)
-    for path in list(contents(tmp_path / "cache"))[::2]:
-        path.write_bytes(path.read_bytes()[:-1] + b"?")
-    graft("train", **run | {"output": "mended"})
-    assert lora("mended") == lora(run["output"])
-
-    shutil.copy(images / "3.png", images / "0.png")
-    for index, change in enumerate([{}, {"vae": sd2 / "vae"}, {"text_encoder": sd2}]):
-        graft("train", **run | change | {"output": f"cached{index}"})
-        graft(
-            "train",
-            **run | change | {"output": f"fresh{index}"},
-            cache_latents="off",
-            cache_text="off",
-        )
-        assert lora(f"cached{index}") == lora(f"fresh{index}") != lora(run["output"])
-
-
-def test_an_unwritable_cache_does_not_end_the_run(run, tmp_path):
-    (tmp_path / "cache").write_text("a file")
-    assert "without that cache" in notices(events(**run))
 
 
 def test_the_run_folder(run, tmp_path):
@@ -103,15 +41,9 @@ def test_the_run_folder(run, tmp_path):
     assert [row["step"] for row in rows] == list("0123456")
     assert [row["step"] for row in rows if row["validation_loss"]] == list("056")
     assert all(float(row["loss"]) > 0 and float(row["seconds"]) > 0 for row in rows[1:])
-    assert stream[-1] == {
-        "event": "finished",
-        "step": 6,
-        "path": str(folder / "my lora.safetensors"),
-    }
-    assert {event["prompt"] for event in stream if event["event"] == "sample"} == {
-        "a sks; b",
-        'c, "d"',
-    }
+    lora_file = folder / "my lora.safetensors"
+    assert stream[-1] == {"event": "finished", "step": 6, "path": str(lora_file)}
+    assert {event["prompt"] for event in of_kind(stream, "sample")} == {"a sks; b", 'c, "d"'}
     # What the model's files, the machine or another option decide stays on auto.
     left = re.findall(r"(.*)=auto\n", (folder / "preset.graft").read_text())
     of_the_model = {"clip-skip", "prediction", "zero-snr", "timesteps", "dynamic-shift", "shift"}
@@ -126,20 +58,11 @@ def test_the_run_folder(run, tmp_path):
         assert str(tmp_path.parent) not in json.dumps(file.metadata())
 
     graft("train", folder / "preset.graft", output="repeat")
-    assert (folder / "my lora.safetensors").read_bytes() == Path(
-        "repeat/my lora.safetensors"
-    ).read_bytes()
+    assert lora_file.read_bytes() == Path("repeat", lora_file.name).read_bytes()
 
-    # The first validation picture is what `sample` draws with the exported file.
-    lora_file = folder / "my lora.safetensors"
-    graft(
-        "sample",
-        model=run["model"],
-        lora=lora_file,
-        prompt="a sks; b",
-        sample_steps=2,
-        output="x.png",
-    )
+    # The first sample image is what `sample` generates with the exported file.
+    options = {"model": run["model"], "lora": lora_file, "sample_steps": 2}
+    graft("sample", **options, prompt="a sks; b", output="x.png")
     assert Path("x.png").read_bytes() == (folder / "samples/step-000006-1.png").read_bytes()
 
 
@@ -194,7 +117,7 @@ def test_resuming_never_replaces_results(run):
 
     (folder / "checkpoints/step-000002.state").unlink()
     (folder / "lora.safetensors").unlink()
-    assert "no sound checkpoint" in refusal("train", output=folder, resume=True)
+    assert "no usable checkpoint" in refusal("train", output=folder, resume=True)
 
 
 def test_resuming_decides_automatic_device_options_afresh(run):
@@ -220,7 +143,7 @@ def test_format_version_1_resumes(tmp_path):
     folder = Path(shutil.copytree(ROOT / "tests/fixtures/run-v1", tmp_path / "run"))
     first_rows = metrics(folder)
     stream = events(output=folder, resume=True)
-    assert [event["step"] for event in stream if event["event"] == "step"] == [3, 4]
+    assert [event["step"] for event in of_kind(stream, "step")] == [3, 4]
     assert "changed" not in notices(stream) and "damaged" not in notices(stream)
     assert metrics(folder)[:3] == first_rows
 
@@ -234,7 +157,7 @@ def test_a_profile_times_what_the_plan_counts(run):
     run |= {"resolution": 16, "steps": 2, "validate_every": 0}
     graft("train", **run | {"output": "plain"})
     stream = events(**run, profile=True)
-    (timed,) = (event["profile"] for event in stream if event["event"] == "profile")
+    (timed,) = (event["profile"] for event in of_kind(stream, "profile"))
     plan = report("plan", **run, profile=True)
 
     assert lora("run") == lora("plain")
@@ -250,4 +173,40 @@ def test_validation_is_identified_as_in_version_1(tmp_path):
     graft("example", tmp_path)
     preset = ROOT / "tests/fixtures/run-v1/preset.graft"
     graft("train", preset, images="pictures", output="run", validate_every=1, stop_after=2)
-    assert json.loads(Path("run/pictures.json").read_text())["validation"] == "e11acb210307fe30"
+    assert read_json("run/pictures.json")["validation"] == "e11acb210307fe30"
+
+
+def test_resuming_names_the_images_that_differ(run, tmp_path):
+    images = Path(shutil.copytree(run["images"], tmp_path / "images"))
+    graft("train", **run | {"images": images}, stop_after=1)
+    moved = images.rename(tmp_path / "moved")
+    assert "since the" not in notices(events(**run | {"images": moved}, resume=True, stop_after=2))
+
+    (moved / "0.png").unlink()
+    (moved / "1.txt").write_text("another caption")
+    (moved / "3.png").write_bytes((moved / "3.png").read_bytes() + b"\0")
+    (moved / "new.png").write_bytes((moved / "4.png").read_bytes() + b"\0")
+    told = notices(events(output=run["output"], resume=True, flip=True))
+    for what, name in [
+        ("Images removed", "0"),
+        ("Captions changed", "1"),
+        ("Images changed", "3"),
+        ("Images added", "new"),
+    ]:
+        assert f"{what} since the checkpoint: 1 (“{moved}/{name}.png”)" in told
+    assert "“flip” has changed from “off” to “on”" in told
+
+
+def test_resuming_names_changed_concepts_and_regularisation_images(run, tmp_path):
+    images, given = run.pop("images"), tmp_path / "class"
+    shutil.copytree(images, given)
+    run |= {"resolution": 16, "class_images": given, "train_text_encoder": True}
+    graft("train", **run, concept=f"{images} | trigger=sks", validate_every=1, stop_after=2)
+    (given / "0.png").unlink()
+    changes = {"concept": f"{images} | trigger=ohwx", "learning_rate": 1e-5}
+    stream = events(output="run", resume=True, **changes)
+
+    for words in ("trigger word", "regularisation images have changed", "best LoRA starts over"):
+        assert words in notices(stream)
+    assert next(event["step"] for event in of_kind(stream, "best")) == 3
+    assert "text-encoder-rate=1e-05\n" in Path("run/preset.graft").read_text()

@@ -1,11 +1,10 @@
 """The window's journeys that need tiny video models, which only Python can make."""
 
 import os
-import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, execute
 from reference import dreamzero_files, wan
 
 
@@ -22,12 +21,6 @@ def test_the_window_trains_on_clips_and_on_episodes(tmp_path):
         "G_TEST_SRCDIR": str(ROOT / "tests"),
     }
     journeys = ["-p", "/clips/training-on-clips", "-p", "/clips/training-a-robot"]
-    result = subprocess.run(
-        [ROOT / "build-aux" / "headless", program, *journeys],
-        env=os.environ | settings,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+    line = [ROOT / "build-aux" / "headless", program, *journeys]
+    result = execute(line, timeout=600, env=os.environ | settings)
     assert "ok 2 /clips/training-a-robot" in result.stdout and "SKIP" not in result.stdout

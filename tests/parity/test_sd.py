@@ -1,55 +1,47 @@
-"""Graft against diffusers, transformers and peft, on tiny random models."""
+"""Stable Diffusion 1 and 2 against diffusers, transformers and peft, on tiny random models."""
 
 import json
 
-import numpy as np
 import pytest
 import torch
 from diffusers.optimization import get_scheduler
 from peft import LoraConfig
 from peft.utils import get_peft_model_state_dict
-from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from harness import full, graft, metrics, refusal
+from comparing import TOLERANCE, assert_same_image, assert_small
+from files import metrics
+from harness import full, graft, refusal
 from reference import models
-from reference.replay import (
-    attach_adapter,
-    read_trace,
-    relative_error,
-    sampled_latents,
-    step_errors,
-    training_loss,
-)
-
-TOLERANCE = 1e-4
+from reference.models import load_pipeline
+from reference.replay import attach_adapter, read_trace, relative_error, training_loss
+from reference.replay_families import Sd, clip_pieces, error, step_errors
+from tiny_data import MEDIUM, dataset
+from traced import traced_step, train
 
 
-def assert_step_matches(pipeline, path):
-    trace = read_trace(path)
+def assert_step_matches(pipeline, step):
+    trace = traced_step(step)
     assert all(trace[f"lora.{module}.B"].abs().mean() > 1e-3 for module in trace.modules())
-    errors = step_errors(pipeline, trace)
-    worst = max(errors, key=errors.get)
-    print(f"worst of {len(errors)}: {worst}, {errors[worst]:.1e}")
-    assert errors[worst] < TOLERANCE, worst
+    assert_small(step_errors(Sd(pipeline), trace))
     return trace
 
 
 @pytest.mark.parametrize(
     ("model", "layers", "batch", "resolution", "modules"),
     [
-        ("sd1", "attention", 1, 64, 88),
+        full("sd1", "attention", 1, 64, 88),
         ("sd1", "all", 2, 104, None),
-        ("sd2", "linear", 2, 128, 70),
-        ("sd2", r"attn1\.to_[qv]$|proj_in", 3, 72, 21),
+        full("sd2", "linear", 2, 128, 70),
+        full("sd2", r"attn1\.to_[qv]$|proj_in", 3, 72, 21),
     ],
 )
-def test_latents_loss_and_gradients(request, run, model, layers, batch, resolution, modules):
-    folder = request.getfixturevalue(model)
+def test_latents_loss_and_gradients(tiny, run, model, layers, batch, resolution, modules):
+    folder = tiny(model)
     run |= {"model": folder, "layers": layers, "batch_size": batch, "resolution": resolution}
     graft("train", **run, alpha=5, flip=True, trace="trace")
     for step in (5, 6):
-        trace = assert_step_matches(models.load_pipeline(folder), f"trace/step-{step}.safetensors")
+        trace = assert_step_matches(load_pipeline(folder), step)
         assert modules in (None, len(trace.modules()))
 
 
@@ -59,29 +51,34 @@ def test_weights_in_their_stored_type(run, tmp_path, dtype, variant, shard):
     folder = tmp_path / "model"
     models.tiny_pipeline(1).to(dtype).save_pretrained(folder, variant=variant, max_shard_size=shard)
     graft("train", **run | {"model": folder}, trace="trace")
-    assert_step_matches(models.load_pipeline(folder, variant=variant), "trace/step-6.safetensors")
+    assert_step_matches(load_pipeline(folder, variant=variant), 6)
 
 
 @pytest.mark.parametrize("schedule", ["constant_with_warmup", "linear", "cosine"])
-def test_ten_optimiser_steps(run, sd2, schedule):
-    run |= {"model": sd2, "steps": 10, "learning_rate": 1e-3, "schedule": schedule.split("_")[0]}
+def test_ten_optimizer_steps(run, tiny, schedule):
+    run |= {
+        "model": tiny("sd2"),
+        "steps": 10,
+        "learning_rate": 1e-3,
+        "schedule": schedule.split("_")[0],
+    }
     graft("train", **run, warmup=3, weight_decay=0.3, clip_norm=0.1, batch_size=2, trace="trace")
 
-    pipeline = models.load_pipeline(sd2)
-    parameters = attach_adapter(pipeline, read_trace("trace/step-1.safetensors"))
-    optimiser = torch.optim.AdamW(parameters.values(), lr=1e-3, weight_decay=0.3)
-    rates = get_scheduler(schedule, optimiser, num_warmup_steps=3, num_training_steps=10)
+    pipeline = load_pipeline(tiny("sd2"))
+    parameters = attach_adapter(pipeline, traced_step(1))
+    optimizer = torch.optim.AdamW(parameters.values(), lr=1e-3, weight_decay=0.3)
+    rates = get_scheduler(schedule, optimizer, num_warmup_steps=3, num_training_steps=10)
     for row in metrics(run["output"])[1:]:
-        loss = training_loss(pipeline, read_trace(f"trace/step-{row['step']}.safetensors"))
+        loss = training_loss(pipeline, traced_step(row["step"]))
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(parameters.values(), 0.1)
         assert float(row["loss"]) == pytest.approx(loss.item(), rel=TOLERANCE)
         assert float(row["gradient_norm"]) == pytest.approx(norm.item(), rel=TOLERANCE)
         assert float(row["learning_rate"]) == pytest.approx(rates.get_last_lr()[0])
         assert norm > 0.1
-        optimiser.step()
+        optimizer.step()
         rates.step()
-        optimiser.zero_grad()
+        optimizer.zero_grad()
 
     exported = load_file(run["output"] / "lora.safetensors")
     for name, parameter in parameters.items():
@@ -90,13 +87,13 @@ def test_ten_optimiser_steps(run, sd2, schedule):
         assert relative_error(factor, parameter.detach()) < TOLERANCE, name
 
 
-def test_accumulation_averages_batches(run, tmp_path):
-    """At rate 0 the adapter stands still, so two steps show the batches of one accumulated step."""
+def test_accumulation_averages_batches(run):
+    """At rate 0 the LoRA stands still, so two steps show the batches of one accumulated step."""
     run |= {"learning_rate": 0, "clip_norm": 0, "beta1": 0}
     graft("train", **run | {"steps": 2, "output": "apart"}, trace="trace")
     graft("train", **run | {"steps": 2}, accumulate=2, stop_after=1)
 
-    first, second = (read_trace(f"trace/step-{step}.safetensors") for step in (1, 2))
+    first, second = (traced_step(step) for step in (1, 2))
     state = load_file(run["output"] / "checkpoints" / "step-000001.state")
     for name in (f"{module}.B" for module in first.modules()):
         mean = (first[f"grad.{name}"] + second[f"grad.{name}"]) / 2
@@ -105,9 +102,9 @@ def test_accumulation_averages_batches(run, tmp_path):
     assert float(metrics(run["output"])[-1]["loss"]) == pytest.approx(mean_loss)
 
 
-def test_latents_are_drawn_from_the_posterior(run, sd1):
+def test_latents_are_sampled_from_the_posterior(run, sd1):
     graft("train", **run | {"steps": 1}, resolution=256, trace="trace")
-    trace, vae = read_trace("trace/step-1.safetensors"), models.load_pipeline(sd1).vae
+    trace, vae = traced_step(1), load_pipeline(sd1).vae
     deviation = vae.encode(trace["pixels"]).latent_dist.std * vae.config.scaling_factor
     unit = (trace["latents"] - trace["latent_mean"]) / deviation
     assert abs(unit.mean()) < 0.06 and abs(unit.std() - 1) < 0.05
@@ -116,40 +113,35 @@ def test_latents_are_drawn_from_the_posterior(run, sd1):
 
 @pytest.mark.parametrize(
     ("model", "layers", "steps", "guidance", "strength"),
-    [("sd1", "attention", 5, 7.5, 1), full("sd1", "all", 18, 1, 0.6), ("sd2", "all", 20, 3, 1)],
+    [("sd1", "attention", 5, 7.5, 1), full("sd1", "all", 18, 1, 0.6), full("sd2", "all", 20, 3, 1)],
 )
-def test_sample_with_the_exported_file(request, run, model, layers, steps, guidance, strength):
-    folder = request.getfixturevalue(model)
+def test_sample_with_the_exported_file(tiny, run, model, layers, steps, guidance, strength):
+    folder = tiny(model)
     graft("train", **run | {"model": folder}, layers=layers, alpha=1.5)
     lora = run["output"] / "lora.safetensors"
     options = {"model": folder, "lora": lora, "lora_strength": strength, "resolution": 72}
     options |= {"prompt": "a red star!", "negative_prompt": "blue", "guidance": guidance}
     graft("sample", **options, sample_steps=steps, output="out.png", trace="trace")
 
-    trace, pipeline = read_trace("trace/sample.safetensors"), models.load_pipeline(folder)
-    plain = sampled_latents(pipeline, trace, "a red star!", "blue")
+    trace, pipeline = read_trace("trace/sample.safetensors"), load_pipeline(folder)
+    plain = Sd(pipeline).sample(trace, "a red star!", "blue")[0]
     pipeline.load_lora_weights(lora, adapter_name="graft")
     pipeline.set_adapters("graft", strength)
-    assert len(get_peft_model_state_dict(pipeline.unet, adapter_name="graft")) * 3 == 2 * len(
-        load_file(lora)
-    )
-    adapted = sampled_latents(pipeline, trace, "a red star!", "blue")
+    loaded = get_peft_model_state_dict(pipeline.unet, adapter_name="graft")
+    assert 3 * len(loaded) == 2 * len(load_file(lora))
+    adapted = Sd(pipeline).sample(trace, "a red star!", "blue")[0]
     assert relative_error(trace["latents"], adapted) < TOLERANCE
     assert relative_error(plain, adapted) > 100 * TOLERANCE
 
     decoded = pipeline.vae.decode(trace["latents"] / pipeline.vae.config.scaling_factor).sample
-    expected = np.asarray(pipeline.image_processor.postprocess(decoded)[0], dtype=int)
-    difference = np.abs(np.asarray(Image.open("out.png")) - expected)
-    assert difference.max() <= 1 and difference.mean() < 0.01
+    assert_same_image("out.png", pipeline.image_processor.postprocess(decoded)[0], mean=0.01)
 
 
 def test_sample_with_a_kohya_file_from_elsewhere(sd1):
-    """In fp16, with an adapter on the text encoder too, and each layer's own rank."""
-    pipeline, tensors = models.load_pipeline(sd1), {}
-    layers = [
-        ("text_encoder", "encoder.layers.1.mlp.fc1", 2),
-        ("unet", "mid_block.attentions.0.proj_in", 4),
-    ]
+    """In fp16, with a LoRA on the text encoder too, and each layer's own rank."""
+    pipeline, tensors = load_pipeline(sd1), {}
+    layers = [("text_encoder", "encoder.layers.1.mlp.fc1", 2)]
+    layers += [("unet", "mid_block.attentions.0.proj_in", 4)]
     for part, path, rank in layers:
         weight = getattr(pipeline, part).get_parameter(f"{path}.weight")
         down = torch.randn(rank, *weight.shape[1:]).half() / 4
@@ -163,7 +155,7 @@ def test_sample_with_a_kohya_file_from_elsewhere(sd1):
     options = {"model": sd1, "lora": "other.safetensors", "prompt": "a star", "output": "out.png"}
     graft("sample", **options, sample_steps=3, trace="trace")
     trace = read_trace("trace/sample.safetensors")
-    assert relative_error(trace["latents"], sampled_latents(pipeline, trace, "a star")) < TOLERANCE
+    assert relative_error(trace["latents"], Sd(pipeline).sample(trace, "a star")[0]) < TOLERANCE
 
     save_file(tensors | {"lora_unet_nowhere.alpha": torch.tensor(1.0)}, "other.safetensors")
     assert "lora_unet_nowhere" in refusal("sample", **options)
@@ -171,9 +163,20 @@ def test_sample_with_a_kohya_file_from_elsewhere(sd1):
 
 def test_attention_means_the_layers_that_peft_would_choose(run, sd1):
     graft("train", **run | {"steps": 1}, trace="trace")
-    unet = models.load_pipeline(sd1).unet
+    unet = load_pipeline(sd1).unet
     unet.add_adapter(LoraConfig(target_modules=["to_q", "to_k", "to_v", "to_out.0"]))
     chosen = {"unet." + name.split(".lora_")[0] for name in get_peft_model_state_dict(unet)}
-    trace = read_trace("trace/step-1.safetensors")
+    trace = traced_step(1)
     assert set(trace.modules()) == chosen
     assert json.loads(trace.metadata["captions"])[0]
+
+
+def test_stable_diffusion_clip_skip(sd1):
+    trace = train(sd1, dataset([MEDIUM]), steps=1, clip_skip=2)[-1]
+    pipeline = load_pipeline(sd1)
+    encoder = pipeline.text_encoder
+
+    # The pipeline's own clip_skip does this, but fails with the pinned transformers.
+    states = encoder(clip_pieces(pipeline.tokenizer, MEDIUM), output_hidden_states=True)
+    expected = encoder.final_layer_norm(states.hidden_states[-2])
+    assert error(trace["text"], expected) < TOLERANCE

@@ -1,0 +1,146 @@
+"""Wan in single files, in GGUF and quantised, against its folder and its plain values."""
+
+import functools
+import json
+from pathlib import Path
+
+import gguf
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from comparing import assert_same_bytes
+from harness import full, refusal, report
+from quantising import rounded_copy, save_gguf
+from reference import native, wan
+from single_files import step_bytes
+from tiny_data import CLIP_SIZE, MEDIUM, SMALL_CLIPS, clips, save_image
+from traced import train
+
+pytestmark = pytest.mark.usefixtures("no_hub")
+
+
+def outcome(name, **options):
+    """The bytes of every tensor of a training step."""
+    options = {"output": name, "trace": f"{name}-trace", "steps": 1, "layers": "all"} | options
+    train(images=clips([MEDIUM]), **options, **SMALL_CLIPS)
+    return step_bytes(name)
+
+
+# What no shape shows, and the published models have otherwise.
+UNSEEN = {"transformer": {"attention_head_dim": wan.HEAD_SIZE}}
+UNSEEN |= {"image_encoder": {"num_attention_heads": 2}}
+
+
+def write_part(name, tensors):
+    path = Path(f"{name}.safetensors").absolute()
+    tensors = {key: x.contiguous().clone() for key, x in tensors.items()}
+    save_file(tensors, path, {"config": json.dumps(UNSEEN)})
+    return path
+
+
+def single_files(variant, folder, makers=False):
+    """As ComfyUI has them, or with the encoders under their makers' names."""
+    pipeline = wan.tiny_pipeline(variant)
+    text = wan.native_umt5 if makers else torch.nn.Module.state_dict
+    denoiser = wan.native_transformer(pipeline.transformer)
+    files = {
+        "model": write_part(variant, native.prefixed("" if makers else native.UNET, denoiser)),
+        "text_encoder": write_part("umt5", text(pipeline.text_encoder)),
+        "vae": write_part("vae", native.wan_vae(pipeline.vae)),
+        "tokenizer": folder,
+    }
+    if variant == "wan-i2v":
+        vision = load_file(folder / "image_encoder/model.safetensors")
+        vision = wan.native_vision(pipeline.image_encoder) if makers else vision
+        files["image_encoder"] = write_part("clip", vision)
+    return files
+
+
+@pytest.mark.parametrize(
+    ("variant", "makers"), [("wan", False), ("wan-i2v", True), full("wan-i2v", False)]
+)
+def test_single_files_give_what_the_folder_gives(tiny, variant, makers):
+    files = single_files(variant, tiny(variant), makers)
+    assert_same_bytes(outcome("files", **files), outcome("folder", model=tiny(variant)))
+
+
+def write_gguf(name, architecture, tensors, rename=str):
+    """Matrices in Q8_0, and without leading sides of 1. Gives the path and the exact values."""
+    path, exact = Path(f"{name}.gguf").absolute(), {}
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_string("config", json.dumps(UNSEEN))
+    for key, x in tensors.items():
+        packs = x.dim() == 2 and x.shape[1] % 32 == 0
+        kind = gguf.GGMLQuantizationType.Q8_0 if packs else gguf.GGMLQuantizationType.F32
+        data = gguf.quantize(x.squeeze(0).numpy(), kind)
+        writer.add_tensor(rename(key), data, raw_dtype=kind)
+        exact[key] = torch.tensor(gguf.dequantize(data, kind)).reshape(x.shape)
+    save_gguf(writer)
+    return path, exact
+
+
+def test_gguf_gives_what_its_values_give(tiny):
+    files = single_files("wan", tiny("wan"))
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.T5ENCODER, 2)
+    rename = functools.partial(names.get_name, try_suffixes=[".weight"])
+    text = load_file(files["text_encoder"])
+    del text["encoder.embed_tokens.weight"]
+    encoder, text = write_gguf("umt5", "t5encoder", text, rename)
+    denoiser, values = write_gguf("wan", "wan", load_file(files["model"]))
+
+    found = outcome("gguf", **files | {"model": denoiser, "text_encoder": encoder})
+    exact = {"model": write_part("exact", values), "text_encoder": write_part("exact-umt5", text)}
+    assert_same_bytes(found, outcome("plain", **files | exact))
+
+
+def test_fp8_files_give_what_their_values_give(tiny):
+    """ComfyUI's denoisers are cast as they are, and its umT5 has a scale for each matrix."""
+    files = single_files("wan", tiny("wan"))
+    denoiser = {key: x.to(torch.float8_e4m3fn) for key, x in load_file(files["model"]).items()}
+    text = load_file(files["text_encoder"])
+    scaled = text | {"scaled_fp8": torch.zeros(0, dtype=torch.float8_e4m3fn)}
+    for key in [key for key in text if "DenseReluDense" in key]:
+        scaled[key] = (text[key] * 64).to(torch.float8_e4m3fn)
+        scaled[key.removesuffix("weight") + "scale_weight"] = torch.tensor(1 / 64)
+        text[key] = scaled[key].float() / 64
+
+    packed = {"model": write_part("fp8", denoiser), "text_encoder": write_part("fp8-umt5", scaled)}
+    exact = {"model": write_part("exact", {key: x.float() for key, x in denoiser.items()})}
+    exact["text_encoder"] = write_part("exact-umt5", text)
+    assert_same_bytes(outcome("fp8", **files | packed), outcome("plain", **files | exact))
+
+
+def test_converted_weights_give_what_their_values_give(tiny):
+    copy = rounded_copy(tiny("wan-i2v"), "nf4")
+    found = outcome("packed", model=tiny("wan-i2v"), weights="nf4")
+    assert_same_bytes(found, outcome("plain", model=copy))
+
+
+def test_what_does_not_fit_is_refused(tiny):
+    sampling = {"prompt": "a", "output": "out.webp", **SMALL_CLIPS}
+    assert "--reference" in refusal("sample", model=tiny("wan-i2v"), **sampling)
+    image = save_image("first.png", CLIP_SIZE, 0)
+    assert "--reference" in refusal("sample", model=tiny("wan"), reference=image, **sampling)
+    assert ".webp" in refusal("sample", model=tiny("wan"), **sampling | {"output": "out.png"})
+
+    files = single_files("wan-i2v", tiny("wan-i2v"))
+    assert "--image-encoder" in refusal("plan", **files | {"image_encoder": files["vae"]})
+    assert "--image-encoder" in refusal("plan", **files | {"image_encoder": []})
+    expert = files["model"].rename("wan2.2_i2v_high_noise.safetensors")
+    assert "Wan 2.2" in refusal("plan", **files | {"model": expert})
+
+
+def test_wan_2_2_is_not_trained_as_2_1(tiny):
+    files = single_files("wan", tiny("wan"))
+
+    def named(name):
+        files["model"] = files["model"].rename(Path(f"{name}.safetensors").absolute())
+        return files
+
+    for name in ("Wan2_2-T2V-A14B-LOW_fp8_e4m3fn_scaled_KJ", "smoothWan22", "t2vHighV20", "A14B"):
+        assert "taken for Wan 2.2" in refusal("plan", **named(name))
+    assert report("plan", **files, variant="wan-2.1")["family"] == "wan"
+    assert "cannot train Wan 2.2" in refusal("plan", **files, variant="wan-2.2")
+    for name in ("wan2.1_t2v_14B_fp16", "Wan2_1-T2V-14B_low", "wan_low_vram", "flowers"):
+        assert report("plan", **named(name))["variant"] == "wan-2.1"
