@@ -111,7 +111,7 @@ close_sheet(GraftImporting *self)
 static void
 adopt_reading(gpointer owner, gpointer data)
 {
-  g_autoptr(GObject) kept = g_object_ref(owner); /* beyond its sheet */
+  G_GNUC_UNUSED g_autoptr(GObject) kept = g_object_ref(owner); /* beyond its sheet */
   GraftImporting *self = owner;
   Reading *reading = data;
 
@@ -142,7 +142,7 @@ start_reading(GraftImporting *self, Reading reading)
 static void
 confirm(GraftImporting *self)
 {
-  g_autoptr(GObject) kept = g_object_ref(G_OBJECT(self)); /* beyond its sheet */
+  G_GNUC_UNUSED g_autoptr(GObject) kept = g_object_ref(G_OBJECT(self)); /* beyond its sheet */
   g_autoptr(GraftImport) import = g_steal_pointer(&self->import);
 
   if (import == NULL) {

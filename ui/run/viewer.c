@@ -79,7 +79,7 @@ void
 graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step)
 {
   GraftViewer *self = graft_view_new("GraftViewer", NULL, run);
-  g_autoptr(GObject) kept = g_object_ref_sink(G_OBJECT(self));
+  G_GNUC_UNUSED g_autoptr(GObject) kept = g_object_ref_sink(G_OBJECT(self));
   guint position = 0;
 
   self->prompt = g_strdup(prompt);
