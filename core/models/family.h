@@ -54,7 +54,7 @@ typedef struct {
   guint flags;
   double download_gb;
 
-  /* From plans, as docs/window.md describes; tests/model-files/test_catalogue.py checks them. */
+  /* From plans, as docs/models.md describes; tests/model-files/test_catalogue.py checks them. */
   double ram_gib;        /* without a GPU */
   double vram_gib;       /* with all of the denoiser's weights on the GPU */
   double least_vram_gib; /* with everything offloaded */

@@ -50,7 +50,7 @@ def configs(shared, name):
 
 
 def test_every_entry_is_planned_and_documented():
-    table, page = catalogue(), (ROOT / "docs" / "window.md").read_text()
+    table, page = catalogue(), (ROOT / "docs" / "models.md").read_text()
     assert table.keys() == PLANS.keys() | SAME_SHAPE.keys()
     for title, twin in SAME_SHAPE.items():
         assert table[title] == table[twin]

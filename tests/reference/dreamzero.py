@@ -1,6 +1,6 @@
 """A tiny DreamZero denoiser, an adapter and inputs, under upstream's names and from seeds alone.
 
-dreamzero-expected.safetensors holds what upstream's code makes of them; docs/dreamzero.md describes
+dreamzero-expected.safetensors holds what upstream's code makes of them; docs/testing.md describes
 how. Changing anything here means making that file again.
 """
 

@@ -1,7 +1,7 @@
 /* A network's matrices that are rounded to a smaller type or repacked, in one file of the cache.
  *
  * Recording the network lists the matrices, and that is enough to plan. Running the conversion then
- * gives them their data. docs/quantisation.md describes the file. */
+ * gives them their data. docs/formats.md describes the file. */
 #pragma once
 
 #include "base/digest.h"
