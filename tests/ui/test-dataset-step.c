@@ -145,9 +145,8 @@ JOURNEY(concepts_and_epochs)
   press("Dataset");
   edit_concept(cats, example);
   GraftDraft *draft = settled_draft();
-  g_assert_cmpstrv(
-    draft->options->concepts,
-    GRAFT_STRINGS(format("%s | repeats=2 | weight=0.5 | trigger=tom \\| a=b", cats)));
+  const char *line = format("%s | repeats=2 | weight=0.5 | trigger=tom \\| a=b", cats);
+  g_assert_cmpstrv(draft->options->concepts, GRAFT_STRINGS(line));
   g_assert_true(find("2 images") && find("mask") && find("Shown 6 times in an epoch"));
   g_assert_true(screen_says("Trained as “tom | a=b") && screen_says("tabby cat”"));
 

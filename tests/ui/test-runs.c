@@ -215,12 +215,11 @@ JOURNEY(each_missing_folder_is_asked_for)
 {
   static const char *const names[][2] = {{"example/cats", "elsewhere/kittens"},
                                          {"example/masks", "stencils"}};
-  const char *cats = write_concept();
+  const char *painted = format("%s/3_tabby cat/a-masklabel.png", write_concept());
 
   g_assert_true(graft_folder_make(at("example/masks"), NULL) &&
                 graft_folder_make(at("elsewhere"), NULL));
-  g_assert_no_errno(
-    g_rename(format("%s/3_tabby cat/a-masklabel.png", cats), at("example/masks/b.png")));
+  g_assert_no_errno(g_rename(painted, at("example/masks/b.png")));
 
   GraftRun *run = start_preset(write_preset(ENDLESS "\nconcept=cats | masks=masks"));
   pause_run(run);
