@@ -37,7 +37,7 @@ print_use(gboolean json, double limit, gboolean cleared)
     return;
   }
   puts(folder);
-  print_size("  ", _("Latents and text embeddings"), use.encoded);
+  print_size("  ", _("Latents and embeddings"), use.encoded);
   print_size("    ", _("Limit"), limit_bytes);
   print_size("  ", _("Converted weights"), use.weights);
   if (use.encoded > limit_bytes || (cleared && use.encoded + use.weights > 0))

@@ -233,7 +233,7 @@ search_folder(Search *search, const char *folder, FolderInfo info, GError **erro
     if (*search->allowance == 0)
       return graft_refuse(
         error,
-        _("There are more than %d files around “%s”. Choose the folder that holds the images."),
+        _("There are more than %d files in or near “%s”. Choose the folder that holds the images."),
         MAX_FILES, folder);
     --*search->allowance;
 

@@ -77,6 +77,6 @@ graft_listing_add_masks(GraftListing *images, GraftListing *masks, GraftDataset 
     const GraftListedFile *mask = candidates->pdata[i];
 
     if (!mask->is_auxiliary)
-      graft_dataset_skip(dataset, mask->image->path, _("It is the mask of no image"), FALSE);
+      graft_dataset_skip(dataset, mask->image->path, _("No image has this mask’s name"), FALSE);
   }
 }

@@ -82,7 +82,7 @@ report_unused(const GraftListing *images, const GraftListing *references, GraftD
     const char *path = ((GraftListedFile *) references->images->pdata[i])->image->path;
 
     if (!g_hash_table_contains(used, path))
-      graft_dataset_skip(dataset, path, _("It is the reference image of no training image"), FALSE)
+      graft_dataset_skip(dataset, path, _("No training image has this reference’s name"), FALSE)
         ->unused = TRUE;
   }
 }

@@ -176,7 +176,7 @@ add_references(GraftListing *images, GraftFolders folders, GraftDataset *dataset
     return add_more_references(images, folders, dataset, progress, error);
   return graft_refuse_option(
     error, "reference-images",
-    _("“%s” is not a folder apart from that of the images. Set --reference-images to "
+    _("“%s” is not a separate folder from the dataset. Set --reference-images to "
       "the one that holds their reference images."),
     folders.references);
 }

@@ -55,12 +55,12 @@ struct GraftModel {
   } sizes[GRAFT_N_NETWORK_ROLES];
 };
 
-#define GRAFT_FOR_NETWORKS(network, model)                              \
-  for (GraftNetwork *const *network##_at = (model)->networks, *network; \
+#define GRAFT_FOR_NETWORKS(network, model)                                \
+  for (GraftNetwork *const *network##_at = (model)->networks, *(network); \
        ((network) = *network##_at) != NULL; network##_at++)
 
 #define GRAFT_FOR_INPUTS(input, model) \
-  for (const GraftInput *input = (model)->family->inputs; (input)->port != NULL; (input)++)
+  for (const GraftInput *(input) = (model)->family->inputs; (input)->port != NULL; (input)++)
 
 /* Takes @index. Its networks have no configs yet. If there is a @lender of the same family, all but
  * the denoisers are the lender's. */

@@ -191,7 +191,9 @@ graft_run_load_from_lora(GraftOptions *options, const char *path, GError **error
              *name = graft_lora_file_get(file, "ss_output_name");
   if (recipe == NULL)
     return graft_refuse(
-      error, _("“%s” was not made by Graft, so it holds no recipe. Open a preset instead."), path);
+      error,
+      _("“%s” was not made by Graft, so it holds no training settings. Open a preset instead."),
+      path);
   graft_run_load(options, folder, NULL);
   graft_options_set_key(options, "name", name != NULL ? name : "", NULL);
   return graft_preset_parse(options, recipe, folder, path, error);

@@ -352,6 +352,6 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
     if (device->failed_paths & path)
       graft_add_message(warnings,
                         _("On the %s, %s failed its self-test and is switched off. "
-                          "Results are sound, but come more slowly."),
+                          "Results are correct, but training is slower."),
                         device->backend->gpu, graft_cuda_path_name(path));
 }

@@ -28,7 +28,7 @@ GraftEncodings graft_list_encodings(const GraftModel *model, const GraftBatchSha
                                     int text_length);
 
 #define GRAFT_FOR_ENCODINGS(encoding, list) \
-  for (const GraftEncoding *encoding = (list).all; (encoding)->input != NULL; (encoding)++)
+  for (const GraftEncoding *(encoding) = (list).all; (encoding)->input != NULL; (encoding)++)
 
 /* The one for the text. Of @shape it takes only the references. */
 GraftEncoding graft_text_encoding(const GraftModel *model, const GraftBatchShape *shape,

@@ -27,7 +27,7 @@ const GraftGoal graft_goals[] = {
    &graft_modalities[GRAFT_MODALITY_EPISODES],
    .no_dataset = N_("Choose the folder of a LeRobot dataset."),
    .unsuited = N_("This model cannot learn actions. Choose one that can, or another goal."),
-   .exclusive = N_("This model is for robots. Choose another, or that goal.")},
+   .exclusive = N_("This model is for robots. Choose another model, or the robot goal.")},
   {0},
 };
 

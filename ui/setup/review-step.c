@@ -123,7 +123,7 @@ show_summary(GtkWidget *label, const GraftDraft *draft, const GraftModalityPages
                            draft->check->forecast.samples_per_step);
   if (!draft->model_on_disk)
     g_string_append_printf(text, " %s", _("The model is downloaded first."));
-  g_string_append_printf(g_string_append_c(text, '\n'), _("The LoRA will be %s."), path);
+  g_string_append_printf(g_string_append_c(text, '\n'), _("The LoRA will be saved as %s."), path);
   graft_label_show(label, text->str);
 }
 

@@ -211,7 +211,7 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
   if (saved->replicas != setup->options->replicas &&
       batch != graft_options_global_batch(setup->options))
     graft_add_message(notices,
-                      _("That changes the total batch size. To train as before, make "
+                      _("That changes the effective batch size. To train as before, make "
                         "--batch-size times --replicas equal %d."),
                       batch);
   return TRUE;

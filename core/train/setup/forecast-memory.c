@@ -129,7 +129,7 @@ list_stages(GraftStageUse *use, const GraftArrangement *arrangement)
     [GRAFT_STAGE_TEXT] = {.name = "text", _("Encoding text")},
     [GRAFT_STAGE_IMAGES] = {.name = "pictures", _("Running the VAE")},
     [GRAFT_STAGE_MODULATION_CACHE] = {.name = "timetable", _("Embedding timesteps")},
-    [GRAFT_STAGE_PREVIEW] = {.name = "preview", _("Sampling with the preview model")},
+    [GRAFT_STAGE_PREVIEW] = {.name = "preview", _("Sampling with the model for samples")},
   };
   guint64 fixed =
     arrangement->parameters + arrangement->persistent.size + arrangement->backend->overhead;

@@ -195,7 +195,7 @@ warn_of_masks(const GraftCollection *collection, GPtrArray *warnings)
   WARN_OF_FILES(warnings, blank,
                 _("Masks that are black all over (%u): %s. Paint what is to be learned in white."));
   WARN_OF_FIRST(warnings, bare,
-                _("Images without a mask, which count as a whole: %u, such as “%s”."));
+                _("Images without a mask, which are learned in full: %u, such as “%s”."));
 }
 
 static void
@@ -222,7 +222,7 @@ warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
   }
   if (tiny->len > 0)
     graft_add_message(warnings,
-                      _("Images that are upscaled more than %d times, and so teach blur: "
+                      _("Images that are upscaled more than %d times, and so are blurry: "
                         "%u, such as “%s”."),
                       MAX_UPSCALING, tiny->len, (char *) tiny->pdata[0]);
   WARN_OF_FILES(warnings, narrow,
