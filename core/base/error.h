@@ -27,7 +27,7 @@ GQuark graft_error_quark(void);
 /* The same for an error that is about the option with this @key, such as "hold-out". The window
  * shows it beside that option's row. */
 #define graft_refuse_option(error, key, ...) \
-  ((void) graft_refuse(error, __VA_ARGS__), graft_error_set_option(error, key))
+  ((void) graft_refuse(error, __VA_ARGS__), (void) graft_error_set_option(error, key), FALSE)
 
 /* Gives *@error the @key of its option, unless it has one. It is FALSE, like those above. */
 gboolean graft_error_set_option(GError **error, const char *key);

@@ -11,6 +11,8 @@
 #include "graph/optimizers.h"
 #include "graph/vocabulary.h"
 
+#include <glib.h>
+
 /* X(constant, kernel in either back end, name in profiles, its own function in gradient.c if it
  * needs one, operands, the rest of its GraftOpInfo). graph/operands.h explains the last two. */
 /* clang-format off */

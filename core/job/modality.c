@@ -7,8 +7,8 @@
 
 const GraftModality graft_modalities[GRAFT_N_MODALITIES] = {
   [GRAFT_MODALITY_IMAGES] = {0, &(GraftVideoSpec){0}, .has_files = TRUE},
-  [GRAFT_MODALITY_VIDEO] = {GRAFT_MODEL_MOVES, &GRAFT_DEFAULT_VIDEO_SPEC, .has_files = TRUE},
-  [GRAFT_MODALITY_EPISODES] = {GRAFT_MODEL_ACTS, &graft_lerobot_format.default_spec,
+  [GRAFT_MODALITY_VIDEO] = {GRAFT_MODEL_VIDEO, &GRAFT_DEFAULT_VIDEO_SPEC, .has_files = TRUE},
+  [GRAFT_MODALITY_EPISODES] = {GRAFT_MODEL_ROBOT, &graft_lerobot_format.default_spec,
                                &graft_lerobot_format, .is_exclusive = TRUE, .has_rollouts = TRUE,
                                .load_preview = graft_episode_preview_load,
                                .free_preview = graft_episode_preview_free},

@@ -42,8 +42,8 @@ typedef enum {
   GRAFT_MODEL_EDITS = 1 << 1,
   GRAFT_MODEL_DISTILLED = 1 << 2,
   GRAFT_MODEL_MINOR = 1 << 3, /* few people want it, so it is listed apart */
-  GRAFT_MODEL_MOVES = 1 << 4, /* it makes clips */
-  GRAFT_MODEL_ACTS = 1 << 5,  /* it learns from a robot's episodes */
+  GRAFT_MODEL_VIDEO = 1 << 4, /* it makes clips */
+  GRAFT_MODEL_ROBOT = 1 << 5, /* it learns from a robot's episodes */
 } GraftModelFlags;
 
 /* A published model that the window recommends. */

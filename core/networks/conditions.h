@@ -113,7 +113,7 @@ typedef struct {
   const float *const *references; /* their pixels, for a text encoder that reads them */
   const GraftSampleInfo *info;    /* for the denoiser, one for each sample */
   float guidance;                 /* where that is an input */
-  const GraftModel *model;        /* NULL for a network that runs alone */
+  const GraftModel *model;        /* NULL for an encoder or a VAE that runs alone */
   gconstpointer network;          /* within a fill: the network that has the input */
 } GraftConditions;
 

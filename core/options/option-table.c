@@ -262,7 +262,8 @@ const GraftOption graft_option_table[] = {
    N_("Save every N steps"),
    N_("A checkpoint is saved every this many steps. With 0, one is saved only when the run is "
       "stopped."), .range = {0, 1e8},
-   .aliases = "save_every_n_steps save_every checkpointing_steps checkpoint_step_interval"},
+   .aliases = "save_every_n_steps save_every_n_epochs save_every checkpointing_steps "
+              "checkpoint_step_interval"},
   {OPTION("keep-checkpoints", INT, keep_checkpoints, OUTPUT), TRAIN | ADVANCED, "0",
    N_("Checkpoints to keep"),
    N_("This many of the latest checkpoints are kept. Older ones are deleted, except the best. 0 "
@@ -553,7 +554,7 @@ const GraftOption graft_option_table[] = {
    N_("CFG scale"),
    N_("The CFG (guidance) scale sets how strictly samples follow the prompt. It counts as in the "
       "model’s own pipeline, and auto suits the model."), .range = {0, 100},
-   .applies = has_sample_prompts, .aliases = "cfg_scale guidance_scale validation_guidance"},
+   .applies = has_sample_prompts, .aliases = "cfg cfg_scale guidance_scale validation_guidance"},
   {OPTION("preview-lora", SOURCE, preview_lora, VALIDATION), TRAIN | LORA | ADVANCED, "",
    N_("LoRA for samples"),
    N_("This LoRA applies only to samples, such as a lightning LoRA that generates in few steps."),

@@ -226,6 +226,17 @@ set_number(GraftOptions *options, const GraftOption *option, const char *text)
   return TRUE;
 }
 
+/* Other trainers write "AdamW8bit" for "adamw-8bit". */
+static char *
+fold_choice(const char *text)
+{
+  g_autoptr(GString) folded = g_string_ascii_down(g_string_new(text));
+
+  g_string_replace(folded, "-", "", 0);
+  g_string_replace(folded, "_", "", 0);
+  return g_strdup(folded->str);
+}
+
 static gboolean
 set_choice(GraftOptions *options, const GraftOption *option, const char *text)
 {
@@ -234,10 +245,12 @@ set_choice(GraftOptions *options, const GraftOption *option, const char *text)
 
   if (graft_parse_switch(text, &on))
     text = on ? "on" : "off";
-  for (int i = 0; i < count + (option->flags & GRAFT_NUMBERED ? MAX_NUMBER + 1 : 0); i++) {
-    g_autofree char *choice = graft_option_choice(option, i);
 
-    if (g_ascii_strcasecmp(text, choice) == 0) {
+  g_autofree char *wanted = fold_choice(text);
+  for (int i = 0; i < count + (option->flags & GRAFT_NUMBERED ? MAX_NUMBER + 1 : 0); i++) {
+    g_autofree char *choice = graft_option_choice(option, i), *folded = fold_choice(choice);
+
+    if (g_ascii_strcasecmp(text, choice) == 0 || (i < count && g_str_equal(wanted, folded))) {
       FIELD(int, options, option) = i;
       return TRUE;
     }
@@ -390,6 +403,14 @@ graft_options_set(GraftOptions *options, const GraftOption *option, const char *
   }
   if (ok)
     return TRUE;
+
+  if (g_str_equal(option->key, "resolution") &&
+      g_regex_match_simple("^\\d{2,} *[,x] *\\d{3,}$", word, 0, 0))
+    return graft_refuse_option(
+      error, option->key,
+      _("“resolution” takes one number, not “%.100s”. Give the side of a square: buckets keep "
+        "each image’s aspect ratio at that area."),
+      word);
 
   g_autofree char *values = graft_option_describe_values(option);
   gboolean separated = option->type <= GRAFT_OPTION_REAL &&

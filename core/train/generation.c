@@ -149,7 +149,7 @@ count_passes(const GraftSetup *setup, GraftSize size)
 const GraftTask graft_generation_task = {
   .unused_options = GRAFT_STRINGS("cameras", "state-columns", "action-columns", "relative-actions",
                                   "instruction-template", "augment"),
-  .repeats_latents = TRUE,
+  .caches_latents = TRUE,
   .resolve = resolve,
   .usual_size = usual_size,
   .plan_samples = plan_samples,

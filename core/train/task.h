@@ -4,6 +4,8 @@
 
 #include "runtime/objective.h"
 
+#define GRAFT_STATISTICS_KEY "graft.statistics" /* in a LoRA: what write_statistics() gave */
+
 typedef struct GraftSetup GraftSetup;
 typedef struct GraftValidator GraftValidator;
 
@@ -11,7 +13,7 @@ typedef struct {
   const char *name;                  /* as a family gives it */
   const GraftObjective *objective;   /* NULL for the plain diffusion loss */
   const char *const *unused_options; /* the keys of those that mean nothing to it */
-  gboolean repeats_latents;          /* so that caching them pays */
+  gboolean caches_latents;           /* they recur, so a cache pays */
 
   /* Settles what its samples are made from, before the other options are resolved. */
   void (*resolve)(GraftOptions *options);

@@ -214,6 +214,8 @@ TEST(mistakes_are_named)
   static const char *const cases[][2] = {
     {"rank=8\nrnak=4", "line 2: There is no option “rnak”"},
     {"stepz=1", "Did you mean “steps”?"},
+    {"resolution=512,512", "takes one number"},
+    {"optimizer=AdamW8bit\ncfg=3", "line 2: There is no option “cfg”. In Graft, use “guidance”"},
     {"network_dim=8", "In Graft, use “rank”"},
     {"--Gradient-Checkpointing=true", "use “recompute”"},
     {"lr=1e-4", "use “learning-rate”"},

@@ -39,13 +39,3 @@ fuzz_folder(void)
   }
   return folder;
 }
-
-gboolean
-fuzz_outcome(gboolean succeeded, const GError *error)
-{
-  if (succeeded)
-    g_assert_no_error(error);
-  else
-    g_assert_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT);
-  return succeeded;
-}

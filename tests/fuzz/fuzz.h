@@ -18,7 +18,15 @@ gboolean fuzz_run(const FuzzTarget *target, const char *data, gsize size);
 const char *fuzz_folder(void);
 
 /* Checks that @error is set just if the parser did not succeed, and blames the input. */
-gboolean fuzz_outcome(gboolean succeeded, const GError *error);
+static inline gboolean
+fuzz_outcome(gboolean succeeded, const GError *error)
+{
+  if (succeeded)
+    g_assert_no_error(error);
+  else
+    g_assert_error(error, GRAFT_ERROR, GRAFT_ERROR_INPUT);
+  return succeeded;
+}
 
 /* Checks that @options survive a preset. */
 void fuzz_round_trip(const GraftOptions *options);

@@ -67,4 +67,4 @@ def test_doubtful_pairs_are_named(tiny):
     assert "have a gap" in said and "two thirds of them (1)" in said and "are not used" in said
 
     Path("link").symlink_to("images")
-    assert "apart from" in refusal("train", **options | {"reference_images": "link"})
+    assert "not a separate folder" in refusal("train", **options | {"reference_images": "link"})

@@ -20,8 +20,8 @@ TEST(every_family_has_catalogue_and_presets)
   g_assert_cmpstr(graft_catalogue_recommend(0, 0)->title, ==, "Stable Diffusion 1.5");
   g_assert_cmpstr(graft_catalogue_recommend(0, 4000 * GRAFT_MIB)->title, ==,
                   "FLUX.2 Klein 4B base");
-  g_assert_cmpstr(graft_catalogue_recommend(GRAFT_MODEL_ACTS, 0)->title, ==, "DreamZero AgiBot");
-  g_assert_true(g_str_has_prefix(graft_catalogue_recommend(GRAFT_MODEL_MOVES, 0)->title, "Wan"));
+  g_assert_cmpstr(graft_catalogue_recommend(GRAFT_MODEL_ROBOT, 0)->title, ==, "DreamZero AgiBot");
+  g_assert_true(g_str_has_prefix(graft_catalogue_recommend(GRAFT_MODEL_VIDEO, 0)->title, "Wan"));
   g_assert_true(graft_catalogue_recommend(GRAFT_MODEL_EDITS, 0)->flags & GRAFT_MODEL_EDITS);
 }
 
@@ -43,7 +43,7 @@ TEST(the_catalogue)
   press("Distilled and Less Common Models");
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
     for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++)
-      if (!(entry->flags & GRAFT_MODEL_ACTS))
+      if (!(entry->flags & GRAFT_MODEL_ROBOT))
         see(entry->id);
   g_assert_true(screen_says("a poor base"));
 

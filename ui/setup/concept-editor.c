@@ -240,7 +240,7 @@ format_field(GraftConcept *concept, Field field)
 
   if (field == RESOLUTIONS)
     return graft_resolutions_format(&concept->resolutions);
-  if (place == NULL)
+  if (field == REPEATS || field == WEIGHT)
     return g_strdup(
       graft_format_double(field == REPEATS ? concept->repeats : concept->weight).text);
   if (*place == NULL)

@@ -76,7 +76,8 @@ configure(GraftModel *model, GError **error)
 
   model->name = "dreamzero";
   model->title = "DreamZero";
-  model->defaults = (GraftModelDefaults){model->video.canvas_width, 1e-5, SAMPLE_STEPS, 5};
+  model->defaults = (GraftModelDefaults){model->video.canvas_width, .learning_rate = 1e-5,
+                                         .sample_steps = SAMPLE_STEPS, .guidance = 5};
   ((GraftDreamZero *) model->denoiser)->model = model;
   ((GraftVit *) model->image_encoder)->antialias = FALSE;
   if (model->overrides.timesteps == GRAFT_TIMESTEPS_AUTO)
@@ -105,7 +106,7 @@ static const GraftPolicy policy = {
 static const GraftCatalogueEntry robot_catalogue[] = {
   {"GEAR-Dreams/DreamZero-AgiBot", "DreamZero AgiBot",
    N_("Drives a robot. It learns from recorded episodes, for weeks on one GPU."), "See its page",
-   GRAFT_MODEL_MOVES | GRAFT_MODEL_ACTS | GRAFT_MODEL_MINOR, 45.8, 73.3, 42.3, 8.1},
+   GRAFT_MODEL_VIDEO | GRAFT_MODEL_ROBOT | GRAFT_MODEL_MINOR, 45.8, 73.3, 42.3, 8.1},
   {0},
 };
 

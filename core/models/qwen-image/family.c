@@ -42,7 +42,8 @@ configure(GraftModel *model, GError **error)
 
   model->name = "qwen-image";
   model->title = "Qwen-Image";
-  model->defaults = (GraftModelDefaults){1024, 1e-4, 28, 4};
+  model->defaults =
+    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4};
   model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;

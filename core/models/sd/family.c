@@ -88,7 +88,8 @@ configure(GraftModel *model, GError **error)
   model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.sampled = TRUE;
   model->defaults =
-    (GraftModelDefaults){graft_unet_resolution(unet, &model->latents), 1e-4, 20, 7.5};
+    (GraftModelDefaults){graft_unet_resolution(unet, &model->latents), .learning_rate = 1e-4,
+                         .sample_steps = 20, .guidance = 7.5};
   model->scheduler = graft_ddpm_new(model->scheduler_config, &model->overrides, error);
   return model->scheduler != NULL;
 }

@@ -57,7 +57,8 @@ configure(GraftModel *model, GError **error)
     graft_config_flag(model->index, "force_zeros_for_empty_prompt", TRUE);
   model->latents = ((GraftVae *) model->vae)->latents;
   model->latents.sampled = TRUE;
-  model->defaults = (GraftModelDefaults){graft_unet_resolution(unet, &model->latents), 1e-4, 25, 5};
+  model->defaults = (GraftModelDefaults){graft_unet_resolution(unet, &model->latents),
+                                         .learning_rate = 1e-4, .sample_steps = 25, .guidance = 5};
   model->scheduler = graft_ddpm_new(model->scheduler_config, &model->overrides, error);
   return model->scheduler != NULL;
 }

@@ -73,7 +73,8 @@ configure(GraftModel *model, GError **error)
                         model->index->path);
   model->name = is_i2v ? "wan-i2v" : "wan";
   model->title = is_i2v ? "Wan 2.1 I2V" : "Wan 2.1";
-  model->defaults = (GraftModelDefaults){640, 1e-4, 20, 5}; /* about the area of 832×480 */
+  model->defaults = (GraftModelDefaults){640, .learning_rate = 1e-4, .sample_steps = 20,
+                                         .guidance = 5}; /* about the area of 832×480 */
   model->scheduler = graft_flow_unipc_new(model->scheduler_config, &model->overrides, error);
   return model->scheduler != NULL && graft_wan_configure_model(model, error);
 }
@@ -112,16 +113,16 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
 static const GraftCatalogueEntry text_catalogue[] = {
   {"Wan-AI/Wan2.1-T2V-1.3B-Diffusers", "Wan 2.1 1.3B",
    N_("Makes short videos from a prompt. The quickest of the video models."), "Apache 2.0",
-   GRAFT_MODEL_MOVES, 28.9, 28.3, 5.9, 3.3},
+   GRAFT_MODEL_VIDEO, 28.9, 28.3, 5.9, 3.3},
   {"Wan-AI/Wan2.1-T2V-14B-Diffusers", "Wan 2.1 14B",
-   N_("Makes better videos from a prompt, and takes far longer."), "Apache 2.0", GRAFT_MODEL_MOVES,
+   N_("Makes better videos from a prompt, and takes far longer."), "Apache 2.0", GRAFT_MODEL_VIDEO,
    80.4, 75.4, 37.8, 6.9},
   {0},
 };
 
 static const GraftCatalogueEntry image_catalogue[] = {
   {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", "Wan 2.1 I2V 14B",
-   N_("Makes a video from an image. Large and slow."), "Apache 2.0", GRAFT_MODEL_MOVES, 90.1, 85.8,
+   N_("Makes a video from an image. Large and slow."), "Apache 2.0", GRAFT_MODEL_VIDEO, 90.1, 85.8,
    42.4, 7.6},
   {0},
 };

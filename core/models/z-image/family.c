@@ -46,7 +46,8 @@ configure(GraftModel *model, GError **error)
   model->name = turbo ? "z-image-turbo" : "z-image";
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
-  model->defaults = (GraftModelDefaults){1024, 1e-4, turbo ? 8 : 28, turbo ? 0 : 4};
+  model->defaults = (GraftModelDefaults){1024, .learning_rate = 1e-4,
+                                         .sample_steps = turbo ? 8 : 28, .guidance = turbo ? 0 : 4};
   model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;
@@ -85,7 +86,7 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_SIMPLETUNER] = "z_image z-image",
   .layers[GRAFT_TRAINER_AI_TOOLKIT] = MAIN_BLOCKS,
   .layers[GRAFT_TRAINER_CIVITAI] = MAIN_BLOCKS,
-  .layers[GRAFT_TRAINER_SD_SCRIPTS] = MAIN_BLOCKS "\\d+\\.(attention|feed_forward)\\.",
+  .layers[GRAFT_TRAINER_SD_SCRIPTS] = (MAIN_BLOCKS "\\d+\\.(attention|feed_forward)\\."),
   .is_flow = TRUE,
   .cfg_is_off_at_0 = TRUE,
   .ai_toolkit_shift = 3,

@@ -142,7 +142,7 @@ graft_encode_cache_key(const GraftEncodeCache *self, const GraftEncoding *encodi
 {
   GraftDigest key = self->encoders[encoding->input->encoder];
 
-  if (encoding->input->sources & GRAFT_SOURCE_CAPTION) {
+  if (graft_encodes_text(encoding)) {
     key = graft_digest_add(key, &tokens->used, sizeof tokens->used);
     key = graft_digest_add(key, tokens->ids->data, tokens->ids->len * sizeof(gint32));
   }

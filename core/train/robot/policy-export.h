@@ -4,8 +4,6 @@
 
 #include "train/setup/setup.h"
 
-#define GRAFT_STATISTICS_KEY "graft.statistics" /* graft_robot_write_statistics() */
-
 void graft_policy_describe(const GraftSetup *setup, GraftTensorWriter *file);
 
 /* Writes GRAFT_RUN_POLICY, as it is after @step. */

@@ -213,7 +213,7 @@ const GraftTask graft_robot_task = {
   .objective = &graft_action_objective,
   .unused_options = GRAFT_STRINGS("frame-rate", "retime", "frame-buckets", "clip-window", "flip",
                                   "crop", "resolutions"),
-  .repeats_latents = FALSE, /* no window of an episode comes twice */
+  .caches_latents = FALSE, /* no window of an episode comes twice */
   .resolve = resolve,
   .usual_size = usual_size,
   .plan_samples = plan_samples,

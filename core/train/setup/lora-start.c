@@ -6,7 +6,7 @@
 #include "lora-files/native-layout.h"
 #include "nn/dora-norms.h"
 #include "runs/run-folder.h"
-#include "train/robot/policy-export.h"
+#include "train/setup/setup.h"
 
 #define DEFAULT_RANK 16
 #define DEFAULT_LAYERS "attention"
@@ -355,7 +355,7 @@ graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftM
   }
   if (graft_has_native_layout(model) &&
       (options->adapter != GRAFT_ADAPTER_LORA || options->layout != GRAFT_LAYOUT_AUTO)) {
-    graft_refuse_option(
+    (void) graft_refuse_option(
       error, options->adapter != GRAFT_ADAPTER_LORA ? "adapter" : "layout",
       _("%s loads only plain LoRAs, in a layout of its own. Leave out --adapter and --layout."),
       model->title);

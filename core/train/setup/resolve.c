@@ -39,7 +39,7 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevic
     options->sample_steps = model->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
     options->guidance = model->defaults.guidance;
-  if (!graft_task_of(model)->repeats_latents)
+  if (!graft_task_of(model)->caches_latents)
     options->cache_latents = GRAFT_TOGGLE_OFF;
   else if (options->cache_latents == GRAFT_TOGGLE_AUTO)
     options->cache_latents = GRAFT_TOGGLE_ON;
