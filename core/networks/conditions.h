@@ -105,6 +105,12 @@ typedef struct {
   float chunk_timesteps[1 + GRAFT_MAX_CHUNKS]; /* where each chunk of a clip has its own */
 } GraftSampleInfo;
 
+/* How a batch's size in pixels maps to latents. */
+typedef struct {
+  int stride, patch; /* pixels along one side of a latent, and of the denoiser's token */
+  int frames;        /* of latents */
+} GraftLatentGrid;
+
 typedef struct GraftModel GraftModel;
 
 typedef struct {
@@ -113,7 +119,8 @@ typedef struct {
   const float *const *references; /* their pixels, for a text encoder that reads them */
   const GraftSampleInfo *info;    /* for the denoiser, one for each sample */
   float guidance;                 /* where that is an input */
-  const GraftModel *model;        /* NULL for an encoder or a VAE that runs alone */
+  GraftLatentGrid grid;           /* for the denoiser's positions */
+  const GraftModel *model;        /* NULL for a network that runs alone */
   gconstpointer network;          /* within a fill: the network that has the input */
 } GraftConditions;
 

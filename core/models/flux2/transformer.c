@@ -38,7 +38,6 @@ fill_text_positions(const GraftConditions *conditions, int sample, void *values,
 static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftModel *model = conditions->model;
   const GraftBatchShape *shape = &conditions->shape;
   float(*position)[AXES] = values;
 
@@ -46,8 +45,8 @@ fill_image_positions(const GraftConditions *conditions, int sample, void *values
     int n = i < shape->n_references ? i + 1 : 0;
     GraftSize size = n == 0 ? shape->size : shape->references[n - 1];
 
-    for (int row = 0; row < size.height / model->latents.stride; row++)
-      for (int column = 0; column < size.width / model->latents.stride; column++)
+    for (int row = 0; row < size.height / conditions->grid.stride; row++)
+      for (int column = 0; column < size.width / conditions->grid.stride; column++)
         memcpy(position++, (float[AXES]){10 * n, row, column}, sizeof *position);
   }
 }

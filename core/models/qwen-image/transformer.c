@@ -37,10 +37,9 @@ configure(gpointer network, GraftConfig *config)
 static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftModel *model = conditions->model;
   const GraftBatchShape *shape = &conditions->shape;
-  int rows = shape->size.height / model->latents.multiple,
-      columns = shape->size.width / model->latents.multiple;
+  int rows = shape->size.height / conditions->grid.patch,
+      columns = shape->size.width / conditions->grid.patch;
   float(*position)[AXES] = values;
 
   for (int row = rows / 2 - rows; row < rows / 2; row++)
@@ -53,7 +52,7 @@ static void
 fill_text_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   const GraftBatchShape *shape = &conditions->shape;
-  int edge = MAX(shape->size.height, shape->size.width) / conditions->model->latents.multiple / 2;
+  int edge = MAX(shape->size.height, shape->size.width) / conditions->grid.patch / 2;
   float(*position)[AXES] = values;
 
   for (int i = edge; i < edge + shape->text_capacity; i++)

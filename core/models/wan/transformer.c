@@ -37,7 +37,7 @@ static void
 fill_first_frame_mask(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   const GraftBatchShape *shape = &conditions->shape;
-  gint64 given = shape->past == 0 ? count / graft_latent_frames(conditions->model, shape->size) : 0;
+  gint64 given = shape->past == 0 ? count / conditions->grid.frames : 0;
 
   for (gint64 i = 0; i < count; i++)
     ((float *) values)[i] = i < given ? 1 : 0;
@@ -195,12 +195,11 @@ graft_wan_blocks(GraftScope root, GraftTensor *x, const GraftWanPass *pass)
 static void
 fill_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  const GraftModel *model = conditions->model;
-  int rows = conditions->shape.size.height / model->latents.multiple,
-      columns = conditions->shape.size.width / model->latents.multiple;
+  int rows = conditions->shape.size.height / conditions->grid.patch,
+      columns = conditions->shape.size.width / conditions->grid.patch;
   float(*position)[AXES] = values;
 
-  for (int frame = 0; frame < graft_latent_frames(model, conditions->shape.size); frame++)
+  for (int frame = 0; frame < conditions->grid.frames; frame++)
     for (int row = 0; row < rows; row++)
       for (int column = 0; column < columns; column++)
         memcpy(position++, (float[AXES]){frame, row, column}, sizeof *position);

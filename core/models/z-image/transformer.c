@@ -55,7 +55,7 @@ fill_caption_positions(const GraftConditions *conditions, int sample, void *valu
 static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  int side = conditions->model->latents.multiple;
+  int side = conditions->grid.patch;
   float(*position)[AXES] = memset(values, 0, count * sizeof(float));
 
   for (gint64 row = 0; row < conditions->shape.size.height / side; row++)
@@ -83,7 +83,9 @@ fill_caption_rows(const GraftConditions *conditions, int sample, void *values, g
 static void
 fill_image_rows(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  gint64 patches = graft_patch_count(conditions->model, conditions->shape.size);
+  GraftSize size = conditions->shape.size;
+  int side = conditions->grid.patch;
+  gint64 patches = (gint64) (size.width / side) * (size.height / side);
   choose_rows(values, count, &conditions->shape, sample, patches, patches);
 }
 
