@@ -18,18 +18,14 @@ version_to_json(int version)
 }
 
 static json_t *
-autotune_to_json(const GraftSelfTestResult *result)
+rates_to_json(const GraftSelfTestResult *result)
 {
-  json_t *cases = json_object();
+  json_t *rates = json_object();
 
-  for (GraftAutotuneCase tuned = 0; tuned < GRAFT_N_AUTOTUNE_CASES; tuned++)
-    if (result->measured & 1U << tuned)
-      json_object_set_new(
-        cases, graft_autotune_name(tuned),
-        json_pack("{s:s, s:o, s:o}", "faster", result->slower & 1U << tuned ? "cublas" : "graft",
-                  "graft_seconds", graft_json_number(result->seconds[tuned].own), "cublas_seconds",
-                  graft_json_number(result->seconds[tuned].library)));
-  return cases;
+  for (int i = 0; i < GRAFT_N_MEASURED_RATES; i++)
+    if (result->rates[i] > 0)
+      json_object_set_new(rates, graft_rate_name(i), graft_json_number(result->rates[i]));
+  return rates;
 }
 
 static json_t *
@@ -44,7 +40,7 @@ self_test_to_json(const GraftSelfTestResult *result, const char *complaint)
                                     "problem", result->unavailable & 1U << bit ? complaint : NULL,
                                     "error", graft_json_number(result->path_errors[bit])));
   return json_pack("{s:o, s:o, s:o}", "error", graft_json_number(result->plain_error), "paths",
-                   paths, "timings", autotune_to_json(result));
+                   paths, "rates", rates_to_json(result));
 }
 
 static json_t *
@@ -68,8 +64,8 @@ test_gpu(const GraftCudaSystem *system, int gpu, json_t *tests, GError **error)
   GraftSelfTestResult result;
 
   for (int i = 0; backend != NULL && i < (graft_gpu_has_bf16(&system->gpus[gpu]) ? 3 : 2); i++) {
-    if (!graft_self_test(backend, system, gpu, precisions[i], graft_cuda_allowed_paths(), &result,
-                         error))
+    if (!graft_self_test(backend, system, gpu, precisions[i],
+                         graft_cuda_allowed_paths(&system->gpus[gpu]), &result, error))
       return FALSE;
     json_object_set_new(tests, graft_type_name(precisions[i]),
                         self_test_to_json(&result, backend->capture_error));
@@ -145,17 +141,12 @@ print_test(const char *precision, const char *name, gboolean passed, const json_
 }
 
 static void
-print_timing(const char *precision, const char *name, const json_t *timing)
+print_rate(const char *precision, const char *name, double rate)
 {
-  double own = 1e6 * json_number_value(json_object_get(timing, "graft_seconds")),
-         library = 1e6 * json_number_value(json_object_get(timing, "cublas_seconds"));
+  gboolean is_memory = g_str_equal(name, graft_rate_name(GRAFT_N_RATES));
 
-  printf("  %-5s %-20s ", precision, name);
-  if (g_str_equal(graft_json_get_string(timing, "faster"), "graft"))
-    printf(_("faster with Graft’s kernel (%.0f µs against %.0f)"), own, library);
-  else
-    printf(_("faster with cuBLAS (%.0f µs against %.0f)"), library, own);
-  putchar('\n');
+  printf("  %-5s %-20s %.0f %s\n", precision, name, rate / (is_memory ? 1e9 : 1e12),
+         is_memory ? "GB/s" : "TFLOP/s");
 }
 
 static GraftNumberText
@@ -183,7 +174,7 @@ static void
 print_gpu(const json_t *gpu)
 {
   const char *precision, *name;
-  json_t *test, *path, *timing;
+  json_t *test, *path, *rate;
 
   printf("\n%s  %s, %s, %s\n", graft_json_get_string(gpu, "device"),
          graft_json_get_string(gpu, "name"), graft_json_get_string(gpu, "architecture"),
@@ -192,8 +183,8 @@ print_gpu(const json_t *gpu)
     print_test(precision, "plain-kernels", TRUE, test);
     json_object_foreach (json_object_get(test, "paths"), name, path)
       print_test(precision, name, json_is_true(json_object_get(path, "on")), path);
-    json_object_foreach (json_object_get(test, "timings"), name, timing)
-      print_timing(precision, name, timing);
+    json_object_foreach (json_object_get(test, "rates"), name, rate)
+      print_rate(precision, name, json_number_value(rate));
   }
   if (graft_json_get_string(gpu, "problem") != NULL)
     printf("  %s\n", graft_json_get_string(gpu, "problem"));

@@ -29,6 +29,7 @@ typedef unsigned long long GraftCuAddress;
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                              \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                              \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                  \
+  X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                            \
   X(CU_EVENT_DISABLE_TIMING, 2)                                                                    \
   X(CU_STREAM_NON_BLOCKING, 1)                                                                     \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                             \
@@ -69,6 +70,7 @@ typedef unsigned long long GraftCuAddress;
   X(cuModuleLoadData, GraftCuModule *, const void *)                                               \
   X(cuModuleUnload, GraftCuModule)                                                                 \
   X(cuModuleGetFunction, GraftCuFunction *, GraftCuModule, const char *)                           \
+  X(cuFuncSetAttribute, GraftCuFunction, unsigned, int)                                            \
   X(cuLaunchKernel, GraftCuFunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,   \
     unsigned, GraftCuStream, void **, void **)                                                     \
   X(cuStreamCreate, GraftCuStream *, unsigned)                                                     \

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#define GRAFT_CUDA_BLOCK 256 /* threads, in all kernels but flash attention's */
+#define GRAFT_CUDA_BLOCK 256 /* threads, in nearly all kernels */
 #define GRAFT_CUDA_PACK 8    /* neighbouring channels that one thread takes */
 
 /* A matrix of any type. Kernels that only stream through memory branch on the type as they run,
@@ -139,48 +139,6 @@ typedef struct {
   float scale;
 } GraftUnpackArguments;
 
-/* Turns every rule on what a query sees into bits: [batch, queries, words of 32 keys], or with
- * queries and keys exchanged. */
-typedef struct {
-  uint64_t bits, ranges, mask;
-  int32_t batch, queries, keys, n_ranges;
-  int32_t causal, by_key;
-} GraftMaskArguments;
-
-/* The backward pass adds two numbers for each query, [batch, heads, padded queries, 2]: to its
- * scores, −log2 of the softmax's denominator, and to the gradients of its weights, −dy·y. */
-typedef struct {
-  GraftView y, dy;
-  uint64_t denominators, offsets;
-  int32_t batch, heads, head_size, queries, padded_queries;
-  GraftSeam seam;
-} GraftOffsetArguments;
-
-/* Scores are [heads, chunk, keys], for some heads and queries of one sample. The other addresses
- * are those of the first of these heads and queries. */
-typedef struct {
-  GraftView scores, weights, dweights, dscores;
-  uint64_t bits, denominators, offsets;
-  int32_t heads, chunk, keys;
-  int32_t queries; /* between heads, in the denominators or the offsets */
-  float scale;
-} GraftSoftmaxArguments;
-
-#define GRAFT_FLASH_BLOCK 128 /* threads */
-#define GRAFT_FLASH_ROWS 64   /* tokens that a block keeps in its registers */
-#define GRAFT_FLASH_TILE 32   /* tokens that pass through shared memory at a time */
-
-/* The head sizes that flash attention is compiled for. Others are padded to the next. */
-#define GRAFT_FLASH_SIZES(X) X(48) X(64) X(80) X(128) X(160)
-
-typedef struct {
-  GraftView q, k, v, y, dy, dq, dk, dv;
-  uint64_t bits, denominators, offsets;
-  int32_t heads, head_size, queries, keys;
-  float scale;
-  GraftSeam query_seam, key_seam;
-} GraftFlashArguments;
-
 /* Σ (a − [b])² over each sample, by gridDim.x blocks; then the root of that, or its weighted
  * mean */
 typedef struct {
@@ -229,7 +187,7 @@ typedef struct {
   int64_t count;
 } GraftAverageArguments;
 
-/* Every kernel but flash attention's, with its arguments. Both sides declare them from this. */
+/* The kernels that take these, each with its arguments. Both sides declare them from this. */
 /* clang-format off */
 #define GRAFT_CUDA_KERNELS(X)                                                                      \
   X(combine, Combine) X(activate, Activate) X(activate_grad, Activate)                             \
@@ -240,8 +198,6 @@ typedef struct {
   X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \
   X(group_norm_grad_sums, Column) X(group_norm_grad_slopes, Column) X(group_norm_grad, Column)     \
   X(unfold, Unfold) X(unfold_packed, Unfold) X(put_taps_first, Taps) X(unpack, Unpack)             \
-  X(attention_mask, Mask) X(attention_offsets, Offset)                                           \
-  X(softmax, Softmax) X(softmax_grad, Softmax)                                                     \
   X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad)                        \
   X(dropout, Dropout) X(transpose, Transpose) X(inverse_norms, InverseNorms)                       \
   X(adamw, Update) X(adamw_8bit, Update) X(adafactor, Update) X(average, Average)                  \

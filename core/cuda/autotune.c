@@ -1,115 +1,154 @@
 #include "cuda/autotune.h"
 
-#include "graph/operands.h"
-#include "graph/ops.h"
+#include "cuda/gpu.h"
+#include "cuda/stopwatch.h"
 
-#define REPEATS 8
-#define ROUNDS 5 /* the best counts; the first also loads kernels and wakes the GPU */
-
-/* A GPU needs microseconds for the probe. One that needs this long is being debugged or simulated,
- * and would take minutes over the real sizes. */
-#define SLOW_PROBE_SECONDS 1e-3
+#define LEAST_FLOPS 0x1p24 /* with fewer, every path takes as long as its launches */
+#define MARGIN 0.97        /* another path must take this share of the usual one's time, or less */
+#define MOST_CACHED (16 * GRAFT_MIB)
 
 typedef struct {
-  gint64 side, channels;
-} Image;
+  char text[256];
+} Key;
 
-static const Image probe = {4, 32};
+/* Buckets of one resolution have nearly the same number of rows, and mostly share a choice. */
+static gint64
+round_rows(gint64 rows)
+{
+  return graft_round_up(rows, (gint64) 1 << MAX((int) g_bit_storage(rows) - 4, 0));
+}
 
-/* Layers of Stable Diffusion's UNet, and of a transformer at 1024 px. */
-static const struct {
-  GraftOp op;
-  Image image;
-} cases[GRAFT_N_AUTOTUNE_CASES] = {
-  [GRAFT_AUTOTUNE_LARGE_CONV] = {GRAFT_OP_CONV, {64, 640}},
-  [GRAFT_AUTOTUNE_LARGE_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {64, 640}},
-  [GRAFT_AUTOTUNE_SMALL_CONV] = {GRAFT_OP_CONV, {16, 1280}},
-  [GRAFT_AUTOTUNE_SMALL_CONV_GRAD] = {GRAFT_OP_CONV_INPUT_GRAD, {16, 1280}},
-  [GRAFT_AUTOTUNE_INT8] = {GRAFT_OP_MATMUL, {64, 3072}},
-};
+/* Such as “matmul bf16 1:4608x3072 2:3072x3072 8:4608x3072”, with each operand's index. */
+static Key
+describe(const GraftNode *node)
+{
+  const GraftGraph *graph = node->result->graph;
+  Key key;
+  int length =
+    g_snprintf(key.text, sizeof key.text, "%s%s %s%s%s", graft_op_name(node->op),
+               node->backward ? " backward" : "", graft_type_name(graph->precision),
+               graph->int8 ? " int8" : "", graph->int8_attention ? " int8-attention" : "");
+
+  for (int i = 0; i <= GRAFT_MAX_INPUTS && length < (int) sizeof key.text; i++) {
+    const GraftTensor *operand = graft_node_operand(node, i);
+
+    if (operand == NULL)
+      continue;
+
+    gint64 rows = operand->role == GRAFT_ROLE_FROZEN ? operand->shape.dims[0] : graft_rows(operand);
+    length += g_snprintf(
+      key.text + length, sizeof key.text - length, " %d:%" G_GINT64_FORMAT "x%" G_GINT64_FORMAT, i,
+      operand->role == GRAFT_ROLE_FROZEN ? rows : round_rows(rows), graft_elements(operand) / rows);
+  }
+  return key;
+}
+
+static gboolean
+is_worth_timing(const GraftNode *node)
+{
+  return node->result->graph->is_autotuned && graft_node_flops(node) >= LEAST_FLOPS;
+}
 
 GraftCudaPath
-graft_autotune_path(GraftAutotuneCase which)
+graft_autotune_look_up(const json_t *choices, const GraftNode *node)
 {
-  return which == GRAFT_AUTOTUNE_INT8 ? GRAFT_PATH_INT8 : GRAFT_PATH_IMPLICIT_CONV;
+  return is_worth_timing(node)
+           ? graft_cuda_path_named(json_string_value(json_object_get(choices, describe(node).text)))
+           : 0;
 }
 
-/* It keeps the image's shape, so a convolution's gradient has the same operands. */
-static const GraftNode *
-record(GraftGraph *graph, GraftOp op, Image image)
+json_t *
+graft_autotune_choices(const GraftBackend *backend)
 {
-  gint64 width = image.channels, window = op == GRAFT_OP_MATMUL ? 1 : 3;
-  GraftTensor *x =
-    graft_graph_input(graph, "x", graph->precision, GRAFT_SHAPE(1, image.side, image.side, width));
-  GraftTensor *weight =
-    graft_graph_frozen(graph, graph->precision, GRAFT_SHAPE(width, width, window, window), NULL);
-
-  graft_graph_begin_block(graph);
-
-  GraftNode *node = graft_op_conv(x, weight, (GraftConvGeometry){1, window / 2, window / 2},
-                                  (GraftEpilogue){.scale = 1})
-                      ->producer;
-  node->op = op;
-  return node;
+  return ((const GraftCudaBackend *) backend)->choices;
 }
 
-/* Lowers @best, if @node now runs faster on zeros. */
+typedef struct {
+  GraftStopwatch stopwatch;
+  json_t *choices, *cached;
+  gboolean has_timed;
+} Autotuner;
+
 static gboolean
-time_node(GraftBackend *backend, const GraftNode *node, int repeats, double *best, GError **error)
+choose(Autotuner *self, const GraftNode *node, GError **error)
 {
-  gsize image = graft_align(graft_bytes(node->in[CONV_X])),
-        operands = 2 * image + graft_align(graft_bytes(node->in[CONV_WEIGHT]));
-  gsize size = operands + backend->scratch_size(backend, node);
-  GraftDeviceAddress memory = {0};
-  double seconds = 0;
+  if (!is_worth_timing(node))
+    return TRUE;
 
-  if (!backend->allocate(backend, size, &memory, error))
-    return FALSE;
+  GraftCudaPath usual = 0;
+  guint candidates = graft_cuda_candidates(self->stopwatch.backend, node, &usual);
+  Key key = describe(node);
+  double seconds[GRAFT_N_PATHS + 1];
 
-  GraftCall call = {
-    node,
-    {[CONV_X] = graft_address_plus(memory, image),
-     [CONV_WEIGHT] = graft_address_plus(memory, 2 * image)},
-    .result = memory,
-    .scratch = graft_address_plus(memory, operands),
-  };
-  backend->clear(backend, memory, operands);
+  if (candidates == usual || json_object_get(self->choices, key.text) != NULL)
+    return TRUE;
+  if (graft_autotune_look_up(self->cached, node) == 0) {
+    int best = g_bit_nth_lsf(usual, -1);
 
-  gboolean timed = graft_cuda_time(backend, &call, repeats, &seconds, error);
-  backend->release(backend, memory, size);
-  *best = MIN(*best, seconds);
-  return timed;
-}
-
-/* The two take turns, so that a change of the GPU's clock favours neither. */
-static gboolean
-time_both(GraftBackend *backend, GraftAutotuneCase which, GraftDataType precision, guint paths,
-          gboolean probing, GraftAutotuneSeconds *seconds, GError **error)
-{
-  g_autoptr(GraftGraph) graph = graft_graph_new(precision);
-  const GraftNode *node = record(graph, cases[which].op, probing ? probe : cases[which].image);
-
-  *seconds = (GraftAutotuneSeconds){G_MAXDOUBLE, G_MAXDOUBLE};
-  for (int turn = 0; turn < 2 * (probing ? 2 : ROUNDS); turn++) {
-    gboolean own = turn % 2 == 0;
-
-    graph->int8 = own;
-    graft_cuda_backend_configure(
-      backend,
-      (GraftCudaSettings){own ? paths : paths & ~graft_autotune_path(which), GRAFT_CUDA_CHUNK, 0});
-    if (!time_node(backend, node, probing ? 1 : REPEATS, own ? &seconds->own : &seconds->library,
-                   error))
+    if (!graft_stopwatch_time(&self->stopwatch, node, candidates, seconds, error))
       return FALSE;
+    seconds[best] *= MARGIN;
+    for (int i = 0; i <= GRAFT_N_PATHS; i++)
+      best = seconds[i] < seconds[best] ? i : best;
+    json_object_set_new(self->cached, key.text, json_string(graft_cuda_path_name(1U << best)));
+    self->has_timed = TRUE;
   }
+  json_object_set(self->choices, key.text, json_object_get(self->cached, key.text));
   return TRUE;
 }
 
-gboolean
-graft_autotune_measure(GraftBackend *backend, GraftAutotuneCase which, GraftDataType precision,
-                       guint paths, GraftAutotuneSeconds *seconds, GError **error)
+static char *
+cache_path(const GraftBackend *backend)
 {
-  if (!time_both(backend, which, precision, paths, TRUE, seconds, error))
-    return FALSE;
-  return MIN(seconds->own, seconds->library) > SLOW_PROBE_SECONDS ||
-         time_both(backend, which, precision, paths, FALSE, seconds, error);
+  GraftDigest key = graft_digest_add_text((GraftDigest){0}, backend->identity);
+  return g_strdup_printf("%s/graft/self-tests/%s.json", g_get_user_cache_dir(),
+                         graft_digest_hex(key).text);
+}
+
+/* Empty if it is missing or damaged. */
+static json_t *
+read_cache(const char *path)
+{
+  g_autofree char *text = graft_file_read_text(path, MOST_CACHED, NULL);
+  json_t *cached = text != NULL ? json_loads(text, 0, NULL) : NULL;
+
+  if (json_is_object(cached))
+    return cached;
+  json_decref(cached);
+  return json_object();
+}
+
+/* What another run has chosen meanwhile stays. If this fails, the GPU is merely timed again. */
+static void
+write_cache(const char *path, json_t *cached)
+{
+  g_autofree char *folder = g_path_get_dirname(path), *text = NULL;
+
+  json_object_update_new(cached, read_cache(path));
+  text = json_dumps(cached, JSON_INDENT(1) | JSON_SORT_KEYS);
+  if (graft_folder_make(folder, NULL))
+    graft_file_write(path, text, strlen(text), NULL);
+}
+
+gboolean
+graft_autotune(GraftBackend *backend, const GPtrArray *graphs, const GraftProgress *progress,
+               GError **error)
+{
+  g_autofree char *path = cache_path(backend);
+  Autotuner self = {{.backend = backend}, graft_autotune_choices(backend), read_cache(path), FALSE};
+  GCancellable *cancellable = graft_progress_cancellable(progress);
+  gboolean ok = TRUE;
+
+  for (guint g = 0; ok && g < graphs->len; g++) {
+    const GPtrArray *nodes = ((const GraftGraph *) graphs->pdata[g])->nodes;
+
+    for (guint n = 0; ok && n < nodes->len; n++)
+      ok = !g_cancellable_set_error_if_cancelled(cancellable, error) &&
+           choose(&self, nodes->pdata[n], error);
+  }
+  graft_stopwatch_clear(&self.stopwatch);
+  if (self.has_timed)
+    write_cache(path, self.cached);
+  json_decref(self.cached);
+  return ok;
 }

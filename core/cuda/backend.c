@@ -3,39 +3,12 @@
 #include "base/file.h"
 #include "base/host.h"
 #include "build-config.h"
+#include "cuda/attention/attention.h"
 #include "graph/int8.h"
 
-#define ROUTINE(id, kernel, ...) graft_cuda_##kernel,
-static GraftCudaRoutine *const routines[] = {GRAFT_OPS(ROUTINE) GRAFT_OPTIMIZERS(ROUTINE)};
-
-static const GDebugKey path_names[] = {
-  {"wide-access", GRAFT_PATH_WIDE_ACCESS},
-  {"flash-attention", GRAFT_PATH_FLASH_ATTENTION},
-  {"graph-replay", GRAFT_PATH_GRAPH_REPLAY},
-  {"implicit-convolution", GRAFT_PATH_IMPLICIT_CONV},
-  {"int8", GRAFT_PATH_INT8},
-};
-
-const char *
-graft_autotune_name(GraftAutotuneCase which)
-{
-  static const char *const names[GRAFT_N_AUTOTUNE_CASES] = {
-    "large-conv", "large-conv-grad", "small-conv", "small-conv-grad", "int8-product"};
-  return names[which];
-}
-
-const char *
-graft_cuda_path_name(GraftCudaPath path)
-{
-  return path_names[g_bit_nth_lsf(path, -1)].key;
-}
-
-guint
-graft_cuda_allowed_paths(void)
-{
-  return GRAFT_ALL_PATHS & ~g_parse_debug_string(g_getenv("GRAFT_CUDA_WITHOUT"), path_names,
-                                                 G_N_ELEMENTS(path_names));
-}
+#define ROUTINE(id, kernel, ...) [GRAFT_OP_##id] = graft_cuda_##kernel,
+static GraftCudaRoutine *const routines[] = {GRAFT_OPS(ROUTINE) GRAFT_OPTIMIZERS(ROUTINE)
+                                               GRAFT_OPTIONAL_OPS(ROUTINE)};
 
 static GraftCudaRoutine *
 routine_of(const GraftNode *node)
@@ -49,13 +22,37 @@ graft_cuda_backend_stream(GraftBackend *backend)
   return graft_gpu_stream(graft_gpu_of(backend));
 }
 
+/* Runs @node's routine without a GPU, on the @forced path or else the usual one. */
+static GraftLaunchContext
+measure(const GraftBackend *backend, const GraftNode *node, guint forced)
+{
+  const GraftCudaBackend *self = (const GraftCudaBackend *) backend;
+  GraftLaunchContext ctx = {NULL, self, self->settings, &(GraftCall){.node = node}, .node = node};
+
+  ctx.settings.forced = forced;
+  routine_of(node)(&ctx);
+  ctx.call = NULL;
+  return ctx;
+}
+
+guint
+graft_cuda_candidates(const GraftBackend *backend, const GraftNode *node, GraftCudaPath *usual)
+{
+  GraftLaunchContext ctx = measure(backend, node, 0);
+
+  *usual = ctx.usual;
+  return ctx.candidates;
+}
+
 static gsize
 cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
-  GraftLaunchContext ctx = {NULL, ((const GraftCudaBackend *) backend)->settings,
-                            &(GraftCall){.node = node}, .node = node};
+  GraftLaunchContext ctx = measure(backend, node, 0);
 
-  routine_of(node)(&ctx);
+  for (guint rest = ctx.candidates & ~ctx.usual; rest != 0; rest &= rest - 1) {
+    gsize other = measure(backend, node, rest & -rest).scratch_used;
+    ctx.scratch_used = MAX(ctx.scratch_used, other);
+  }
   return ctx.scratch_used;
 }
 
@@ -65,20 +62,7 @@ cuda_compute(GraftBackend *backend, const GraftCall *call)
   GraftCudaBackend *self = (GraftCudaBackend *) backend;
 
   routine_of(call->node)(
-    &(GraftLaunchContext){self->gpu, self->settings, call, .node = call->node});
-}
-
-gboolean
-graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
-                GError **error)
-{
-  graft_gpu_start_clock(graft_gpu_of(backend));
-  for (int i = 0; i < repeats; i++)
-    cuda_compute(backend, call);
-  if (!graft_gpu_read_clock(graft_gpu_of(backend), seconds, error))
-    return FALSE;
-  *seconds /= repeats;
-  return TRUE;
+    &(GraftLaunchContext){self->gpu, self, self->settings, call, .node = call->node});
 }
 
 static gint64
@@ -100,7 +84,7 @@ static void
 unpack_some(GraftCudaBackend *self, GraftStream stream, guint64 to, guint64 from,
             const GraftTensor *weight, gint64 count)
 {
-  GraftLaunchContext ctx = {.gpu = self->gpu, .settings = self->settings, .stream = stream};
+  GraftLaunchContext ctx = {self->gpu, self, .settings = self->settings, .stream = stream};
   GraftView stored = view_of(&ctx, from, weight->type, count),
             ready = view_of(&ctx, to, graft_working_type(weight), count);
   GraftUnpackArguments packed = graft_cuda_describe_packed(weight, from);
@@ -159,7 +143,21 @@ cuda_place(GraftBackend *backend, GraftDeviceAddress to, const GraftTensor *weig
 static GraftSpeeds
 cuda_speeds(const GraftBackend *backend, GraftDataType precision)
 {
-  return graft_gpu_speeds(&((const GraftCudaBackend *) backend)->info, precision);
+  const GraftCudaBackend *self = (const GraftCudaBackend *) backend;
+  const double *measured = self->rates[precision];
+  GraftSpeeds speeds = graft_gpu_speeds(&self->info, precision);
+
+  for (GraftRate kind = 0; kind < GRAFT_N_RATES; kind++)
+    speeds.rates[kind] = measured[kind] > 0 ? measured[kind] : speeds.rates[kind];
+  speeds.memory = measured[GRAFT_N_RATES] > 0 ? measured[GRAFT_N_RATES] : speeds.memory;
+  return speeds;
+}
+
+void
+graft_cuda_backend_set_rates(GraftBackend *backend, GraftDataType precision, const double *rates)
+{
+  memcpy(((GraftCudaBackend *) backend)->rates[precision], rates,
+         sizeof((GraftCudaBackend *) backend)->rates[precision]);
 }
 
 static void
@@ -167,7 +165,9 @@ cuda_free(GraftBackend *backend)
 {
   GraftCudaBackend *self = (GraftCudaBackend *) backend;
 
+  graft_cuda_attention_unload(self);
   g_clear_pointer(&self->gpu, graft_gpu_free);
+  json_decref(self->choices);
   g_free(self->hardware);
   g_free(self);
 }
@@ -189,15 +189,15 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 {
   GraftCudaBackend *self = (GraftCudaBackend *) backend;
   GString *identity = g_string_new(self->hardware);
-  guint unfolded =
-    settings.paths & GRAFT_PATH_IMPLICIT_CONV ? settings.slower : GRAFT_AUTOTUNE_CONVS;
 
-  /* Of the paths, only these round differently from their fallbacks. */
-  if (!(settings.paths & GRAFT_PATH_FLASH_ATTENTION))
-    g_string_append(identity, ", chunked attention");
-  for (GraftAutotuneCase which = 0; which < GRAFT_N_AUTOTUNE_CASES; which++)
-    if (unfolded & GRAFT_AUTOTUNE_CONVS & 1U << which)
-      g_string_append_printf(identity, ", unfolded %s", graft_autotune_name(which));
+  /* The other paths round as their fallbacks do, or only serve options that the device names. */
+  for (guint path = 1; path < GRAFT_PATH_PLAIN; path *= 2)
+    if (path & ~settings.paths & graft_cuda_built_paths(&self->info) &
+        ~(GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY | GRAFT_PATH_INT8 |
+          GRAFT_PATH_INT8_ATTENTION))
+      g_string_append_printf(identity, ", without %s", graft_cuda_path_name(path));
+  settings.paths &= graft_cuda_built_paths(&self->info);
+  backend->capabilities = (GraftCapabilities){.mask_bits = TRUE};
   self->settings = settings;
   g_clear_pointer(&backend->capture_error, g_free);
   g_free(backend->identity);
@@ -218,7 +218,6 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
     .gpu = g_strdup(system != NULL ? system->gpus[gpu].name : _("a GPU like the RTX 4090")),
     .overhead = GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING,
     .pin_limit = graft_host_is_wsl() ? WSL_PIN_LIMIT : G_MAXSIZE,
-    .capabilities.bias_epilogue = FALSE, /* cublasGemmEx() has none */
     .free = cuda_free,
     .scratch_size = cuda_scratch_size,
     .place = cuda_place,
@@ -229,6 +228,7 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
   };
   graft_gpu_implement(backend);
   self->info = system != NULL ? system->gpus[gpu] : graft_modelled_gpus[1];
+  self->choices = json_object();
   self->hardware = system != NULL ? graft_cuda_identify(system, gpu) : g_strdup("cuda");
   graft_cuda_backend_configure(backend, settings);
   if (system == NULL)
@@ -239,12 +239,24 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
   return g_steal_pointer(&backend);
 }
 
+static void
+load_kernels(GraftBackend *backend)
+{
+#define NAME(name, Kind) #name,
+  static const char *const names[] = {GRAFT_CUDA_KERNELS(NAME) GRAFT_TILE_KERNELS(NAME)};
+  GraftCudaBackend *self = (GraftCudaBackend *) backend;
+
+  for (gsize i = 0; i < G_N_ELEMENTS(names); i++)
+    graft_gpu_load_kernel(self->gpu, GRAFT_MODULE_GENERAL, names[i], GRAFT_CUDA_BLOCK, 0);
+  graft_cuda_attention_load(self);
+}
+
 GraftBackend *
 graft_cuda_backend_new(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings,
                        GError **error)
 {
   g_autoptr(GraftBackend) backend = new_backend(system, gpu, settings, error);
-  return backend != NULL && graft_gpu_prepare(graft_gpu_of(backend), error)
+  return backend != NULL && graft_gpu_prepare(graft_gpu_of(backend), load_kernels, backend, error)
            ? g_steal_pointer(&backend)
            : NULL;
 }

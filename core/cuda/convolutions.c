@@ -1,8 +1,5 @@
-/* Convolutions, as matmuls with unfolded pixels or, implicitly, in one kernel. Both ways reserve
- * the same scratch, so a plan and its forecast hold whichever is chosen. */
+/* Convolutions, as matmuls with unfolded pixels or, implicitly, in one kernel. */
 #include "cuda/matmul.h"
-
-#define LARGE_TILES 64 /* fewer leave most of a GPU idle */
 
 /* The windows of an image, a chunk of pixels at a time. */
 typedef struct {
@@ -60,18 +57,10 @@ has_taps_last(const GraftTensor *weight)
   return weight->role != GRAFT_ROLE_FROZEN;
 }
 
-static GraftAutotuneCase
-autotune_case_of(gint64 tiles, gboolean backward)
-{
-  if (tiles >= LARGE_TILES)
-    return backward ? GRAFT_AUTOTUNE_LARGE_CONV_GRAD : GRAFT_AUTOTUNE_LARGE_CONV;
-  return backward ? GRAFT_AUTOTUNE_SMALL_CONV_GRAD : GRAFT_AUTOTUNE_SMALL_CONV;
-}
-
 /* Does nothing and says so, unless the weight is frozen, all comes in whole 16-bit packs, and the
  * GPU was not found to be faster the other way. */
 static gboolean
-convolve_implicitly(const GraftLaunchContext *ctx, const GraftUnfoldArguments *unfold)
+convolve_implicitly(GraftLaunchContext *ctx, const GraftUnfoldArguments *unfold)
 {
   GraftView x = unfold->source;
   GraftConvolveArguments a = {
@@ -79,11 +68,10 @@ convolve_implicitly(const GraftLaunchContext *ctx, const GraftUnfoldArguments *u
     *unfold, input(ctx, CONV_WEIGHT).address};
   GraftGrid grid = grid_of_tiles(&a.result);
 
-  if (!(ctx->settings.paths & GRAFT_PATH_IMPLICIT_CONV) ||
-      ctx->settings.slower & 1U << autotune_case_of(grid.x, unfold->backward) ||
-      x.type == GRAFT_F32 || has_taps_last(ctx->node->in[CONV_WEIGHT]) ||
+  if (x.type == GRAFT_F32 || has_taps_last(ctx->node->in[CONV_WEIGHT]) ||
       (x.address | a.weight) % 16 != 0 ||
-      (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0)
+      (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0 ||
+      CHOOSE_PATH(ctx, GRAFT_PATH_IMPLICIT_CONV, GRAFT_PATH_PLAIN) == GRAFT_PATH_PLAIN)
     return FALSE;
   if (x.type == GRAFT_F16)
     (unfold->backward ? launch_convolve_grad_fp16 : launch_convolve_fp16)(ctx, grid, &a);

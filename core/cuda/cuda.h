@@ -4,41 +4,47 @@
 #include "cuda/system.h"
 #include "graph/backend.h"
 
-/* Fast ways that have a plain way to fall back on. */
+/* Fast ways that have a plain way to fall back on. The self-test takes them in this order. */
+/* clang-format off */
+#define GRAFT_CUDA_PATHS(X)                                                                        \
+  X(WIDE_ACCESS, "wide-access")                                                                    \
+  X(CUBLASLT, "cublaslt")                                                                          \
+  X(FLASH_ATTENTION, "flash-attention")                                                            \
+  X(ATOMIC_ATTENTION, "atomic-attention")                                                          \
+  X(CUDNN_ATTENTION, "cudnn-attention")                                                            \
+  X(INT8_ATTENTION, "int8-attention")                                                              \
+  X(GRAPH_REPLAY, "graph-replay")                                                                  \
+  X(IMPLICIT_CONV, "implicit-convolution")                                                         \
+  X(SQUARE_MATMUL, "matmul-128x128")                                                               \
+  X(WIDE_MATMUL, "matmul-128x256")                                                                 \
+  X(FUSED_LORA, "fused-lora")                                                                      \
+  X(INT8, "int8")
+/* clang-format on */
+
+#define GRAFT_PATH_INDEX(id, name) GRAFT_PATH_INDEX_##id,
+#define GRAFT_PATH_BIT(id, name) GRAFT_PATH_##id = 1 << GRAFT_PATH_INDEX_##id,
+
+enum { GRAFT_CUDA_PATHS(GRAFT_PATH_INDEX) GRAFT_N_PATHS };
+
 typedef enum {
-  GRAFT_PATH_WIDE_ACCESS = 1 << 0, /* 16 bytes at a time */
-  GRAFT_PATH_FLASH_ATTENTION = 1 << 1,
-  GRAFT_PATH_GRAPH_REPLAY = 1 << 2,
-  GRAFT_PATH_IMPLICIT_CONV = 1 << 3,
-  GRAFT_PATH_INT8 = 1 << 4, /* it is for whoever records a graph to heed this one */
+  GRAFT_CUDA_PATHS(GRAFT_PATH_BIT) GRAFT_PATH_PLAIN = 1 << GRAFT_N_PATHS /* which is never off */
 } GraftCudaPath;
 
-#define GRAFT_N_PATHS 5
-#define GRAFT_ALL_PATHS ((1U << GRAFT_N_PATHS) - 1)
+#define GRAFT_ALL_PATHS (GRAFT_PATH_PLAIN - 1U)
 
 const char *graft_cuda_path_name(GraftCudaPath path);
+GraftCudaPath graft_cuda_path_named(const char *name); /* 0 if there is none */
 
-/* All paths but those that the environment variable GRAFT_CUDA_WITHOUT lists by name. */
-guint graft_cuda_allowed_paths(void);
+/* The paths that this build and this computer have for @gpu. */
+guint graft_cuda_built_paths(const GraftGpuInfo *gpu);
 
-/* Work for which a fast path is not the faster on every GPU. */
-typedef enum {
-  GRAFT_AUTOTUNE_LARGE_CONV,
-  GRAFT_AUTOTUNE_LARGE_CONV_GRAD,
-  GRAFT_AUTOTUNE_SMALL_CONV,
-  GRAFT_AUTOTUNE_SMALL_CONV_GRAD,
-  GRAFT_AUTOTUNE_INT8, /* it decides nothing: int8 is the user's choice */
-  GRAFT_N_AUTOTUNE_CASES,
-} GraftAutotuneCase;
-
-#define GRAFT_AUTOTUNE_CONVS ((1U << GRAFT_AUTOTUNE_INT8) - 1)
-
-const char *graft_autotune_name(GraftAutotuneCase which);
+/* The same, but for those that the environment variable GRAFT_CUDA_WITHOUT lists by name. */
+guint graft_cuda_allowed_paths(const GraftGpuInfo *gpu);
 
 typedef struct {
   guint paths;
   gint64 chunk; /* elements of unfolded pixels, or of attention's scores, that exist at a time */
-  guint slower; /* a bit for each GraftAutotuneCase in which the fast path is the slower */
+  guint forced; /* paths that are taken wherever they can be, whatever autotuning has found */
 } GraftCudaSettings;
 
 #define GRAFT_CUDA_CHUNK (1 << 24)
@@ -54,9 +60,13 @@ GraftBackend *graft_cuda_planner_new(const GraftCudaSystem *system, int gpu,
 /* Only between engines: a plan holds for the settings that it was made with. */
 void graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings);
 
-/* By the GPU's own clock, the mean time of so many @repeats of @call. */
-gboolean graft_cuda_time(GraftBackend *backend, const GraftCall *call, int repeats, double *seconds,
-                         GError **error);
+/* Its speeds follow these @rates of rates.h, and estimates where they are 0. */
+void graft_cuda_backend_set_rates(GraftBackend *backend, GraftDataType precision,
+                                  const double *rates);
+
+/* The paths among which @node has the choice, and the one that it takes unless it is autotuned. */
+guint graft_cuda_candidates(const GraftBackend *backend, const GraftNode *node,
+                            GraftCudaPath *usual);
 
 /* Of the compute stream, for another library to queue its work on. */
 GraftCuStream graft_cuda_backend_stream(GraftBackend *backend);

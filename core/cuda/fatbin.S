@@ -1,13 +1,9 @@
-/* Embeds the compiled kernels, whose path is FATBIN. */
+/* Embeds the compiled kernels whose path is FATBIN, between the symbols START and END. */
         .section .rodata
-        .globl graft_cuda_fatbin, graft_cuda_fatbin_size
-        .hidden graft_cuda_fatbin, graft_cuda_fatbin_size
+        .globl START, END
         .balign 16
-graft_cuda_fatbin:
+START:
         .incbin FATBIN
-.Lend:
-        .balign 8
-graft_cuda_fatbin_size:
-        .quad .Lend - graft_cuda_fatbin
+END:
 
         .section .note.GNU-stack, "", %progbits

@@ -3,18 +3,27 @@
 #include "base/size.h"
 #include "build-config.h"
 #include "cuda/driver-memory.h"
-#include "cuda/tile-arguments.h"
 
 /* Pinned host memory, which all copies pass through. It is reused from the start after a wait. */
 #define STAGING (32 * GRAFT_MIB)
 
+/* fatbin.S defines those that the build has. */
+extern const char graft_fatbin_general[], graft_fatbin_general_end[], graft_fatbin_attention[],
+  graft_fatbin_attention_end[], graft_fatbin_matmul[], graft_fatbin_matmul_end[];
+
+static const struct {
+  const char *start, *end;
+} fatbins[GRAFT_N_MODULES] = {
 #if GRAFT_CUDA_VERSION > 0
-extern const char graft_cuda_fatbin[]; /* fatbin.S */
-extern const guint64 graft_cuda_fatbin_size;
-#else
-static const char graft_cuda_fatbin[1];
-static const guint64 graft_cuda_fatbin_size;
+  {graft_fatbin_general, graft_fatbin_general_end},
+  {graft_fatbin_attention, graft_fatbin_attention_end},
 #endif
+};
+
+typedef struct {
+  GraftCuFunction function;
+  int threads, dynamic_shared;
+} Kernel;
 
 typedef struct {
   void *to;
@@ -29,7 +38,7 @@ struct GraftGpu {
   GraftCuStream streams[GRAFT_N_STREAMS];
   GPtrArray *events; /* by event */
   GraftCuEvent started, stopped;
-  GraftCuModule module;
+  GraftCuModule modules[GRAFT_N_MODULES];
   GHashTable *kernels; /* by name */
   GraftCuBlas blas;
   GraftCuAddress workspace; /* and the device's staging area after it */
@@ -101,12 +110,19 @@ check_blas(GraftGpu *gpu, const char *call, unsigned status)
   }                                                  \
   G_STMT_END
 
-static gboolean
-report(const GraftGpu *gpu, GError **error)
+gboolean
+graft_gpu_check(const GraftGpu *gpu, GError **error)
 {
   if (gpu->error != NULL)
     g_propagate_error(error, g_error_copy(gpu->error));
   return gpu->error == NULL;
+}
+
+void
+graft_gpu_fail(GraftGpu *gpu, const char *call, const char *result)
+{
+  if (gpu->error == NULL)
+    note_failure(gpu, call, result, FALSE);
 }
 
 static void
@@ -135,43 +151,27 @@ graft_gpu_open(const GraftCudaSystem *system, int index, GError **error)
   gpu->info = system->gpus[index];
   gpu->index = index;
   gpu->meter = graft_driver_meter_new(system, index);
-  gpu->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  gpu->kernels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   gpu->events = g_ptr_array_new();
   gpu->downloads = g_array_new(FALSE, FALSE, sizeof(Download));
   if (DRIVER(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->info.handle))
     (void) DRIVER(gpu, cuCtxSetCurrent, gpu->context);
-  return report(gpu, error) ? g_steal_pointer(&gpu) : NULL;
+  return graft_gpu_check(gpu, error) ? g_steal_pointer(&gpu) : NULL;
 }
 
-static gboolean
-load_kernel(GraftGpu *gpu, const char *name)
+void
+graft_gpu_load_kernel(GraftGpu *gpu, GraftModule module, const char *name, int threads,
+                      int dynamic_shared)
 {
-  GraftCuFunction kernel = NULL;
+  Kernel kernel = {NULL, threads, dynamic_shared};
 
-  if (!DRIVER(gpu, cuModuleGetFunction, &kernel, gpu->module, name))
-    return FALSE;
-  return g_hash_table_insert(gpu->kernels, g_strdup(name), kernel);
-}
-
-/* All of them now: the driver would otherwise load each in the middle of a step. */
-static gboolean
-load_kernels(GraftGpu *gpu)
-{
-#define NAME(name, Kind) #name,
-#define FLASH_NAMES(size) #size "_forward", #size "_queries", #size "_keys",
-  static const char *const plain[] = {GRAFT_CUDA_KERNELS(NAME) GRAFT_TILE_KERNELS(NAME)};
-  static const char *const flash[] = {GRAFT_FLASH_SIZES(FLASH_NAMES)};
-
-  for (gsize i = 0; i < G_N_ELEMENTS(plain); i++)
-    load_kernel(gpu, plain[i]);
-  for (gsize i = 0; i < G_N_ELEMENTS(flash); i++) {
-    g_autofree char *fp16 = g_strconcat("flash_fp16_", flash[i], NULL);
-    g_autofree char *bf16 = g_strconcat("flash_bf16_", flash[i], NULL);
-
-    if (load_kernel(gpu, fp16) && graft_gpu_has_bf16(&gpu->info))
-      load_kernel(gpu, bf16);
-  }
-  return gpu->error == NULL;
+  if (gpu->modules[module] == NULL)
+    (void) DRIVER(gpu, cuModuleLoadData, &gpu->modules[module], fatbins[module].start);
+  if (DRIVER(gpu, cuModuleGetFunction, &kernel.function, gpu->modules[module], name) &&
+      (dynamic_shared == 0 ||
+       DRIVER(gpu, cuFuncSetAttribute, kernel.function,
+              GRAFT_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_shared)))
+    g_hash_table_insert(gpu->kernels, g_strdup(name), g_memdup2(&kernel, sizeof kernel));
 }
 
 static void *
@@ -181,18 +181,19 @@ as_pointer(guint64 address)
 }
 
 gboolean
-graft_gpu_prepare(GraftGpu *gpu, GError **error)
+graft_gpu_prepare(GraftGpu *gpu, void (*load)(GraftBackend *), GraftBackend *backend,
+                  GError **error)
 {
   graft_driver_meter_claim(&gpu->meter, gpu->index);
   begin_reading(gpu);
   gpu->meter.reading.context = gpu->info.memory - MIN(gpu->info.memory, gpu->meter.before);
   for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
     (void) DRIVER(gpu, cuStreamCreate, &gpu->streams[stream], GRAFT_CU_STREAM_NON_BLOCKING);
+  load(backend);
 
   /* With a workspace of our own, cuBLAS allocates nothing and always rounds alike. Setting the
    * stream resets the workspace, so that comes first. The default mode uses no TF32. */
-  if (DRIVER(gpu, cuModuleLoadData, &gpu->module, graft_cuda_fatbin) && load_kernels(gpu) &&
-      DRIVER(gpu, cuMemHostAlloc, (void **) &gpu->staging, STAGING, 0) &&
+  if (DRIVER(gpu, cuMemHostAlloc, (void **) &gpu->staging, STAGING, 0) &&
       DRIVER(gpu, cuMemAlloc_v2, &gpu->workspace, GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING) &&
       BLAS(gpu, cublasCreate_v2, &gpu->blas) &&
       BLAS(gpu, cublasSetStream_v2, gpu->blas, gpu->streams[GRAFT_STREAM_COMPUTE]) &&
@@ -201,7 +202,7 @@ graft_gpu_prepare(GraftGpu *gpu, GError **error)
       BLAS(gpu, cublasSetMathMode, gpu->blas,
            GRAFT_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
     end_reading(gpu, GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING);
-  return report(gpu, error);
+  return graft_gpu_check(gpu, error);
 }
 
 static void
@@ -219,7 +220,8 @@ graft_gpu_free(GraftGpu *gpu)
   RELEASE(gpu, cublasDestroy_v2, gpu->blas);
   RELEASE(gpu, cuMemFree_v2, gpu->workspace);
   RELEASE(gpu, cuMemFreeHost, gpu->staging);
-  RELEASE(gpu, cuModuleUnload, gpu->module);
+  for (GraftModule module = 0; module < GRAFT_N_MODULES; module++)
+    RELEASE(gpu, cuModuleUnload, gpu->modules[module]);
   RELEASE(gpu, cuEventDestroy_v2, gpu->started);
   RELEASE(gpu, cuEventDestroy_v2, gpu->stopped);
   for (guint i = 0; i < gpu->events->len; i++)
@@ -247,7 +249,7 @@ synchronise(GraftGpu *gpu, GError **error)
   }
   g_array_set_size(gpu->downloads, 0);
   gpu->staged = 0;
-  return report(gpu, error);
+  return graft_gpu_check(gpu, error);
 }
 
 gboolean
@@ -256,7 +258,7 @@ graft_gpu_measure_memory(GraftGpu *gpu, guint64 *free_bytes, GError **error)
   size_t spare = 0, total = 0;
 
   *free_bytes = DRIVER(gpu, cuMemGetInfo_v2, &spare, &total) ? spare : 0;
-  return report(gpu, error);
+  return graft_gpu_check(gpu, error);
 }
 
 GraftCuStream
@@ -288,7 +290,7 @@ graft_gpu_read_clock(GraftGpu *gpu, double *seconds, GError **error)
       synchronise(gpu, NULL))
     (void) DRIVER(gpu, cuEventElapsedTime, &milliseconds, gpu->started, gpu->stopped);
   *seconds = milliseconds / 1e3;
-  return report(gpu, error);
+  return graft_gpu_check(gpu, error);
 }
 
 /* The driver and cuBLAS count in 32 bits. */
@@ -302,13 +304,15 @@ check_size(GraftGpu *gpu, gint64 size)
 }
 
 void
-graft_gpu_launch(GraftGpu *gpu, GraftStream stream, const char *kernel, GraftGrid grid, int threads,
+graft_gpu_launch(GraftGpu *gpu, GraftStream stream, const char *name, GraftGrid grid,
                  const void *arguments)
 {
+  const Kernel *kernel = g_hash_table_lookup(gpu->kernels, name);
+
   if (check_size(gpu, grid.x))
-    check_driver(gpu, kernel,
-                 gpu->api.cuLaunchKernel(g_hash_table_lookup(gpu->kernels, kernel), grid.x, grid.y,
-                                         grid.z, threads, 1, 1, 0, gpu->streams[stream],
+    check_driver(gpu, name,
+                 gpu->api.cuLaunchKernel(kernel->function, grid.x, grid.y, grid.z, kernel->threads,
+                                         1, 1, kernel->dynamic_shared, gpu->streams[stream],
                                          (void *[]){(void *) arguments}, NULL));
 }
 
@@ -367,7 +371,7 @@ cuda_allocate(GraftBackend *backend, gsize size, GraftDeviceAddress *address, GE
   graft_driver_meter_note_allocation(&gpu->meter, size);
   if (DRIVER(gpu, cuMemAlloc_v2, &memory, MAX(size, 1)))
     address->value = memory;
-  return report(gpu, error);
+  return graft_gpu_check(gpu, error);
 }
 
 /* Downloads that were never waited for are dropped: their places may be gone. */
@@ -579,5 +583,11 @@ graft_gpu_implement(GraftBackend *backend)
 GraftDigest
 graft_gpu_digest_kernels(void)
 {
-  return graft_digest(graft_cuda_fatbin, graft_cuda_fatbin_size);
+  GraftDigest digest = {0};
+
+  for (GraftModule module = 0; module < GRAFT_N_MODULES; module++)
+    if (fatbins[module].start != NULL)
+      digest = graft_digest_add(digest, fatbins[module].start,
+                                fatbins[module].end - fatbins[module].start);
+  return digest;
 }

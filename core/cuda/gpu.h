@@ -8,6 +8,8 @@
 #include "cuda/arguments.h"
 #include "cuda/cuda.h"
 
+#include <jansson.h>
+
 /* Device memory that a GPU takes for itself: cuBLAS's workspace, and a place where weights arrive
  * as they are stored. */
 #define GRAFT_GPU_WORKSPACE (32 * GRAFT_MIB)
@@ -17,9 +19,14 @@ typedef struct GraftGpu GraftGpu;
 
 /* Takes the GPU's context and nothing else, which is enough to ask for its free memory. */
 GraftGpu *graft_gpu_open(const GraftCudaSystem *system, int index, GError **error);
-gboolean graft_gpu_prepare(GraftGpu *gpu, GError **error);
+
+/* Calls @load for the kernels and libraries, whose memory counts as the driver's. */
+gboolean graft_gpu_prepare(GraftGpu *gpu, void (*load)(GraftBackend *), GraftBackend *backend,
+                           GError **error);
 void graft_gpu_free(GraftGpu *gpu);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftGpu, graft_gpu_free)
+
+typedef struct GraftCudnn GraftCudnn;
 
 typedef struct {
   GraftBackend parent;
@@ -27,6 +34,9 @@ typedef struct {
   GraftCudaSettings settings;
   GraftGpuInfo info;
   char *hardware;
+  double rates[GRAFT_BF16 + 1][GRAFT_N_RATES + 1]; /* by precision, as rates.h measures them */
+  json_t *choices;                                 /* see autotune.h */
+  GraftCudnn *cudnn;                               /* or NULL */
 } GraftCudaBackend;
 
 static inline GraftGpu *
@@ -50,8 +60,24 @@ typedef struct {
   gint64 x, y, z;
 } GraftGrid;
 
+/* The kernels are compiled in these parts. */
+typedef enum {
+  GRAFT_MODULE_GENERAL,
+  GRAFT_MODULE_ATTENTION,
+  GRAFT_MODULE_MATMUL, /* which a build without CUTLASS lacks */
+  GRAFT_N_MODULES,
+} GraftModule;
+
+/* Every kernel is loaded at the start: the driver would otherwise do it in the middle of a step.
+ * Its blocks have so many @threads, and so many bytes of @dynamic_shared memory. */
+void graft_gpu_load_kernel(GraftGpu *gpu, GraftModule module, const char *name, int threads,
+                           int dynamic_shared);
 void graft_gpu_launch(GraftGpu *gpu, GraftStream stream, const char *kernel, GraftGrid grid,
-                      int threads, const void *arguments);
+                      const void *arguments);
+
+/* For another library's calls: whether work is still attempted, and the end of that. */
+gboolean graft_gpu_check(const GraftGpu *gpu, GError **error);
+void graft_gpu_fail(GraftGpu *gpu, const char *call, const char *result);
 
 typedef struct {
   GraftView matrix; /* row-major */

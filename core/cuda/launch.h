@@ -10,11 +10,14 @@
 
 typedef struct {
   GraftGpu *gpu; /* NULL when measuring */
+  const GraftCudaBackend *backend;
   GraftCudaSettings settings;
   const GraftCall *call;
   const GraftNode *node;
   gsize scratch_used;
-  GraftStream stream; /* of its kernels; matmuls are always on the compute stream */
+  GraftStream stream;  /* of its kernels; matmuls are always on the compute stream */
+  guint candidates;    /* what CHOOSE_PATH() was offered, */
+  GraftCudaPath usual; /* and the first of those */
 } GraftLaunchContext;
 
 typedef void GraftCudaRoutine(GraftLaunchContext *ctx);
@@ -22,6 +25,16 @@ typedef void GraftCudaRoutine(GraftLaunchContext *ctx);
 #define GRAFT_CUDA_ROUTINE(id, kernel, ...) GraftCudaRoutine graft_cuda_##kernel;
 GRAFT_OPS(GRAFT_CUDA_ROUTINE)
 GRAFT_OPTIMIZERS(GRAFT_CUDA_ROUTINE)
+GRAFT_OPTIONAL_OPS(GRAFT_CUDA_ROUTINE)
+
+/* One of the paths listed, of which the first that is on is the usual one. An entry may be 0, and
+ * the result is 0 if none is on. A routine asks once at most. It is measured on each path, and
+ * gets the most scratch that any needs, so a plan holds whichever autotuning prefers. */
+#define CHOOSE_PATH(ctx, ...)                         \
+  graft_cuda_choose_path(ctx, (guint[]){__VA_ARGS__}, \
+                         sizeof((guint[]){__VA_ARGS__}) / sizeof(guint))
+
+GraftCudaPath graft_cuda_choose_path(GraftLaunchContext *ctx, const guint *paths, int count);
 
 static inline guint64
 take_scratch(GraftLaunchContext *ctx, gsize size)
@@ -130,12 +143,12 @@ grid_of_warps(gint64 warps)
   return grid_of_threads(32 * warps);
 }
 
-#define GRAFT_CUDA_LAUNCHER(name, Kind)                                                  \
-  static inline void launch_##name(const GraftLaunchContext *ctx, GraftGrid grid,        \
-                                   const Graft##Kind##Arguments *arguments)              \
-  {                                                                                      \
-    if (ctx->gpu != NULL)                                                                \
-      graft_gpu_launch(ctx->gpu, ctx->stream, #name, grid, GRAFT_CUDA_BLOCK, arguments); \
+#define GRAFT_CUDA_LAUNCHER(name, Kind)                                           \
+  static inline void launch_##name(const GraftLaunchContext *ctx, GraftGrid grid, \
+                                   const Graft##Kind##Arguments *arguments)       \
+  {                                                                               \
+    if (ctx->gpu != NULL)                                                         \
+      graft_gpu_launch(ctx->gpu, ctx->stream, #name, grid, arguments);            \
   }
 
 GRAFT_CUDA_KERNELS(GRAFT_CUDA_LAUNCHER)

@@ -1,5 +1,4 @@
 cuda_sources = files(
-  'attention.c',
   'autotune.c',
   'backend.c',
   'convolutions.c',
@@ -10,12 +9,17 @@ cuda_sources = files(
   'matmul.c',
   'nccl.c',
   'optimizers.c',
+  'paths.c',
+  'rates.c',
   'reductions.c',
   'rowwise.c',
   'self-test.c',
   'speeds.c',
+  'stopwatch.c',
   'system.c',
 )
+
+subdir('attention')
 
 # The kernels. Machine code for each generation comes from one of two PTX texts, which are kept
 # uncompressed beside it: later GPUs compile them, and the simulated GPU interprets them.
@@ -68,19 +72,22 @@ if cuda_compiler.length() > 0
 endif
 
 if cuda_version > 0
-  fatbin = custom_target(
-    'kernels.fatbin',
-    input: 'kernels/all.cu',
-    output: 'kernels.fatbin',
-    depfile: 'kernels.d',
-    command: [cuda_compiler, nvcc_only['dependencies'], '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
-  )
-  cuda_objects += custom_target(
-    'fatbin.o',
-    input: ['fatbin.S', fatbin],
-    output: 'fatbin.o',
-    command: [cc.cmd_array(), '-c', '-DFATBIN="@INPUT1@"', '-o', '@OUTPUT@', '@INPUT0@'],
-  )
+  foreach module : ['general', 'attention']
+    fatbin = custom_target(
+      module + '.fatbin',
+      input: 'kernels' / module + '-module.cu',
+      output: module + '.fatbin',
+      depfile: module + '.d',
+      command: [cuda_compiler, nvcc_only['dependencies'], '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
+    )
+    symbols = ['-DSTART=graft_fatbin_' + module, '-DEND=graft_fatbin_@0@_end'.format(module)]
+    cuda_objects += custom_target(
+      module + '-fatbin.o',
+      input: ['fatbin.S', fatbin],
+      output: module + '-fatbin.o',
+      command: [cc.cmd_array(), '-c', '-DFATBIN="@INPUT1@"', symbols, '-o', '@OUTPUT@', '@INPUT0@'],
+    )
+  endforeach
 elif get_option('cuda').enabled()
   error('The CUDA kernels cannot be built. ' + cuda_problem)
 elif wants_cuda

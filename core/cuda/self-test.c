@@ -3,28 +3,17 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "cpu/cpu.h"
-#include "plan/op-check.h"
+#include "cuda/attention/attention.h"
 
 #include <glib/gstdio.h>
+#include <math.h>
 
-#define VERSION 2       /* of the checks: raising it makes every GPU take them again */
+#define VERSION 3       /* of the checks: raising it makes every GPU take them again */
 #define CHUNK (1 << 12) /* so that small tensors too are cut up */
 
 /* Rounding alone now and then reaches twice a check's tolerance, and a fault goes far beyond. The
  * tests have fixed values and can be strict; here a false alarm would refuse a sound GPU. */
 #define LENIENCE 4
-
-#define ANY_MASK (GRAFT_CHECK_RANGES | GRAFT_CHECK_MASK)
-
-static const GraftOpCheckCase flash[] = {
-  {"head size 40", "attention", {70, 77, 2, 40, 0, 1}},
-  {"head size 64", "attention", {77, 77, 1, 64, GRAFT_CHECK_CAUSAL, 1}},
-  {"head size 80", "attention", {33, 70, 1, 80, 0, 2}},
-  {"head size 128", "attention", {70, 99, 1, 128, ANY_MASK, 1}},
-  {"joined tokens", "seam", {13, 22, 1, 128, GRAFT_CHECK_MASK, 2}},
-  {"head size 160", "attention", {66, 77, 1, 160, 0, 1}},
-  {0},
-};
 
 static const GraftOpCheckCase replayed[] = {
   {"trained convolution", "conv", {6, 7, 8, 8, 1, 1, TRUE}},
@@ -44,9 +33,23 @@ static const GraftOpCheckCase eight_bits[] = {
   {0},
 };
 
-/* By the path's bit. */
-static const GraftOpCheckCase *const path_checks[GRAFT_N_PATHS] = {graft_basic_op_checks, flash,
-                                                                   replayed, implicit, eight_bits};
+static const GraftOpCheckCase *
+checks_of(GraftCudaPath path, double *inexactness)
+{
+  *inexactness = 0;
+  switch (path) {
+  case GRAFT_PATH_WIDE_ACCESS:
+    return graft_basic_op_checks;
+  case GRAFT_PATH_GRAPH_REPLAY:
+    return replayed;
+  case GRAFT_PATH_IMPLICIT_CONV:
+    return implicit;
+  case GRAFT_PATH_INT8:
+    return eight_bits;
+  default:
+    return graft_cuda_attention_checks(path, inexactness);
+  }
+}
 
 typedef struct {
   double error;
@@ -54,13 +57,13 @@ typedef struct {
 } Worst;
 
 static gboolean
-try_cases(GraftBackend *backend, guint paths, const GraftOpCheckCase *cases,
+try_cases(GraftBackend *backend, GraftCudaSettings settings, const GraftOpCheckCase *cases,
           GraftDataType precision, Worst *worst, GError **error)
 {
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
 
   *worst = (Worst){0, cases->name};
-  graft_cuda_backend_configure(backend, (GraftCudaSettings){paths, CHUNK, 0});
+  graft_cuda_backend_configure(backend, settings);
   for (const GraftOpCheckCase *test = cases; test->name != NULL; test++) {
     GraftDataType storage = (test - cases) % 3;
     g_autoptr(GraftOpCheck) expected = graft_op_check_run(test, precision, storage, 0, cpu, error);
@@ -80,8 +83,9 @@ try_cases(GraftBackend *backend, guint paths, const GraftOpCheckCase *cases,
 static guint
 paths_that_apply(GraftDataType precision, guint paths)
 {
-  return precision == GRAFT_F32 ? paths & ~(GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV)
-                                : paths;
+  return precision == GRAFT_F32
+           ? paths & (GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY | GRAFT_PATH_INT8)
+           : paths;
 }
 
 static char *
@@ -95,56 +99,43 @@ result_path(const GraftCudaSystem *system, int gpu, GraftDataType precision, gui
                           graft_digest_hex(graft_digest(key, strlen(key))).text, NULL);
 }
 
-/* The file holds one number, as a line of text: the bits of the paths that failed, and above them
- * those of the autotune cases in which the fast path was the slower. */
+#define GROUP "Self-test"
+
+/* The key file holds the bits of the paths that failed, and the rates. */
 gboolean
 graft_self_test_recall(const GraftCudaSystem *system, int gpu, GraftDataType precision, guint paths,
                        GraftSelfTestResult *result)
 {
   g_autofree char *path = result_path(system, gpu, precision, paths);
-  g_autofree char *text = graft_file_read_text(path, 64, NULL);
-  guint64 bits = 0;
-  gboolean known =
-    text != NULL &&
-    g_ascii_string_to_unsigned(g_strstrip(text), 10, 0,
-                               (1U << (GRAFT_N_PATHS + GRAFT_N_AUTOTUNE_CASES)) - 1, &bits, NULL);
+  g_autofree char *text = graft_file_read_text(path, 4096, NULL);
+  g_autoptr(GKeyFile) file = g_key_file_new();
+  g_autoptr(GError) damage = NULL;
 
-  *result = (GraftSelfTestResult){paths_that_apply(precision, paths),
-                                  .failed = (guint) bits & GRAFT_ALL_PATHS,
-                                  .slower = (guint) bits >> GRAFT_N_PATHS};
-  return known;
+  *result = (GraftSelfTestResult){.tried = paths_that_apply(precision, paths)};
+  if (text == NULL || !g_key_file_load_from_data(file, text, -1, G_KEY_FILE_NONE, NULL))
+    return FALSE;
+  result->failed = g_key_file_get_integer(file, GROUP, "failed", &damage) & GRAFT_ALL_PATHS;
+  for (int i = 0; i < GRAFT_N_MEASURED_RATES; i++) {
+    double rate = g_key_file_get_double(file, GROUP, graft_rate_name(i), NULL);
+    result->rates[i] = isfinite(rate) && rate >= 1 ? rate : 0;
+  }
+  return damage == NULL;
 }
 
 /* If this fails, the test is merely taken again. */
 static void
 remember(const char *path, const GraftSelfTestResult *result)
 {
-  g_autofree char *folder = g_path_get_dirname(path),
-                  *text = g_strdup_printf("%u\n", result->failed | result->slower << GRAFT_N_PATHS);
+  g_autofree char *folder = g_path_get_dirname(path);
+  g_autoptr(GKeyFile) file = g_key_file_new();
 
+  g_key_file_set_integer(file, GROUP, "failed", (int) result->failed);
+  for (int i = 0; i < GRAFT_N_MEASURED_RATES; i++)
+    g_key_file_set_double(file, GROUP, graft_rate_name(i), result->rates[i]);
+
+  g_autofree char *text = g_key_file_to_data(file, NULL, NULL);
   if (graft_folder_make(folder, NULL))
     graft_file_write(path, text, strlen(text), NULL);
-}
-
-/* In fp32 there is nothing to choose. */
-static gboolean
-autotune(GraftBackend *backend, GraftDataType precision, GraftSelfTestResult *result,
-         GError **error)
-{
-  guint sound = result->tried & ~result->failed;
-
-  for (GraftAutotuneCase which = 0; precision != GRAFT_F32 && which < GRAFT_N_AUTOTUNE_CASES;
-       which++) {
-    GraftAutotuneSeconds *seconds = &result->seconds[which];
-
-    if (!(sound & graft_autotune_path(which)))
-      continue;
-    if (!graft_autotune_measure(backend, which, precision, sound, seconds, error))
-      return FALSE;
-    result->measured |= 1U << which;
-    result->slower |= seconds->library < seconds->own ? 1U << which : 0;
-  }
-  return TRUE;
 }
 
 gboolean
@@ -157,7 +148,8 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
   Worst worst;
 
   *result = (GraftSelfTestResult){.tried = paths_that_apply(precision, paths)};
-  if (!try_cases(backend, 0, graft_basic_op_checks, precision, &worst, error))
+  if (!try_cases(backend, (GraftCudaSettings){0, CHUNK, 0}, graft_basic_op_checks, precision,
+                 &worst, error))
     return FALSE;
   result->plain_error = worst.error;
   if (worst.error > tolerance) {
@@ -174,14 +166,18 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
 
     if (!(result->tried & path))
       continue;
-    if (!try_cases(backend, sound_so_far | path, path_checks[bit], precision, &worst, error)) {
+
+    double inexactness = 0;
+    const GraftOpCheckCase *cases = checks_of(path, &inexactness);
+    if (!try_cases(backend, (GraftCudaSettings){sound_so_far | path, CHUNK, path}, cases, precision,
+                   &worst, error)) {
       g_prefix_error(
         error, _("The self-test of %s could not finish. GRAFT_CUDA_WITHOUT=%s leaves it out. "),
         graft_cuda_path_name(path), graft_cuda_path_name(path));
       return FALSE;
     }
     result->path_errors[bit] = worst.error;
-    result->failed |= worst.error > tolerance ? path : 0;
+    result->failed |= worst.error > tolerance + inexactness ? path : 0;
     if (backend->capture_error != NULL) {
       result->unavailable |= path;
       result->failed |= path;
@@ -189,7 +185,9 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
       capture_error = g_steal_pointer(&backend->capture_error);
     }
   }
-  if (!autotune(backend, precision, result, error))
+  graft_cuda_backend_configure(
+    backend, (GraftCudaSettings){result->tried & ~result->failed, GRAFT_CUDA_CHUNK, 0});
+  if (!graft_rates_measure(backend, precision, result->rates, error))
     return FALSE;
 
   /* What could not be tried is not to be trusted, and is tried again next time. */

@@ -1,15 +1,14 @@
 /* Before a GPU is trusted, its kernels are compared with the CPU's: first with every fast
- * path off, then with each one on. Then the autotuner times them. */
+ * path off, then with each one on. Then its rates are measured. */
 #pragma once
 
-#include "cuda/autotune.h"
+#include "cuda/rates.h"
 
 typedef struct {
   guint tried, failed, unavailable; /* GraftCudaPath */
   double plain_error,
     path_errors[GRAFT_N_PATHS]; /* the worst of each; unknown in a remembered result */
-  guint measured, slower;       /* a bit for each GraftAutotuneCase */
-  GraftAutotuneSeconds seconds[GRAFT_N_AUTOTUNE_CASES]; /* unknown in a remembered result */
+  double rates[GRAFT_N_MEASURED_RATES];
 } GraftSelfTestResult;
 
 /* The result of an earlier test of this GPU, driver and build, with the same @paths allowed. */

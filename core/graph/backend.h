@@ -32,11 +32,24 @@ typedef enum {
   GRAFT_N_STREAMS,
 } GraftStream;
 
-/* What a device sustains, by estimate: operations and bytes in a second. */
+/* Kinds of arithmetic that run at different rates. */
+typedef enum {
+  GRAFT_RATE_MATMUL,
+  GRAFT_RATE_INT8_MATMUL,
+  GRAFT_RATE_CONV,
+  GRAFT_RATE_ATTENTION,
+  GRAFT_RATE_ATTENTION_GRAD,
+  GRAFT_RATE_INT8_ATTENTION,
+  GRAFT_RATE_INT8_ATTENTION_GRAD,
+  GRAFT_N_RATES,
+} GraftRate;
+
+/* What a device sustains in a second, of bytes and of what graft_node_flops() counts. */
 typedef struct {
   double flops;
   double memory, link; /* its own, and from the host */
-  double int8_gain;    /* how many times as fast a matmul is in 8 bits */
+  double int8_gain;
+  double rates[GRAFT_N_RATES]; /* in place of the flops, where they are not 0 */
 } GraftSpeeds;
 
 typedef struct GraftBackend GraftBackend;

@@ -181,8 +181,8 @@ derive_by_table(Gradients gradients, const GraftNode *node, GraftTensor *dy)
 
 typedef void Rule(Gradients gradients, const GraftNode *node, GraftTensor *dy);
 
-#define OWN_RULE(id, kernel, name, derive, ...) derive,
-static Rule *const own_rules[GRAFT_N_OPS] = {GRAFT_OPS(OWN_RULE)};
+#define OWN_RULE(id, kernel, name, derive, ...) [GRAFT_OP_##id] = (derive),
+static Rule *const own_rules[GRAFT_N_OPS] = {GRAFT_OPS(OWN_RULE) GRAFT_OPTIONAL_OPS(OWN_RULE)};
 
 static void
 derive_node(Gradients gradients, const GraftNode *node, GraftTensor *dy)

@@ -6,13 +6,22 @@
 #include "base/error.h"
 #include "graph/node.h"
 
+/* What a back end can do in one operation. Fusion goes by this, so it decides rounding. */
+typedef struct {
+  gboolean bias_epilogue; /* a matmul adds its bias without another pass over the result */
+  gboolean mask_bits;     /* attention takes its ranges as bits, which are made once */
+} GraftCapabilities;
+
 struct GraftGraph {
   GraftDataType precision; /* of activations, and of the matrices that they meet */
   gboolean int8;           /* matmuls with frozen weights are as graph/int8.h says */
-  GraftSlot source;        /* of the trained tensors: the masters, or their average */
-  GPtrArray *tensors;      /* by id */
-  GPtrArray *nodes;        /* in order */
-  GPtrArray *bases;        /* tensors in which others lie as parts; NULL until those are found */
+  gboolean int8_attention; /* a back end that can takes attention's scores in 8 bits */
+  gboolean is_autotuned;   /* a back end may choose its kernels by timing them */
+  GraftCapabilities capabilities;
+  GraftSlot source;   /* of the trained tensors: the masters, or their average */
+  GPtrArray *tensors; /* by id */
+  GPtrArray *nodes;   /* in order */
+  GPtrArray *bases;   /* tensors in which others lie as parts; NULL until those are found */
   guint n_blocks;
   guint block;       /* that new nodes join */
   gboolean backward; /* new nodes belong to the backward pass */
@@ -81,20 +90,18 @@ GraftTensor *graft_graph_append(GraftNode node);
 /* Sizes come from config files, so a mismatch among an operation's is bad input, not a bug. */
 void graft_require_fit(const GraftTensor *operand, GraftOp op, gboolean fits);
 
-/* What a back end does for free. Fusion goes by this, so it decides rounding. */
-typedef struct {
-  gboolean bias_epilogue; /* a matmul adds its bias without another pass over the result */
-} GraftCapabilities;
-
 /* simplify.c: drops the nodes and tokens that lead to no output, and fuses what goes over the same
  * memory. It comes after the forward pass has all of its outputs, and before the backward pass. */
-void graft_graph_simplify(GraftGraph *graph, GraftCapabilities capabilities);
+void graft_graph_simplify(GraftGraph *graph);
 void graft_graph_trim(GraftGraph *graph);       /* trim.c: its step that drops tokens */
 void graft_graph_find_seams(GraftGraph *graph); /* seams.c: its last step */
 
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
  * added to the parameter buffer, and nothing is derived that does not lead to one. */
 void graft_graph_derive(GraftTensor *loss, GraftTensor *seed);
+
+/* attention-masks.c: turns the ranges of a complete graph's attention into bits. */
+void graft_graph_share_masks(GraftGraph *graph);
 
 /* parts.c: settles which tensors lie within others. The graph must be complete. */
 void graft_graph_find_parts(GraftGraph *graph);

@@ -1,4 +1,5 @@
 core_sources += files(
+  'attention-masks.c',
   'gradient.c',
   'graph.c',
   'node.c',

@@ -73,7 +73,8 @@ attention_flops(const GraftNode *node)
 #define OP_INFO(id, kernel, op_name, derive, operands, ...) {.name = (op_name), __VA_ARGS__},
 #define OPTIMIZER_INFO(id, kernel, op_name, ...) {.name = (op_name)},
 
-const GraftOpInfo graft_ops[GRAFT_N_OPS] = {GRAFT_OPS(OP_INFO) GRAFT_OPTIMIZERS(OPTIMIZER_INFO)};
+const GraftOpInfo graft_ops[GRAFT_N_OPS] = {GRAFT_OPS(OP_INFO) GRAFT_OPTIMIZERS(OPTIMIZER_INFO)
+                                              GRAFT_OPTIONAL_OPS(OP_INFO)};
 
 const char *
 graft_op_name(GraftOp op)

@@ -155,11 +155,18 @@
     INPUTS(INVERSE_NORMS_WEIGHT, INVERSE_NORMS_A, INVERSE_NORMS_B), )                              \
   /* The EMA. Only it and the optimizers after it write the masters, the state and the average. */ \
   X(AVERAGE, average, "average", NULL, INPUTS(AVERAGE_MASTERS, AVERAGE_NORM, AVERAGE_SETTINGS), )
+
+/* These come only into the graphs of a back end whose GraftCapabilities ask for them. */
+#define GRAFT_OPTIONAL_OPS(X)                                                                      \
+  /* A bit for each query and key that see each other, in rows by query and [by key] */            \
+  X(MASK_BITS, mask_bits, "attention-mask", NULL,                                                  \
+    INPUTS(MASK_BITS_RANGES, MASK_BITS_MASK) RESULTS(MASK_BITS_BY_QUERY, MASK_BITS_BY_KEY), )
 /* clang-format on */
 
 #define GRAFT_OP_CONSTANT(id, ...) GRAFT_OP_##id,
 typedef enum {
-  GRAFT_OPS(GRAFT_OP_CONSTANT) GRAFT_OPTIMIZERS(GRAFT_OP_CONSTANT) GRAFT_N_OPS
+  GRAFT_OPS(GRAFT_OP_CONSTANT) GRAFT_OPTIMIZERS(GRAFT_OP_CONSTANT)
+    GRAFT_OPTIONAL_OPS(GRAFT_OP_CONSTANT) GRAFT_N_OPS
 } GraftOp;
 
 typedef union {

@@ -11,6 +11,7 @@
 #define NAME_OPERANDS(id, kernel, name, derive, operands, ...) operands
 
 GRAFT_OPS(NAME_OPERANDS)
+GRAFT_OPTIONAL_OPS(NAME_OPERANDS)
 
 /* Those of every optimizer. One that has no use for the tensors, levels or estimate lacks them. */
 enum { UPDATE_GRADIENTS, UPDATE_NORM, UPDATE_SETTINGS, UPDATE_TENSORS, UPDATE_LEVELS };

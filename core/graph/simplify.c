@@ -114,7 +114,7 @@ fuse_bias(GraftNode *node, int index, const guint *uses)
 }
 
 void
-graft_graph_simplify(GraftGraph *graph, GraftCapabilities capabilities)
+graft_graph_simplify(GraftGraph *graph)
 {
   if (graph->error != NULL)
     return;
@@ -128,7 +128,7 @@ graft_graph_simplify(GraftGraph *graph, GraftCapabilities capabilities)
       fuse_modulation(node, uses);
     else if (node->op == GRAFT_OP_ROTATE)
       fuse_rotation(node, uses);
-    else if (!capabilities.bias_epilogue &&
+    else if (!graph->capabilities.bias_epilogue &&
              (node->op == GRAFT_OP_ACTIVATE || node->op == GRAFT_OP_GATE))
       fuse_bias(node, node->op == GRAFT_OP_ACTIVATE ? (int) ACTIVATE_BIAS : (int) GATE_BIAS, uses);
   }

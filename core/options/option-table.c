@@ -486,6 +486,11 @@ const GraftOption graft_option_table[] = {
    N_("Int8 matmul"),
    .help = N_("Int8 matmul runs the denoiser’s frozen linear layers in 8 bits (W8A8). It is "
               "less exact, and meant to be faster on an RTX GPU. On the CPU it is slower.")},
+  {OPTION("int8-attention", SWITCH, int8_attention, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
+   N_("8-bit attention"),
+   .help = N_("8-bit attention takes the denoiser’s attention scores in int8 and its other sums "
+              "in fp16. It is less exact, and meant to be faster on an RTX GPU."),
+   .applies = may_use_gpu, .aliases = "sage_attn sageattention"},
   {OPTION("vram", REAL, vram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("VRAM limit"),
    N_("The most VRAM to use, in GiB. Auto uses what is free."), .range = {1, 4096},
    .applies = may_use_gpu},

@@ -118,7 +118,7 @@ typedef struct {
 
   int device;    /* GraftDeviceChoice */
   int precision; /* GraftPrecision */
-  gboolean cpu_fallback, int8_matmul;
+  gboolean cpu_fallback, int8_matmul, int8_attention;
   int replicas, threads;
   double vram, ram;
   char *cuda_libraries;

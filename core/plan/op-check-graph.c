@@ -191,6 +191,13 @@ attention(Builder *builder, const int *n)
                             TRAINED(batch, n[1], channels), n[2], mask);
 }
 
+static GraftTensor *
+int8_attention(Builder *builder, const int *n)
+{
+  builder->graph->int8_attention = TRUE;
+  return attention(builder, n);
+}
+
 /* Using x twice makes the gradient's kernel take an addend. */
 static GraftTensor *
 group_norm(Builder *builder, const int *n)
@@ -487,23 +494,24 @@ static const struct {
   const char *kind;
   GraftTensor *(*record)(Builder *builder, const int *n);
 } recorders[] = {
-  {"linear", linear},         /* tokens, in, out, whether the weight and the bias are trained */
-  {"lora", lora},             /* tokens, in, out, rank */
-  {"conv", conv},             /* rows, columns, in, out, stride, padding, whether it is trained */
-  {"attention", attention},   /* queries, keys, heads, head size, GraftOpCheckMask, batch */
-  {"group-norm", group_norm}, /* tokens, channels, groups, activation */
-  {"layer-norm", layer_norm}, /* tokens, channels */
-  {"activate", activate},     /* tokens, channels, activation, spread */
-  {"gate", gate},             /* the same, and the half that is activated */
-  {"gated", gated},           /* tokens, channels, activation */
-  {"rms-norm", rms_norm},     /* tokens, heads, head size */
-  {"fused-norm", fused_norm}, /* the same, and the segments that are modulated apart */
-  {"rotate", rotate},         /* tokens, heads, head size, whether by halves */
-  {"patch", patch},           /* rows, columns, channels, whether pixels come first */
-  {"slice", slice},           /* tokens, more tokens, channels */
-  {"modulate", modulate},     /* tokens, channels */
-  {"concat", concat},         /* tokens, channels, more channels */
-  {"streams", streams},       /* tokens, more tokens, heads, head size, batch */
+  {"linear", linear},       /* tokens, in, out, whether the weight and the bias are trained */
+  {"lora", lora},           /* tokens, in, out, rank */
+  {"conv", conv},           /* rows, columns, in, out, stride, padding, whether it is trained */
+  {"attention", attention}, /* queries, keys, heads, head size, GraftOpCheckMask, batch */
+  {"int8-attention", int8_attention}, /* the same */
+  {"group-norm", group_norm},         /* tokens, channels, groups, activation */
+  {"layer-norm", layer_norm},         /* tokens, channels */
+  {"activate", activate},             /* tokens, channels, activation, spread */
+  {"gate", gate},                     /* the same, and the half that is activated */
+  {"gated", gated},                   /* tokens, channels, activation */
+  {"rms-norm", rms_norm},             /* tokens, heads, head size */
+  {"fused-norm", fused_norm},         /* the same, and the segments that are modulated apart */
+  {"rotate", rotate},                 /* tokens, heads, head size, whether by halves */
+  {"patch", patch},                   /* rows, columns, channels, whether pixels come first */
+  {"slice", slice},                   /* tokens, more tokens, channels */
+  {"modulate", modulate},             /* tokens, channels */
+  {"concat", concat},                 /* tokens, channels, more channels */
+  {"streams", streams},               /* tokens, more tokens, heads, head size, batch */
   {"seam", seam},             /* tokens, more tokens, heads, head size, GraftOpCheckMask, batch */
   {"stack", stack},           /* tokens, in, the out of each of three pieces */
   {"skip", skip},             /* rows, columns, channels */
@@ -609,10 +617,11 @@ record_step(Builder *builder, const GraftOpCheckCase *test)
 
   add_output(builder, y, "y");
   add_output(builder, losses, "losses");
-  graft_graph_simplify(builder->graph, builder->check->capabilities);
+  graft_graph_simplify(builder->graph);
   graft_graph_derive(losses, numbers(builder, "shares", each, share, share / 5));
   if (g_str_equal(test->kind, "optimizer"))
     record_updates(builder, test->sizes[2]);
+  graft_graph_share_masks(builder->graph);
   g_ptr_array_set_size(builder->check->values, (int) builder->graph->tensors->len);
 }
 

@@ -16,7 +16,6 @@ typedef struct {
 } GraftOpCheckCase;
 
 typedef struct {
-  GraftCapabilities capabilities; /* of its back end */
   GraftPlan *plan;
   GPtrArray *values; /* by tensor id: what goes in or comes out, in fp32 or int32; else NULL */
   gint64 n_parameters;

@@ -42,7 +42,7 @@ graft_op_check_run(const GraftOpCheckCase *test, GraftDataType precision, GraftD
   g_autoptr(GraftGraph) dry_graph = graft_graph_new(precision);
   GraftGraph *graph = graft_graph_new(precision);
 
-  check->capabilities = backend->capabilities;
+  graph->capabilities = backend->capabilities;
   graft_op_check_record(check, test, graph, storage, seed,
                         graft_op_check_record(dry_run, test, dry_graph, storage, seed, 0));
   check->plan = graft_plan_new(graph, backend, (GraftPlanSettings){0}, error);

@@ -21,6 +21,31 @@ graft_node_bytes(const GraftNode *node)
   return bytes;
 }
 
+static GraftRate
+rate_of(const GraftNode *node)
+{
+  gboolean int8_attention = node->result->graph->int8_attention;
+
+  switch (node->op) {
+  case GRAFT_OP_ATTENTION:
+    return int8_attention ? GRAFT_RATE_INT8_ATTENTION : GRAFT_RATE_ATTENTION;
+  case GRAFT_OP_ATTENTION_GRAD:
+    return int8_attention ? GRAFT_RATE_INT8_ATTENTION_GRAD : GRAFT_RATE_ATTENTION_GRAD;
+  case GRAFT_OP_CONV:
+  case GRAFT_OP_CONV_INPUT_GRAD:
+    return GRAFT_RATE_CONV;
+  default:
+    return graft_is_int8(node) ? GRAFT_RATE_INT8_MATMUL : GRAFT_RATE_MATMUL;
+  }
+}
+
+static double
+time_arithmetic(const GraftNode *node, const GraftSpeeds *speeds)
+{
+  double rate = speeds->rates[rate_of(node)];
+  return graft_node_flops(node) / (rate > 0 ? rate : speeds->flops);
+}
+
 /* Each operand is read and its codes written, before the matmul itself. */
 static double
 time_int8(const GraftNode *node, GraftSpeeds speeds)
@@ -29,20 +54,17 @@ time_int8(const GraftNode *node, GraftSpeeds speeds)
                            graft_bytes(node->in[MATMUL_B]) + graft_elements(node->in[MATMUL_B]));
 
   return 3 * LAUNCH_SECONDS + bytes / speeds.memory +
-         MAX(graft_node_flops(node) / (speeds.int8_gain * speeds.flops),
-             (double) graft_bytes(node->result) / speeds.memory);
+         MAX(time_arithmetic(node, &speeds), (double) graft_bytes(node->result) / speeds.memory);
 }
 
 /* An operation takes as long as its arithmetic or its passes over memory, whichever is slower. */
 static double
 time_operation(const GraftNode *node, GraftSpeeds speeds)
 {
-  /* The backward pass of attention repeats three of its matmuls. */
-  double flops = graft_node_flops(node) * (node->op == GRAFT_OP_ATTENTION_GRAD ? 7.0 / 4 : 1);
-
   if (graft_is_int8(node))
     return time_int8(node, speeds);
-  return LAUNCH_SECONDS + MAX(flops / speeds.flops, graft_node_bytes(node) / speeds.memory);
+  return LAUNCH_SECONDS +
+         MAX(time_arithmetic(node, &speeds), graft_node_bytes(node) / speeds.memory);
 }
 
 /* How long an operation leaves the memory unused, because its arithmetic is slower. */
@@ -51,7 +73,7 @@ time_unused(const GraftNode *node, GraftSpeeds speeds)
 {
   return graft_is_int8(node)
            ? 0
-           : MAX(0, graft_node_flops(node) / speeds.flops - graft_node_bytes(node) / speeds.memory);
+           : MAX(0, time_arithmetic(node, &speeds) - graft_node_bytes(node) / speeds.memory);
 }
 
 /* Streams share the memory. So unpacking on another hides only in the time that the operations

@@ -3,8 +3,10 @@
 #include "base/file.h"
 #include "base/host.h"
 #include "cpu/cpu.h"
+#include "cuda/autotune.h"
 #include "cuda/nccl.h"
 #include "cuda/self-test.h"
+#include "plan/plan.h"
 
 #define LEAST_BUDGET (256 * GRAFT_MIB)
 
@@ -20,13 +22,13 @@ choose_precision(const GraftOptions *options, GraftDataType automatic)
 guint
 graft_device_paths(const GraftDevice *device)
 {
-  return graft_cuda_allowed_paths() & ~device->failed_paths;
+  return device->allowed_paths & ~device->failed_paths;
 }
 
 static void
 configure_gpu(const GraftDevice *device)
 {
-  GraftCudaSettings settings = {graft_device_paths(device), GRAFT_CUDA_CHUNK, device->slower_cases};
+  GraftCudaSettings settings = {graft_device_paths(device), GRAFT_CUDA_CHUNK, 0};
   graft_cuda_backend_configure(device->backend, settings);
 }
 
@@ -34,9 +36,9 @@ static void
 identify(GraftDevice *device)
 {
   g_free(device->identity);
-  device->identity =
-    g_strconcat(device->backend->identity, ", ", graft_type_name(device->precision),
-                device->int8 ? ", int8 products" : "", NULL);
+  device->identity = g_strconcat(
+    device->backend->identity, ", ", graft_type_name(device->precision),
+    device->int8 ? ", int8 products" : "", device->int8_attention ? ", int8 attention" : "", NULL);
 }
 
 /* Each precision that the run will use is tested, unless that was done before. */
@@ -45,7 +47,7 @@ find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDevic
                   GError **error)
 {
   GraftDataType precisions[] = {device->precision, graft_safe_precision(device->precision)};
-  guint paths = graft_cuda_allowed_paths();
+  guint paths = device->allowed_paths;
   GraftSelfTestResult result;
 
   for (int i = 0; i < (precisions[0] == precisions[1] ? 1 : 2); i++) {
@@ -55,7 +57,7 @@ find_failed_paths(GraftDevice *device, const GraftCudaSystem *system, GraftDevic
                          error))
       return FALSE;
     device->failed_paths |= result.failed;
-    device->slower_cases |= result.slower;
+    graft_cuda_backend_set_rates(device->backend, precisions[i], result.rates);
   }
   configure_gpu(device);
   return TRUE;
@@ -76,7 +78,8 @@ open_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem
       error, "precision", _("The %s has no bf16. Set --precision to auto or fp16."), gpu->name);
 
   g_clear_pointer(&device->backend, graft_backend_free);
-  device->failed_paths = device->slower_cases = 0;
+  device->allowed_paths = graft_cuda_allowed_paths(gpu);
+  device->failed_paths = 0;
   device->driver = graft_driver_memory_recall(system, device->gpu);
   device->backend = (use == GRAFT_USE_RUNNING ? graft_cuda_backend_new : graft_cuda_planner_new)(
     system, device->gpu, fastest, error);
@@ -108,10 +111,12 @@ do_without_gpu(GraftDevice *device, const GraftOptions *options, const GraftCuda
     return FALSE;
   }
   device->gpu = 0;
+  device->allowed_paths = graft_cuda_allowed_paths(&graft_modelled_gpus[1]);
   device->driver = graft_driver_memory_recall(NULL, 0);
   device->caveat = system->present ? g_strdup(problem->message) : NULL;
   device->precision = choose_precision(options, device->usual_precision = GRAFT_BF16);
   device->backend = graft_cuda_planner_new(NULL, 0, fastest, error);
+  configure_gpu(device);
   return TRUE;
 }
 
@@ -245,6 +250,17 @@ check_free_vram(GraftDevice *device, const GraftOptions *options, GError **error
          graft_fail(error, _("The %s has only %s of VRAM free."), device->backend->gpu, spare);
 }
 
+/* The CPU has int8 matmuls only so that a GPU can be compared with it. */
+static void
+choose_arithmetic(GraftDevice *device, const GraftOptions *options)
+{
+  guint paths = device->gpu >= 0 ? graft_device_paths(device) : GRAFT_PATH_INT8;
+
+  device->int8 = options->int8_matmul && paths & GRAFT_PATH_INT8;
+  device->int8_attention =
+    options->int8_attention && paths & GRAFT_PATH_INT8_ATTENTION && device->precision != GRAFT_F32;
+}
+
 GraftDevice *
 graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **error)
 {
@@ -273,7 +289,7 @@ graft_device_open(const GraftOptions *options, GraftDeviceUse use, GError **erro
   if (use == GRAFT_USE_RUNNING || options->ram == GRAFT_AUTO)
     device->host_budget = MIN(device->host_budget, graft_host_free_memory());
   device->host_budget /= device->local_replicas;
-  device->int8 = options->int8_matmul && (graft_device_paths(device) & GRAFT_PATH_INT8) != 0;
+  choose_arithmetic(device, options);
   identify(device);
   return g_steal_pointer(&device);
 }
@@ -284,7 +300,7 @@ graft_device_new_like(const GraftDevice *device, const GraftOptions *options)
   GraftDevice like = *device;
 
   like.precision = choose_precision(options, device->usual_precision);
-  like.int8 = options->int8_matmul && (graft_device_paths(device) & GRAFT_PATH_INT8) != 0;
+  choose_arithmetic(&like, options);
   like.identity = like.caveat = like.gpu_problem = NULL;
   like.borrowed = TRUE;
   return g_memdup2(&like, sizeof like);
@@ -301,18 +317,15 @@ graft_device_free(GraftDevice *device)
   g_free(device);
 }
 
-void
-graft_device_follow(GraftDevice *device, const char *identity)
+gboolean
+graft_device_autotune(const GraftDevice *device, const GPtrArray *plans,
+                      const GraftProgress *progress, GError **error)
 {
-  guint own = device->slower_cases;
+  g_autoptr(GPtrArray) graphs = g_ptr_array_new();
 
-  /* The last iteration comes back to the device's own outcome. */
-  for (guint change = GRAFT_AUTOTUNE_CONVS + 1;
-       device->gpu >= 0 && change-- > 0 && g_strcmp0(identity, device->identity) != 0;) {
-    device->slower_cases = own ^ change;
-    configure_gpu(device);
-    identify(device);
-  }
+  for (guint i = 0; i < plans->len; i++)
+    g_ptr_array_add(graphs, ((const GraftPlan *) plans->pdata[i])->graph);
+  return device->gpu < 0 || graft_autotune(device->backend, graphs, progress, error);
 }
 
 /* The self-test has covered fp32, since the encoders run in it. */
@@ -320,6 +333,7 @@ void
 graft_device_avoid_fp16(GraftDevice *device, const GraftOptions *options)
 {
   device->precision = choose_precision(options, graft_safe_precision(device->usual_precision));
+  choose_arithmetic(device, options);
   identify(device);
 }
 
@@ -336,6 +350,8 @@ graft_device_resolve(const GraftDevice *device, GraftOptions *options)
 void
 graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
 {
+  GraftSpeeds speeds = device->backend->speeds(device->backend, device->precision);
+
   if (device->gpu_problem != NULL)
     graft_add_message(warnings, _("This runs on the CPU, because the GPU cannot be used. %s"),
                       device->gpu_problem);
@@ -343,7 +359,8 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
     graft_add_message(warnings,
                       _("Steps could not be captured as CUDA graphs, and so are slower. %s"),
                       device->backend->capture_error);
-  if (device->int8 && device->slower_cases & 1U << GRAFT_AUTOTUNE_INT8)
+  if (device->int8 && device->gpu >= 0 &&
+      speeds.rates[GRAFT_RATE_INT8_MATMUL] < speeds.rates[GRAFT_RATE_MATMUL])
     graft_add_message(warnings,
                       _("On the %s, int8 matmuls were timed as slower than "
                         "16-bit ones. Leave out --int8-products."),

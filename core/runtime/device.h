@@ -1,6 +1,7 @@
 /* Chooses what a run computes on, and in which precision. */
 #pragma once
 
+#include "base/progress.h"
 #include "cuda/cuda.h"
 #include "cuda/driver-memory.h"
 #include "options/options.h"
@@ -9,10 +10,11 @@ typedef struct {
   GraftBackend *backend;
   int gpu; /* −1 for the CPU */
   GraftDataType precision;
-  char *identity;       /* the back end's, and the precision */
-  guint failed_paths;   /* switched off by the self-test */
-  guint slower_cases;   /* a bit for each GraftAutotuneCase */
-  gboolean int8;        /* the denoiser has int8 matmuls; see graph/int8.h */
+  char *identity; /* the back end's, and the precision */
+  guint allowed_paths;
+  guint failed_paths; /* switched off by the self-test */
+  gboolean int8;      /* the denoiser has int8 matmuls; see graph/int8.h */
+  gboolean int8_attention;
   guint64 budget;       /* of a GPU: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */
   GraftDriverMemory driver;
@@ -41,9 +43,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDevice, graft_device_free)
 /* The fast paths that are allowed, and have not failed the self-test. */
 guint graft_device_paths(const GraftDevice *device);
 
-/* If @identity is this device's but for the outcome of autotuning, takes over that outcome. Plans
- * stay valid, but none may have run or been captured as a CUDA graph. */
-void graft_device_follow(GraftDevice *device, const char *identity);
+/* Times a GPU on the operations of @plans for which it has no choice yet; see cuda/autotune.h. */
+gboolean graft_device_autotune(const GraftDevice *device, const GPtrArray *plans,
+                               const GraftProgress *progress, GError **error);
 
 /* For a model that overflows there: takes fp32 where auto would have been fp16. */
 void graft_device_avoid_fp16(GraftDevice *device, const GraftOptions *options);

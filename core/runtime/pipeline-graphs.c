@@ -103,7 +103,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
                           : record_diffusion_loss(pipeline, scope, work.kind, &in);
   if (losses != NULL)
     graft_graph_output(losses, "losses");
-  graft_graph_simplify(graph, pipeline->device->backend->capabilities);
+  graft_graph_simplify(graph);
   if (work.kind == GRAFT_WORK_TRAIN)
     graft_graph_derive(losses, input(graph, "shares", GRAFT_SHAPE(shape->batch)));
 }
@@ -150,7 +150,10 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
   int side = model->image_embedding.side;
   GraftTensor *x = NULL;
 
+  graph->capabilities = pipeline->device->backend->capabilities;
   graph->int8 = pipeline->device->int8 && !is_encoder;
+  graph->int8_attention = pipeline->device->int8_attention && !is_encoder;
+  graph->is_autotuned = !is_encoder; /* what an encoder gives is cached beyond the run */
   if (pipeline->lora != NULL && !graft_work_is_for_images(work.kind) &&
       work.kind != GRAFT_WORK_UPDATE)
     record_adapter_inputs(pipeline->lora, work.kind, graph);
@@ -185,5 +188,6 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
   default:
     record_denoising(pipeline, work, graph);
   }
+  graft_graph_share_masks(graph);
   return graph;
 }

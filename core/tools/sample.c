@@ -109,6 +109,8 @@ generate(GraftPipeline *pipeline, const GraftOptions *options, const GraftChanne
     return graft_sample_spec_refuse_first_frames(pipeline->model, error);
   if (spec == NULL || !graft_sampler_plan(&sampler, error) ||
       !check_fit(pipeline, options, error) ||
+      !graft_device_autotune(pipeline->device, pipeline->runner->plans, &channel->progress,
+                             error) ||
       !graft_pipeline_start(pipeline, &channel->progress, error))
     return FALSE;
 

@@ -306,6 +306,9 @@ prepare(Trainer *self, GError **error)
     graft_checkpoint_follow_device(self->setup);
   if (!graft_sync_check_setups(self->group, self->setup, error) ||
       !graft_setup_check_fit(self->setup, error) ||
+      !graft_device_autotune(self->setup->device, self->setup->pipeline->runner->plans, progress,
+                             error) ||
+      !graft_sync_share_autotuning(self->group, self->setup->device, error) ||
       !graft_pipeline_start(self->setup->pipeline, progress, error) ||
       !graft_magnitudes_start(self->setup->pipeline, progress->cancellable, error) ||
       !load_state(self, error) || !join_process_group(self, error) ||

@@ -114,7 +114,7 @@ random_graph(guint32 seed, gboolean trims, gboolean has_parts)
   GraftTensor *losses = graft_op_loss(pool->pdata[pool->len - 1], x, weights);
   graft_graph_output(losses, "losses");
   if (trims)
-    graft_graph_simplify(graph, (GraftCapabilities){0});
+    graft_graph_simplify(graph);
   graft_graph_derive(losses, weights);
   if (!has_parts)
     graph->bases = g_ptr_array_new();

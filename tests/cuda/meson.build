@@ -1,6 +1,8 @@
 # This needs a GPU, real or simulated, so tests/cuda/test_cuda.py runs it, not `meson test`.
 executable('test-cuda', 'test-cuda.c', dependencies: core, link_with: support)
 
+subdir('attention')
+
 # For build-aux/gpu-check.
 executable('fill-weights', 'fill-weights.c', dependencies: core)
 

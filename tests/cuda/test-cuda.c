@@ -46,8 +46,8 @@ static void
 check_case(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage)
 {
   GraftCudaSettings plain = {0, 2000, 0};
-  GraftCudaSettings uncaptured = {GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_IMPLICIT_CONV,
-                                  GRAFT_CUDA_CHUNK, 0};
+  GraftCudaSettings uncaptured = {
+    GRAFT_ALL_PATHS & ~(GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY), GRAFT_CUDA_CHUNK, 0};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
   g_autoptr(GraftOpCheck) expected = run_op_check(test, precision, storage, cpu);
   g_autoptr(GraftOpCheck) first = run_on_gpu(test, precision, storage, fast);

@@ -7,6 +7,10 @@
 #define KERNEL extern "C" __global__ __launch_bounds__(GRAFT_CUDA_BLOCK) void
 #define FOR_UNROLLED(...) _Pragma("unroll") for (__VA_ARGS__)
 
+/* That a kernel exists, and takes the arguments that the host gives it. */
+#define CHECK_KERNEL(name, Kind) \
+  static_assert(sizeof(static_cast<void (*)(Graft##Kind##Arguments)>(name)) > 0);
+
 constexpr unsigned WHOLE_WARP = 0xffffffff;
 constexpr float LOG2_E = 1.44269504F;
 

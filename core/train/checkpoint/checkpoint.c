@@ -1,6 +1,7 @@
 #include "train/checkpoint/checkpoint.h"
 
 #include "base/format.h"
+#include "cuda/autotune.h"
 #include "lora-files/lora-file.h"
 #include "options/preset.h"
 #include "runs/run-folder.h"
@@ -11,8 +12,8 @@
 
 /* The checksum covers the values, and the seal the names of the tensors and these. */
 static const char *const sealed[] = {
-  "step",  "updates",    "scale_exponent", "calm_steps", "recipe",  "device", "pictures",
-  "model", "statistics", "ramp_step",      "ramp_share", "configs", "sources"};
+  "step",  "updates",    "scale_exponent", "calm_steps", "recipe",  "device",  "pictures",
+  "model", "statistics", "ramp_step",      "ramp_share", "configs", "sources", "autotune"};
 
 /* What shapes a run beside the model's weights: its networks' and scheduler's configs, and its
  * tokenizer, as far as a sentence shows that. */
@@ -49,6 +50,8 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerSta
 {
   gboolean is_scaled = setup->device->precision == GRAFT_F16;
   GraftRamp ramp = state.optimizer.ramp;
+  const json_t *choices =
+    setup->device->gpu >= 0 ? graft_autotune_choices(setup->device->backend) : NULL;
   char *values[G_N_ELEMENTS(sealed)] = {
     g_strdup_printf("%d", state.step),
     g_strdup_printf("%d", state.optimizer.updates),
@@ -63,6 +66,7 @@ describe_state(GraftTensorWriter *file, const GraftSetup *setup, GraftTrainerSta
     ramp.step > 0 ? g_strdup(graft_format_double(ramp.share).text) : NULL,
     g_strdup(graft_digest_hex(digest_configs(setup->model)).text),
     g_strdup(graft_digest_hex(digest_sources(setup->options)).text),
+    json_object_size(choices) > 0 ? json_dumps(choices, JSON_COMPACT | JSON_SORT_KEYS) : NULL,
   };
 
   graft_tensor_writer_set(file, "version", "%d", STATE_VERSION);
@@ -281,7 +285,11 @@ graft_checkpoint_follow_device(const GraftSetup *setup)
     g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
 
     if (file != NULL && is_valid(file, step)) {
-      graft_device_follow(setup->device, graft_safetensors_metadata(file, "device"));
+      const char *choices = graft_safetensors_metadata(file, "autotune");
+
+      if (choices != NULL)
+        json_object_update_new(graft_autotune_choices(setup->device->backend),
+                               json_loads(choices, 0, NULL));
       return;
     }
   }

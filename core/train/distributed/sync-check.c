@@ -1,6 +1,7 @@
 #include "train/distributed/sync-check.h"
 
 #include "build-config.h"
+#include "cuda/autotune.h"
 
 /* Gathers @all, and sets @other to the first rank whose @size bytes are not rank 0's, or to 0. */
 static gboolean
@@ -104,6 +105,29 @@ graft_sync_check_setups(GraftProcessGroup *group, const GraftSetup *setup, GErro
   return group == NULL ||
          (graft_process_group_agree(group, error) && compare_devices(group, setup->device, error) &&
           compare_files(group, setup, error) && compare_options(group, setup->options, error));
+}
+
+gboolean
+graft_sync_share_autotuning(GraftProcessGroup *group, const GraftDevice *device, GError **error)
+{
+  if (group == NULL || device->gpu < 0)
+    return TRUE;
+
+  json_t *choices = graft_autotune_choices(device->backend);
+  g_autofree guint64 *sizes = g_new0(guint64, group->size);
+  guint64 size = json_dumpb(choices, NULL, 0, JSON_COMPACT);
+
+  if (!graft_process_group_agree(group, error) ||
+      !graft_process_group_gather(group, &size, sizes, sizeof size, error))
+    return FALSE;
+
+  g_autofree char *own = g_malloc0(sizes[0]), *all = g_malloc_n(group->size, sizes[0]);
+  if (graft_is_main_process(group))
+    json_dumpb(choices, own, size, JSON_COMPACT);
+  if (!graft_process_group_gather(group, own, all, sizes[0], error))
+    return FALSE;
+  json_object_update_new(choices, json_loadb(all, sizes[0], 0, NULL));
+  return TRUE;
 }
 
 gboolean

@@ -225,6 +225,40 @@ store(SimWarp *warp, SimInstruction *instruction, guint32 active)
                    SIM_WRITE, staged);
 }
 
+/* Lanes and blocks run in turn here, so any order that a GPU may take is one of those. Only
+ * integers are simulated: sums of floats would depend on that order. */
+static void
+update_atomically(SimWarp *warp, SimInstruction *instruction, guint32 active)
+{
+  const char *pattern = instruction->opcode->form->pattern;
+  int address = g_str_has_prefix(pattern, "atom") ? 1 : 0;
+  gboolean counts = strstr(pattern, ".inc") != NULL, maximises = strstr(pattern, ".max") != NULL;
+  Access access = {.size = 4};
+  SimPlane before = {0};
+
+  find_addresses(warp, instruction, active, address, instruction->offset[0], SIM_GLOBAL, &access);
+  locate(warp, instruction, &access, TRUE);
+  for (guint32 left = active; left; left &= left - 1) {
+    int lane = sim_first_lane(left);
+    guint32 *word = (guint32 *) access.data[lane], value = SIM_OPERAND(address + 1)[lane];
+
+    before[lane] = *word;
+    if (counts)
+      *word = *word >= value ? 0 : *word + 1;
+    else if (maximises)
+      *word = MAX(*word, value);
+    else
+      *word += value ^ (warp->block->sabotaged ? SABOTAGE : 0);
+  }
+  if (address > 0)
+    sim_plane_write(SIM_OPERAND(0), before, active);
+}
+
+static void
+fence(SimWarp *warp, SimInstruction *instruction, guint32 active)
+{
+}
+
 /* Eight lanes give the rows of each 8 x 8 matrix. Lane 4r + c gets elements 2c and 2c + 1 of row
  * r, or with .trans those of column r. */
 static void
@@ -333,3 +367,8 @@ SIM_FORM("cp.async.ca" SHARED ".global" PREFETCH, 80, SIM_MASKED, copy_later);
 SIM_FORM("cp.async.cg" SHARED ".global" PREFETCH, 80, SIM_MASKED, copy_later);
 SIM_FORM("cp.async.commit_group", 80, SIM_MASKED, commit_copies);
 SIM_FORM("cp.async.wait_(group|all)", 80, SIM_MASKED, wait_for_copies);
+SIM_FORM("red.global.add.[su]32", 0, SIM_MASKED, update_atomically);
+SIM_FORM("red.global.max.u32", 0, SIM_MASKED, update_atomically);
+SIM_FORM("atom.global.inc.u32", 0, SIM_MASKED, update_atomically);
+SIM_FORM("membar.gl", 0, SIM_MASKED, fence);
+SIM_FORM("fence.(sc|acq_rel).gpu", 0, SIM_MASKED, fence);

@@ -142,7 +142,8 @@ dot_bytes(guint32 a, guint32 b)
 }
 
 /* The same in signed bytes, for A of @size x @size tiles. A tile is 8 x 16, and lane 4g + t has
- * elements 4t to 4t + 3 of its row g. Sums wrap around. */
+ * elements 4t to 4t + 3 of its row g. Sums wrap around: no kernel comes near enough to
+ * their limit for .satfinite to matter. */
 G_ALWAYS_INLINE static inline void
 multiply_bytes(SimWarp *warp, SimInstruction *instruction, int size)
 {
@@ -166,12 +167,13 @@ multiply_bytes(SimWarp *warp, SimInstruction *instruction, int size)
   warp->block->counters->mma++;
 }
 
-#define MMA_BYTES(shape, size, since)                                                    \
-  static void mma_s8_##shape(SimWarp *warp, SimInstruction *instruction, guint32 active) \
-  {                                                                                      \
-    multiply_bytes(warp, instruction, size);                                             \
-  }                                                                                      \
-  SIM_FORM("mma.sync.aligned." #shape ".row.col.s32.s8.s8.s32", since, SIM_ALIGNED, mma_s8_##shape)
+#define MMA_BYTES(shape, size, since)                                                            \
+  static void mma_s8_##shape(SimWarp *warp, SimInstruction *instruction, guint32 active)         \
+  {                                                                                              \
+    multiply_bytes(warp, instruction, size);                                                     \
+  }                                                                                              \
+  SIM_FORM("mma.sync.aligned." #shape ".row.col(.satfinite)?.s32.s8.s8.s32(.satfinite)?", since, \
+           SIM_ALIGNED, mma_s8_##shape)
 
 MMA_BYTES(m8n8k16, 1, 75);
 MMA_BYTES(m16n8k32, 2, 80);

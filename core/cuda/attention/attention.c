@@ -1,8 +1,47 @@
 /* Attention: by the flash kernels where they suit the type and the head size, and otherwise as
  * cuBLAS matmuls around a softmax, for a chunk of the scores at a time. */
+#include "cuda/attention/attention.h"
+
+#include "cuda/attention/arguments.h"
 #include "cuda/launch.h"
 
 #include <math.h>
+
+GRAFT_ATTENTION_KERNELS(GRAFT_CUDA_LAUNCHER)
+
+guint
+graft_cuda_attention_paths(const GraftGpuInfo *gpu)
+{
+  return GRAFT_PATH_FLASH_ATTENTION;
+}
+
+void
+graft_cuda_attention_load(GraftCudaBackend *backend)
+{
+#define NAME(name, Kind) #name,
+#define FLASH_NAMES(size) #size "_forward", #size "_queries", #size "_keys",
+  static const char *const plain[] = {GRAFT_ATTENTION_KERNELS(NAME)};
+  static const char *const flash[] = {GRAFT_FLASH_SIZES(FLASH_NAMES)};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(plain); i++)
+    graft_gpu_load_kernel(backend->gpu, GRAFT_MODULE_ATTENTION, plain[i], GRAFT_CUDA_BLOCK, 0);
+  for (gsize i = 0; i < G_N_ELEMENTS(flash); i++) {
+    for (int bf16 = 0; bf16 <= graft_gpu_has_bf16(&backend->info); bf16++) {
+      g_autofree char *name = g_strconcat(bf16 ? "flash_bf16_" : "flash_fp16_", flash[i], NULL);
+      graft_gpu_load_kernel(backend->gpu, GRAFT_MODULE_ATTENTION, name, GRAFT_FLASH_BLOCK, 0);
+    }
+  }
+}
+
+void
+graft_cuda_attention_unload(GraftCudaBackend *backend)
+{
+}
+
+void
+graft_cuda_mask_bits(GraftLaunchContext *ctx)
+{
+}
 
 typedef struct {
   GraftLaunchContext *ctx;
@@ -132,7 +171,7 @@ launch_flash(const Attention *self, const char *pass, gint64 kept, GraftFlashArg
              pass);
   graft_gpu_launch(self->ctx->gpu, self->ctx->stream, name,
                    (GraftGrid){graft_divide_up(kept, GRAFT_FLASH_ROWS), self->heads, self->batch},
-                   GRAFT_FLASH_BLOCK, &a);
+                   &a);
 }
 
 /* Some heads and queries of one sample, against all its keys. It ends at the queries' seam, and

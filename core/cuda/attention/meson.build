@@ -1,0 +1,4 @@
+cuda_sources += files(
+  'attention.c',
+  'checks.c',
+)
