@@ -17,6 +17,7 @@ subdir('core/cuda')
 
 config = configuration_data()
 config.set('GRAFT_CUDA_VERSION', cuda_version)
+config.set10('GRAFT_HAS_CUTLASS', has_cutlass)
 config.set_quoted('GRAFT_APP_ID', app_id)
 config.set_quoted('GRAFT_VERSION', meson.project_version())
 config.set_quoted('GRAFT_DATA_DIR', prefix / pkgdatadir)

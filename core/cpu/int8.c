@@ -1,144 +1,134 @@
 /* Matmuls in 8 bits, as graph/int8.h defines them, so that a GPU has something to be compared
- * with. The codes are kept in fp32, where their sums are exact: this is no faster than fp32. */
+ * with. The codes are kept in fp32, where short sums of them are exact: this is no faster than
+ * fp32. */
 #include "graph/int8.h"
 #include "cpu/kernel.h"
 #include "cpu/onednn.h"
+#include "graph/int8-rows.h"
 
-#define TILE 96 /* rows and columns of the result that a thread takes at a time */
-#define LINE_GRAIN 16
+#define TILE_ROWS 32 /* of the result, that a thread takes at a time */
+#define TILE_COLUMNS GRAFT_INT8_LONGEST_SPAN
+#define EXACT_DEPTH 1024 /* products of two codes whose sum stays below 2²⁴ */
+#define ROW_GRAIN 16
 
-/* An input, seen as rows of so many columns. */
+/* A matrix, and its rows once they are quantised. */
 typedef struct {
   const GraftTensor *tensor;
   const char *data;
-  gint64 columns;
-} Matrix;
-
-typedef struct {
-  Matrix matrix;
-  gint64 lines;
-  gboolean by_rows;     /* else its lines are its columns */
-  gint64 values, depth; /* in a line, without and with the padding */
-  gboolean is_weight;
-  float *codes, *steps; /* [lines, depth] and [groups, lines] */
+  gint64 rows, columns;
+  float *codes, *steps; /* [rows, depth] and [rows] */
 } Operand;
 
 typedef struct {
   const GraftCpuCall *call;
+  gboolean backward;
   Operand x, weight;
 } Matmul;
 
 static gint64
-depth_of(const GraftNode *node)
-{
-  return graft_round_up(node->params.matmul.k, GRAFT_INT8_SPAN);
-}
-
-static gint64
 int8_scratch(const GraftNode *node, int threads)
 {
-  return (node->params.matmul.m + node->params.matmul.n) *
-         (depth_of(node) + graft_divide_up(depth_of(node), GRAFT_INT8_GROUP));
+  gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
+  return (m + graft_int8_depth(n)) * (graft_int8_depth(k) + 1) + k;
 }
 
 /* An absent matrix leaves @values alone. */
 static void
-read_values(Matrix matrix, gint64 row, gint64 column, gint64 count, float *values)
+read_values(const Operand *matrix, gint64 row, gint64 column, gint64 count, float *values)
 {
-  const GraftTensor *tensor = matrix.tensor;
+  const GraftTensor *tensor = matrix->tensor;
 
   if (tensor == NULL)
     return;
   if (tensor->pieces > 1)
-    graft_weight_expand(tensor, row * matrix.columns + column, count, values);
+    graft_weight_expand(tensor, row * matrix->columns + column, count, values);
   else
-    graft_type_expand(tensor->type, 1, matrix.data,
-                      row * graft_pitch_as(tensor, matrix.columns) + column, count, values);
+    graft_type_expand(tensor->type, 1, matrix->data,
+                      row * graft_pitch_as(tensor, matrix->columns) + column, count, values);
+}
+
+/* With @factors for its columns, a row is not rotated. */
+static void
+quantise_row(const Operand *operand, gint64 row, const float *factors, int divisor)
+{
+  gint64 columns = operand->columns, depth = graft_int8_depth(columns);
+  float *values = operand->codes + row * depth;
+
+  read_values(operand, row, 0, columns, values);
+  memset(values + columns, 0, (depth - columns) * sizeof(float));
+  for (gint64 i = 0; factors != NULL && i < columns; i++)
+    values[i] *= factors[i];
+  if (factors == NULL)
+    graft_int8_rotate(values, columns);
+  operand->steps[row] = graft_int8_round(values, columns, divisor);
 }
 
 static void
-read_line(const Operand *operand, gint64 line, float *values)
+quantise_weight(const void *data, gint64 begin, gint64 end, int thread)
 {
-  if (operand->by_rows)
-    read_values(operand->matrix, line, 0, operand->values, values);
-  for (gint64 i = 0; !operand->by_rows && i < operand->values; i++)
-    read_values(operand->matrix, i, line, 1, values + i);
-  memset(values + operand->values, 0, (operand->depth - operand->values) * sizeof(float));
-}
+  const Operand *weight = &((const Matmul *) data)->weight;
 
-/* Turns @count values into their codes, and gives their largest magnitude once mixed. */
-static float
-quantise_group(float *values, int count, int span)
-{
-  float largest = 0;
-
-  for (int i = 0; i < count; i++)
-    values[i] *= graft_int8_sign(i);
-  for (int apart = 1; apart < span; apart *= 2)
-    for (int first = 0; first < count; first += 2 * apart)
-      for (int i = first; i < first + apart; i++)
-        graft_int8_butterfly(&values[i], &values[i + apart]);
-  for (int i = 0; i < count; i++)
-    largest = MAX(largest, graft_int8_magnitude(values[i]));
-
-  float gain = graft_int8_gain(largest);
-  for (int i = 0; i < count; i++)
-    values[i] = rintf(gain * values[i]);
-  return largest;
+  for (gint64 row = begin; row < end; row++)
+    quantise_row(weight, row, NULL, graft_int8_span(weight->columns));
 }
 
 static void
-quantise_lines(const void *data, gint64 begin, gint64 end, int thread)
+quantise_x(const void *data, gint64 begin, gint64 end, int thread)
 {
-  const Operand *operand = data;
+  const Matmul *args = data;
 
-  for (gint64 line = begin; line < end; line++) {
-    float *values = operand->codes + line * operand->depth;
-
-    read_line(operand, line, values);
-    for (gint64 first = 0; first < operand->depth; first += GRAFT_INT8_GROUP) {
-      gint64 group = first / GRAFT_INT8_GROUP;
-      int span = graft_int8_span((int) operand->depth, (int) group);
-      float largest =
-        quantise_group(values + first, (int) MIN(GRAFT_INT8_GROUP, operand->depth - first), span);
-
-      operand->steps[group * operand->lines + line] =
-        graft_int8_step(largest, operand->is_weight ? 1 : span);
-    }
-  }
+  for (gint64 row = begin; row < end; row++)
+    quantise_row(&args->x, row, args->backward ? args->weight.steps : NULL, 1);
 }
 
 static void
-multiply_tile(const Matmul *args, gint64 row, gint64 column)
+sum_codes(const Matmul *args, GraftCorner at, gint64 rows, gint64 columns,
+          float sums[TILE_ROWS][TILE_COLUMNS])
 {
-  const GraftCpuCall *call = args->call;
-  const Operand *x = &args->x, *weight = &args->weight;
-  const GraftNode *node = call->node;
-  gint64 rows = MIN(TILE, x->lines - row), columns = MIN(TILE, weight->lines - column);
-  float counts[TILE][TILE], sums[TILE][TILE] = {0}, bias[TILE] = {0}, addend[TILE] = {0};
+  gint64 k = args->x.columns, depth = graft_int8_depth(k),
+         pitch = graft_int8_depth(args->weight.columns);
+  double exact[TILE_ROWS][TILE_COLUMNS] = {0};
 
-  for (gint64 first = 0; first < x->depth; first += GRAFT_INT8_GROUP) {
-    const float *down = x->steps + first / GRAFT_INT8_GROUP * x->lines + row;
-    const float *across = weight->steps + first / GRAFT_INT8_GROUP * weight->lines + column;
-
-    graft_onednn_multiply(rows, columns, MIN(GRAFT_INT8_GROUP, x->depth - first), 1,
-                          x->codes + row * x->depth + first, x->depth, FALSE,
-                          weight->codes + column * x->depth + first, x->depth, TRUE, counts[0],
-                          TILE, FALSE);
+  for (gint64 first = 0; first < depth; first += EXACT_DEPTH) {
+    graft_onednn_multiply(rows, columns, MIN(EXACT_DEPTH, (args->backward ? k : depth) - first), 1,
+                          args->x.codes + at.row * depth + first, depth, FALSE,
+                          args->weight.codes + (args->backward ? first * pitch + at.channel
+                                                               : at.channel * pitch + first),
+                          pitch, !args->backward, sums[0], TILE_COLUMNS, FALSE);
     for (gint64 i = 0; i < rows; i++)
       for (gint64 j = 0; j < columns; j++)
-        sums[i][j] = fmaf(counts[i][j], down[i] * across[j], sums[i][j]);
+        exact[i][j] += sums[i][j];
   }
+  for (gint64 i = 0; i < rows; i++)
+    for (gint64 j = 0; j < columns; j++)
+      sums[i][j] = (float) exact[i][j];
+}
 
-  read_values((Matrix){node->in[MATMUL_BIAS], call->in[MATMUL_BIAS], weight->lines}, 0, column,
+static void
+multiply_tile(const Matmul *args, GraftCorner at)
+{
+  const GraftCpuCall *call = args->call;
+  const GraftNode *node = call->node;
+  gint64 n = node->params.matmul.n, rows = MIN(TILE_ROWS, args->x.rows - at.row),
+         columns = MIN(TILE_COLUMNS, n - at.channel);
+  int span = graft_int8_span(n);
+  float sums[TILE_ROWS][TILE_COLUMNS], bias[TILE_COLUMNS] = {0}, addend[TILE_COLUMNS] = {0};
+
+  sum_codes(args, at, rows, columns, sums);
+  read_values(&(Operand){node->in[MATMUL_BIAS], call->in[MATMUL_BIAS], .columns = n}, 0, at.channel,
               columns, bias);
   for (gint64 i = 0; i < rows; i++) {
-    float *y = call->result + (row + i) * graft_pitch_as(node->result, weight->lines) + column;
+    float *y = call->result + (at.row + i) * graft_pitch_as(node->result, n) + at.channel;
+    float step = node->params.matmul.scale * args->x.steps[at.row + i];
 
-    read_values((Matrix){node->in[MATMUL_ADDEND], call->in[MATMUL_ADDEND], weight->lines}, row + i,
-                column, columns, addend);
     for (gint64 j = 0; j < columns; j++)
-      y[j] = fmaf(node->params.matmul.scale, sums[i][j], addend[j] + bias[j]);
+      sums[i][j] *= args->backward ? step : step * args->weight.steps[at.channel + j];
+    for (gint64 j = 0; args->backward && j < columns; j += span)
+      graft_int8_rotate(&sums[i][j], span);
+    read_values(&(Operand){node->in[MATMUL_ADDEND], call->in[MATMUL_ADDEND], .columns = n},
+                at.row + i, at.channel, columns, addend);
+    for (gint64 j = 0; j < columns; j++)
+      y[j] = sums[i][j] + (addend[j] + bias[j]);
   }
 }
 
@@ -146,40 +136,41 @@ static void
 multiply_tiles(const void *data, gint64 begin, gint64 end, int thread)
 {
   const Matmul *args = data;
-  gint64 across = graft_divide_up(args->weight.lines, TILE);
+  gint64 down = graft_divide_up(args->x.rows, TILE_ROWS);
 
   for (gint64 tile = begin; tile < end; tile++)
-    multiply_tile(args, tile / across * TILE, tile % across * TILE);
+    multiply_tile(args, (GraftCorner){tile % down * TILE_ROWS, tile / down * TILE_COLUMNS});
 }
 
-/* Takes room for the codes and the steps from @scratch, and fills it. */
-static void
-quantise(const GraftCpuCall *call, Operand *operand, float **scratch)
+/* Takes room for the codes and the steps from @scratch. */
+static Operand
+describe(const GraftCpuCall *call, int index, gint64 rows, gint64 columns, float **scratch)
 {
-  operand->values = call->node->params.matmul.k;
-  operand->depth = depth_of(call->node);
-  operand->codes = *scratch;
-  operand->steps = operand->codes + operand->lines * operand->depth;
-  *scratch = operand->steps + operand->lines * graft_divide_up(operand->depth, GRAFT_INT8_GROUP);
-  graft_thread_pool_run(call->pool, operand->lines, LINE_GRAIN, quantise_lines, operand);
+  Operand operand = {call->node->in[index],
+                     call->in[index],
+                     rows,
+                     columns,
+                     *scratch,
+                     *scratch + rows * graft_int8_depth(columns)};
+
+  *scratch = operand.steps + rows;
+  return operand;
 }
 
 static void
 int8_matmul(const GraftCpuCall *call)
 {
-  const GraftNode *node = call->node;
-  gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
-  gboolean by_rows = node->params.matmul.transpose_b;
-  Matmul args = {
-    call,
-    {{node->in[MATMUL_A], call->in[MATMUL_A], k}, m, TRUE, .is_weight = FALSE},
-    {{node->in[MATMUL_B], call->in[MATMUL_B], by_rows ? k : n}, n, by_rows, .is_weight = TRUE},
-  };
+  const GraftParams *params = &call->node->params;
+  gint64 m = params->matmul.m, n = params->matmul.n, k = params->matmul.k;
+  Matmul args = {call, .backward = !params->matmul.transpose_b};
   float *scratch = call->scratch;
 
-  quantise(call, &args.x, &scratch);
-  quantise(call, &args.weight, &scratch);
-  graft_thread_pool_run(call->pool, graft_divide_up(m, TILE) * graft_divide_up(n, TILE), 1,
+  args.x = describe(call, MATMUL_A, m, k, &scratch);
+  args.weight = describe(call, MATMUL_B, args.backward ? k : n, args.backward ? n : k, &scratch);
+  graft_thread_pool_run(call->pool, args.weight.rows, ROW_GRAIN, quantise_weight, &args);
+  graft_thread_pool_run(call->pool, m, ROW_GRAIN, quantise_x, &args);
+  graft_thread_pool_run(call->pool,
+                        graft_divide_up(m, TILE_ROWS) * graft_divide_up(n, TILE_COLUMNS), 1,
                         multiply_tiles, &args);
 }
 

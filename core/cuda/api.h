@@ -4,6 +4,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 typedef struct CUctx_st *GraftCuContext;
 typedef struct CUmod_st *GraftCuModule;
@@ -13,7 +14,24 @@ typedef struct CUevent_st *GraftCuEvent;
 typedef struct CUgraph_st *GraftCuGraph;
 typedef struct CUgraphExec_st *GraftCuGraphExec;
 typedef struct cublasContext *GraftCuBlas;
+typedef struct cublasLtContext *GraftLtHandle;
 typedef unsigned long long GraftCuAddress;
+
+/* cuBLASLt's structs have no tags to declare. These leave them room to grow. */
+typedef struct {
+  unsigned long long data[128];
+} GraftLtOpaque;
+
+typedef GraftLtOpaque GraftLtMatmul, GraftLtLayout, GraftLtPreference;
+
+typedef struct {
+  unsigned long long data[8];
+} GraftLtAlgorithm;
+
+typedef struct {
+  GraftLtAlgorithm algorithm;
+  unsigned long long rest[4];
+} GraftLtHeuristic;
 
 /* clang-format off */
 #define GRAFT_CU_CONSTANTS(X)                                                                      \
@@ -44,6 +62,21 @@ typedef unsigned long long GraftCuAddress;
   X(CUBLAS_OP_T, 1)                                                                                \
   X(CUBLAS_COMPUTE_32F, 68)                                                                        \
   X(CUBLAS_GEMM_DEFAULT, -1)                                                                       \
+  X(CUBLASLT_MATMUL_DESC_TRANSA, 3)                                                                \
+  X(CUBLASLT_MATMUL_DESC_TRANSB, 4)                                                                \
+  X(CUBLASLT_MATMUL_DESC_EPILOGUE, 7)                                                              \
+  X(CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8)                                                          \
+  X(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 1)                                                   \
+  X(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 3)                                                 \
+  X(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 5)                                                 \
+  X(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 6)                                                 \
+  X(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 7)                                                 \
+  X(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8)                                                 \
+  X(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 2)                                                     \
+  X(CUBLASLT_EPILOGUE_DEFAULT, 1)                                                                  \
+  X(CUBLASLT_EPILOGUE_RELU, 2)                                                                     \
+  X(CUBLASLT_EPILOGUE_BIAS, 4)                                                                     \
+  X(CUBLASLT_EPILOGUE_GELU, 32)                                                                    \
   X(CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, 16)
 
 /* Each returns an unsigned result code, 0 for success. Enumerations are unsigned too. */
@@ -96,6 +129,18 @@ typedef unsigned long long GraftCuAddress;
   X(cublasSetStream_v2, GraftCuBlas, GraftCuStream)                                                \
   X(cublasSetWorkspace_v2, GraftCuBlas, void *, size_t)                                            \
   X(cublasSetMathMode, GraftCuBlas, unsigned)                                                      \
+  X(cublasLtMatmulDescInit_internal, GraftLtMatmul *, size_t, unsigned, unsigned)                  \
+  X(cublasLtMatmulDescSetAttribute, GraftLtMatmul *, unsigned, const void *, size_t)               \
+  X(cublasLtMatrixLayoutInit_internal, GraftLtLayout *, size_t, unsigned, uint64_t, uint64_t,      \
+    int64_t)                                                                                       \
+  X(cublasLtMatmulPreferenceInit_internal, GraftLtPreference *, size_t)                            \
+  X(cublasLtMatmulPreferenceSetAttribute, GraftLtPreference *, unsigned, const void *, size_t)     \
+  X(cublasLtMatmulAlgoGetHeuristic, GraftLtHandle, GraftLtMatmul *, GraftLtLayout *,               \
+    GraftLtLayout *, GraftLtLayout *, GraftLtLayout *, GraftLtPreference *, int,                   \
+    GraftLtHeuristic *, int *)                                                                     \
+  X(cublasLtMatmul, GraftLtHandle, GraftLtMatmul *, const void *, const void *, GraftLtLayout *,   \
+    const void *, GraftLtLayout *, const void *, const void *, GraftLtLayout *, void *,            \
+    GraftLtLayout *, const GraftLtAlgorithm *, void *, size_t, GraftCuStream)                      \
   X(cublasGemmEx, GraftCuBlas, unsigned, unsigned, int, int, int, const void *,                    \
     const void *, unsigned, int, const void *, unsigned, int, const void *,                        \
     void *, unsigned, int, unsigned, int)                                                          \

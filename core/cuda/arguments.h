@@ -38,6 +38,8 @@ typedef struct {
   GraftExtent extent;
   GraftView x, factor, y, dy, dx, dfactor, bias, factor_bias;
   GraftActivation activation;
+  int32_t lanes;  /* that share a row, if it has codes */
+  uint64_t codes; /* y in GRAFT_INT8_ROWS */
 } GraftActivateArguments;
 
 typedef struct {
@@ -84,14 +86,16 @@ typedef struct {
   float sign;
 } GraftRotateArguments;
 
-/* A warp takes one of a row's groups, and the extent counts those. Its tokens are the whole rows
- * that share a scale. */
+/* So many lanes take one of a row's groups, and the extent counts those. Its tokens are the whole
+ * rows that share a scale. */
 typedef struct {
   GraftExtent extent;
   GraftView x, gain, bias, y, dy, addend, scale, shift, angles;
   float epsilon, offset;
   int32_t uncentred, groups, head; /* angles repeat after so many channels */
+  int32_t lanes;
   GraftSeam seam;
+  uint64_t codes; /* y in GRAFT_INT8_ROWS */
 } GraftLayerNormArguments;
 
 /* Sums down the tokens of each sample. A block takes GRAFT_CUDA_STRIP packs of a chunk of rows, and
@@ -191,6 +195,7 @@ typedef struct {
 /* clang-format off */
 #define GRAFT_CUDA_KERNELS(X)                                                                      \
   X(combine, Combine) X(activate, Activate) X(activate_grad, Activate)                             \
+  X(activate_and_quantise, Activate)                                                               \
   X(upsample, Upsample) X(upsample_grad, Upsample) X(embed, Embed) X(sinusoid, Sinusoid)           \
   X(patch, Patch) X(angles, Angles) X(rotate, Rotate)                                              \
   X(layer_norm, LayerNorm) X(layer_norm_grad, LayerNorm)                                           \

@@ -56,6 +56,19 @@ cuda_scratch_size(const GraftBackend *backend, const GraftNode *node)
   return ctx.scratch_used;
 }
 
+/* Addresses only have to tell the addend from the result. */
+static GraftExtraPasses
+cuda_count_passes(const GraftBackend *backend, const GraftNode *node, gboolean in_place)
+{
+  const GraftCudaBackend *self = (const GraftCudaBackend *) backend;
+  GraftLaunchContext ctx = {NULL, self, self->settings,
+                            &(GraftCall){node, .result.value = in_place ? 0 : GRAFT_ALIGNMENT},
+                            .node = node};
+
+  routine_of(node)(&ctx);
+  return ctx.extra;
+}
+
 static void
 cuda_compute(GraftBackend *backend, const GraftCall *call)
 {
@@ -93,7 +106,10 @@ unpack_some(GraftCudaBackend *self, GraftStream stream, guint64 to, guint64 from
   packed.count = count;
   packed.channels = weight->shape.dims[1];
   packed.taps = taps_of(weight);
-  if (graft_is_quantised(weight))
+  if (weight->type == GRAFT_INT8_ROWS)
+    graft_cuda_dequantise(&ctx, reshaped(&ctx, ready, graft_channels(weight)), from,
+                          count / graft_channels(weight));
+  else if (graft_is_quantised(weight))
     launch_unpack(&ctx, grid_of_threads(graft_divide_up(count, GRAFT_CUDA_PACK)), &packed);
   else if (taps_of(weight) == 1)
     copy(&ctx, ready, stored, 1, count);
@@ -194,10 +210,15 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
   for (guint path = 1; path < GRAFT_PATH_PLAIN; path *= 2)
     if (path & ~settings.paths & graft_cuda_built_paths(&self->info) &
         ~(GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY | GRAFT_PATH_INT8 |
-          GRAFT_PATH_INT8_ATTENTION))
+          GRAFT_PATH_INT8_SQUARE | GRAFT_PATH_INT8_ATTENTION))
       g_string_append_printf(identity, ", without %s", graft_cuda_path_name(path));
   settings.paths &= graft_cuda_built_paths(&self->info);
-  backend->capabilities = (GraftCapabilities){.mask_bits = TRUE};
+  backend->capabilities = (GraftCapabilities){
+    .lora_linear = (settings.paths & GRAFT_PATH_FUSED_LORA) != 0,
+    .activation_epilogue = (settings.paths & (GRAFT_PATH_FUSED_MATMUL | GRAFT_PATH_CUBLASLT)) != 0,
+    .early_quantising = TRUE,
+    .mask_bits = TRUE,
+  };
   self->settings = settings;
   g_clear_pointer(&backend->capture_error, g_free);
   g_free(backend->identity);
@@ -220,6 +241,7 @@ new_backend(const GraftCudaSystem *system, int gpu, GraftCudaSettings settings, 
     .pin_limit = graft_host_is_wsl() ? WSL_PIN_LIMIT : G_MAXSIZE,
     .free = cuda_free,
     .scratch_size = cuda_scratch_size,
+    .count_passes = cuda_count_passes,
     .place = cuda_place,
     .compute = cuda_compute,
     .must_unpack = cuda_must_unpack,
@@ -248,6 +270,7 @@ load_kernels(GraftBackend *backend)
 
   for (gsize i = 0; i < G_N_ELEMENTS(names); i++)
     graft_gpu_load_kernel(self->gpu, GRAFT_MODULE_GENERAL, names[i], GRAFT_CUDA_BLOCK, 0);
+  graft_cuda_matmul_load(self);
   graft_cuda_attention_load(self);
 }
 

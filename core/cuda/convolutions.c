@@ -66,17 +66,14 @@ convolve_implicitly(GraftLaunchContext *ctx, const GraftUnfoldArguments *unfold)
   GraftConvolveArguments a = {
     graft_cuda_tiled_result(ctx, graft_channels(ctx->node->result), ctx->node->params.conv.scale),
     *unfold, input(ctx, CONV_WEIGHT).address};
-  GraftGrid grid = grid_of_tiles(&a.result);
+  GraftGrid grid = grid_of_tiles(&a.result, GRAFT_TILE_SIDE);
 
   if (x.type == GRAFT_F32 || has_taps_last(ctx->node->in[CONV_WEIGHT]) ||
       (x.address | a.weight) % 16 != 0 ||
       (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0 ||
       CHOOSE_PATH(ctx, GRAFT_PATH_IMPLICIT_CONV, GRAFT_PATH_PLAIN) == GRAFT_PATH_PLAIN)
     return FALSE;
-  if (x.type == GRAFT_F16)
-    (unfold->backward ? launch_convolve_grad_fp16 : launch_convolve_fp16)(ctx, grid, &a);
-  else
-    (unfold->backward ? launch_convolve_grad_bf16 : launch_convolve_bf16)(ctx, grid, &a);
+  launch_typed(ctx, unfold->backward ? "convolve_grad" : "convolve", x.type, grid, &a);
   return TRUE;
 }
 

@@ -15,10 +15,10 @@
   X(INT8_ATTENTION, "int8-attention")                                                              \
   X(GRAPH_REPLAY, "graph-replay")                                                                  \
   X(IMPLICIT_CONV, "implicit-convolution")                                                         \
-  X(SQUARE_MATMUL, "matmul-128x128")                                                               \
-  X(WIDE_MATMUL, "matmul-128x256")                                                                 \
   X(FUSED_LORA, "fused-lora")                                                                      \
-  X(INT8, "int8")
+  X(FUSED_MATMUL, "fused-matmul")                                                                  \
+  X(INT8, "int8")                                                                                  \
+  X(INT8_SQUARE, "int8-square-tiles")
 /* clang-format on */
 
 #define GRAFT_PATH_INDEX(id, name) GRAFT_PATH_INDEX_##id,

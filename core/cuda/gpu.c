@@ -1,8 +1,7 @@
-#include "cuda/gpu.h"
+#include "cuda/gpu-private.h"
 
 #include "base/size.h"
 #include "build-config.h"
-#include "cuda/driver-memory.h"
 
 /* Pinned host memory, which all copies pass through. It is reused from the start after a wait. */
 #define STAGING (32 * GRAFT_MIB)
@@ -18,6 +17,9 @@ static const struct {
   {graft_fatbin_general, graft_fatbin_general_end},
   {graft_fatbin_attention, graft_fatbin_attention_end},
 #endif
+#if GRAFT_HAS_CUTLASS
+  {graft_fatbin_matmul, graft_fatbin_matmul_end},
+#endif
 };
 
 typedef struct {
@@ -29,25 +31,6 @@ typedef struct {
   void *to;
   gsize offset, size;
 } Download;
-
-struct GraftGpu {
-  GraftCudaApi api;
-  GraftGpuInfo info;
-  int index;
-  GraftCuContext context;
-  GraftCuStream streams[GRAFT_N_STREAMS];
-  GPtrArray *events; /* by event */
-  GraftCuEvent started, stopped;
-  GraftCuModule modules[GRAFT_N_MODULES];
-  GHashTable *kernels; /* by name */
-  GraftCuBlas blas;
-  GraftCuAddress workspace; /* and the device's staging area after it */
-  char *staging;
-  gsize staged;
-  GArray *downloads; /* downloads that are still in the staging memory */
-  GraftDriverMeter meter;
-  GError *error;
-};
 
 static gboolean
 note_failure(GraftGpu *gpu, const char *call, const char *result, gboolean out_of_memory)
@@ -64,8 +47,8 @@ note_failure(GraftGpu *gpu, const char *call, const char *result, gboolean out_o
                     gpu->info.name, result, call);
 }
 
-static gboolean
-check_driver(GraftGpu *gpu, const char *call, unsigned result)
+gboolean
+graft_gpu_check_driver(GraftGpu *gpu, const char *call, unsigned result)
 {
   if (result == GRAFT_CUDA_ERROR_DEVICE_UNAVAILABLE)
     return graft_fail(&gpu->error,
@@ -88,18 +71,12 @@ check_driver(GraftGpu *gpu, const char *call, unsigned result)
                                      result == GRAFT_CUDA_ERROR_OUT_OF_MEMORY);
 }
 
-static gboolean
-check_blas(GraftGpu *gpu, const char *call, unsigned status)
+gboolean
+graft_gpu_check_blas(GraftGpu *gpu, const char *call, unsigned status)
 {
   return status == 0 || note_failure(gpu, call, gpu->api.cublasGetStatusString(status),
                                      status == GRAFT_CUBLAS_STATUS_ALLOC_FAILED);
 }
-
-/* Each makes its call unless an earlier one has failed, and is whether all is well. */
-#define DRIVER(gpu, call, ...) \
-  ((gpu)->error == NULL && check_driver(gpu, #call, (gpu)->api.call(__VA_ARGS__)))
-#define BLAS(gpu, call, ...) \
-  ((gpu)->error == NULL && check_blas(gpu, #call, (gpu)->api.call(__VA_ARGS__)))
 
 /* For giving things back, which is tried after a failure too. Nothing is left to do if it fails. */
 #define RELEASE(gpu, call, thing)                    \
@@ -125,16 +102,15 @@ graft_gpu_fail(GraftGpu *gpu, const char *call, const char *result)
     note_failure(gpu, call, result, FALSE);
 }
 
-static void
-begin_reading(GraftGpu *gpu)
+void
+graft_gpu_begin_reading(GraftGpu *gpu)
 {
   if (gpu->meter.path != NULL)
     graft_gpu_measure_memory(gpu, &gpu->meter.before, NULL);
 }
 
-/* Graft itself has allocated @own bytes meanwhile. */
-static void
-end_reading(GraftGpu *gpu, guint64 own)
+void
+graft_gpu_end_reading(GraftGpu *gpu, guint64 own)
 {
   guint64 after = 0;
 
@@ -159,6 +135,12 @@ graft_gpu_open(const GraftCudaSystem *system, int index, GError **error)
   return graft_gpu_check(gpu, error) ? g_steal_pointer(&gpu) : NULL;
 }
 
+gboolean
+graft_gpu_has_module(GraftModule module)
+{
+  return fatbins[module].start != NULL;
+}
+
 void
 graft_gpu_load_kernel(GraftGpu *gpu, GraftModule module, const char *name, int threads,
                       int dynamic_shared)
@@ -174,18 +156,12 @@ graft_gpu_load_kernel(GraftGpu *gpu, GraftModule module, const char *name, int t
     g_hash_table_insert(gpu->kernels, g_strdup(name), g_memdup2(&kernel, sizeof kernel));
 }
 
-static void *
-as_pointer(guint64 address)
-{
-  return (void *) (guintptr) address; // NOLINT(performance-no-int-to-ptr)
-}
-
 gboolean
 graft_gpu_prepare(GraftGpu *gpu, void (*load)(GraftBackend *), GraftBackend *backend,
                   GError **error)
 {
   graft_driver_meter_claim(&gpu->meter, gpu->index);
-  begin_reading(gpu);
+  graft_gpu_begin_reading(gpu);
   gpu->meter.reading.context = gpu->info.memory - MIN(gpu->info.memory, gpu->meter.before);
   for (GraftStream stream = 0; stream < GRAFT_N_STREAMS; stream++)
     (void) DRIVER(gpu, cuStreamCreate, &gpu->streams[stream], GRAFT_CU_STREAM_NON_BLOCKING);
@@ -201,7 +177,7 @@ graft_gpu_prepare(GraftGpu *gpu, void (*load)(GraftBackend *), GraftBackend *bac
            GRAFT_GPU_WORKSPACE) &&
       BLAS(gpu, cublasSetMathMode, gpu->blas,
            GRAFT_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
-    end_reading(gpu, GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING);
+    graft_gpu_end_reading(gpu, GRAFT_GPU_WORKSPACE + GRAFT_GPU_STAGING);
   return graft_gpu_check(gpu, error);
 }
 
@@ -293,9 +269,8 @@ graft_gpu_read_clock(GraftGpu *gpu, double *seconds, GError **error)
   return graft_gpu_check(gpu, error);
 }
 
-/* The driver and cuBLAS count in 32 bits. */
-static gboolean
-check_size(GraftGpu *gpu, gint64 size)
+gboolean
+graft_gpu_check_size(GraftGpu *gpu, gint64 size)
 {
   if (size > G_MAXINT && gpu->error == NULL)
     return graft_refuse(&gpu->error, _("A tensor is too large for the GPU. Lower "
@@ -309,50 +284,12 @@ graft_gpu_launch(GraftGpu *gpu, GraftStream stream, const char *name, GraftGrid 
 {
   const Kernel *kernel = g_hash_table_lookup(gpu->kernels, name);
 
-  if (check_size(gpu, grid.x))
-    check_driver(gpu, name,
-                 gpu->api.cuLaunchKernel(kernel->function, grid.x, grid.y, grid.z, kernel->threads,
-                                         1, 1, kernel->dynamic_shared, gpu->streams[stream],
-                                         (void *[]){(void *) arguments}, NULL));
-}
-
-static unsigned
-blas_type(GraftOperand operand)
-{
-  static const unsigned types[] = {[GRAFT_F32] = GRAFT_CUDA_R_32F,
-                                   [GRAFT_F16] = GRAFT_CUDA_R_16F,
-                                   [GRAFT_BF16] = GRAFT_CUDA_R_16BF};
-  return types[operand.matrix.type];
-}
-
-/* cuBLAS is column-major, and so sees each matrix transposed: it is asked for cᵀ = bᵀ·aᵀ. */
-void
-graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *p)
-{
-#define OP(operand) ((operand).transposed ? GRAFT_CUBLAS_OP_T : GRAFT_CUBLAS_OP_N)
-#define MATRIX(operand) \
-  as_pointer((operand).matrix.address), blas_type(operand), (operand).matrix.pitch
-  float beta = p->accumulate ? 1 : 0;
-  gint64 sizes[] = {p->m, p->n, p->k, p->count};
-  int kinds[] = {p->a.transposed, p->b.transposed, p->a.matrix.type, p->c.matrix.type};
-  GraftDigest shape = graft_digest_add(graft_digest(sizes, sizeof sizes), kinds, sizeof kinds);
-  gboolean metered = graft_driver_meter_note_matmul(&gpu->meter, shape.low);
-
-  if (!check_size(gpu, MAX(p->m, MAX(p->n, p->k))))
-    return;
-  if (metered)
-    begin_reading(gpu);
-  if (p->count <= 1)
-    (void) BLAS(gpu, cublasGemmEx, gpu->blas, OP(p->b), OP(p->a), p->n, p->m, p->k, &p->scale,
-                MATRIX(p->b), MATRIX(p->a), &beta, MATRIX(p->c), GRAFT_CUBLAS_COMPUTE_32F,
-                GRAFT_CUBLAS_GEMM_DEFAULT);
-  else
-    (void) BLAS(gpu, cublasGemmStridedBatchedEx, gpu->blas, OP(p->b), OP(p->a), p->n, p->m, p->k,
-                &p->scale, MATRIX(p->b), p->b.stride, MATRIX(p->a), p->a.stride, &beta,
-                MATRIX(p->c), p->c.stride, p->count, GRAFT_CUBLAS_COMPUTE_32F,
-                GRAFT_CUBLAS_GEMM_DEFAULT);
-  if (metered)
-    end_reading(gpu, 0);
+  if (graft_gpu_check_size(gpu, grid.x))
+    graft_gpu_check_driver(gpu, name,
+                           gpu->api.cuLaunchKernel(kernel->function, grid.x, grid.y, grid.z,
+                                                   kernel->threads, 1, 1, kernel->dynamic_shared,
+                                                   gpu->streams[stream],
+                                                   (void *[]){(void *) arguments}, NULL));
 }
 
 static gboolean
@@ -481,10 +418,10 @@ cuda_pin(GraftBackend *backend, gsize size)
   GraftGpu *gpu = graft_gpu_of(backend);
   void *memory = NULL;
 
-  begin_reading(gpu);
+  graft_gpu_begin_reading(gpu);
   if (gpu->api.cuMemHostAlloc(&memory, size, 0) != 0)
     return NULL;
-  end_reading(gpu, 0);
+  graft_gpu_end_reading(gpu, 0);
   return memory;
 }
 
@@ -539,7 +476,7 @@ cuda_end_capture(GraftBackend *backend)
   GraftCuGraphExec capture = NULL;
   unsigned ended = gpu->api.cuStreamEndCapture(gpu->streams[GRAFT_STREAM_COMPUTE], &graph);
 
-  if (gpu->error == NULL && check_driver(gpu, "cuStreamEndCapture", ended) &&
+  if (gpu->error == NULL && graft_gpu_check_driver(gpu, "cuStreamEndCapture", ended) &&
       DRIVER(gpu, cuGraphInstantiateWithFlags, &capture, graph, 0) &&
       !DRIVER(gpu, cuGraphUpload, capture, gpu->streams[GRAFT_STREAM_COMPUTE]))
     cuda_free_capture(backend, (GraftCapture *) g_steal_pointer(&capture));
@@ -547,7 +484,7 @@ cuda_end_capture(GraftBackend *backend)
   note_capture_error(backend);
   g_clear_error(&gpu->error);
   gpu->meter.capture = FALSE;
-  end_reading(gpu, 0);
+  graft_gpu_end_reading(gpu, 0);
   return (GraftCapture *) capture;
 }
 

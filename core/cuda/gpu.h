@@ -68,6 +68,8 @@ typedef enum {
   GRAFT_N_MODULES,
 } GraftModule;
 
+gboolean graft_gpu_has_module(GraftModule module);
+
 /* Every kernel is loaded at the start: the driver would otherwise do it in the middle of a step.
  * Its blocks have so many @threads, and so many bytes of @dynamic_shared memory. */
 void graft_gpu_load_kernel(GraftGpu *gpu, GraftModule module, const char *name, int threads,
@@ -94,7 +96,17 @@ typedef struct {
   gint64 count;
 } GraftGemm;
 
+/* activation(c + addend + bias), each of which may be absent */
+typedef struct {
+  GraftView addend;
+  guint64 bias;               /* in c's type */
+  GraftActivation activation; /* GELU with tanh, or ReLU */
+} GraftGemmEpilogue;
+
+/* blas.c. The second is for a single matmul in 16 bits, whose rows all start on 16 bytes. */
 void graft_gpu_matmul(GraftGpu *gpu, const GraftGemm *matmul);
+void graft_gpu_matmul_with_epilogue(GraftGpu *gpu, const GraftGemm *matmul,
+                                    const GraftGemmEpilogue *epilogue);
 
 /* Tells builds apart. */
 GraftDigest graft_gpu_digest_kernels(void);

@@ -15,6 +15,7 @@ typedef struct {
   const GraftCall *call;
   const GraftNode *node;
   gsize scratch_used;
+  GraftExtraPasses extra;
   GraftStream stream;  /* of its kernels; matmuls are always on the compute stream */
   guint candidates;    /* what CHOOSE_PATH() was offered, */
   GraftCudaPath usual; /* and the first of those */
@@ -143,6 +144,16 @@ grid_of_warps(gint64 warps)
   return grid_of_threads(32 * warps);
 }
 
+/* The threads that share a row of so many @channels: see Team in kernels/pack.cuh. With many rows
+ * on their way at once, a warp would not find a long one in the cache again. */
+static inline int
+lanes_for(gint64 channels, gboolean may_halve_warps)
+{
+  if (channels >= (gint64) GRAFT_CUDA_BLOCK * GRAFT_CUDA_PACK)
+    return GRAFT_CUDA_BLOCK;
+  return may_halve_warps && channels <= 16L * GRAFT_CUDA_PACK ? 16 : 32;
+}
+
 #define GRAFT_CUDA_LAUNCHER(name, Kind)                                           \
   static inline void launch_##name(const GraftLaunchContext *ctx, GraftGrid grid, \
                                    const Graft##Kind##Arguments *arguments)       \
@@ -158,6 +169,19 @@ multiply(const GraftLaunchContext *ctx, GraftGemm matmul)
 {
   if (ctx->gpu != NULL)
     graft_gpu_matmul(ctx->gpu, &matmul);
+}
+
+/* For a kernel that has a name for each 16-bit @type. */
+static inline void
+launch_typed(const GraftLaunchContext *ctx, const char *stem, GraftDataType type, GraftGrid grid,
+             const void *arguments)
+{
+  char name[40];
+
+  if (ctx->gpu == NULL)
+    return;
+  g_snprintf(name, sizeof name, "%s_%s", stem, graft_type_name(type));
+  graft_gpu_launch(ctx->gpu, ctx->stream, name, grid, arguments);
 }
 
 static inline void

@@ -1,11 +1,13 @@
 cuda_sources = files(
   'autotune.c',
   'backend.c',
+  'blas.c',
   'convolutions.c',
   'cublas-library.c',
   'driver-memory.c',
   'gpu.c',
   'int8.c',
+  'lora.c',
   'matmul.c',
   'nccl.c',
   'optimizers.c',
@@ -71,14 +73,22 @@ if cuda_compiler.length() > 0
   cuda_version = cuda_problem == '' ? cuda_version : 0
 endif
 
+# CUTLASS is only headers. Without it there are no int8 matmuls, and cuBLAS takes all others.
+has_cutlass = false
 if cuda_version > 0
-  foreach module : ['general', 'attention']
+  cutlass_flags = get_option('cutlass') != '' ? ['-isystem', get_option('cutlass')] : []
+  has_cutlass = cc.has_header('cutlass/gemm/threadblock/default_mma.h', args: cutlass_flags)
+  if not has_cutlass
+    warning('CUTLASS was not found, so training is slower and has no int8 matmul. Set -Dcutlass.')
+  endif
+
+  foreach module : ['general', 'attention'] + (has_cutlass ? ['matmul'] : [])
     fatbin = custom_target(
       module + '.fatbin',
       input: 'kernels' / module + '-module.cu',
       output: module + '.fatbin',
       depfile: module + '.d',
-      command: [cuda_compiler, nvcc_only['dependencies'], '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
+      command: [cuda_compiler, cutlass_flags, nvcc_only['dependencies'], '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
     )
     symbols = ['-DSTART=graft_fatbin_' + module, '-DEND=graft_fatbin_@0@_end'.format(module)]
     cuda_objects += custom_target(

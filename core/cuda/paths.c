@@ -21,12 +21,16 @@ graft_cuda_path_named(const char *name)
   return 0;
 }
 
+/* A build without any kernels plans for one that has them all. */
 guint
 graft_cuda_built_paths(const GraftGpuInfo *gpu)
 {
-  guint later =
-    GRAFT_PATH_CUBLASLT | GRAFT_PATH_SQUARE_MATMUL | GRAFT_PATH_WIDE_MATMUL | GRAFT_PATH_FUSED_LORA;
-  return (GRAFT_ALL_PATHS & ~GRAFT_ATTENTION_PATHS & ~later) | graft_cuda_attention_paths(gpu);
+  guint lacking =
+    graft_gpu_has_module(GRAFT_MODULE_MATMUL) || !graft_gpu_has_module(GRAFT_MODULE_GENERAL)
+      ? 0
+      : GRAFT_PATH_FUSED_MATMUL | GRAFT_PATH_INT8 | GRAFT_PATH_INT8_SQUARE;
+
+  return (GRAFT_ALL_PATHS & ~GRAFT_ATTENTION_PATHS & ~lacking) | graft_cuda_attention_paths(gpu);
 }
 
 guint

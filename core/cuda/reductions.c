@@ -24,7 +24,9 @@ describe_rows(const GraftLaunchContext *ctx, int x, int gain, int scale, int ang
     .uncentred = node->params.norm.uncentred,
     .groups = groups,
     .head = node->in[angles] != NULL ? graft_channels(node->in[angles]) : width,
+    .lanes = lanes_for(width, node->out[CODES] == NULL),
     .seam = graft_seam_for(node->result, node->in[scale]),
+    .codes = output(ctx, CODES).address,
   };
 }
 
@@ -37,7 +39,7 @@ graft_cuda_layer_norm(GraftLaunchContext *ctx)
   a.bias = repeated(input(ctx, LAYER_NORM_BIAS));
   a.shift = input(ctx, LAYER_NORM_SHIFT);
   a.addend = input(ctx, LAYER_NORM_ADDEND);
-  launch_layer_norm(ctx, grid_of_warps(a.extent.rows), &a);
+  launch_layer_norm(ctx, grid_of_threads(a.extent.rows * a.lanes), &a);
 }
 
 void
@@ -48,7 +50,7 @@ graft_cuda_layer_norm_grad(GraftLaunchContext *ctx)
 
   a.addend = some_channels(input(ctx, LAYER_NORM_GRAD_ADDEND), 0, a.extent.channels);
   a.dy = some_channels(input(ctx, LAYER_NORM_GRAD_DY), 0, a.extent.channels);
-  launch_layer_norm_grad(ctx, grid_of_warps(a.extent.rows), &a);
+  launch_layer_norm_grad(ctx, grid_of_threads(a.extent.rows * a.lanes), &a);
 }
 
 /* Cuts input @x into chunks of rows, and gives the grid that covers it. */

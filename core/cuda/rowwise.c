@@ -156,6 +156,17 @@ graft_cuda_rotate(GraftLaunchContext *ctx)
   launch_rotate(ctx, grid_of_packs(a.extent), &a);
 }
 
+static void
+activate(const GraftLaunchContext *ctx, GraftActivateArguments a)
+{
+  a.lanes = lanes_for(a.extent.channels, FALSE);
+  a.codes = output(ctx, CODES).address;
+  if (ctx->node->out[CODES] != NULL)
+    launch_activate_and_quantise(ctx, grid_of_threads(a.extent.rows * a.lanes), &a);
+  else
+    launch_activate(ctx, grid_of_packs(a.extent), &a);
+}
+
 void
 graft_cuda_activate(GraftLaunchContext *ctx)
 {
@@ -165,7 +176,7 @@ graft_cuda_activate(GraftLaunchContext *ctx)
                               output(ctx, RESULT),
                               .bias = repeated(input(ctx, ACTIVATE_BIAS)),
                               .activation = ctx->node->params.activation};
-  launch_activate(ctx, grid_of_packs(a.extent), &a);
+  activate(ctx, a);
 }
 
 void
@@ -206,7 +217,7 @@ graft_cuda_gate(GraftLaunchContext *ctx)
     .factor_bias = half(ctx, repeated(input(ctx, GATE_BIAS)), FALSE),
     .activation = ctx->node->params.gate.activation,
   };
-  launch_activate(ctx, grid_of_packs(a.extent), &a);
+  activate(ctx, a);
 }
 
 void

@@ -15,6 +15,9 @@
  * tests have fixed values and can be strict; here a false alarm would refuse a sound GPU. */
 #define LENIENCE 4
 
+/* What one rounding more or less may do in int8, by tipping some codes to their neighbours. */
+#define TIPPED_CODES 4e-3
+
 static const GraftOpCheckCase replayed[] = {
   {"trained convolution", "conv", {6, 7, 8, 8, 1, 1, TRUE}},
   {"attention", "attention", {19, 37, 2, 8, GRAFT_CHECK_MASK, 2}},
@@ -28,8 +31,30 @@ static const GraftOpCheckCase implicit[] = {
   {0},
 };
 
+static const GraftOpCheckCase epilogues[] = {
+  {"bias and addend", "linear", {9, 24, 40, FALSE}},
+  {"GELU epilogue", "frozen-mlp", {9, 24, 40, GRAFT_TANH_GELU}},
+  {0},
+};
+
+static const GraftOpCheckCase loras[] = {
+  {"LoRA", "lora-linear", {35, 72, 80, 16, 1}},
+  {"stacked LoRAs", "lora-linear", {9, 40, 24, 16, 3}},
+  {0},
+};
+
+static const GraftOpCheckCase fused[] = {
+  {"stacked LoRAs", "lora-linear", {35, 72, 24, 8, 3}},
+  {0},
+};
+
 static const GraftOpCheckCase eight_bits[] = {
-  {"int8 matmul", "int8", {67, 264, 136}},
+  {"int8 matmul", "lora-linear", {35, 256, 40, 8, 2, TRUE}},
+  {0},
+};
+
+static const GraftOpCheckCase square_tiles[] = {
+  {"int8 matmul", "int8", {35, 72, 104}},
   {0},
 };
 
@@ -44,7 +69,17 @@ checks_of(GraftCudaPath path, double *inexactness)
     return replayed;
   case GRAFT_PATH_IMPLICIT_CONV:
     return implicit;
+  case GRAFT_PATH_CUBLASLT:
+    return epilogues;
+  case GRAFT_PATH_FUSED_LORA:
+    return loras;
+  case GRAFT_PATH_FUSED_MATMUL:
+    return fused;
+  case GRAFT_PATH_INT8_SQUARE:
+    *inexactness = TIPPED_CODES;
+    return square_tiles;
   case GRAFT_PATH_INT8:
+    *inexactness = TIPPED_CODES;
     return eight_bits;
   default:
     return graft_cuda_attention_checks(path, inexactness);
@@ -83,9 +118,9 @@ try_cases(GraftBackend *backend, GraftCudaSettings settings, const GraftOpCheckC
 static guint
 paths_that_apply(GraftDataType precision, guint paths)
 {
-  return precision == GRAFT_F32
-           ? paths & (GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY | GRAFT_PATH_INT8)
-           : paths;
+  return precision == GRAFT_F32 ? paths & (GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY |
+                                           GRAFT_PATH_INT8 | GRAFT_PATH_INT8_SQUARE)
+                                : paths;
 }
 
 static char *

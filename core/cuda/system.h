@@ -49,6 +49,13 @@ extern const GraftGpuInfo graft_modelled_gpus[2];
 
 const char *graft_cuda_describe_result(const GraftCudaApi *api, unsigned result);
 
+/* As opposed to the A100, the H100 and the B200. */
+static inline gboolean
+graft_gpu_is_rtx(const GraftGpuInfo *gpu)
+{
+  return gpu->generation != 80 && (gpu->generation < 90 || gpu->generation >= 120);
+}
+
 static inline gboolean
 graft_gpu_has_bf16(const GraftGpuInfo *gpu)
 {

@@ -52,6 +52,12 @@ typedef struct {
   double rates[GRAFT_N_RATES]; /* in place of the flops, where they are not 0 */
 } GraftSpeeds;
 
+/* The bytes that an operation moves besides going over each of its operands once. */
+typedef struct {
+  double start; /* writing the bias and the addend to where a matmul then adds */
+  double other;
+} GraftExtraPasses;
+
 typedef struct GraftBackend GraftBackend;
 typedef struct GraftCapture GraftCapture;
 
@@ -73,6 +79,10 @@ struct GraftBackend {
 
   /* Depends on the node and the device alone, never on how much memory is free. */
   gsize (*scratch_size)(const GraftBackend *self, const GraftNode *node);
+
+  /* Optional, for profiles. @in_place says whether the result lies where its addend does. */
+  GraftExtraPasses (*count_passes)(const GraftBackend *self, const GraftNode *node,
+                                   gboolean in_place);
 
   gboolean (*allocate)(GraftBackend *self, gsize size, GraftDeviceAddress *address, GError **error);
   void (*release)(GraftBackend *self, GraftDeviceAddress address, gsize size);

@@ -67,6 +67,25 @@ derive_weight(Gradients gradients, const GraftTensor *weight, GraftNode node)
   graft_graph_append(node);
 }
 
+/* For @node's term h·Bᵀ with h = scale·x·Aᵀ. That of @dx becomes dh·A, where dh has the scale. */
+static void
+derive_lora(const GraftNode *node, GraftTensor *dy, GraftNode *dx)
+{
+  GraftTensor *h = node->in[MATMUL_LEFT], *b = node->in[MATMUL_RIGHT];
+  const GraftNode *down = h->producer;
+  GraftTensor *a = down->in[LORA_DOWN_A];
+  GraftTensor *dh = graft_graph_append((GraftNode){
+    GRAFT_OP_LORA_UP_GRAD, down->params, .in = {dy, b, wanted(b) ? h : NULL},
+    .out = {graft_graph_result(h->graph, h->type, h->shape), wanted(b) ? gradient_slot(b) : NULL}});
+
+  if (wanted(a))
+    graft_graph_append((GraftNode){GRAFT_OP_LORA_DOWN_GRAD, down->params,
+                                   .in = {down->in[LORA_DOWN_X], dh}, .out = {gradient_slot(a)}});
+  dx->in[MATMUL_LEFT] = dh;
+  dx->in[MATMUL_RIGHT] = a;
+  dx->params.matmul.stack = node->params.matmul.stack;
+}
+
 /* y [m, n] = x [m, k] · wᵀ, with w [n, k] */
 static void
 derive_matmul(Gradients gradients, const GraftNode *node, GraftTensor *dy)
@@ -74,7 +93,11 @@ derive_matmul(Gradients gradients, const GraftNode *node, GraftTensor *dy)
   GraftTensor *x = node->in[MATMUL_A], *weight = node->in[MATMUL_B];
   gint64 m = node->params.matmul.m, n = node->params.matmul.n, k = node->params.matmul.k;
   float scale = node->params.matmul.scale;
+  GraftNode dx = {GRAFT_OP_MATMUL, .params.matmul = {m, k, n, .scale = scale},
+                  .in = {NULL, dy, weight}};
 
+  if (wanted(node->in[MATMUL_LEFT]))
+    derive_lora(node, dy, &dx);
   if (wanted(node->in[MATMUL_BIAS]))
     contribute(gradients, node->in[MATMUL_BIAS],
                graft_graph_append((GraftNode){
@@ -84,10 +107,7 @@ derive_matmul(Gradients gradients, const GraftNode *node, GraftTensor *dy)
                 (GraftNode){.op = GRAFT_OP_MATMUL,
                             .params.matmul = {n, k, m, .transpose_a = TRUE, .scale = scale},
                             .in = {NULL, dy, x}});
-  derive_onto(gradients, x,
-              (GraftNode){.op = GRAFT_OP_MATMUL,
-                          .params.matmul = {m, k, n, .scale = scale},
-                          .in = {NULL, dy, weight}});
+  derive_onto(gradients, x, dx);
 }
 
 static void

@@ -9,7 +9,12 @@
 /* What a back end can do in one operation. Fusion goes by this, so it decides rounding. */
 typedef struct {
   gboolean bias_epilogue; /* a matmul adds its bias without another pass over the result */
-  gboolean mask_bits;     /* attention takes its ranges as bits, which are made once */
+  gboolean
+    lora_linear; /* in 16 bits, a matmul adds a LoRA's term, and its thin matmuls are fused */
+  gboolean activation_epilogue; /* in 16 bits, a matmul applies an activation */
+  gboolean
+    early_quantising; /* a norm, an activation and a gate can give their result in int8 too */
+  gboolean mask_bits; /* attention takes its ranges as bits, which are made once */
 } GraftCapabilities;
 
 struct GraftGraph {
@@ -99,6 +104,10 @@ void graft_graph_find_seams(GraftGraph *graph); /* seams.c: its last step */
 /* Appends the backward pass. @seed is the gradient of @loss. Each trained tensor's gradient is
  * added to the parameter buffer, and nothing is derived that does not lead to one. */
 void graft_graph_derive(GraftTensor *loss, GraftTensor *seed);
+
+/* epilogues.c: lets operations do the start or the end of their neighbours' work. The graph must be
+ * complete, because that depends on what the backward pass reads. */
+void graft_graph_fuse_epilogues(GraftGraph *graph);
 
 /* attention-masks.c: turns the ranges of a complete graph's attention into bits. */
 void graft_graph_share_masks(GraftGraph *graph);

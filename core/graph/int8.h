@@ -1,10 +1,11 @@
 /* Matmuls with a frozen weight, taken in 8 bits.
  *
- * Both operands are cut into lines along the axis that is summed over, and the lines into groups.
- * Each group is mixed by a Hadamard transform, which leaves the product as it is but spreads a
- * channel that is far larger than the rest over all of them (Ashkboos et al., 2024). It is then
- * rounded to 127 steps either way of zero. The codes' products are summed exactly within a group,
- * and the groups in fp32, in order. */
+ * Each row of the weight is rotated by a Hadamard transform, which spreads a channel that is far
+ * larger than the rest over many (Ashkboos et al., 2024), and is then rounded to 127 steps either
+ * way of zero. That is ComfyUI's ConvRot. The forward pass does the same to each row of x, which
+ * leaves the product as it is. The backward pass uses the same codes: it multiplies dy by the
+ * weight's steps, rounds its rows, and rotates the result. The codes' products are summed exactly,
+ * so the order of that sum changes no bit. */
 #pragma once
 
 #include "graph/graph.h"
@@ -12,20 +13,24 @@
 #include "graph/operands.h"
 
 #define GRAFT_INT8_LEAST_WIDTH 32
-#define GRAFT_INT8_MOST_ASPECT 16 /* a thinner matrix, such as an adapter's, gains nothing */
+#define GRAFT_INT8_MOST_WIDTH (1 << 17) /* so that no sum can overflow */
+#define GRAFT_INT8_MOST_ASPECT 16       /* a thinner matrix, such as an adapter's, gains nothing */
+
+static inline gboolean
+graft_int8_suits(gint64 out, gint64 in)
+{
+  return out % 8 == 0 && in % 8 == 0 && MIN(out, in) >= GRAFT_INT8_LEAST_WIDTH &&
+         MAX(out, in) <= MIN(GRAFT_INT8_MOST_ASPECT * MIN(out, in), GRAFT_INT8_MOST_WIDTH);
+}
 
 /* Whether @node is such a matmul, forward or backward. Left out are the first and last layers, and
  * those that see one vector for each sample: they are little work, and all else depends on them. */
 static inline gboolean
 graft_is_int8(const GraftNode *node)
 {
-  if (node->op != GRAFT_OP_MATMUL || !node->result->graph->int8 || node->block == 0 ||
-      node->in[MATMUL_B]->role != GRAFT_ROLE_FROZEN)
-    return FALSE;
-
-  gint64 n = node->params.matmul.n, k = node->params.matmul.k;
-  return graft_tokens(node->in[MATMUL_A]) > 1 && n % 8 == 0 && k % 8 == 0 &&
-         MIN(n, k) >= GRAFT_INT8_LEAST_WIDTH && MAX(n, k) <= GRAFT_INT8_MOST_ASPECT * MIN(n, k);
+  return node->op == GRAFT_OP_MATMUL && node->result->graph->int8 && node->block != 0 &&
+         node->in[MATMUL_B]->role == GRAFT_ROLE_FROZEN && graft_tokens(node->in[MATMUL_A]) > 1 &&
+         graft_int8_suits(node->params.matmul.n, node->params.matmul.k);
 }
 
 /* Whether input @index is a quantised weight that @node decodes for itself. */

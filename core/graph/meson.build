@@ -1,7 +1,10 @@
 core_sources += files(
   'attention-masks.c',
+  'epilogues.c',
   'gradient.c',
   'graph.c',
+  'int8-rows.c',
+  'lora-linear.c',
   'node.c',
   'ops.c',
   'optimizers.c',

@@ -50,7 +50,20 @@ concat_mixes_tokens(const GraftNode *node)
 static double
 matmul_flops(const GraftNode *node)
 {
-  return 2.0 * (double) graft_elements(node->result) * (double) node->params.matmul.k;
+  const GraftTensor *right = node->in[MATMUL_RIGHT];
+  gint64 rank = right != NULL ? graft_elements(right) / node->params.matmul.n : 0;
+
+  return 2.0 * (double) graft_elements(node->result) * (double) (node->params.matmul.k + rank);
+}
+
+static double
+lora_flops(const GraftNode *node)
+{
+  const GraftTensor *factor =
+    node->op == GRAFT_OP_LORA_DOWN_GRAD ? node->result : node->in[LORA_DOWN_A];
+
+  return (node->op == GRAFT_OP_LORA_UP_GRAD ? 4 : 2) * (double) graft_rows(node->in[LORA_DOWN_X]) *
+         (double) graft_elements(factor);
 }
 
 static double

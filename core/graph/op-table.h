@@ -17,12 +17,13 @@
  * needs one, operands, the rest of its GraftOpInfo). graph/operands.h explains the last two. */
 /* clang-format off */
 #define GRAFT_OPS(X)                                                                               \
-  /* scale·a·b + [bias] + [addend] */                                                              \
+  /* activation(scale·a·b + [bias] + [addend] + [left·right]). The last is a LoRA's term. */       \
   X(MATMUL, matmul, "matmul", derive_matmul,                                                       \
-    INPUTS(MATMUL_ADDEND, MATMUL_A, MATMUL_B, MATMUL_BIAS), .overwrites = IN(MATMUL_ADDEND),       \
-    .pitched = ALL_OPERANDS, .pitch_fits = matmul_takes_pitch,                                     \
-    .tokenwise = IN(MATMUL_ADDEND) | IN(MATMUL_A), .mixes_tokens = matmul_mixes_tokens,            \
-    .flops = matmul_flops, .passes = IN(MATMUL_ADDEND))                                            \
+    INPUTS(MATMUL_ADDEND, MATMUL_A, MATMUL_B, MATMUL_BIAS, MATMUL_LEFT, MATMUL_RIGHT),             \
+    .overwrites = IN(MATMUL_ADDEND), .pitched = ~(IN(MATMUL_LEFT) | IN(MATMUL_RIGHT)),             \
+    .pitch_fits = matmul_takes_pitch,                                                              \
+    .tokenwise = IN(MATMUL_ADDEND) | IN(MATMUL_A) | IN(MATMUL_LEFT),                               \
+    .mixes_tokens = matmul_mixes_tokens, .flops = matmul_flops, .passes = IN(MATMUL_ADDEND))       \
   /* scale·conv(x) + [bias] + [addend]. Its operands lie where a matmul's do. */                   \
   X(CONV, conv, "conv", derive_conv, INPUTS(CONV_ADDEND, CONV_X, CONV_WEIGHT, CONV_BIAS),          \
     .overwrites = IN(CONV_ADDEND), .pitched = ~IN(CONV_WEIGHT), .flops = conv_flops,               \
@@ -158,6 +159,18 @@
 
 /* These come only into the graphs of a back end whose GraftCapabilities ask for them. */
 #define GRAFT_OPTIONAL_OPS(X)                                                                      \
+  /* h = scale·x·Aᵀ, the left of a matmul. That matmul's rule derives this too. */                 \
+  X(LORA_DOWN, lora_down, "lora-down", NULL, INPUTS(LORA_DOWN_X, LORA_DOWN_A),                     \
+    .pitched = IN(LORA_DOWN_X), .tokenwise = IN(LORA_DOWN_X), .flops = lora_flops)                 \
+  /* dh = scale·dy·B, and dyᵀ·h onto the gradient of B, in one pass over dy */                     \
+  X(LORA_UP_GRAD, lora_up_grad, "lora-up-grad", NULL,                                              \
+    INPUTS(LORA_UP_GRAD_DY, LORA_UP_GRAD_B, LORA_UP_GRAD_H)                                        \
+      RESULTS(LORA_UP_GRAD_DH, LORA_UP_GRAD_DB),                                                   \
+    .pitched = IN(LORA_UP_GRAD_DY), .flops = lora_flops)                                           \
+  /* dhᵀ·x onto the gradient of A */                                                               \
+  X(LORA_DOWN_GRAD, lora_down_grad, "lora-down-grad", NULL,                                        \
+    INPUTS(LORA_DOWN_GRAD_X, LORA_DOWN_GRAD_DH), .pitched = IN(LORA_DOWN_GRAD_X),                  \
+    .flops = lora_flops)                                                                           \
   /* A bit for each query and key that see each other, in rows by query and [by key] */            \
   X(MASK_BITS, mask_bits, "attention-mask", NULL,                                                  \
     INPUTS(MASK_BITS_RANGES, MASK_BITS_MASK) RESULTS(MASK_BITS_BY_QUERY, MASK_BITS_BY_KEY), )
@@ -169,12 +182,25 @@ typedef enum {
     GRAFT_OPTIONAL_OPS(GRAFT_OP_CONSTANT) GRAFT_N_OPS
 } GraftOp;
 
+/* Layers that share a matmul each have their own LoRA. Its A, or its B, is then a stack of matrices
+ * that lie at equal distances in the parameter buffer, and each B gives its own columns. */
+typedef struct {
+  int count;  /* 0 without a LoRA */
+  int stride; /* in elements */
+} GraftLoraStack;
+
 typedef union {
   struct {
     gint64 m, n, k; /* the result is [m, n] */
     gboolean transpose_a, transpose_b;
     float scale;
+    GraftActivation activation;
+    GraftLoraStack stack; /* of the right, which is Bᵀ if b is transposed, and A if not */
   } matmul;
+  struct {
+    GraftLoraStack stack;
+    float scale;
+  } lora;
   struct {
     int stride;
     int padding; /* above and to the left; the result's size implies the rest */

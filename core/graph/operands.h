@@ -17,7 +17,8 @@ GRAFT_OPTIONAL_OPS(NAME_OPERANDS)
 enum { UPDATE_GRADIENTS, UPDATE_NORM, UPDATE_SETTINGS, UPDATE_TENSORS, UPDATE_LEVELS };
 enum { UPDATE_MASTERS, UPDATE_STATE, UPDATE_ESTIMATE };
 
-enum { RESULT }; /* the first result of any operation, and mostly its only one */
+enum { RESULT };    /* the first result of any operation, and mostly its only one */
+enum { CODES = 1 }; /* that result in GRAFT_INT8_ROWS, if a norm, activation or gate makes it too */
 
 /* Sets of operands, with bits as graft_node_operand() numbers them. */
 #define IN(input) (1U << (input))

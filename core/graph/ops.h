@@ -99,6 +99,17 @@ GraftTensor *graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTe
 
 /* The rest are for adapters. */
 
+/* scale·B·A */
+typedef struct {
+  GraftTensor *a, *b;
+  float scale;
+} GraftLowRank;
+
+/* graft_op_linear() with one of @count @loras added to each equal run of its channels, as one
+ * operation. It records nothing and returns NULL if the back end or the sizes do not allow that. */
+GraftTensor *graft_op_lora_linear(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue,
+                                  const GraftLowRank *loras, int count);
+
 /* graft_op_linear() on each run of channels that is as long as @weight is wide. */
 GraftTensor *graft_op_linear_parts(GraftTensor *x, GraftTensor *weight, GraftEpilogue epilogue);
 

@@ -1,6 +1,7 @@
 #include "graph/tensor.h"
 
 #include "graph/blocks.h"
+#include "graph/int8-rows.h"
 
 #include <math.h>
 
@@ -30,6 +31,7 @@ static const struct {
   [GRAFT_Q4_K] = {"Q4_K", 256, 144},
   [GRAFT_Q5_K] = {"Q5_K", 256, 176},
   [GRAFT_Q6_K] = {"Q6_K", 256, 210},
+  [GRAFT_INT8_ROWS] = {"int8", 1, 1}, /* and each row's trailer */
 };
 
 gint64
@@ -48,6 +50,15 @@ gsize
 graft_type_bytes(GraftDataType type, gint64 count)
 {
   return count / graft_type_block(type) * graft_type_size(type);
+}
+
+gsize
+graft_shape_bytes(GraftDataType type, GraftShape shape)
+{
+  gint64 count = graft_shape_elements(shape), columns = shape.dims[MAX(shape.rank, 1) - 1];
+
+  return type == GRAFT_INT8_ROWS ? (gsize) (count / columns * graft_int8_pitch(columns))
+                                 : graft_type_bytes(type, count);
 }
 
 const char *
@@ -191,6 +202,20 @@ graft_piece(const GraftTensor *weight, int index)
   return piece;
 }
 
+static void
+expand_int8_rows(const GraftTensor *weight, gint64 first, gint64 count, float *values)
+{
+  gint64 columns = graft_channels(weight);
+  g_autofree float *row = g_new(float, graft_int8_depth(columns));
+
+  for (gint64 at = first, some; at < first + count; at += some) {
+    some = MIN(first + count - at, columns - at % columns);
+    graft_int8_decode_row(
+      (const guint8 *) weight->stored + at / columns * graft_int8_pitch(columns), columns, row);
+    memcpy(values + at - first, row + at % columns, some * sizeof(float));
+  }
+}
+
 void
 graft_weight_expand(const GraftTensor *weight, gint64 first, gint64 count, float *values)
 {
@@ -201,7 +226,10 @@ graft_weight_expand(const GraftTensor *weight, gint64 first, gint64 count, float
     GraftTensor piece = graft_piece(weight, (int) (at / each));
 
     some = MIN(count - done, each - at % each);
-    graft_type_expand(piece.type, piece.scale, piece.stored, at % each, some, values + done);
+    if (piece.type == GRAFT_INT8_ROWS)
+      expand_int8_rows(&piece, at % each, some, values + done);
+    else
+      graft_type_expand(piece.type, piece.scale, piece.stored, at % each, some, values + done);
   }
 }
 

@@ -106,6 +106,9 @@ gsize graft_type_size(GraftDataType type);
 /* Of @count values in whole blocks. */
 gsize graft_type_bytes(GraftDataType type, gint64 count);
 
+/* Of a whole tensor, which is the only way to count GRAFT_INT8_ROWS. */
+gsize graft_shape_bytes(GraftDataType type, GraftShape shape);
+
 const char *graft_type_name(GraftDataType type);
 
 /* Converts @count stored numbers, in whole blocks at any alignment, to fp32. */
@@ -141,6 +144,9 @@ graft_elements(const GraftTensor *tensor)
 static inline gsize
 graft_bytes(const GraftTensor *tensor)
 {
+  if (tensor->type == GRAFT_INT8_ROWS) /* and so are all of its pieces */
+    return graft_shape_bytes(tensor->type, tensor->shape);
+
   gint64 each = graft_elements(tensor) / MAX(tensor->pieces, 1);
   gsize bytes = graft_type_bytes(tensor->type, each);
 

@@ -37,6 +37,8 @@ typedef enum {
   GRAFT_Q4_K,
   GRAFT_Q5_K,
   GRAFT_Q6_K,
+  /* Whole rows, as int8-rules.h lays them out. Activations have this type too. */
+  GRAFT_INT8_ROWS,
 } GraftDataType;
 
 typedef enum {

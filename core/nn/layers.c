@@ -147,7 +147,9 @@ may_follow(const GraftTensor *first, const GraftTensor *piece)
   return piece == NULL || piece->role != GRAFT_ROLE_FROZEN || first->role != GRAFT_ROLE_FROZEN ||
          (graft_elements(piece) % graft_type_block(piece->type) == 0 &&
           (piece->type == first->type || (graft_bytes(piece) | graft_bytes(first)) % 4 == 0) &&
-          (!piece->graph->int8 || (piece->type == first->type && piece->scale == first->scale)));
+          ((!piece->graph->int8 && piece->type != GRAFT_INT8_ROWS &&
+            first->type != GRAFT_INT8_ROWS) ||
+           (piece->type == first->type && piece->scale == first->scale)));
 }
 
 /* A bias with a difference is computed, and then so is the stack. */

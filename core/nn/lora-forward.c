@@ -205,6 +205,41 @@ forward_whole(GraftLinearArgs args, GraftAttachment attached)
                (GraftEpilogue){bias, args.residual, 1});
 }
 
+/* The last of a layer's adapters, if that is a plain LoRA which takes @x as it is. */
+static const GraftAttachment *
+find_plain_lora(const GraftAttachments *attached, const GraftTensor *x)
+{
+  const GraftAttachment *last = &attached->all[MAX(attached->count, 1) - 1];
+
+  return attached->count > 0 && last->x == x && !graft_is_lokr(last->adapter) &&
+             !graft_is_difference(last->adapter) && !graft_is_dora(last->adapter)
+           ? last
+           : NULL;
+}
+
+/* The @count layers of @args with the last adapter of each, or NULL if they cannot be fused. */
+static GraftTensor *
+fuse_loras(GraftLinearArgs args, const GraftAttachments *attached, int count)
+{
+  GraftGraph *graph = args.x->graph;
+  GraftLowRank loras[GRAFT_MAX_PIECES];
+
+  if (!graph->capabilities.lora_linear || args.geometry.stride > 1 ||
+      args.geometry.before + args.geometry.after > 0)
+    return NULL;
+  for (int i = 0; i < count; i++) {
+    const GraftAttachment *plain = find_plain_lora(&attached[i], args.x);
+
+    if (plain == NULL || (count > 1 && plain->values != NULL))
+      return NULL;
+    loras[i] =
+      (GraftLowRank){matrix(graph, plain->adapter->a, plain->values),
+                     matrix(graph, plain->adapter->b, plain->values), plain->adapter->scale};
+  }
+  return graft_op_lora_linear(args.x, args.weight, (GraftEpilogue){args.bias, args.residual, 1},
+                              loras, count);
+}
+
 GraftTensor *
 graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
 {
@@ -223,6 +258,8 @@ graft_lora_forward(GraftLinearArgs args, GraftAttachments attached)
       lead = &attachments[i];
   if (lead != NULL)
     y = add_dora(args, *lead, args.residual, args.bias, 1 - lead->adapter->strength);
+  else if ((y = fuse_loras(args, &attached, 1)) != NULL)
+    count--;
   else
     y = apply(args.x, args.weight, args.geometry, (GraftEpilogue){args.bias, args.residual, 1});
 
@@ -261,10 +298,9 @@ project_down_together(GraftTensor *x, const GraftAttachments *attached, int coun
   GraftTensor *stack = NULL;
 
   for (int i = 0; i < count; i++) {
-    const GraftAttachment *last = &attached[i].all[MAX(attached[i].count, 1) - 1];
+    const GraftAttachment *last = find_plain_lora(&attached[i], x);
 
-    if (attached[i].count == 0 || last->values != NULL || last->x != x ||
-        graft_is_lokr(last->adapter) || graft_is_difference(last->adapter))
+    if (last == NULL || last->values != NULL)
       return NULL;
     trained[i] = last->adapter;
   }
@@ -280,14 +316,19 @@ graft_lora_forward_stacked(GraftLinearArgs args, const GraftAttachments *attache
                            GraftTensor **results)
 {
   int count = args.weight->pieces;
-  GraftTensor *all = graft_op_linear(args.x, args.weight, (GraftEpilogue){args.bias, NULL, 1});
-  GraftTensor *narrow = project_down_together(args.x, attached, count);
+  GraftTensor *fused = fuse_loras(args, attached, count), *all = fused, *narrow = NULL;
+
+  if (fused == NULL) {
+    all = graft_op_linear(args.x, args.weight, (GraftEpilogue){args.bias, NULL, 1});
+    narrow = project_down_together(args.x, attached, count);
+  }
+
   gint64 width = graft_channels(all) / count, taken = 0;
 
   for (int i = 0; i < count; i++) {
     GraftTensor *y = graft_op_channels(all, i * width, width);
 
-    for (int k = 0; k < attached[i].count; k++) {
+    for (int k = 0; k < attached[i].count - (fused != NULL ? 1 : 0); k++) {
       GraftAttachment one = attached[i].all[k];
       gint64 rank = graft_adapter_rank(one.adapter);
 

@@ -136,6 +136,74 @@ int8_linear(Builder *builder, const int *n)
   return y;
 }
 
+static GraftTensor *
+add_loras_apart(GraftTensor *x, GraftTensor *all, const GraftLowRank *loras, int count)
+{
+  gint64 width = graft_channels(all) / count;
+  GraftTensor *joined = NULL;
+
+  for (int i = 0; i < count; i++) {
+    GraftTensor *h = graft_op_linear(x, loras[i].a, (GraftEpilogue){.scale = 1});
+    GraftTensor *y = graft_op_linear(
+      h, loras[i].b,
+      (GraftEpilogue){.addend = graft_op_channels(all, i * width, width), .scale = loras[i].scale});
+
+    joined = i == 0 ? y : graft_op_concat(joined, y);
+  }
+  return joined;
+}
+
+/* After a norm, which in int8 quantises for it. */
+static GraftTensor *
+lora_linear(Builder *builder, const int *n)
+{
+  GraftGraph *graph = builder->graph;
+  gint64 out = (gint64) n[2] * n[4];
+  GraftLowRank loras[GRAFT_MAX_PIECES] = {0};
+  GraftTensor *x = TRAINED(2, n[0], n[1]), *weight = FROZEN(out, n[1]), *bias = FROZEN(out);
+  GraftEpilogue epilogue = {bias, TRAINED(2, n[0], out), 2 / sqrtf((float) n[1])};
+
+  for (int i = 0; i < n[4]; i++) {
+    loras[i].a = TRAINED(n[3], n[1]);
+    loras[i].b = TRAINED(n[2], n[3]);
+    loras[i].scale = 1 / sqrtf((float) (n[1] * n[3]));
+  }
+
+  guint end = graph->tensors->len + 8 * GRAFT_MAX_PIECES;
+  graph->int8 = n[5];
+  graft_graph_begin_block(graph);
+  x = graft_op_layer_norm(x, NULL, NULL, 1e-3F);
+
+  GraftTensor *y = graft_op_lora_linear(x, weight, epilogue, loras, n[4]);
+  if (y == NULL)
+    y = add_loras_apart(x, graft_op_linear(x, weight, epilogue), loras, n[4]);
+  graft_graph_end_block(graph);
+
+  /* Later tensors get their values by their ids, which must not depend on the back end. */
+  while (graph->tensors->len < end)
+    graft_graph_result(graph, GRAFT_F32, GRAFT_SHAPE(1));
+  return y;
+}
+
+/* No gradient passes the activation, so a matmul may apply it. In int8, it quantises instead. */
+static GraftTensor *
+frozen_mlp(Builder *builder, const int *n)
+{
+  GraftGraph *graph = builder->graph;
+  GraftTensor *x =
+    graft_op_cast(numbers(builder, "x", GRAFT_SHAPE(2, n[0], n[1]), 0, 1), graph->precision);
+  GraftTensor *up = FROZEN(n[2], n[1]), *bias = FROZEN(n[2]), *down = FROZEN(n[1], n[2]);
+
+  graph->int8 = n[4];
+  graft_graph_begin_block(graph);
+  x = graft_op_activate(
+    graft_op_linear(x, up, (GraftEpilogue){bias, NULL, 2 / sqrtf((float) n[1])}), n[3]);
+  x = graft_op_linear(x, down,
+                      (GraftEpilogue){NULL, TRAINED(2, n[0], n[1]), 2 / sqrtf((float) n[2])});
+  graft_graph_end_block(graph);
+  return x;
+}
+
 /* Weights in fp8, each of which a GPU unpacks on another stream while the matmul before it runs. */
 static GraftTensor *
 unpacking(Builder *builder, const int *n)
@@ -512,17 +580,19 @@ static const struct {
   {"modulate", modulate},             /* tokens, channels */
   {"concat", concat},                 /* tokens, channels, more channels */
   {"streams", streams},               /* tokens, more tokens, heads, head size, batch */
-  {"seam", seam},             /* tokens, more tokens, heads, head size, GraftOpCheckMask, batch */
-  {"stack", stack},           /* tokens, in, the out of each of three pieces */
-  {"skip", skip},             /* rows, columns, channels */
-  {"upsample", upsample},     /* rows, columns, channels */
-  {"embed", embed},           /* tokens, channels */
-  {"sinusoid", sinusoid},     /* channels */
-  {"dropout", dropout},       /* tokens, channels */
-  {"kronecker", kronecker},   /* tokens, parts, channels of each, what those become */
-  {"magnitudes", magnitudes}, /* tokens, channels, the weight's in, rank */
-  {"int8", int8_linear},      /* tokens, in, out */
-  {"unpacking", unpacking},   /* tokens, channels, layers */
+  {"seam", seam},               /* tokens, more tokens, heads, head size, GraftOpCheckMask, batch */
+  {"stack", stack},             /* tokens, in, the out of each of three pieces */
+  {"skip", skip},               /* rows, columns, channels */
+  {"upsample", upsample},       /* rows, columns, channels */
+  {"embed", embed},             /* tokens, channels */
+  {"sinusoid", sinusoid},       /* channels */
+  {"dropout", dropout},         /* tokens, channels */
+  {"kronecker", kronecker},     /* tokens, parts, channels of each, what those become */
+  {"magnitudes", magnitudes},   /* tokens, channels, the weight's in, rank */
+  {"int8", int8_linear},        /* tokens, in, out */
+  {"lora-linear", lora_linear}, /* tokens, in, the out of each LoRA, rank, LoRAs, whether in int8 */
+  {"frozen-mlp", frozen_mlp},   /* tokens, channels, hidden channels, activation, whether in int8 */
+  {"unpacking", unpacking},     /* tokens, channels, layers */
   {"optimizer", optimized_layers}, /* out, in, its GraftOptimizerKind */
 };
 
@@ -621,6 +691,7 @@ record_step(Builder *builder, const GraftOpCheckCase *test)
   graft_graph_derive(losses, numbers(builder, "shares", each, share, share / 5));
   if (g_str_equal(test->kind, "optimizer"))
     record_updates(builder, test->sizes[2]);
+  graft_graph_fuse_epilogues(builder->graph);
   graft_graph_share_masks(builder->graph);
   g_ptr_array_set_size(builder->check->values, (int) builder->graph->tensors->len);
 }

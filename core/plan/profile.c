@@ -12,23 +12,17 @@ add(GraftCost *cost, double flops, double bytes, double seconds)
   cost->seconds += seconds;
 }
 
-/* cuBLAS only adds onto what its result holds, so a GPU first writes the bias and the addend
- * there. Graft's own matmuls, such as frozen convolutions in 16 bits, need no such pass. */
+/* Whether the result lies where the first input does, which is an addend if there is one. */
 static gboolean
-needs_start(const GraftPlan *plan, const GraftInstruction *instruction)
+is_in_place(const GraftPlan *plan, const GraftInstruction *instruction)
 {
   const GraftNode *node = instruction->node;
-  gboolean convolves = node->op == GRAFT_OP_CONV || node->op == GRAFT_OP_CONV_INPUT_GRAD;
 
-  if (convolves ? graft_is_frozen(node->in[CONV_WEIGHT]) && node->result->type != GRAFT_F32
-                : node->op != GRAFT_OP_MATMUL || graft_is_int8(node))
-    return FALSE;
-  if (node->in[MATMUL_BIAS] != NULL || node->in[MATMUL_ADDEND] == NULL ||
-      !graft_lives_in_arena(node->result))
-    return node->in[MATMUL_BIAS] != NULL;
-  return !graft_lives_in_arena(node->in[MATMUL_ADDEND]) ||
+  if (!graft_lives_in_arena(node->result))
+    return TRUE;
+  return graft_lives_in_arena(node->in[MATMUL_ADDEND]) &&
          graft_plan_buffer(plan, instruction->in[MATMUL_ADDEND])->offset +
-             graft_part_offset(node->in[MATMUL_ADDEND]) !=
+             graft_part_offset(node->in[MATMUL_ADDEND]) ==
            graft_plan_buffer(plan, instruction->out[RESULT])->offset +
              graft_part_offset(node->result);
 }
@@ -48,10 +42,14 @@ graft_profile_add(GraftProfile *profile, const GraftBackend *backend, const Graf
   }
 
   int pass = node->backward ? 1 : 0;
-  add(&profile->costs[node->op][pass], graft_node_flops(node), graft_node_bytes(node), seconds);
-  if (backend->gpu != NULL && needs_start(plan, instruction))
-    add(&profile->costs[GRAFT_PROFILE_START][pass], 0,
-        (double) graft_bytes(node->result) * (node->in[MATMUL_ADDEND] != NULL ? 2 : 1), 0);
+  GraftExtraPasses extra = backend->count_passes != NULL
+                             ? backend->count_passes(backend, node, is_in_place(plan, instruction))
+                             : (GraftExtraPasses){0};
+
+  add(&profile->costs[node->op][pass], graft_node_flops(node), graft_node_bytes(node) + extra.other,
+      seconds);
+  if (extra.start > 0)
+    add(&profile->costs[GRAFT_PROFILE_START][pass], 0, extra.start, 0);
 }
 
 void

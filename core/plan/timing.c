@@ -15,7 +15,9 @@ graft_node_bytes(const GraftNode *node)
     return 3 * (double) graft_bytes(node->in[SLICE_GRAD_DY]) +
            (node->in[SLICE_GRAD_ADDEND] == NULL ? (double) graft_bytes(node->result) : 0);
   for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-    bytes += node->in[i] != NULL ? (double) graft_working_bytes(node->in[i]) : 0;
+    if (node->in[i] != NULL)
+      bytes +=
+        (double) (graft_reads_packed(node, i) ? graft_bytes : graft_working_bytes)(node->in[i]);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     bytes += node->out[i] != NULL ? (double) graft_bytes(node->out[i]) : 0;
   return bytes;
@@ -46,15 +48,21 @@ time_arithmetic(const GraftNode *node, const GraftSpeeds *speeds)
   return graft_node_flops(node) / (rate > 0 ? rate : speeds->flops);
 }
 
-/* Each operand is read and its codes written, before the matmul itself. */
+/* An operand that does not come as codes is read, and its codes are written. The backward pass does
+ * the same to transpose the weight's. */
 static double
 time_int8(const GraftNode *node, GraftSpeeds speeds)
 {
-  double bytes = (double) (graft_bytes(node->in[MATMUL_A]) + graft_elements(node->in[MATMUL_A]) +
-                           graft_bytes(node->in[MATMUL_B]) + graft_elements(node->in[MATMUL_B]));
+  double seconds = LAUNCH_SECONDS + MAX(time_arithmetic(node, &speeds),
+                                        (double) graft_bytes(node->result) / speeds.memory);
 
-  return 3 * LAUNCH_SECONDS + bytes / speeds.memory +
-         MAX(time_arithmetic(node, &speeds), (double) graft_bytes(node->result) / speeds.memory);
+  for (int i = MATMUL_A; i <= MATMUL_B; i++)
+    if (node->in[i]->type != GRAFT_INT8_ROWS)
+      seconds += LAUNCH_SECONDS +
+                 (double) (graft_bytes(node->in[i]) + graft_elements(node->in[i])) / speeds.memory;
+  if (!node->params.matmul.transpose_b)
+    seconds += LAUNCH_SECONDS + 2 * (double) graft_elements(node->in[MATMUL_B]) / speeds.memory;
+  return seconds;
 }
 
 /* An operation takes as long as its arithmetic or its passes over memory, whichever is slower. */

@@ -188,6 +188,7 @@ graft_pipeline_record(const GraftPipeline *pipeline, GraftWork work)
   default:
     record_denoising(pipeline, work, graph);
   }
+  graft_graph_fuse_epilogues(graph);
   graft_graph_share_masks(graph);
   return graph;
 }

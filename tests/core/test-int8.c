@@ -14,13 +14,13 @@ typedef struct {
   double bound;
 } Case;
 
-/* Rounding a normal operand to 8 bits costs 0.7%, so two cost 1%. The outliers make x seven times
- * as long, and the weight's 0.7% with it. With a step for each row and no mixing they would cost
- * 23%. */
+/* Rounding a normal operand to 8 bits costs 0.75%, so two cost just over 1%. The outliers make x
+ * seven times as long, and the weight's 0.75% with it. With x's own share, the definition gives 6
+ * to 6.6% in exact arithmetic. Without the rotation they would cost 23%. */
 static const Case cases[] = {
   {"/int8/whole-groups", 512, 256, 1, 0, 0.011},
   {"/int8/ragged", 328, 104, 1, 0, 0.011},
-  {"/int8/outliers", 768, 512, 100, 0, 0.06},
+  {"/int8/outliers", 768, 512, 100, 0, 0.07},
   {"/int8/common-mean", 512, 320, 1, 5, 0.011},
 };
 

@@ -3,7 +3,8 @@
 #include "../core/support.h"
 #include "real-sizes.h"
 
-#include "cuda/cuda.h"
+#include "cuda/gpu.h"
+#include "graph/int8-rows.h"
 
 #include <math.h>
 
@@ -18,6 +19,24 @@ static const GraftOpCheckCase tiled_cases[] = {
   {"int8/least", "int8", {2, 32, 32}},
   {"int8/groups", "int8", {9, 584, 264}},
   {"int8/bands", "int8", {530, 40, 136}},
+  {"int8/long-spans", "int8", {5, 512, 264}},
+  {"int8/long-rows", "int8", {2, 2056, 136}},
+  {"int8/activation", "frozen-mlp", {5, 136, 2048, GRAFT_TANH_GELU, TRUE}},
+  {"int8/lora", "lora-linear", {67, 328, 264, 16, 1, TRUE}},
+  {"int8/stacked-loras", "lora-linear", {9, 256, 104, 24, 3, TRUE}},
+  {"lora-linear/tiles", "lora-linear", {67, 136, 200, 16, 1}},
+  {"lora-linear/stacked", "lora-linear", {35, 72, 104, 16, 3}},
+  {"lora-linear/ranks", "lora-linear", {9, 64, 72, 40, 2}},
+  {"lora-linear/odd-rank", "lora-linear", {9, 64, 72, 4, 2}},
+  {"epilogue/gelu", "frozen-mlp", {35, 136, 200, GRAFT_TANH_GELU}},
+  {"epilogue/silu", "frozen-mlp", {9, 24, 40, GRAFT_SILU}},
+  {"epilogue/odd", "frozen-mlp", {9, 21, 35, GRAFT_RELU}},
+  {0},
+};
+
+/* With few multiprocessors, even these make blocks of several tiles each way. */
+static const GraftOpCheckCase large_blocks[] = {
+  {"lora-linear/regions", "lora-linear", {290, 328, 600, 8, 1}},
   {0},
 };
 
@@ -41,6 +60,18 @@ run_on_gpu(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType 
   return run_op_check(test, precision, storage, gpu);
 }
 
+/* A fused LoRA is rounded once less than the CPU's. In int8 that tips some of dy's codes to their
+ * neighbours, so the error is the geometric mean of a rounding and a step. */
+static double
+tolerance_of(const GraftOpCheckCase *test, GraftDataType precision)
+{
+  double rounding = graft_op_check_tolerance(precision);
+  gboolean tips_codes =
+    g_str_equal(test->kind, "lora-linear") && test->sizes[5] && precision != GRAFT_F32;
+
+  return tips_codes ? sqrt(rounding / 127) : rounding;
+}
+
 /* As a run has it; then plainly and cut into chunks; then again, which must change no bit. */
 static void
 check_case(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage)
@@ -58,7 +89,7 @@ check_case(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType 
 
   g_test_message("%s in %s: %.1e fast, %.1e plain", test->name, graft_type_name(precision),
                  errors[0], errors[1]);
-  g_assert_cmpfloat(MAX(errors[0], errors[1]), <=, graft_op_check_tolerance(precision));
+  g_assert_cmpfloat(MAX(errors[0], errors[1]), <=, tolerance_of(test, precision));
   g_assert_cmpfloat(graft_op_check_distance(third, first), ==, 0);
 }
 
@@ -70,6 +101,37 @@ test_case(const void *data)
   for (GraftDataType precision = GRAFT_F32; precision <= GRAFT_BF16; precision++)
     if (precision != GRAFT_BF16 || graft_gpu_has_bf16(&cuda->gpus[0]))
       check_case(test, precision, (precision + g_str_hash(test->name)) % 3);
+}
+
+/* Each path that autotuning may choose. Int8 gives the same bits on both of its own. */
+static void
+test_matmul_paths(const void *data)
+{
+  static const guint paths[] = {GRAFT_PATH_FUSED_MATMUL | GRAFT_PATH_INT8,
+                                GRAFT_PATH_CUBLASLT | GRAFT_PATH_PLAIN | GRAFT_PATH_INT8_SQUARE};
+  const GraftOpCheckCase *test = data;
+  GraftDataType precision = graft_gpu_has_bf16(&cuda->gpus[0]) ? GRAFT_BF16 : GRAFT_F16;
+  g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
+  g_autoptr(GraftOpCheck) expected = run_op_check(test, precision, precision, cpu);
+  g_autoptr(GraftOpCheck) first = run_on_gpu(
+    test, precision, precision, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, paths[0]});
+  g_autoptr(GraftOpCheck) second = run_on_gpu(
+    test, precision, precision, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, paths[1]});
+
+  g_assert_cmpfloat(graft_op_check_distance(first, expected), <=, tolerance_of(test, precision));
+  g_assert_cmpfloat(graft_op_check_distance(second, expected), <=, tolerance_of(test, precision));
+  if (g_str_has_prefix(test->name, "int8"))
+    g_assert_cmpfloat(graft_op_check_distance(first, second), ==, 0);
+}
+
+static void
+test_large_blocks(const void *data)
+{
+  int *multiprocessors = &((GraftCudaBackend *) gpu)->info.multiprocessors, all = *multiprocessors;
+
+  *multiprocessors = 1;
+  test_matmul_paths(data);
+  *multiprocessors = all;
 }
 
 static void
@@ -152,6 +214,47 @@ TEST(int8_storage)
   }
 }
 
+/* A matmul takes the codes as they are, and any other operation their values. */
+TEST(int8_rows)
+{
+  enum { ROWS = 3, IN = 328, OUT = 40 };
+  static guint8 stored[OUT * (IN + GRAFT_INT8_GRAIN + GRAFT_INT8_TRAILER)];
+  static float weight[OUT][IN], x[ROWS * IN], row[IN + GRAFT_INT8_GRAIN], values[2][OUT * IN];
+  g_autoptr(GraftGraph) graph = graft_graph_new(GRAFT_F32);
+  GraftTensor *tensor = graft_graph_frozen(graph, GRAFT_INT8_ROWS, GRAFT_SHAPE(OUT, IN), stored);
+  GraftDeviceAddress address = {0};
+
+  graft_cuda_backend_configure(gpu, fast);
+  for (int i = 0; i < OUT * IN; i++)
+    x[i % (ROWS * IN)] = weight[i / IN][i % IN] = (float) g_test_rand_double_range(-1, 1);
+  for (int i = 0; i < OUT; i++)
+    graft_int8_encode_row(memcpy(row, weight[i], sizeof weight[i]), IN,
+                          stored + i * graft_int8_pitch(IN));
+  for (gboolean backward = FALSE; backward <= TRUE; backward++) {
+    g_autofree float *direct =
+      run_matmul(gpu, (Matmul){ROWS, IN, OUT, backward, GRAFT_INT8_ROWS, stored}, x);
+    g_autofree float *afresh =
+      run_matmul(gpu, (Matmul){ROWS, IN, OUT, backward, GRAFT_F32, weight}, x);
+    gsize size = sizeof(float) * ROWS * (backward ? IN : OUT);
+
+    g_assert_cmpmem(direct, size, afresh, size);
+  }
+
+  GraftDeviceAddress packed = {0};
+  g_assert_true(gpu->allocate(gpu, sizeof values[0], &address, NULL) &&
+                gpu->allocate(gpu, sizeof stored, &packed, NULL));
+  gpu->upload(gpu, packed, stored, sizeof stored);
+  gpu->unpack(gpu, GRAFT_STREAM_COMPUTE, address, packed, tensor);
+  gpu->download(gpu, values[0], address, sizeof values[0]);
+  g_assert_true(gpu->wait(gpu, NULL));
+  graft_weight_expand(tensor, 0, (gint64) OUT * IN, values[1]);
+  g_assert_cmpmem(values[0], sizeof values[0], values[1], sizeof values[1]);
+  for (int i = 0; i < OUT * IN; i++)
+    g_assert_cmpfloat_with_epsilon(values[0][i], weight[i / IN][i % IN], 0.02);
+  gpu->release(gpu, packed, sizeof stored);
+  gpu->release(gpu, address, sizeof values[0]);
+}
+
 /* They arrive in parts, through both the pinned memory and the device's staging area. */
 TEST(large_weights)
 {
@@ -192,6 +295,8 @@ main(int argc, char **argv)
 
   add_cases("/cuda/", test_cases, test_case);
   add_cases("/cuda/", tiled_cases, test_case);
+  add_cases("/paths/", tiled_cases, test_matmul_paths);
+  add_cases("/paths/", large_blocks, test_large_blocks);
   if (g_test_thorough())
     add_cases("/real-size/", real_sizes, test_real_size);
 

@@ -54,7 +54,7 @@ driver = shared_library(
 # build-aux/simulated-gpu offers this under the name of one version or another.
 cublas = shared_library(
   'simulated-cublas', 'libraries/cublas.c', 'libraries/gemm.c',
-  dependencies: glib, link_args: link_args, link_with: driver,
+  dependencies: [glib, maths], link_args: link_args, link_with: driver,
 )
 
 # NCCL's header is no part of the toolkit.

@@ -4,6 +4,7 @@
 #include "cuda/kernels/conv.cu"
 #include "cuda/kernels/int8.cu"
 #include "cuda/kernels/layer-norm.cu"
+#include "cuda/kernels/lora.cu"
 #include "cuda/kernels/loss.cu"
 #include "cuda/kernels/optimizers.cu"
 #include "cuda/kernels/rowwise.cu"

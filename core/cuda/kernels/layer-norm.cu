@@ -1,17 +1,18 @@
-/* A warp takes a row, or one of its groups, and passes over that several times; all but the first
+/* A team takes a row, or one of its groups, and passes over that several times; all but the first
  * find it in cache. */
-#include "cuda/kernels/pack.cuh"
+#include "cuda/kernels/quantise.cuh"
 
-/* Where a warp works. A place's channel counts from the start of the group. */
-struct Group {
+/* Where a team works. A place's channel counts from the start of the group. */
+struct Group : Team {
   int64_t row, shared_row; /* the second has the scale and the shift */
-  int first;
+  int first, channels;     /* there are none past the last row */
 
-  INLINE Group(const GraftLayerNormArguments &a)
+  INLINE Group(const GraftLayerNormArguments &a) : Team(a.lanes)
   {
-    row = thread_index() / 32 / a.groups;
+    row = index / a.groups;
     shared_row = graft_seam_sample(a.seam, a.extent.tokens, row);
-    first = (thread_index() / 32 - row * a.groups) * a.extent.channels;
+    first = (index - row * a.groups) * a.extent.channels;
+    channels = index < a.extent.rows ? a.extent.channels : 0;
   }
 
   INLINE Place in_whole_row(Place at) const
@@ -20,9 +21,9 @@ struct Group {
   }
 };
 
-#define FOR_ROW(at, a, group)                                                                    \
-  for (Place at = place_at(group.row, threadIdx.x % 32 * PACK, a.extent.channels); at.count > 0; \
-       at = place_at(at.row, at.channel + 32 * PACK, a.extent.channels))
+#define FOR_ROW(at, group)                                                              \
+  for (Place at = place_at(group.row, group.lane * PACK, group.channels); at.count > 0; \
+       at = place_at(at.row, at.channel + group.lanes * PACK, group.channels))
 
 struct Moments {
   float mean, scale; /* 1 / deviation */
@@ -34,20 +35,20 @@ measure_row(const GraftLayerNormArguments &a, const Group &group)
   float sum = 0, squares = 0;
 
   if (!a.uncentred) {
-    FOR_ROW (at, a, group) {
+    FOR_ROW (at, group) {
       Pack x = load(a.x, group.in_whole_row(at));
       FOR_PACK (i)
         sum += x[i];
     }
   }
 
-  float mean = warp_sum(sum) / a.extent.channels;
-  FOR_ROW (at, a, group) {
+  float mean = a.uncentred ? 0 : group.sum(sum) / a.extent.channels;
+  FOR_ROW (at, group) {
     Pack x = load(a.x, group.in_whole_row(at));
     FOR_PACK (i)
       squares += i < at.count ? (x[i] - mean) * (x[i] - mean) : 0;
   }
-  return {mean, rsqrtf(warp_sum(squares) / a.extent.channels + a.epsilon)};
+  return {mean, rsqrtf(group.sum(squares) / a.extent.channels + a.epsilon)};
 }
 
 INLINE Pack
@@ -63,12 +64,13 @@ turn_pairs(const GraftLayerNormArguments &a, Place at, Pack x, float sign)
 KERNEL
 layer_norm(GraftLayerNormArguments a)
 {
-  if (thread_index() / 32 >= a.extent.rows)
+  Group group(a);
+
+  if (!__any_sync(WHOLE_WARP, group.channels))
     return;
 
-  Group group(a);
   Moments row = measure_row(a, group);
-  FOR_ROW (at, a, group) {
+  FOR_ROW (at, group) {
     Pack x = load(a.x, group.in_whole_row(at)), gain = load_or(a.gain, at, 1),
          bias = load_or(a.bias, at, 0);
 
@@ -86,6 +88,8 @@ layer_norm(GraftLayerNormArguments a)
       x = turn_pairs(a, at, x, 1);
     store(a.y, group.in_whole_row(at), x);
   }
+  if (a.codes != 0)
+    quantise_result(group, a.codes, a.y, group.row, group.channels);
 }
 
 /* The gradient, taken back through all that follows the normalising. */
@@ -110,14 +114,15 @@ load_unit_gradient(const GraftLayerNormArguments &a, Place at, const Group &grou
 KERNEL
 layer_norm_grad(GraftLayerNormArguments a)
 {
-  if (thread_index() / 32 >= a.extent.rows)
+  Group group(a);
+
+  if (!__any_sync(WHOLE_WARP, group.channels))
     return;
 
-  Group group(a);
   Moments row = measure_row(a, group);
   float level = 0, tilt = 0; /* the means of dunit, and of dunit·unit */
 
-  FOR_ROW (at, a, group) {
+  FOR_ROW (at, group) {
     Pack x = load(a.x, group.in_whole_row(at)), dunit = load_unit_gradient(a, at, group);
 
     FOR_PACK (i) {
@@ -125,10 +130,10 @@ layer_norm_grad(GraftLayerNormArguments a)
       tilt += dunit[i] * (x[i] - row.mean) * row.scale;
     }
   }
-  level = a.uncentred ? 0 : warp_sum(level) / a.extent.channels;
-  tilt = warp_sum(tilt) / a.extent.channels;
+  level = a.uncentred ? 0 : group.sum(level) / a.extent.channels;
+  tilt = group.sum(tilt) / a.extent.channels;
 
-  FOR_ROW (at, a, group) {
+  FOR_ROW (at, group) {
     Pack x = load(a.x, group.in_whole_row(at)), dunit = load_unit_gradient(a, at, group);
     Pack dx = load_or(a.addend, group.in_whole_row(at), 0);
 

@@ -136,3 +136,24 @@ store(const GraftView &view, Place at, Pack pack)
       view.type == GRAFT_F16 ? narrow<GRAFT_F16>(pack) : narrow<GRAFT_BF16>(pack);
   }
 }
+
+/* The threads that share a row: half a warp, a warp or the whole block. */
+struct Team {
+  int lanes, lane;
+  int64_t index;
+
+  INLINE Team(int lanes)
+      : lanes(lanes), lane(threadIdx.x & (lanes - 1)), index(thread_index() >> (31 - __clz(lanes)))
+  {
+  }
+
+  /* All of a warp must come to these. */
+  INLINE float sum(float value) const
+  {
+    return lanes > 32 ? block_sum(value) : lanes == 32 ? warp_sum(value) : warp_sum<16>(value);
+  }
+  INLINE float maximum(float value) const
+  {
+    return lanes > 32 ? block_maximum(value) : warp_maximum(value);
+  }
+};

@@ -1,5 +1,6 @@
 /* Operations that make each pack of their result on its own, in one pass over memory. */
 #include "cuda/kernels/activation.cuh"
+#include "cuda/kernels/quantise.cuh"
 
 KERNEL
 combine(GraftCombineArguments a)
@@ -28,19 +29,36 @@ plus_bias(Pack x, const GraftView &bias, Place at)
   return x;
 }
 
+INLINE void
+activate_pack(const GraftActivateArguments &a, Place at)
+{
+  Pack factor = plus_bias(load_or(a.factor, at, 1), a.factor_bias, at);
+  Pack y = apply(plus_bias(load(a.x, at), a.bias, at), a.activation).value;
+
+  FOR_PACK (i)
+    y[i] *= factor[i];
+  store(a.y, at, y);
+}
+
 KERNEL
 activate(GraftActivateArguments a)
 {
   Place at = own_place(a.extent);
 
-  if (at.row >= a.extent.rows)
-    return;
+  if (at.row < a.extent.rows)
+    activate_pack(a, at);
+}
 
-  Pack factor = plus_bias(load_or(a.factor, at, 1), a.factor_bias, at);
-  Pack y = apply(plus_bias(load(a.x, at), a.bias, at), a.activation).value;
-  FOR_PACK (i)
-    y[i] *= factor[i];
-  store(a.y, at, y);
+KERNEL
+activate_and_quantise(GraftActivateArguments a)
+{
+  Team team(a.lanes);
+
+  if (team.index >= a.extent.rows)
+    return;
+  for (int channel = team.lane * PACK; channel < a.extent.channels; channel += team.lanes * PACK)
+    activate_pack(a, {team.index, channel, PACK});
+  quantise_result(team, a.codes, a.y, team.index, a.extent.channels);
 }
 
 KERNEL

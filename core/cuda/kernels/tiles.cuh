@@ -1,9 +1,8 @@
-/* Our own matmuls on tensor cores, for operands that cuBLAS cannot take.
+/* Matmuls on tensor cores whose operands are gathered, as an implicit convolution's are.
  *
  * A block makes a square tile of the result, and each of its 2 × 4 warps [64, 32] of that. Both
  * operands pass through shared memory, 64 bytes of their depth at a step, two steps ahead of their
- * use. Counted in bytes, 8-bit and 16-bit fragments are laid out alike. Every sum has one owner and
- * one order.
+ * use. Every sum has one owner and one order.
  *
  * In a [16, 8] fragment, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8. */
 #pragma once
@@ -48,14 +47,14 @@ struct Corner {
 /* Blocks go down a band of tiles before they go across, so that those which run together find each
  * other's operands in the cache. */
 INLINE Corner
-block_corner(const GraftTiledResult &result)
+block_corner(const GraftTiledResult &result, int width = SIDE)
 {
   constexpr int BAND = 8;
-  int down = (result.rows + SIDE - 1) / SIDE, across = (result.columns + SIDE - 1) / SIDE;
+  int down = (result.rows + SIDE - 1) / SIDE, across = (result.columns + width - 1) / width;
   int first = blockIdx.x / (BAND * across) * BAND, within = blockIdx.x - first * across;
   int height = min(BAND, down - first);
 
-  return {(first + within % height) * SIDE, within / height * SIDE};
+  return {(first + within % height) * SIDE, within / height * width};
 }
 
 INLINE Corner

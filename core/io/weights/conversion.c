@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/host.h"
 #include "base/thread-pool.h"
+#include "graph/int8.h"
 #include "io/weights/quantiser.h"
 #include "io/weights/repack.h"
 
@@ -33,6 +34,8 @@ typedef struct {
 struct GraftConversion {
   GraftDataType type; /* fp32 if no matrix is to be rounded */
   const char *name;
+  gboolean makes_rows;   /* of GRAFT_INT8_ROWS */
+  gboolean is_asked_for; /* some matrix would be here without that */
   GPtrArray *matrices;
   GHashTable *by_path;
   gsize size; /* of the file */
@@ -47,8 +50,9 @@ graft_conversion_new(GraftStorage storage)
     [GRAFT_STORAGE_INT8] = {.type = GRAFT_Q8_0, .name = "int8"},
     [GRAFT_STORAGE_FP8] = {.type = GRAFT_E4M3, .name = "fp8"},
     [GRAFT_STORAGE_NF4] = {.type = GRAFT_NF4, .name = "nf4"}};
-  GraftConversion *self = g_memdup2(&kinds[storage], sizeof *self);
+  GraftConversion *self = g_memdup2(&kinds[storage & ~GRAFT_STORAGE_FOR_INT8_MATMUL], sizeof *self);
 
+  self->makes_rows = storage & GRAFT_STORAGE_FOR_INT8_MATMUL && self->type != GRAFT_NF4;
   self->matrices = g_ptr_array_new_with_free_func(g_free);
   self->by_path = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   self->size = sizeof(Header);
@@ -65,17 +69,41 @@ graft_conversion_free(GraftConversion *self)
 }
 
 /* Only matrices inside a network's repeated blocks: its first and last layers are few, and errors
- * in them matter most. Nothing is rounded twice unless that makes it smaller. */
+ * in them matter most. */
+static gboolean
+is_inner_matrix(const char *path, const GraftStoredTensor *source)
+{
+  return source->shape.rank == 2 &&
+         (strstr(path, "blocks.") != NULL || strstr(path, "layers.") != NULL ||
+          strstr(path, "refiner.") != NULL || strstr(path, ".block.") != NULL);
+}
+
+static gsize
+stored_size(const GraftStoredTensor *source)
+{
+  return graft_needs_repacking(source) ? source->size
+                                       : graft_shape_bytes(source->type, source->shape);
+}
+
+/* Nothing is rounded twice unless that makes it smaller. */
 static gboolean
 is_worth_converting(GraftDataType type, const char *path, const GraftStoredTensor *source)
 {
   gint64 count = graft_shape_elements(source->shape);
-  gsize size = graft_needs_repacking(source) ? source->size : graft_type_bytes(source->type, count);
 
-  return source->shape.rank == 2 && count >= SMALLEST && count % GRAFT_QUANTISER_UNIT == 0 &&
-         graft_type_bytes(type, count) < size &&
-         (strstr(path, "blocks.") != NULL || strstr(path, "layers.") != NULL ||
-          strstr(path, "refiner.") != NULL || strstr(path, ".block.") != NULL);
+  return is_inner_matrix(path, source) && count >= SMALLEST && count % GRAFT_QUANTISER_UNIT == 0 &&
+         graft_type_bytes(type, count) < stored_size(source);
+}
+
+/* An int8 matmul would round these to the same codes at each use. */
+static gboolean
+is_worth_storing_as_rows(const char *path, const GraftStoredTensor *source)
+{
+  const gint64 *dims = source->shape.dims;
+
+  return is_inner_matrix(path, source) && graft_int8_suits(dims[0], dims[1]) &&
+         (gint64) stored_size(source) >= dims[0] * dims[1] &&
+         (graft_needs_repacking(source) || dims[1] % graft_type_block(source->type) == 0);
 }
 
 const GraftStoredTensor *
@@ -88,8 +116,13 @@ graft_conversion_replace(GraftConversion *self, const char *path, const GraftSto
 
   gboolean is_rounded = self->mapping == NULL && is_worth_converting(self->type, path, source);
   GraftDataType type = is_rounded ? self->type : source->type;
-  if (!is_rounded && !graft_needs_repacking(source))
+  gboolean is_asked_for = is_rounded || graft_needs_repacking(source);
+
+  if (self->makes_rows && self->mapping == NULL && is_worth_storing_as_rows(path, source))
+    type = GRAFT_INT8_ROWS;
+  else if (!is_asked_for)
     return NULL;
+  self->is_asked_for |= is_asked_for;
   g_assert(self->mapping == NULL); /* opening a model lists all of its weights */
 
   matrix = g_new(Matrix, 1);
@@ -98,7 +131,7 @@ graft_conversion_replace(GraftConversion *self, const char *path, const GraftSto
                       .type = type,
                       .scale = 1,
                       .shape = source->shape,
-                      .size = graft_type_bytes(type, graft_shape_elements(source->shape))},
+                      .size = graft_shape_bytes(type, source->shape)},
                      self->size};
   self->size += sizeof(float) + matrix->result.size;
   g_ptr_array_add(self->matrices, matrix);
@@ -115,7 +148,7 @@ graft_conversion_is_done(const GraftConversion *self)
 GraftDigest
 graft_conversion_digest(const GraftConversion *self, GraftDigest before)
 {
-  return self->matrices->len == 0
+  return !self->is_asked_for
            ? before
            : graft_digest_add_text(graft_digest_add_text(before, MAGIC), self->name);
 }
@@ -147,6 +180,8 @@ find_path(const GraftConversion *self)
   g_autofree char *folder = graft_conversion_folder();
   GraftDigest key = graft_conversion_digest(self, (GraftDigest){0});
 
+  if (self->makes_rows)
+    key = graft_digest_add_text(key, "int8 rows");
   for (guint i = 0; i < self->matrices->len; i++) {
     const GraftStoredTensor *source = &((const Matrix *) self->matrices->pdata[i])->source;
 
@@ -214,6 +249,8 @@ digest_tensor(GraftDigest digest, const GraftStoredTensor *tensor, GMappedFile *
   gsize piece = graft_type_bytes(tensor->type, PIECE);
   const GraftSeparateScales *separate = &tensor->separate;
 
+  if (tensor->type == GRAFT_INT8_ROWS) /* in the pieces that they were written in */
+    piece -= piece % graft_int8_pitch(tensor->shape.dims[1]);
   digest = graft_digest_add(digest, &tensor->scale, sizeof tensor->scale);
   if (graft_needs_repacking(tensor)) {
     digest = graft_digest_add(digest, separate->scales->data, separate->scales->size);
@@ -350,6 +387,52 @@ append(Writer *writer, const void *data, gsize size, GError **error)
   return fwrite(data, 1, size, writer->file) == size || graft_fail_writing(writer->path, error);
 }
 
+typedef struct {
+  const GraftStoredTensor *source;
+  gint64 first; /* row of the piece */
+  guint8 *bytes;
+  int is_damaged;
+} Rows;
+
+static void
+convert_rows(const void *data, gint64 begin, gint64 end, int thread)
+{
+  Rows *rows = (Rows *) data;
+  gint64 columns = rows->source->shape.dims[1];
+  g_autofree float *values = g_new(float, graft_int8_depth(columns));
+
+  for (gint64 i = begin; i < end; i++) {
+    guint8 *row = rows->bytes + i * graft_int8_pitch(columns);
+
+    if (graft_repack_int8_row(rows->source, rows->first + i, row))
+      continue;
+    graft_stored_expand(rows->source, (rows->first + i) * columns, columns, values);
+    if (graft_largest_magnitude(values, columns) > GRAFT_QUANTISER_LIMIT)
+      g_atomic_int_set(&rows->is_damaged, TRUE);
+    graft_int8_encode_row(values, columns, row);
+  }
+}
+
+static gboolean
+write_int8_rows(Writer *writer, const GraftStoredTensor *source, GError **error)
+{
+  gint64 total = source->shape.dims[0], pitch = graft_int8_pitch(source->shape.dims[1]);
+  Rows rows = {source, .bytes = writer->bytes};
+
+  for (; rows.first < total; rows.first += PIECE / pitch) {
+    gint64 count = MIN(PIECE / pitch, total - rows.first);
+
+    graft_thread_pool_run(writer->pool, count, graft_divide_up(16L * GRAIN, pitch), convert_rows,
+                          &rows);
+    graft_safetensors_evict(source->file);
+    if (rows.is_damaged)
+      return graft_refuse_damaged_tensor(error, source->file->path, source->name);
+    if (!append(writer, rows.bytes, count * pitch, error))
+      return FALSE;
+  }
+  return TRUE;
+}
+
 static gboolean
 write_matrix(Writer *writer, const Matrix *matrix, GError **error)
 {
@@ -369,6 +452,8 @@ write_matrix(Writer *writer, const Matrix *matrix, GError **error)
   }
   if (!append(writer, &piece.scale, sizeof piece.scale, error))
     return FALSE;
+  if (piece.type == GRAFT_INT8_ROWS)
+    return write_int8_rows(writer, source, error);
 
   piece.bytes = writer->bytes;
   for (piece.first = 0; piece.first < total; piece.first += PIECE) {

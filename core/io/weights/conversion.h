@@ -14,6 +14,10 @@ typedef enum {
   GRAFT_STORAGE_INT8,
   GRAFT_STORAGE_FP8,
   GRAFT_STORAGE_NF4,
+
+  /* With one of those: what int8 matmuls read is stored as they read it, unless it takes fewer
+     bits. */
+  GRAFT_STORAGE_FOR_INT8_MATMUL = 1 << 2,
 } GraftStorage;
 
 typedef struct GraftConversion GraftConversion;
@@ -34,7 +38,7 @@ gboolean graft_conversion_is_done(const GraftConversion *conversion);
 /* The bytes that running would add to the cache. */
 guint64 graft_conversion_disk_need(const GraftConversion *conversion);
 
-/* Adds the format, if anything is converted. */
+/* Adds the format, if anything is converted. Int8 matmuls are the device's to tell apart. */
 GraftDigest graft_conversion_digest(const GraftConversion *conversion, GraftDigest before);
 
 void graft_conversion_evict(const GraftConversion *conversion);

@@ -16,17 +16,6 @@ magnitude_bits(float value)
   return bits & G_MAXINT32;
 }
 
-/* Magnitudes are in the order of their bits, with NaN last. */
-float
-graft_largest_magnitude(const float *values, gint64 count)
-{
-  gint32 largest = 0;
-
-  for (gint64 i = 0; i < count; i++)
-    largest = MAX(largest, magnitude_bits(values[i]));
-  return graft_float_from_bits(MIN(largest, magnitude_bits(INFINITY)));
-}
-
 float
 graft_e4m3_scale(float largest)
 {

@@ -1,5 +1,7 @@
 #include "io/weights/repack.h"
 
+#include "graph/int8-rules.h"
+
 #include <math.h>
 
 #define TILE_ROWS 128
@@ -132,6 +134,20 @@ graft_repack(const GraftStoredTensor *tensor, gint64 first, gint64 count, guint8
   for (gint64 at = 0; at < count; at += graft_type_block(tensor->type))
     repack_block(tensor, first + at, count_columns(tensor),
                  blocks + graft_type_bytes(tensor->type, at));
+}
+
+gboolean
+graft_repack_int8_row(const GraftStoredTensor *tensor, gint64 row, guint8 *to)
+{
+  gint64 columns = count_columns(tensor);
+
+  if (tensor->type != GRAFT_CONVROT || tensor->separate.group != graft_int8_span(columns))
+    return FALSE;
+
+  float step = row_scale(tensor, row) / sqrtf((float) tensor->separate.group);
+  copy_codes(tensor, (Place){row, 0}, graft_int8_pitch(columns), to);
+  memcpy(to + graft_int8_depth(columns), &step, sizeof step);
+  return TRUE;
 }
 
 void

@@ -17,6 +17,9 @@ gboolean graft_can_repack(GraftDataType type, GraftShape shape);
 /* Writes the blocks for @count values from the @first. Both are multiples of a block. */
 void graft_repack(const GraftStoredTensor *tensor, gint64 first, gint64 count, guint8 *blocks);
 
+/* Writes one @row in GRAFT_INT8_ROWS, if @tensor is in ConvRot with the span that those have. */
+gboolean graft_repack_int8_row(const GraftStoredTensor *tensor, gint64 row, guint8 *to);
+
 /* What @count values of any usable @tensor stand for, from the @first. */
 void graft_stored_expand(const GraftStoredTensor *tensor, gint64 first, gint64 count,
                          float *values);

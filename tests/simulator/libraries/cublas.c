@@ -1,9 +1,10 @@
-/* The stand-in for cuBLAS: its handles, and the manual's rules for arguments. */
+/* The stand-in for cuBLAS and cuBLASLt: their handles, and the manual's rules for arguments. */
 #include "libraries/context.h"
 
 #include "device/memory.h"
 #include "libraries/gemm.h"
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 typedef struct {
@@ -201,4 +202,149 @@ cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublas
                   matrix(b, b_type, op_b, k, n, ldb, b_stride),
                   matrix(c, c_type, CUBLAS_OP_N, m, n, ldc, c_stride), alpha, beta, batches,
                   compute, algorithm);
+}
+
+/* Attributes lie in the caller's memory, one word for each. */
+static cublasStatus_t
+initialise(uint64_t *words, size_t size, size_t needed)
+{
+  REQUIRE(size >= needed, CUBLAS_STATUS_ALLOC_FAILED);
+  memset(words, 0, needed);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+static cublasStatus_t
+set_attribute(uint64_t *word, const void *value, size_t size, gboolean is_wide)
+{
+  REQUIRE(size == (is_wide ? 8 : 4), CUBLAS_STATUS_INVALID_VALUE);
+  *word = 0;
+  memcpy(word, value, size);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t
+cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmul, size_t size,
+                                cublasComputeType_t compute, cudaDataType_t scale)
+{
+  ENTER(CUBLAS_STATUS_ALLOC_FAILED);
+  REQUIRE(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, CUBLAS_STATUS_NOT_SUPPORTED);
+  return initialise(matmul->data, size, sizeof *matmul);
+}
+
+cublasStatus_t
+cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul,
+                               cublasLtMatmulDescAttributes_t attribute, const void *value,
+                               size_t size)
+{
+  ENTER(CUBLAS_STATUS_INVALID_VALUE);
+  REQUIRE(attribute <= CUBLASLT_MATMUL_DESC_BIAS_POINTER, CUBLAS_STATUS_NOT_SUPPORTED);
+  return set_attribute(&matmul->data[attribute], value, size,
+                       attribute == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+}
+
+cublasStatus_t
+cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t size, cudaDataType type,
+                                  uint64_t rows, uint64_t columns, int64_t leading)
+{
+  ENTER(CUBLAS_STATUS_ALLOC_FAILED);
+  REQUIRE(size >= sizeof *layout, CUBLAS_STATUS_ALLOC_FAILED);
+  REQUIRE(leading >= (int64_t) rows, CUBLAS_STATUS_INVALID_VALUE);
+  *layout = (cublasLtMatrixLayoutOpaque_t){{type, rows, columns, leading}};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t
+cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t preference, size_t size)
+{
+  ENTER(CUBLAS_STATUS_ALLOC_FAILED);
+  return initialise(preference->data, size, sizeof *preference);
+}
+
+/* The four alignments take the last words. */
+cublasStatus_t
+cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                     cublasLtMatmulPreferenceAttributes_t attribute,
+                                     const void *value, size_t size)
+{
+  ENTER(CUBLAS_STATUS_INVALID_VALUE);
+  REQUIRE(attribute >= 1 && attribute <= CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+          CUBLAS_STATUS_NOT_SUPPORTED);
+  return set_attribute(&preference->data[attribute - 1], value, size,
+                       attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+}
+
+/* The algorithm is the preference itself, so that the matmul can hold its caller to that. */
+cublasStatus_t
+cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t matmul,
+                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                               cublasLtMatmulPreference_t preference, int wanted,
+                               cublasLtMatmulHeuristicResult_t results[], int *found)
+{
+  ENTER(CUBLAS_STATUS_NOT_SUPPORTED);
+  REQUIRE(wanted >= 1, CUBLAS_STATUS_INVALID_VALUE);
+  sim_handle_get("cuBLAS handle", handle);
+  results[0] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = preference->data[0]};
+  memcpy(results[0].algo.data, preference->data, sizeof results[0].algo.data);
+  *found = 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+static SimMatrix
+laid_out(const void *data, cublasLtMatrixLayout_t layout, uint64_t operation)
+{
+  const uint64_t *words = layout->data;
+  return (SimMatrix){(guintptr) data, words[0], words[1],
+                     words[2],        words[3], .transposed = operation != CUBLAS_OP_N};
+}
+
+cublasStatus_t
+cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t matmul, const void *alpha,
+               const void *a, cublasLtMatrixLayout_t of_a, const void *b,
+               cublasLtMatrixLayout_t of_b, const void *beta, const void *c,
+               cublasLtMatrixLayout_t of_c, void *d, cublasLtMatrixLayout_t of_d,
+               const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t size,
+               cudaStream_t stream)
+{
+  uint64_t epilogue = matmul->data[CUBLASLT_MATMUL_DESC_EPILOGUE];
+  SimGemm gemm = {
+    .a = laid_out(a, of_a, matmul->data[CUBLASLT_MATMUL_DESC_TRANSA]),
+    .b = laid_out(b, of_b, matmul->data[CUBLASLT_MATMUL_DESC_TRANSB]),
+    .c = laid_out(d, of_d, CUBLAS_OP_N),
+    .batches = 1,
+    .alpha = *(const float *) alpha,
+    .beta = *(const float *) beta,
+    .workspace = {(guintptr) workspace, (guintptr) workspace + size},
+    .addend = laid_out(c, of_c, CUBLAS_OP_N),
+    .activation = epilogue & CUBLASLT_EPILOGUE_GELU   ? SIM_GELU
+                  : epilogue & CUBLASLT_EPILOGUE_RELU ? SIM_RELU
+                                                      : SIM_IDENTITY,
+  };
+  const SimMatrix *operands[] = {&gemm.a, &gemm.b, &gemm.addend, &gemm.c};
+
+  ENTER(CUBLAS_STATUS_EXECUTION_FAILED);
+  sim_handle_get("cuBLAS handle", handle);
+  gemm.depth = gemm.a.transposed ? gemm.a.rows : gemm.a.columns;
+  REQUIRE(algorithm != NULL && size >= algorithm->data[0] && (guintptr) workspace % 256 == 0,
+          CUBLAS_STATUS_INVALID_VALUE);
+  REQUIRE(gemm.c.rows == (gemm.a.transposed ? gemm.a.columns : gemm.a.rows) &&
+            gemm.c.columns == (gemm.b.transposed ? gemm.b.rows : gemm.b.columns) &&
+            gemm.depth == (gemm.b.transposed ? gemm.b.columns : gemm.b.rows) &&
+            gemm.addend.rows == gemm.c.rows && gemm.addend.columns == gemm.c.columns,
+          CUBLAS_STATUS_INVALID_VALUE);
+  REQUIRE(gemm.c.type == CUDA_R_16F ||
+            (gemm.c.type == CUDA_R_16BF && sim_settings.model->capability >= 80),
+          CUBLAS_STATUS_NOT_SUPPORTED);
+  for (int i = 0; i < 4; i++) {
+    uint64_t alignment = algorithm->data[4 + i] != 0 ? algorithm->data[4 + i] : 256;
+
+    REQUIRE(operands[i]->type == gemm.c.type, CUBLAS_STATUS_NOT_SUPPORTED);
+    REQUIRE((operands[i]->address | 2 * operands[i]->leading) % alignment == 0,
+            CUBLAS_STATUS_NOT_SUPPORTED);
+  }
+  if (epilogue & CUBLASLT_EPILOGUE_BIAS)
+    gemm.bias = (SimMatrix){matmul->data[CUBLASLT_MATMUL_DESC_BIAS_POINTER], gemm.c.type,
+                            gemm.c.rows, 1, .leading = gemm.c.rows};
+  sim_gemm_submit(sim_stream_get(stream), &gemm);
+  return CUBLAS_STATUS_SUCCESS;
 }

@@ -3,6 +3,8 @@
 #include "device/floats.h"
 #include "device/memory.h"
 
+#include <math.h>
+
 #define TILE_ROWS 16
 #define TILE_COLUMNS 4
 
@@ -142,15 +144,26 @@ multiply(const float *a, const float *b, float *product, gint64 height, gint64 w
   }
 }
 
+static inline float
+activate(const SimGemm *gemm, float x)
+{
+  if (gemm->activation == SIM_GELU)
+    return 0.5F * x * (1 + tanhf(0.79788456F * (x + 0.044715F * x * x * x)));
+  return gemm->activation == SIM_RELU && x < 0 ? 0 : x;
+}
+
 static void
 compute(const SimGemm *gemm, const guint8 *a, const guint8 *b, guint8 *c)
 {
   const SimMatrix out = gemm->c;
+  const guint8 *addend = resolve(&gemm->addend, gemm->batches, "cuBLAS's C"),
+               *bias = resolve(&gemm->bias, 1, "cuBLASLt's bias");
   gint64 height = (out.rows + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
   gint64 width = (out.columns + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
   g_autofree float *left = g_new0(float, (height + width) * gemm->depth + height * width);
   float *right = left + height * gemm->depth, *product = right + width * gemm->depth;
-  gboolean sabotaged = g_strcmp0(sim_settings.sabotage, "gemm") == 0;
+  gboolean sabotaged = g_strcmp0(sim_settings.sabotage, "gemm") == 0 ||
+                       (bias && g_strcmp0(sim_settings.sabotage, "epilogue") == 0);
   float alpha = sabotaged ? 0.75F * gemm->alpha : gemm->alpha, beta = gemm->beta;
 
   for (gint64 batch = 0; batch < gemm->batches; batch++) {
@@ -162,8 +175,12 @@ compute(const SimGemm *gemm, const guint8 *a, const guint8 *b, guint8 *c)
 
       for (gint64 row = 0; row < out.rows; row++)
         store(out.type, c, first + row,
-              alpha * product[column * height + row] +
-                (beta == 0 ? 0 : beta * load(out.type, c, first + row)));
+              activate(gemm, alpha * product[column * height + row] +
+                               (beta == 0 ? 0
+                                          : beta * load(out.type, addend,
+                                                        batch * out.stride +
+                                                          column * gemm->addend.leading + row)) +
+                               (bias ? load(out.type, bias, row) : 0)));
     }
   }
 }
@@ -185,6 +202,8 @@ run(SimWork *work, SimFootprint *footprint)
   if (footprint) {
     add_elements(footprint->read, &gemm->a, gemm->batches);
     add_elements(footprint->read, &gemm->b, gemm->batches);
+    add_elements(footprint->read, &gemm->addend, gemm->batches);
+    add_elements(footprint->read, &gemm->bias, 1);
     add_elements(footprint->written, &gemm->c, gemm->batches);
     sim_ranges_add(footprint->written, gemm->workspace.start, workspace_size);
   }
@@ -216,6 +235,11 @@ sim_gemm_submit(SimStream *stream, SimGemm *gemm)
   const SimMatrix *operands[] = {&gemm->a, &gemm->b, &gemm->c};
   const char *names[] = {"cuBLAS's A", "cuBLAS's B", "cuBLAS's C"};
 
+  if (gemm->addend.address == 0)
+    gemm->addend = gemm->c;
+  if ((gemm->addend.address != gemm->c.address || gemm->addend.leading != gemm->c.leading) &&
+      share_elements(&gemm->addend, &gemm->c, gemm->batches))
+    sim_fault("overlap", "cuBLASLt's C shares elements with D, and is not D");
   for (int i = 0; i < 3; i++) {
     resolve(operands[i], gemm->batches, names[i]);
     if (overlap(extent(operands[i], gemm->batches), gemm->workspace))

@@ -20,6 +20,10 @@ typedef struct {
   float alpha, beta;
   gboolean tf32;
   SimRange workspace;
+
+  /* cuBLASLt's. Beta multiplies the addend, which is c itself unless it has an address. */
+  SimMatrix addend, bias;
+  enum { SIM_IDENTITY, SIM_RELU, SIM_GELU } activation;
 } SimGemm;
 
 /* Checks the operands' memory, and submits a copy of @gemm. */
