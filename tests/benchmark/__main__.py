@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 from benchmark import traffic
-from benchmark.workloads import PROMPT, RANK, WORKLOADS, Workload
+from benchmark.workloads import DTYPES, PROMPT, RANK, WORKLOADS, Workload, choose_dtype
 
 GIB = 2**30
 
@@ -73,13 +73,13 @@ def best_seconds(matmul: Callable[[], object]) -> float:
     return min(timeit.repeat(matmul, number=1, repeat=40))
 
 
-def peak_flops(device: str) -> float:
+def peak_flops(device: str, precision: str) -> float:
     """FLOP/s in the fastest of some large matmuls."""
-    side, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
+    side, dtype = 2048 if device == "cpu" else 8192, choose_dtype(device, precision)
     matrix = torch.randn(side, side, device=device, dtype=dtype)
     seconds = best_seconds(lambda: (matrix @ matrix)[0, 0].item())
-    if device == "cpu" and torch.backends.mkldnn.is_available():
-        # PyTorch multiplies with MKL, which reaches under half of oneDNN's rate on some CPUs.
+    if device == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        # PyTorch multiplies fp32 with MKL, which reaches under half of oneDNN's rate on some CPUs.
         blocked = matrix.to_mkldnn()
         seconds = min(seconds, best_seconds(lambda: torch.nn.functional.linear(blocked, blocked)))
     return 2 * side**3 / seconds
@@ -102,13 +102,14 @@ class Comparison:
         line = [str(self.arguments.cli), "train", "--json", f"--model={self.model}"]
         line += [f"--images={self.scratch / images}", f"--prompt={PROMPT}", f"--output={output}"]
         line += [f"--rank={RANK}", f"--resolution={self.resolution}"]
-        line += [f"--device={self.arguments.device}"]
+        line += [f"--device={self.arguments.device}", f"--precision={self.arguments.precision}"]
         line += ["--recompute=off", "--crop=center", "--validate-every=0", "--checkpoint-every=0"]
         return Run.of([*line, *more]) or sys.exit(f"Graft failed on {self.name}.")
 
     def pytorch(self, mode: str, *more: str) -> Run | None:
         line = [sys.executable, "-m", "benchmark.peer", self.name, str(self.model), mode]
         line += [f"--device={self.arguments.device}", f"--side={self.resolution}"]
+        line += [f"--precision={self.arguments.precision}"]
         return Run.of([*line, *more])
 
     def compare_training(self, limit: float) -> None:
@@ -168,6 +169,9 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("models", nargs="*", help=f"of {', '.join(WORKLOADS)}; all by default")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--precision", choices=["auto", *DTYPES], default="auto", help="of both; auto is fp32 on the CPU"
+    )
     parser.add_argument("--resolution", type=int, help="512 on the CPU, else the model's")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
@@ -176,7 +180,7 @@ def main() -> None:
     if unknown := set(arguments.models) - set(WORKLOADS):
         parser.error(f"there is no model {unknown.pop()}")
 
-    limit = 0 if arguments.traffic else peak_flops(arguments.device)
+    limit = 0 if arguments.traffic else peak_flops(arguments.device, arguments.precision)
     if arguments.traffic:
         print("GiB moved outside matmuls and attention")
     else:

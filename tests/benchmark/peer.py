@@ -9,7 +9,7 @@ from typing import Any
 import diffusers
 import torch
 
-from benchmark.workloads import WORKLOADS, add_lora
+from benchmark.workloads import DTYPES, WORKLOADS, add_lora, choose_dtype
 
 
 def emit(event: str, **fields: Any) -> None:
@@ -34,15 +34,14 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("mode", choices=["eager", "channels-last", "compiled", "compiled-blocks"])
     parser.add_argument("--device")
+    parser.add_argument("--precision", choices=["auto", *DTYPES], default="auto")
     for name in ("side", "steps", "images", "sample-steps"):
         parser.add_argument(f"--{name}", type=int, default=0)
     arguments = parser.parse_args()
 
     workload, on_gpu = WORKLOADS[arguments.workload], arguments.device != "cpu"
     torch.backends.cudnn.benchmark = True
-    dtype = torch.float32
-    if on_gpu:
-        dtype = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
+    dtype = choose_dtype(arguments.device, arguments.precision)
     is_plain = arguments.mode == "eager" or workload.part != "unet"
     layout = torch.contiguous_format if is_plain else torch.channels_last
     if arguments.images:
@@ -63,7 +62,7 @@ def main() -> None:
     forward = workload.forward(denoiser, arguments.side, 1)
     for _ in range(arguments.steps):
         started = time.perf_counter()
-        with torch.autocast(arguments.device, dtype, enabled=on_gpu):
+        with torch.autocast(arguments.device, dtype, enabled=dtype != torch.float32):
             prediction = forward().float()
         loss = torch.nn.functional.mse_loss(prediction, torch.randn_like(prediction))
         loss.backward()
@@ -73,7 +72,7 @@ def main() -> None:
         emit("step", loss=loss.item(), seconds=time.perf_counter() - started)
 
     guided = workload.forward(denoiser, arguments.side, 2)
-    with torch.no_grad(), torch.autocast(arguments.device, dtype, enabled=on_gpu):
+    with torch.no_grad(), torch.autocast(arguments.device, dtype, enabled=dtype != torch.float32):
         for index in range(arguments.sample_steps):
             emit("progress", phase="sampling", done=index)
             guided()

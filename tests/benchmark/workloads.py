@@ -17,9 +17,19 @@ from reference import families, models
 RANK = 16
 PROMPT = "a red star"
 TEXT_TOKENS = 32  # where a family takes a caption's own length; Graft rounds that up to 64
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 # Each takes the denoiser, the side of the image and the batch size, and gives a forward pass.
 Forward = Callable[[], Tensor]
+
+
+def choose_dtype(device: str, precision: str) -> torch.dtype:
+    """As Graft's --precision does."""
+    if precision != "auto":
+        return DTYPES[precision]
+    if device == "cpu":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
 
 
 def randn(denoiser: Any, *shape: int) -> Tensor:
