@@ -8,12 +8,19 @@
 
 #include <sys/mman.h>
 
-#define KERNELS_VERSION 2 /* is raised whenever they come to round otherwise */
+#define KERNELS_VERSION 3 /* is raised whenever they come to round otherwise */
+
+typedef struct {
+  const char *name;
+  const GraftCpuKernel *const *kernels;
+  GraftCpuConvert *convert;
+  const GraftCpuMethod *bf16_methods; /* for each operation, or NULL; most have no kernel */
+} InstructionSet;
 
 typedef struct {
   GraftBackend parent;
-  const GraftCpuKernel *const *kernels;
-  gboolean multiplies_bf16;
+  InstructionSet set;
+  gboolean has_amx;
   int threads;
   GraftThreadPool *pool; /* started by the first computation: planning needs none */
 } CpuBackend;
@@ -30,27 +37,38 @@ cpu_map(GraftBackend *backend, const void *stored)
   return (GraftDeviceAddress){(guintptr) stored};
 }
 
-static const GraftCpuKernel *
-kernel_of(const CpuBackend *self, const GraftNode *node)
+/* The result may be a gradient in fp32 all the same. */
+static gboolean
+has_bf16_factors(const GraftNode *node)
 {
-  return graft_is_int8(node) ? &graft_cpu_int8 : self->kernels[node->op];
+  int first = node->op == GRAFT_OP_CONV_WEIGHT_GRAD ? 0 : 1; /* after the addend, or q, or dy */
+
+  return graft_working_type(node->in[first]) == GRAFT_BF16 &&
+         graft_working_type(node->in[first + 1]) == GRAFT_BF16;
 }
 
-static gboolean
-is_native(const CpuBackend *self, const GraftNode *node)
+/* It never depends on how a weight is stored. */
+static GraftCpuMethod
+method_of(const CpuBackend *self, const GraftNode *node)
 {
-  return self->multiplies_bf16 && node->op == GRAFT_OP_MATMUL && !graft_is_int8(node) &&
-         node->in[MATMUL_A]->type == GRAFT_BF16 && node->in[MATMUL_B]->type == GRAFT_BF16 &&
-         !graft_is_quantised(node->in[MATMUL_B]);
+  const GraftCpuMethod *in_bf16 = self->set.bf16_methods;
+  GraftCpuMethod method = {.kernel = self->set.kernels[node->op]};
+
+  if (graft_is_int8(node))
+    method.kernel = &graft_cpu_int8;
+  else if (in_bf16 != NULL && in_bf16[node->op].kernel != NULL && has_bf16_factors(node))
+    method = self->has_amx && node->op == GRAFT_OP_MATMUL
+               ? (GraftCpuMethod){&graft_cpu_onednn_matmul, .is_native = TRUE}
+               : in_bf16[node->op];
+  method.convert = self->set.convert;
+  return method;
 }
 
 static gsize
 cpu_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
   const CpuBackend *self = (const CpuBackend *) backend;
-  if (is_native(self, node))
-    return graft_cpu_native_matmul.scratch(node, self->threads) * sizeof(float);
-  return graft_cpu_scratch(kernel_of(self, node), node, self->threads) * sizeof(float);
+  return graft_cpu_scratch(method_of(self, node), node, self->threads) * sizeof(float);
 }
 
 static gboolean
@@ -110,10 +128,7 @@ cpu_compute(GraftBackend *backend, const GraftCall *call)
     local.in[i] = pointer(call->in[i]);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     local.out[i] = pointer(call->out[i]);
-  if (is_native(self, call->node))
-    graft_cpu_native_matmul.run(&local);
-  else
-    graft_cpu_run(kernel_of(self, call->node), &local);
+  graft_cpu_run(method_of(self, call->node), &local);
 }
 
 static void
@@ -141,11 +156,16 @@ cpu_event(GraftBackend *backend, GraftStream stream, int event)
 {
 }
 
-/* For each thread, about what one core of a desktop CPU sustains. */
+/* For each thread, about what one core of a desktop CPU sustains. Its instructions for bf16 take
+ * two terms in the time of one. */
 static GraftSpeeds
 cpu_speeds(const GraftBackend *backend, GraftDataType precision)
 {
-  return (GraftSpeeds){80e9 * ((const CpuBackend *) backend)->threads, 20e9, 10e9, .int8_gain = 1};
+  const CpuBackend *self = (const CpuBackend *) backend;
+  double gain = precision == GRAFT_BF16 && self->set.bf16_methods != NULL ? 1.7 : 1;
+
+  return (GraftSpeeds){
+    .flops = 80e9 * gain * self->threads, .memory = 20e9, .link = 10e9, .int8_gain = 1 / gain};
 }
 
 static gboolean
@@ -163,39 +183,49 @@ cpu_free(GraftBackend *backend)
   g_free(self);
 }
 
-static const char *
-choose_kernels(const GraftCpuKernel *const **kernels)
+static InstructionSet
+choose_instruction_set(gboolean allows_bf16)
 {
 #ifdef __x86_64__
+  static const GraftCpuMethod bf16_methods[GRAFT_N_OPS] = {
+    [GRAFT_OP_MATMUL] = {&graft_cpu_matmul_bf16, .is_native = TRUE, .rounds = IN(MATMUL_B)},
+    [GRAFT_OP_CONV] = {&graft_cpu_conv_bf16, .rounds = IN(CONV_WEIGHT)},
+    [GRAFT_OP_CONV_INPUT_GRAD] = {&graft_cpu_conv_input_grad_bf16,
+                                  .rounds = IN(CONV_INPUT_GRAD_WEIGHT)},
+    [GRAFT_OP_CONV_WEIGHT_GRAD] = {.kernel = &graft_cpu_conv_weight_grad_bf16},
+    [GRAFT_OP_ATTENTION] = {&graft_cpu_attention_bf16, .is_native = TRUE},
+    [GRAFT_OP_ATTENTION_GRAD] = {&graft_cpu_attention_grad_bf16, .is_native = TRUE},
+  };
   const char *wanted = g_getenv("GRAFT_CPU_KERNELS");
   gboolean avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                   g_strcmp0(wanted, "portable") != 0;
+  gboolean avx512 = avx2 && __builtin_cpu_supports("avx512bw") &&
+                    __builtin_cpu_supports("avx512vl") && g_strcmp0(wanted, "avx2") != 0;
 
-  if (avx2 && __builtin_cpu_supports("avx512f") && g_strcmp0(wanted, "avx2") != 0) {
-    *kernels = graft_cpu_kernels_avx512;
-    return "avx512";
-  }
-  if (avx2) {
-    *kernels = graft_cpu_kernels_avx2;
-    return "avx2";
-  }
+  if (avx512 && allows_bf16 && __builtin_cpu_supports("avx512bf16") &&
+      g_strcmp0(wanted, "avx512") != 0)
+    return (InstructionSet){"avx512-bf16", graft_cpu_kernels_avx512, graft_cpu_convert_bf16,
+                            bf16_methods};
+  if (avx512)
+    return (InstructionSet){"avx512", graft_cpu_kernels_avx512, graft_cpu_convert_avx512, NULL};
+  if (avx2)
+    return (InstructionSet){"avx2", graft_cpu_kernels_avx2, graft_cpu_convert_avx2, NULL};
 #endif
-  *kernels = graft_cpu_kernels_portable;
-  return "portable";
+  return (InstructionSet){"portable", graft_cpu_kernels_portable, graft_cpu_convert_portable, NULL};
 }
 
-GraftBackend *
-graft_cpu_backend_new(int threads)
+static GraftBackend *
+backend_new(InstructionSet set, int threads)
 {
   CpuBackend *self = g_new0(CpuBackend, 1);
-  const char *kernels = choose_kernels(&self->kernels);
   g_autofree char *onednn = graft_onednn_describe();
 
-  self->multiplies_bf16 = g_str_equal(kernels, "avx512") && graft_onednn_multiplies_bf16();
+  self->set = set;
+  self->has_amx = graft_onednn_has_amx();
   self->threads = threads > 0 ? threads : graft_host_cpu_count();
   self->parent = (GraftBackend){
     .identity = g_strdup_printf("Graft %s, cpu, %s kernels %d, %d threads, %s", GRAFT_VERSION,
-                                kernels, KERNELS_VERSION, self->threads, onednn),
+                                self->set.name, KERNELS_VERSION, self->threads, onednn),
     .capabilities.bias_epilogue = FALSE, /* dnnl_sgemm() has none */
     .free = cpu_free,
     .scratch_size = cpu_scratch_size,
@@ -215,4 +245,16 @@ graft_cpu_backend_new(int threads)
     .speeds = cpu_speeds,
   };
   return &self->parent;
+}
+
+GraftBackend *
+graft_cpu_backend_new(int threads)
+{
+  return backend_new(choose_instruction_set(TRUE), threads);
+}
+
+GraftBackend *
+graft_cpu_reference_new(int threads)
+{
+  return backend_new(choose_instruction_set(FALSE), threads);
 }

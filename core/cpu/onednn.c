@@ -23,12 +23,11 @@ graft_onednn_multiply(gint64 m, gint64 n, gint64 k, float scale, const float *a,
                      b, b_stride, accumulate ? 1 : 0, c, c_stride));
 }
 
-/* Earlier AVX-512 only imitates it, more slowly than fp32. */
 gboolean
-graft_onednn_multiplies_bf16(void)
+graft_onednn_has_amx(void)
 {
 #ifdef __x86_64__
-  unsigned wanted = dnnl_cpu_isa_avx512_core_bf16;
+  unsigned wanted = dnnl_cpu_isa_avx512_core_amx;
   return (dnnl_get_effective_cpu_isa() & wanted) == wanted;
 #else
   return FALSE;

@@ -17,7 +17,7 @@ typedef struct {
   gint64 row_step, column_step;
 } GraftMatrix;
 
-gboolean graft_onednn_multiplies_bf16(void);
+gboolean graft_onednn_has_amx(void);
 
 /* c [m, n] = a · b, for factors of one type, on the calling thread. */
 void graft_onednn_multiply_stored(gint64 m, gint64 n, gint64 k, GraftMatrix a, GraftMatrix b,

@@ -2,7 +2,6 @@
 #include "support.h"
 
 #include "cpu/kernel.h"
-#include "cpu/onednn.h"
 
 #include <math.h>
 
@@ -143,7 +142,7 @@ static GraftThreadPool *native_thread_pool;
 static gsize
 native_scratch_size(const GraftBackend *backend, const GraftNode *node)
 {
-  return node->op == GRAFT_OP_MATMUL ? graft_cpu_native_matmul.scratch(node, 2) * sizeof(float)
+  return node->op == GRAFT_OP_MATMUL ? graft_cpu_onednn_matmul.scratch(node, 2) * sizeof(float)
                                      : ordinary.scratch_size(backend, node);
 }
 
@@ -157,14 +156,13 @@ native_compute(GraftBackend *backend, const GraftCall *call)
   memcpy(local.out, call->out, sizeof local.out);
   memcpy(&local.scratch, &call->scratch, sizeof local.scratch);
   if (call->node->op == GRAFT_OP_MATMUL)
-    graft_cpu_native_matmul.run(&local);
+    graft_cpu_onednn_matmul.run(&local);
   else
     ordinary.compute(backend, call);
 }
 
-/* The code that multiplies bf16 takes fp32 too, so all of it but oneDNN's own kernel runs
- * anywhere. */
-TEST(native_matmuls)
+/* The code for AMX takes fp32 too, so all of it but oneDNN's own kernel runs anywhere. */
+TEST(onednn_matmuls)
 {
   g_autoptr(GraftBackend) plain = graft_cpu_backend_new(1), native = graft_cpu_backend_new(1);
 
@@ -183,21 +181,6 @@ TEST(native_matmuls)
     g_assert_cmpfloat(graft_op_check_distance(actual, expected), <, TOLERANCE);
   }
   graft_thread_pool_free(native_thread_pool);
-}
-
-/* Weights that are stored in fp32 are rounded to the same values, and take the ordinary way. */
-TEST(bf16_instructions)
-{
-  if (!graft_onednn_multiplies_bf16()) {
-    g_test_skip("This CPU has no instructions for bf16.");
-    return;
-  }
-  for (const GraftOpCheckCase *test = test_cases; g_str_has_prefix(test->name, "linear/"); test++) {
-    g_autoptr(GraftOpCheck) expected = run_op_check(test, GRAFT_BF16, GRAFT_F32, 1, 2),
-                            actual = run_op_check(test, GRAFT_BF16, GRAFT_BF16, 1, 2);
-    g_assert_cmpfloat(graft_op_check_distance(actual, expected), <,
-                      graft_op_check_tolerance(GRAFT_BF16));
-  }
 }
 
 /* Neither a transformer's block nor a UNet's skip moves anything for its own sake. */

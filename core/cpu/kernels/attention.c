@@ -2,8 +2,10 @@
  * queries are all that ever exists of the score matrix.
  *
  * Scores are [keys, queries], so a vector holds neighbouring queries. The softmax then needs no
- * sum across lanes, and the head size need not suit the vector's width. Scores are in base 2. */
-#include "cpu/kernels/kernels.h"
+ * sum across lanes, and the head size need not suit the vector's width. Scores are in base 2.
+ *
+ * In bf16, the weights and their gradients are rounded to be multiplied, as on a GPU. */
+#include "cpu/kernels/words.h"
 
 #define KEYS 96L         /* in a block */
 #define GROUP 48L        /* queries that meet a block at once */
@@ -14,6 +16,7 @@
 typedef struct {
   const Call *call;
   gint64 heads, size, padded_size;
+  gint64 words;   /* that hold a head */
   gint64 n_heads; /* in the whole batch */
   gint64 queries, keys;
   GraftSeam query_seam;
@@ -25,35 +28,47 @@ typedef struct {
   gint64 thread_scratch;
 } Attention;
 
-/* One thread's scratch. What is "by group" is [span / GROUP][size, GROUP]. */
+/* One thread's scratch. What is "by group" is [span / GROUP][size or words, GROUP]. A factor has
+ * its terms along or down its rows. In fp32 both are the same, and share their place. */
 typedef struct {
-  float *k, *v;      /* [KEYS, size] */
-  float *scores;     /* [KEYS, GROUP] */
-  float *q_by_group; /* scaled */
-  float *result;     /* by group: y, or dq */
-  float *peak, *sum; /* [span]; backward: the denominators, and dy·y */
-  float *dscores;    /* the rest is for the backward pass */
+  float *k, *v;  /* [KEYS, words] */
+  float *mixed;  /* [KEYS / TERMS, size]: v, or k in the backward pass */
+  float *scores; /* [KEYS, GROUP]; then the weights, down */
+  float *q_by_group;
+  float *result;                        /* by group: y, or dq */
+  float *peak, *sum;                    /* [span]; backward: the denominators, and dy·y */
+  float *dscores;                       /* the rest is for the backward pass */
+  float *weights_along, *dscores_along; /* [KEYS, GROUP / TERMS] */
   float *dy_by_group;
-  float *q, *dy; /* [span, padded_size] */
+  float *q, *dy; /* [span / TERMS, padded_size] */
 } Workspace;
+
+static float *
+take_in_bf16(Scratch *scratch, gint64 words, float *in_fp32)
+{
+  return TERMS > 1 ? take_scratch(scratch, words) : in_fp32;
+}
 
 static Workspace
 take_workspace(const Attention *self, gboolean backward, Scratch *scratch)
 {
   Workspace space = {0};
 
-  space.k = take_scratch(scratch, KEYS * self->size);
-  space.v = take_scratch(scratch, KEYS * self->size);
+  space.k = take_scratch(scratch, KEYS * self->words);
+  space.v = take_scratch(scratch, KEYS * self->words);
+  space.mixed = take_in_bf16(scratch, KEYS / TERMS * self->size, backward ? space.k : space.v);
   space.scores = take_scratch(scratch, KEYS * GROUP);
-  space.q_by_group = take_scratch(scratch, self->span * self->size);
+  space.q_by_group = take_scratch(scratch, self->span * self->words);
   space.result = take_scratch(scratch, self->span * self->size);
   space.peak = take_scratch(scratch, self->span);
   space.sum = take_scratch(scratch, self->span);
   if (backward) {
     space.dscores = take_scratch(scratch, KEYS * GROUP);
-    space.dy_by_group = take_scratch(scratch, self->span * self->size);
-    space.q = take_scratch(scratch, self->span * self->padded_size);
-    space.dy = take_scratch(scratch, self->span * self->padded_size);
+    space.weights_along = take_in_bf16(scratch, KEYS * GROUP / TERMS, space.scores);
+    space.dscores_along = take_in_bf16(scratch, KEYS * GROUP / TERMS, space.dscores);
+    space.dy_by_group = take_scratch(scratch, self->span * self->words);
+    space.q = take_scratch(scratch, self->span / TERMS * self->padded_size);
+    space.dy = take_scratch(scratch, self->span / TERMS * self->padded_size);
   }
   return space;
 }
@@ -69,7 +84,7 @@ describe(const GraftNode *node, int threads)
     .heads = heads,
     .size = size,
     .padded_size = graft_round_up(size, LANES),
-
+    .words = words_for(size),
     .n_heads = graft_batch(q) * heads,
     .queries = graft_tokens(q),
     .keys = graft_tokens(k),
@@ -90,6 +105,20 @@ describe(const GraftNode *node, int threads)
   return self;
 }
 
+/* What turns q·k into a score is applied to q in fp32. In bf16 that would round q again, so it is
+ * applied to the product. */
+INLINE float
+gain_of_queries(const Attention *self)
+{
+  return TERMS == 1 ? self->scale * (float) M_LOG2E : 1;
+}
+
+INLINE float
+gain_of_products(const Attention *self)
+{
+  return TERMS == 1 ? 1 : self->scale * (float) M_LOG2E;
+}
+
 /* Where @token of @head starts in @tensor. */
 static gint64
 locate(const Attention *self, const GraftTensor *tensor, gint64 head, gint64 token)
@@ -107,13 +136,12 @@ head_of(const Attention *self, int index, gint64 head, gint64 token)
                    locate(self, tensor, head, token));
 }
 
-static Results
+static Stored
 head_of_result(const Attention *self, int index, gint64 head, gint64 token)
 {
-  Results results = results_of(self->call, index);
-
-  results.first += locate(self, self->call->node->out[index], head, token);
-  return results;
+  const GraftTensor *tensor = self->call->node->out[index];
+  return stored_at((Stored){self->call->out[index], tensor->type, graft_pitch(tensor)}, 0,
+                   locate(self, tensor, head, token));
 }
 
 /* Some tokens of one head. */
@@ -121,15 +149,22 @@ typedef struct {
   gint64 head, first, count;
 } Tokens;
 
+typedef enum { ALONG, DOWN } Direction;
+
 static void
-pack_rows(const Attention *self, float *to, gint64 stride, int index, Tokens tokens)
+pack_rows(const Attention *self, float *to, gint64 stride, int index, Tokens tokens,
+          Direction terms)
 {
   GraftSeam seam = self->call->node->in[index]->shape.seam;
 
   for (gint64 slot = 0, run = 0; slot < tokens.count; slot += run) {
+    Stored from = head_of(self, index, tokens.head, tokens.first + slot);
+
     run = graft_seam_run(seam, tokens.first + slot, tokens.count - slot);
-    pack(to + slot * stride, stride, head_of(self, index, tokens.head, tokens.first + slot), run,
-         self->size);
+    if (terms == ALONG)
+      pack_along(to + slot * stride, stride, from, run, self->size);
+    else
+      pack_down(to, stride, slot, from, run, self->size);
   }
 }
 
@@ -142,22 +177,23 @@ run_in_group(const Attention *self, Tokens queries, gint64 slot)
 }
 
 static gint64
-place_by_group(const Attention *self, gint64 slot)
+place_by_group(gint64 rows, gint64 slot)
 {
-  return slot / GROUP * GROUP * self->size + slot % GROUP;
+  return slot / GROUP * GROUP * rows + slot % GROUP;
 }
 
 /* Missing queries become zeros, which add nothing to any gradient. */
 static void
 pack_by_group(const Attention *self, float *to, int index, Tokens queries, float scale)
 {
-  gint64 floats = graft_round_up(queries.count, GROUP) * self->size;
+  gint64 floats = graft_round_up(queries.count, GROUP) * self->words;
 
-  memset(to + floats - GROUP * self->size, 0, GROUP * self->size * sizeof(float));
+  memset(to + floats - GROUP * self->words, 0, GROUP * self->words * sizeof(float));
   for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
     run = run_in_group(self, queries, slot);
-    pack_transposed(to + place_by_group(self, slot), GROUP,
-                    head_of(self, index, queries.head, queries.first + slot), run, self->size);
+    pack_along_transposed(to + place_by_group(self->words, slot), GROUP,
+                          head_of(self, index, queries.head, queries.first + slot), run,
+                          self->size);
   }
   for (gint64 i = 0; scale != 1 && i < floats; i += LANES)
     store(to + i, load(to + i) * scale);
@@ -168,11 +204,9 @@ static void
 unpack_by_group(const Attention *self, const float *from, Tokens queries)
 {
   for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
-    Results to = head_of_result(self, RESULT, queries.head, queries.first + slot);
-
     run = run_in_group(self, queries, slot);
-    pack_transposed(to.first, to.pitch,
-                    (Stored){from + place_by_group(self, slot), GRAFT_F32, GROUP}, self->size, run);
+    unpack_transposed(head_of_result(self, RESULT, queries.head, queries.first + slot),
+                      from + place_by_group(self->size, slot), GROUP, self->size, run);
   }
 }
 
@@ -184,13 +218,16 @@ typedef struct {
   gint64 width; /* queries, rounded up to whole vectors */
 } ScoreBlock;
 
-/* out [keys, queries] = block [keys, size] · by_group [size, queries] */
+/* out [keys, queries] = block [keys, size] · by_group [size, queries], and zeros for the key that
+ * a last word lacks */
 static void
 compute_scores(const Attention *self, const ScoreBlock *at, const float *block,
                const float *by_group, float *out)
 {
-  multiply_tile(&(Tile){at->keys, at->width, self->size, block, self->size, 1,
-                        by_group + at->slot * self->size, GROUP, out, GROUP, FALSE});
+  multiply_tile(&(Tile){at->keys, at->width, self->words, block, self->words, 1,
+                        by_group + at->slot * self->words, GROUP, out, GROUP, FALSE});
+  if (at->keys % TERMS != 0)
+    memset(out + at->keys * GROUP, 0, GROUP * sizeof(float));
 }
 
 /* by_group [size, queries] += blockᵀ [size, keys] · weights [keys, queries] */
@@ -198,8 +235,8 @@ static void
 mix(const Attention *self, const ScoreBlock *at, const float *block, const float *weights,
     float *by_group)
 {
-  multiply_tile(&(Tile){self->size, at->width, at->keys, block, 1, self->size, weights, GROUP,
-                        by_group + at->slot * self->size, GROUP, at->key > 0});
+  multiply_tile(&(Tile){self->size, at->width, words_for(at->keys), block, 1, self->size, weights,
+                        GROUP, by_group + at->slot * self->size, GROUP, at->key > 0});
 }
 
 static gboolean
@@ -219,11 +256,13 @@ score(const Attention *self, const Workspace *space, const ScoreBlock *at)
   const gint32 *ranges = self->call->in[in.ranges], *mask = self->call->in[in.mask];
 
   compute_scores(self, at, space->k, space->q_by_group, space->scores);
-  for (gint64 key = at->key; key < at->key + at->keys; key++) {
+  if (!self->causal && mask == NULL && ranges == NULL && at->keys % TERMS == 0)
+    return;
+  for (gint64 key = at->key; key < at->key + words_for(at->keys) * TERMS; key++) {
     float *scores = space->scores + (key - at->key) * GROUP;
     gint64 masked = self->causal ? MIN(at->width, key - at->query) : 0; /* queries from the first */
 
-    if (mask != NULL && mask[at->sample * self->keys + key] == 0)
+    if (key == self->keys || (mask != NULL && mask[at->sample * self->keys + key] == 0))
       masked = at->width;
     for (gint64 i = 0; i < masked; i++)
       scores[i] = -INFINITY;
@@ -234,22 +273,36 @@ score(const Attention *self, const Workspace *space, const ScoreBlock *at)
   }
 }
 
+/* Of the @scores for so many @words of keys, in each lane. */
+INLINE Vec
+highest(const float *scores, gint64 words)
+{
+  Vec peak = splat(-INFINITY);
+
+  for (; words > 0; words--, scores += TERMS * GROUP)
+    peak = maximum(peak, maximum(load(scores), load(scores + (TERMS - 1) * GROUP)));
+  return peak;
+}
+
 /* Turns scores into weights against the highest score so far, and rescales what came before. */
 static void
 update_softmax(const Attention *self, const Workspace *space, const ScoreBlock *at)
 {
+  const gint64 words = words_for(at->keys);
+  const float gain = gain_of_products(self);
+
   for (gint64 lane = 0; lane < at->width; lane += LANES) {
     float *scores = space->scores + lane, *result = space->result + at->slot * self->size + lane;
     Vec before = at->key > 0 ? load(space->peak + at->slot + lane) : splat(NO_PEAK);
-    Vec peak = before, sum = splat(0);
+    Vec peak = maximum(before, gain * highest(scores, words)), sum = splat(0);
 
-    for (gint64 key = 0; key < at->keys; key++)
-      peak = maximum(peak, load(scores + key * GROUP));
-    for (gint64 key = 0; key < at->keys; key++) {
-      Vec weight = power_of_two(load(scores + key * GROUP) - peak);
+    for (gint64 word = 0; word < words; word++) {
+      Vec weights[TERMS];
 
-      store(scores + key * GROUP, weight);
-      sum += weight;
+      for (int i = 0; i < TERMS; i++)
+        weights[i] = power_of_two(gain * load(scores + (word * TERMS + i) * GROUP) - peak);
+      store(scores + word * GROUP, join_terms(weights));
+      sum += TERMS == 1 ? weights[0] : weights[0] + weights[TERMS - 1];
     }
     if (at->key > 0) {
       Vec decay = power_of_two(before - peak);
@@ -267,10 +320,14 @@ static gint64
 pack_keys(const Attention *self, const Workspace *space, gint64 head, gint64 key)
 {
   GraftAttentionInputs in = graft_attention_inputs(self->call->node);
+  gboolean backward = self->call->node->op == GRAFT_OP_ATTENTION_GRAD;
   Tokens keys = {head, key, MIN(KEYS, self->keys - key)};
 
-  pack_rows(self, space->k, self->size, in.k, keys);
-  pack_rows(self, space->v, self->size, in.v, keys);
+  pack_rows(self, space->k, self->words, in.k, keys, ALONG);
+  if (backward || TERMS == 1)
+    pack_rows(self, space->v, self->words, in.v, keys, ALONG);
+  if (TERMS > 1)
+    pack_rows(self, space->mixed, self->size, backward ? in.k : in.v, keys, DOWN);
   return keys.count;
 }
 
@@ -285,7 +342,7 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
   gint64 first = index % spans * self->span, count = MIN(self->span, self->queries - first);
   Tokens queries = {head, first, count};
 
-  pack_by_group(self, space.q_by_group, ATTENTION_Q, queries, self->scale * (float) M_LOG2E);
+  pack_by_group(self, space.q_by_group, ATTENTION_Q, queries, gain_of_queries(self));
   for (gint64 key = 0; key < self->keys; key += KEYS) {
     gint64 keys = pack_keys(self, &space, head, key);
 
@@ -295,12 +352,12 @@ attend_span(const void *data, gint64 index, gint64 end, int thread)
 
       score(self, &space, &at);
       update_softmax(self, &space, &at);
-      mix(self, &at, space.v, space.scores, space.result);
+      mix(self, &at, space.mixed, space.scores, space.result);
     }
   }
 
   for (gint64 slot = 0; slot < count; slot += LANES) {
-    float *result = space.result + place_by_group(self, slot);
+    float *result = space.result + place_by_group(self->size, slot);
     Vec share = choose(load(space.peak + slot) > NO_PEAK, 1 / load(space.sum + slot), splat(0));
 
     for (gint64 i = 0; i < self->size; i++)
@@ -345,58 +402,84 @@ static void
 pack_span(const Attention *self, const Workspace *space, Tokens queries)
 {
   const float *denominators = self->call->in[ATTENTION_GRAD_DENOMINATORS];
-  Rows ys = rows_of(self->call, ATTENTION_GRAD_Y);
 
-  pack_by_group(self, space->q_by_group, ATTENTION_GRAD_Q, queries, self->scale * (float) M_LOG2E);
+  pack_by_group(self, space->q_by_group, ATTENTION_GRAD_Q, queries, gain_of_queries(self));
   pack_by_group(self, space->dy_by_group, ATTENTION_GRAD_DY, queries, 1);
-  memset(space->q, 0, self->span * self->padded_size * sizeof(float));
-  memset(space->dy, 0, self->span * self->padded_size * sizeof(float));
-  pack_rows(self, space->q, self->padded_size, ATTENTION_GRAD_Q, queries);
-  pack_rows(self, space->dy, self->padded_size, ATTENTION_GRAD_DY, queries);
+  memset(space->q, 0, self->span / TERMS * self->padded_size * sizeof(float));
+  memset(space->dy, 0, self->span / TERMS * self->padded_size * sizeof(float));
+  pack_rows(self, space->q, self->padded_size, ATTENTION_GRAD_Q, queries, DOWN);
+  pack_rows(self, space->dy, self->padded_size, ATTENTION_GRAD_DY, queries, DOWN);
 
   memset(space->sum, 0, self->span * sizeof(float));
   memset(space->peak, 0, self->span * sizeof(float));
-  for (gint64 slot = 0; slot < queries.count; slot++) {
-    gint64 row = graft_seam_row(self->query_seam, self->queries, queries.head / self->heads,
-                                queries.first + slot);
-    const float *y = row_at(ys, row) + queries.head % self->heads * self->size,
-                *dy = space->dy + slot * self->padded_size;
-    Vec dot = splat(0);
+  memcpy(space->peak, denominators + queries.head * self->queries + queries.first,
+         queries.count * sizeof(float));
+  for (gint64 slot = 0, run = 0; slot < queries.count; slot += run) {
+    Stored y = head_of(self, ATTENTION_GRAD_Y, queries.head, queries.first + slot),
+           dy = head_of(self, ATTENTION_GRAD_DY, queries.head, queries.first + slot);
 
-    FOR_LANES (i, n, self->size)
-      dot += load_n(dy + i, n) * load_n(y + i, n);
-    space->sum[slot] = total(dot);
-    space->peak[slot] = denominators[queries.head * self->queries + queries.first + slot];
+    run = graft_seam_run(self->query_seam, queries.first + slot, queries.count - slot);
+    for (gint64 row = 0; row < run; row++) {
+      Vec dot = splat(0);
+
+      FOR_LANES (i, n, self->size)
+        dot += load_stored(stored_at(dy, row, i), n) * load_stored(stored_at(y, row, i), n);
+      space->sum[slot + row] = total(dot);
+    }
   }
+}
+
+/* Turns the scores into weights, and the weights' gradients into those of the scores. */
+static void
+derive_softmax(const Attention *self, const Workspace *space, const ScoreBlock *at)
+{
+  const float scale = self->scale, gain = gain_of_products(self);
+  const gint64 words = words_for(at->keys);
+
+  for (gint64 lane = 0; lane < at->width; lane += LANES) {
+    Vec denominator = load(space->peak + at->slot + lane),
+        mean = load(space->sum + at->slot + lane);
+    float *scores = space->scores + lane, *dscores = space->dscores + lane;
+    float *weights_along = space->weights_along + lane / TERMS,
+          *dscores_along = space->dscores_along + lane / TERMS;
+
+    for (gint64 word = 0; word < words; word++) {
+      Vec weights[TERMS], slopes[TERMS];
+
+      for (int i = 0; i < TERMS; i++) {
+        weights[i] = power_of_two(gain * load(scores + (word * TERMS + i) * GROUP) - denominator);
+        slopes[i] = weights[i] * scale * (load(dscores + (word * TERMS + i) * GROUP) - mean);
+      }
+      store_terms(weights_along + word * GROUP, GROUP / TERMS, weights);
+      store_terms(dscores_along + word * GROUP, GROUP / TERMS, slopes);
+      if (TERMS > 1)
+        store(dscores + word * GROUP, join_terms(slopes));
+    }
+  }
+}
+
+/* sums [keys, padded_size] += weights [keys, queries] · rows [queries, padded_size] */
+static void
+gather(const Attention *self, const ScoreBlock *at, const float *weights, const float *rows,
+       float *sums)
+{
+  const gint64 padded = self->padded_size;
+
+  multiply_tile(&(Tile){at->keys, padded, at->width / TERMS, weights, GROUP / TERMS, 1,
+                        rows + at->slot / TERMS * padded, padded, sums + at->key * padded, padded,
+                        TRUE});
 }
 
 static void
 derive_block(const Attention *self, const Workspace *space, const ScoreBlock *at, float *dk,
              float *dv)
 {
-  const gint64 padded = self->padded_size;
-  const float scale = self->scale;
-
   score(self, space, at);
   compute_scores(self, at, space->v, space->dy_by_group, space->dscores);
-  for (gint64 lane = 0; lane < at->width; lane += LANES) {
-    Vec denominator = load(space->peak + at->slot + lane),
-        mean = load(space->sum + at->slot + lane);
-    float *scores = space->scores + lane, *dscores = space->dscores + lane;
-
-    for (gint64 i = 0, last = at->keys * GROUP; i < last; i += GROUP) {
-      Vec weight = power_of_two(load(scores + i) - denominator);
-
-      store(scores + i, weight);
-      store(dscores + i, weight * scale * (load(dscores + i) - mean));
-    }
-  }
-  multiply_tile(&(Tile){at->keys, padded, at->width, space->scores, GROUP, 1,
-                        space->dy + at->slot * padded, padded, dv + at->key * padded, padded,
-                        TRUE});
-  multiply_tile(&(Tile){at->keys, padded, at->width, space->dscores, GROUP, 1,
-                        space->q + at->slot * padded, padded, dk + at->key * padded, padded, TRUE});
-  mix(self, at, space->k, space->dscores, space->result);
+  derive_softmax(self, space, at);
+  gather(self, at, space->weights_along, space->dy, dv);
+  gather(self, at, space->dscores_along, space->q, dk);
+  mix(self, at, space->mixed, space->dscores, space->result);
 }
 
 static void
@@ -430,25 +513,38 @@ derive_part(const void *data, gint64 task, gint64 end, int thread)
 }
 
 static void
-add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
+add_up_keys(const Attention *self, Tokens keys)
 {
-  const Attention *self = data;
+  Stored dk_rows = head_of_result(self, ATTENTION_GRAD_DK, keys.head, keys.first),
+         dv_rows = head_of_result(self, ATTENTION_GRAD_DV, keys.head, keys.first);
 
-  for (gint64 row = begin; row < end; row++) {
-    gint64 head = row / self->keys, key = row % self->keys;
-    float *dk_row = head_of_result(self, ATTENTION_GRAD_DK, head, key).first,
-          *dv_row = head_of_result(self, ATTENTION_GRAD_DV, head, key).first;
-
+  for (gint64 row = 0, key = keys.first; row < keys.count; row++, key++) {
     FOR_LANES (i, n, self->size) {
       Vec dk = splat(0), dv = splat(0);
 
-      for (gint64 task = head * self->parts; task < (head + 1) * self->parts; task++) {
+      for (gint64 task = keys.head * self->parts; task < (keys.head + 1) * self->parts; task++) {
         dk += load(partial_sums(self, task) + key * self->padded_size + i);
         dv += load(partial_sums(self, task) + (self->keys + key) * self->padded_size + i);
       }
-      store_n(dk_row + i, n, dk);
-      store_n(dv_row + i, n, dv);
+      store_stored(stored_at(dk_rows, row, i), n, dk);
+      store_stored(stored_at(dv_rows, row, i), n, dv);
     }
+  }
+}
+
+static void
+add_up_parts(const void *data, gint64 begin, gint64 end, int thread)
+{
+  const Attention *self = data;
+  GraftTensor *const *results = self->call->node->out;
+
+  for (gint64 run = 0; begin < end; begin += run) {
+    gint64 key = begin % self->keys;
+
+    run = graft_seam_run(results[ATTENTION_GRAD_DK]->shape.seam, key,
+                         MIN(end - begin, self->keys - key));
+    run = graft_seam_run(results[ATTENTION_GRAD_DV]->shape.seam, key, run);
+    add_up_keys(self, (Tokens){begin / self->keys, key, run});
   }
 }
 

@@ -164,6 +164,7 @@ static gboolean
 suits_winograd(const GraftNode *node, const Conv *conv)
 {
   return node->op != GRAFT_OP_CONV_WEIGHT_GRAD && conv->side == 3 &&
+
          node->params.conv.stride == 1 && node->params.conv.padding == 1 &&
          conv->rows == conv->out_rows && conv->columns == conv->out_columns;
 }
@@ -174,7 +175,7 @@ conv_scratch(const GraftNode *node, int threads)
   Conv conv = describe(node);
 
   if (suits_winograd(node, &conv))
-    return ISA(winograd).scratch(node, threads);
+    return winograd.scratch(node, threads);
   return threads * conv.thread_scratch + conv.out_channels;
 }
 
@@ -185,7 +186,7 @@ run_conv(const Call *call)
 
   conv.call = call;
   if (suits_winograd(call->node, &conv)) {
-    ISA(winograd).run(call);
+    winograd.run(call);
   } else if (call->node->op == GRAFT_OP_CONV) {
     conv.bias = pack_vector(call->scratch + call->threads * conv.thread_scratch, call, CONV_BIAS);
     graft_thread_pool_run(call->pool, conv.pixels, PIXELS, convolve_pixels, &conv);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernel.h"
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/stored.h"
 
 #define ISA(name) G_PASTE(graft_cpu_##name##_, GRAFT_ISA)
 
@@ -11,8 +11,8 @@ typedef GraftCpuCall Call;
 /* Floats in a cache line. Ranges of scratch are rounded to it, which also aligns vectors. */
 #define LINE 16L
 
-/* Floats in one run of a loop that only streams through memory. */
-#define STREAM_GRAIN 8192
+/* Matmuls with fewer multiplications are over before another thread could start. */
+#define WORTH_SHARING (1 << 18)
 
 /* Hands out consecutive ranges of scratch. Without a base it only adds up their sizes, so one
  * routine both measures a kernel's scratch and divides it. */
@@ -29,12 +29,6 @@ take_scratch(Scratch *scratch, gint64 floats)
 
   scratch->used += graft_round_up(floats, LINE);
   return range;
-}
-
-static inline gint64
-rows_per_run(const GraftTensor *tensor)
-{
-  return graft_divide_up(STREAM_GRAIN, graft_channels(tensor));
 }
 
 /* An operand's rows, which may lie apart. Those of one that is absent are all NULL. */
@@ -95,21 +89,6 @@ broadcast_at(Broadcast broadcast, gint64 row)
   return row_at(broadcast.rows, graft_seam_sample(broadcast.seam, broadcast.run, row));
 }
 
-/* A matrix in any stored type, at any alignment. */
-typedef struct {
-  const void *data;
-  GraftDataType type;
-  gint64 stride; /* between rows, in elements */
-} Stored;
-
-static inline Stored
-stored_at(Stored matrix, gint64 row, gint64 column)
-{
-  matrix.data = (const char *) matrix.data +
-                (row * matrix.stride + column) * (matrix.type == GRAFT_F32 ? 4 : 2);
-  return matrix;
-}
-
 static inline Stored
 stored_input(const Call *call, int index, gint64 stride)
 {
@@ -146,7 +125,8 @@ pack_vector(float *to, const Call *call, int index)
 }
 
 /* tile.c: c [m, n] = a [m, k] · b [k, n] (+ c), for operands that are in cache. Nothing is copied,
- * so @n must be a multiple of LANES. Steps of (1, stride) in a stand for its transpose. */
+ * so @n must be a multiple of LANES. Steps of (1, stride) in a stand for its transpose. The
+ * factors are made of words, as words.h has them, and @k counts those. */
 typedef struct {
   gint64 m, n, k;
   const float *a;
@@ -187,5 +167,11 @@ void multiply(const Matmul *matmul, float *scratch);
 #define multiply_in_panels ISA(multiply_in_panels)
 void multiply_in_panels(const Matmul *matmul, float *scratch);
 
-/* winograd.c: 3×3 convolutions of stride 1, and their input gradients. */
-extern const GraftCpuKernel ISA(winograd);
+/* winograd.c: 3×3 convolutions of stride 1, and their input gradients. They are always in fp32:
+ * that saves more multiplications than bf16 would gain, and its transforms magnify rounding. */
+#ifdef GRAFT_BF16_PRODUCTS
+#define winograd graft_cpu_winograd_avx512
+#else
+#define winograd ISA(winograd)
+#endif
+extern const GraftCpuKernel winograd;

@@ -36,7 +36,7 @@ pack_vector_or(float *to, const Call *call, int index, float absent)
   if (call->in[index] != NULL)
     pack_vector(to, call, index);
   else
-    for (gint64 i = 0; i < width_of(call->node); i++)
+    for (gint64 i = 0, width = width_of(call->node); i < width; i++)
       to[i] = absent;
 }
 

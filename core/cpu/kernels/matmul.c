@@ -5,9 +5,6 @@
 #define PANEL 512L /* PANEL² floats of b are widened at a time */
 G_STATIC_ASSERT((PANEL * PANEL) <= MATMUL_SCRATCH_FOR(PANEL));
 
-/* Smaller matmuls are over before another thread could start. */
-#define WORTH_SHARING (1 << 18)
-
 /* Starts c as addend + bias. Returns whether there was either. */
 static gboolean
 start_result(const Matmul *p)
@@ -134,6 +131,7 @@ take_piece(const Call *call, Matmul p, int piece)
     p.k /= count;
     p.a += piece * p.k;
     p.addend = piece > 0 ? (Rows){p.c, p.c_stride} : p.addend;
+    p.bias = piece > 0 ? NULL : p.bias;
   }
   return p;
 }

@@ -109,6 +109,45 @@ pack_as(GraftDataType type, float *to, gint64 to_stride, Stored from, gint64 row
   }
 }
 
+#ifdef __AVX512F__
+
+INLINE void
+transpose_some(float *to, gint64 to_stride, Stored from, const gint64 rows, const gint64 columns)
+{
+  Vec block[LANES];
+
+#pragma GCC unroll 16
+  for (gint64 i = 0; i < LANES; i++)
+    block[i] = i < rows ? load_stored(stored_at(from, i, 0), columns) : splat(0);
+  transpose_vectors(block);
+#pragma GCC unroll 16
+  for (gint64 i = 0; i < LANES; i++)
+    if (i < columns)
+      store_n(to + i * to_stride, rows, block[i]);
+}
+
+INLINE void
+pack_transposed_as(GraftDataType type, float *to, gint64 to_stride, Stored from, gint64 rows,
+                   gint64 columns)
+{
+  from.type = type;
+  FOR_LANES (top, height, rows) {
+    FOR_LANES (left, width, columns) {
+      float *corner = to + left * to_stride + top;
+
+      /* Known sizes spare the masks, and the nine taps of a convolution some shuffles too. */
+      if (height == LANES && width == LANES)
+        transpose_some(corner, to_stride, stored_at(from, top, left), LANES, LANES);
+      else if (height == LANES && width == 9)
+        transpose_some(corner, to_stride, stored_at(from, top, left), LANES, 9);
+      else
+        transpose_some(corner, to_stride, stored_at(from, top, left), height, width);
+    }
+  }
+}
+
+#else
+
 INLINE void
 pack_transposed_as(GraftDataType type, float *to, gint64 to_stride, Stored from, gint64 rows,
                    gint64 columns)
@@ -124,6 +163,8 @@ pack_transposed_as(GraftDataType type, float *to, gint64 to_stride, Stored from,
         copy_one(to + column * to_stride + row, stored_at(from, row, column));
   }
 }
+
+#endif
 
 /* Naming the type lets the compiler make a loop for each. */
 
@@ -147,4 +188,24 @@ pack_transposed(float *to, gint64 to_stride, Stored from, gint64 rows, gint64 co
     pack_transposed_as(GRAFT_BF16, to, to_stride, from, rows, columns);
   else
     pack_transposed_as(GRAFT_F32, to, to_stride, from, rows, columns);
+}
+
+INLINE void
+convert_as(GraftDataType type, Stored to, Stored from, gint64 count)
+{
+  to.type = type;
+  FOR_LANES (i, n, count)
+    store_stored(stored_at(to, 0, i), n, load_stored(stored_at(from, 0, i), n));
+}
+
+void
+ISA(convert)(GraftDataType to_type, void *to, GraftDataType from_type, const void *from,
+             gint64 count)
+{
+  if (to_type == GRAFT_F16)
+    convert_as(GRAFT_F16, (Stored){.data = to}, (Stored){from, from_type, 0}, count);
+  else if (to_type == GRAFT_BF16)
+    convert_as(GRAFT_BF16, (Stored){.data = to}, (Stored){from, from_type, 0}, count);
+  else
+    convert_as(GRAFT_F32, (Stored){.data = to}, (Stored){from, from_type, 0}, count);
 }

@@ -119,6 +119,40 @@ total(Vec v)
   return sum;
 }
 
+#ifdef __AVX512F__
+/* Exchanges the rows and columns of @v: within each quarter first, and then the quarters. */
+INLINE void
+transpose_vectors(Vec v[LANES])
+{
+  Vec t[LANES];
+
+#pragma GCC unroll 8
+  for (int i = 0; i < LANES; i += 2) {
+    t[i] = _mm512_unpacklo_ps(v[i], v[i + 1]);
+    t[i + 1] = _mm512_unpackhi_ps(v[i], v[i + 1]);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < LANES; i += 2) {
+    int source = (i & 12) + (i & 2) / 2;
+
+    v[i] = _mm512_shuffle_ps(t[source], t[source + 2], 0x44);
+    v[i + 1] = _mm512_shuffle_ps(t[source], t[source + 2], 0xee);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < 8; i++) {
+    int source = (i & 4) + i;
+
+    t[source] = _mm512_shuffle_f32x4(v[source], v[source + 4], 0x88);
+    t[source + 4] = _mm512_shuffle_f32x4(v[source], v[source + 4], 0xdd);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < 8; i++) {
+    v[i] = _mm512_shuffle_f32x4(t[i], t[i + 8], 0x88);
+    v[i + 8] = _mm512_shuffle_f32x4(t[i], t[i + 8], 0xdd);
+  }
+}
+#endif
+
 /* 2^x for x up to 126. It stops falling at 2^−64, which keeps slow subnormals out of products. */
 INLINE Vec
 power_of_two(Vec x)
@@ -129,11 +163,16 @@ power_of_two(Vec x)
   Vec shifted = x + (0x1.8p23F + 127);
   Vec f = x - (shifted - (0x1.8p23F + 127));
 
+#ifdef GRAFT_BF16_PRODUCTS
+  /* The best cubic is wrong by 1e-4, a fortieth of what rounding to bf16 then adds. */
+  Vec series = (5.500892e-2F * f + 2.422110e-1F) * f + 6.932829e-1F;
+#else
   /* The series of e^(f·ln 2): with |f| ≤ ½, the first term left out is 1.2e-7. */
   Vec series = 1.5403530e-4F * f + 1.3333558e-3F;
   series = series * f + 9.6181291e-3F;
   series = series * f + 5.5504109e-2F;
   series = series * f + 2.4022651e-1F;
   series = series * f + 6.9314718e-1F;
+#endif
   return (series * f + 1) * (Vec) ((VecBits) shifted << 23);
 }

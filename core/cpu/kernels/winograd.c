@@ -3,7 +3,8 @@
  * channels meet in a matmul; the results are interpolated back. Weights are transformed as they are
  * read, so they stay in their file. The input gradient is the same convolution with the weights
  * transposed and turned half round. */
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/ahead.h"
+#include "graph/graph.h"
 
 /* The points are 0, ±NEAR, ±FAR and infinity. These round several times less than 1 and 2 do. */
 #define NEAR 0.625F
@@ -18,6 +19,7 @@
 typedef struct {
   const Call *call;
   gboolean gradient;
+  gboolean rounds; /* the weights to bf16, in which they are not stored */
   gint64 rows, columns, in_channels, out_channels;
   gint64 tiles_down, tiles_across, tiles;
   gint64 task_tiles, task_channels; /* a task has some tiles and some output channels */
@@ -152,41 +154,62 @@ transform_pixels(const Winograd *self, const Workspace *space, gint64 tile, gint
   }
 }
 
+/* The weights from output @channel and input @depth on. Their rows are the outputs, or in the
+ * gradient the inputs. */
+static Stored
+locate_taps(const Winograd *self, gint64 channel, gint64 depth)
+{
+  if (self->gradient)
+    return stored_at(stored_input(self->call, CONV_WEIGHT, self->out_channels * 9), depth,
+                     channel * 9);
+  return stored_at(stored_input(self->call, CONV_WEIGHT, self->in_channels * 9), channel,
+                   depth * 9);
+}
+
+/* The weights that follow those of @channel and @depth, for a task that ends at channel @last. */
+static Ahead
+look_at_next_taps(const Winograd *self, gint64 channel, gint64 depth, gint64 last)
+{
+  depth = depth + DEPTH < self->in_channels ? depth + DEPTH : 0;
+  channel += depth == 0 ? self->panel : 0;
+  if (channel >= last)
+    return (Ahead){0};
+
+  gint64 width = MIN(self->panel, last - channel), count = MIN(DEPTH, self->in_channels - depth);
+  return look_ahead(locate_taps(self, channel, depth), self->gradient ? count : width,
+                    9 * (self->gradient ? width : count), POINTS);
+}
+
 /* Fills space->taps for @width output channels from @channel, and @count inputs from @depth. */
 static void
 gather_taps(const Winograd *self, const Workspace *space, gint64 channel, gint64 width,
             gint64 depth, gint64 count)
 {
+  Stored weight = locate_taps(self, channel, depth);
+
   if (width < STRIP)
     memset(space->taps, 0, count * 9 * STRIP * sizeof(float));
 
-  if (!self->gradient) {
-    Stored weight = stored_input(self->call, CONV_WEIGHT, self->in_channels * 9);
-    pack_transposed(space->taps, STRIP, stored_at(weight, channel, depth * 9), width, count * 9);
-    return;
-  }
-  for (gint64 k = 0; k < count; k++) {
-    Stored weight = stored_at(stored_input(self->call, CONV_WEIGHT, 9),
-                              (depth + k) * self->out_channels + channel, 0);
-
-    /* The lines of a row that is further down: the CPU does not foresee jumps this long. */
-    for (gint64 ahead = 0; k + 4 < count && ahead < width * 9; ahead += LINE)
-      __builtin_prefetch(stored_at(weight, 4 * self->out_channels, ahead).data);
-    pack_transposed(space->taps + (k * 9 + 8) * STRIP, -STRIP, weight, width, 9);
-  }
+  if (!self->gradient)
+    pack_transposed(space->taps, STRIP, weight, width, count * 9);
+  for (gint64 k = 0; self->gradient && k < count; k++)
+    pack_transposed(space->taps + (k * 9 + 8) * STRIP, -STRIP,
+                    (Stored){stored_at(weight, k, 0).data, weight.type, 9}, width, 9);
 }
 
-static void
-transform_taps(const Workspace *space, gint64 count, float *to)
+INLINE void
+transform_taps(const Workspace *space, gint64 count, float *to, const gboolean rounds)
 {
   const gint64 step = space->weights_step;
 
   for (gint64 at = 0; at < count * STRIP; at += LANES) {
     const float *g = space->taps + at / STRIP * 9 * STRIP + at % STRIP;
-    Vec across[3][6], points[6];
+    Vec taps[9], across[3][6], points[6];
 
-    for (int row = 0; row < 3; row++, g += 3 * STRIP)
-      evaluate_taps(load(g), load(g + STRIP), load(g + 2 * STRIP), across[row]);
+    for (int i = 0; i < 9; i++, g += STRIP)
+      taps[i] = rounds ? round_to_bf16(load(g)) : load(g);
+    for (gint64 row = 0; row < 3; row++)
+      evaluate_taps(taps[3 * row], taps[3 * row + 1], taps[3 * row + 2], across[row]);
     for (int column = 0; column < 6; column++) {
       evaluate_taps(across[0][column], across[1][column], across[2][column], points);
       for (int row = 0; row < 6; row++)
@@ -231,22 +254,30 @@ write_pixels(const Winograd *self, const Workspace *space, gint64 tile, gint64 s
 }
 
 static void
-sum_panel(const Winograd *self, const Workspace *space, gint64 tiles, gint64 channel, gint64 width)
+sum_panel(const Winograd *self, const Workspace *space, gint64 tiles, gint64 channel, gint64 last)
 {
+  gint64 width = MIN(self->panel, last - channel);
+
   for (gint64 depth = 0; depth < self->in_channels; depth += DEPTH) {
     gint64 count = MIN(DEPTH, self->in_channels - depth);
     const float *pixels = space->pixels + depth / DEPTH * POINTS * space->pixels_step;
+    Ahead ahead = look_at_next_taps(self, channel, depth, last);
 
     for (gint64 strip = 0; strip < width; strip += STRIP) {
       gather_taps(self, space, channel + strip, MIN(STRIP, width - strip), depth, count);
-      transform_taps(space, count, space->weights + strip * DEPTH);
+      if (self->rounds)
+        transform_taps(space, count, space->weights + strip * DEPTH, TRUE);
+      else
+        transform_taps(space, count, space->weights + strip * DEPTH, FALSE);
     }
-    for (int point = 0; point < POINTS; point++)
+    for (int point = 0; point < POINTS; point++) {
+      fetch_ahead(&ahead);
       for (gint64 strip = 0; strip < width; strip += STRIP)
         multiply_tile(&(Tile){tiles, STRIP, count, pixels + point * space->pixels_step, DEPTH, 1,
                               space->weights + point * space->weights_step + strip * DEPTH, STRIP,
                               space->sums + point * space->sums_step + strip, self->panel,
                               .accumulate = depth > 0});
+    }
   }
 }
 
@@ -268,7 +299,7 @@ run_task(const void *data, gint64 index, gint64 end, int thread)
   for (gint64 channel = first; channel < last; channel += self->panel) {
     gint64 width = MIN(self->panel, last - channel);
 
-    sum_panel(self, &space, tiles, channel, width);
+    sum_panel(self, &space, tiles, channel, last);
     for (gint64 slot = 0; slot < tiles; slot++)
       write_pixels(self, &space, first_tile + slot, slot, channel, width);
   }
@@ -279,9 +310,10 @@ run_task(const void *data, gint64 index, gint64 end, int thread)
 static Winograd
 describe(const GraftNode *node, int threads)
 {
-  const GraftTensor *y = node->result;
+  const GraftTensor *y = node->result, *weight = node->in[CONV_WEIGHT];
   Winograd self = {
     .gradient = node->op == GRAFT_OP_CONV_INPUT_GRAD,
+    .rounds = graft_working_type(weight) == GRAFT_BF16 && weight->type != GRAFT_BF16,
     .rows = y->shape.dims[1],
     .columns = y->shape.dims[2],
     .in_channels = graft_channels(node->in[CONV_X]),
@@ -330,4 +362,4 @@ run_winograd(const Call *call)
                         1, run_task, &self);
 }
 
-const GraftCpuKernel ISA(winograd) = {run_winograd, winograd_scratch};
+const GraftCpuKernel winograd = {run_winograd, winograd_scratch};

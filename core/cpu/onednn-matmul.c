@@ -1,5 +1,4 @@
-/* Matmuls that take their operands as they are stored, for CPUs that multiply bf16 themselves
- * (AVX-512 BF16 and AMX). Both factors have one type, and graft_cpu_run() is not needed. */
+/* Matmuls in bf16 by oneDNN, for CPUs with AMX. Both factors have one type. */
 #include "cpu/kernel.h"
 #include "cpu/onednn.h"
 
@@ -114,4 +113,4 @@ matmul_scratch(const GraftNode *node, int threads)
   return 2 * SIDE * SIDE * threads;
 }
 
-const GraftCpuKernel graft_cpu_native_matmul = {run_matmul, matmul_scratch};
+const GraftCpuKernel graft_cpu_onednn_matmul = {run_matmul, matmul_scratch};
