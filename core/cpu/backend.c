@@ -156,16 +156,25 @@ cpu_event(GraftBackend *backend, GraftStream stream, int event)
 {
 }
 
-/* For each thread, about what one core of a desktop CPU sustains. Its instructions for bf16 take
- * two terms in the time of one. */
+/* For each thread, about what one core of a desktop CPU sustains. The ratios were measured on
+ * Zen 5. Convolutions gain from Winograd's method in every precision. */
 static GraftSpeeds
 cpu_speeds(const GraftBackend *backend, GraftDataType precision)
 {
   const CpuBackend *self = (const CpuBackend *) backend;
-  double gain = precision == GRAFT_BF16 && self->set.bf16_methods != NULL ? 1.7 : 1;
+  double flops = 80e9 * self->threads;
+  double products = precision == GRAFT_BF16 && self->set.bf16_methods != NULL ? 1.9 * flops : flops;
 
-  return (GraftSpeeds){
-    .flops = 80e9 * gain * self->threads, .memory = 20e9, .link = 10e9, .int8_gain = 1 / gain};
+  return (GraftSpeeds){.flops = flops,
+                       .memory = 20e9,
+                       .link = 10e9,
+                       .int8_gain = 1,
+                       .rates = {
+                         [GRAFT_RATE_MATMUL] = products,
+                         [GRAFT_RATE_CONV] = 2.4 * flops,
+                         [GRAFT_RATE_ATTENTION] = 0.8 * products,
+                         [GRAFT_RATE_ATTENTION_GRAD] = 0.7 * products,
+                       }};
 }
 
 static gboolean

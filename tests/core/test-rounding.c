@@ -413,8 +413,8 @@ TEST(casts_round_as_tensors_do)
 TEST(bf16_products_show_in_identity_and_speed)
 {
   g_autoptr(GraftBackend) widest = backend_new("widest", 1), reference = graft_cpu_reference_new(1);
-  double gain =
-    widest->speeds(widest, GRAFT_BF16).flops / reference->speeds(reference, GRAFT_BF16).flops;
+  double gain = widest->speeds(widest, GRAFT_BF16).rates[GRAFT_RATE_MATMUL] /
+                reference->speeds(reference, GRAFT_BF16).rates[GRAFT_RATE_MATMUL];
   gboolean has_bf16 = FALSE;
 
 #ifdef __x86_64__
