@@ -60,7 +60,7 @@ json_t *
 forecast_to_json(const GraftForecast *forecast)
 {
   /* clang-format off */
-  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:I, s:i, s:i, s:o,"
+  return json_pack("{s:b, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o, s:o, s:I, s:i, s:i, s:i, s:o,"
                    " s:o, s:I, s:b, s:i, s:i}",
                    "fits", forecast->fits,
                    "vram_bytes", (json_int_t) forecast->vram.total,
@@ -75,6 +75,7 @@ forecast_to_json(const GraftForecast *forecast)
                    "disk_read_bytes_per_step", (json_int_t) forecast->disk_read_per_step,
                    "blocks", forecast->blocks,
                    "recomputed_blocks", forecast->recomputed_blocks,
+                   "elementwise_blocks", forecast->elementwise_blocks,
                    "estimated_step", times_to_json(forecast),
                    "phases", phases_to_json(forecast),
                    "driver_bytes", (json_int_t) forecast->driver_bytes,
@@ -156,6 +157,19 @@ is_on(const GraftOptions *options, const char *key)
 }
 
 static void
+print_recomputed(const GraftForecast *forecast)
+{
+  if (forecast->elementwise_blocks == 0)
+    printf(_("on, for %d of %d blocks\n"), forecast->recomputed_blocks, forecast->blocks);
+  else if (forecast->recomputed_blocks == 0)
+    printf(_("on, for the elementwise work of %d of %d blocks\n"), forecast->elementwise_blocks,
+           forecast->blocks);
+  else
+    printf(_("on, for %d of %d blocks and the others’ elementwise work\n"),
+           forecast->recomputed_blocks, forecast->blocks);
+}
+
+static void
 print_step(const GraftSetup *setup)
 {
   const GraftForecast *forecast = &setup->forecast;
@@ -166,10 +180,12 @@ print_step(const GraftSetup *setup)
   for (gsize i = 0; i < G_N_ELEMENTS(memory_options); i++) {
     print_label("", _(graft_option_find(memory_options[i], NULL)->label));
     printf("--%s ", memory_options[i]);
-    if (g_str_equal(memory_options[i], "recompute") && forecast->recomputed_blocks > 0)
-      printf(_("on, for %d of %d blocks\n"), forecast->recomputed_blocks, forecast->blocks);
+    if (!is_on(setup->options, memory_options[i]))
+      puts("off");
+    else if (g_str_equal(memory_options[i], "recompute"))
+      print_recomputed(forecast);
     else
-      puts(is_on(setup->options, memory_options[i]) ? "on" : "off");
+      puts("on");
   }
   if (forecast->vram.total > 0)
     print_size("", _("Copied to the GPU per step"), forecast->upload_per_step);

@@ -1,6 +1,7 @@
 /* Gives every buffer its offset, and the arena its size: one routine, so the two cannot disagree.
  * Buffers that are never alive together share memory, the largest being placed first. */
 #include "graph/operands.h"
+#include "plan/occupancy.h"
 #include "plan/plan.h"
 
 /* A range of the arena for a range of the plan's instructions. Results written in place share
@@ -76,22 +77,6 @@ compare_larger_first(const void *a, const void *b)
   return first->index - second->index;
 }
 
-/* Puts @interval in the lowest gap that lasts its whole life. @placed is ordered by offset. */
-static void
-place(GArray *placed, Interval *interval)
-{
-  const Interval *others = (const Interval *) (const void *) placed->data;
-  guint at = 0;
-
-  for (; at < placed->len && others[at].offset < interval->offset + interval->size; at++)
-    if (others[at].first <= interval->last && interval->first <= others[at].last)
-      interval->offset = MAX(interval->offset, others[at].offset + others[at].size);
-
-  while (at > 0 && others[at - 1].offset > interval->offset)
-    at--;
-  g_array_insert_val(placed, at, *interval);
-}
-
 gsize
 graft_plan_peak(const GraftPlan *plan)
 {
@@ -120,7 +105,7 @@ graft_plan_lay_out(GraftPlan *plan)
   int count = (int) plan->buffers->len;
   g_autofree Interval *intervals = g_new0(Interval, count + 1);
   g_autoptr(GPtrArray) order = g_ptr_array_new();
-  g_autoptr(GArray) placed = g_array_new(FALSE, FALSE, sizeof(Interval));
+  g_autoptr(GraftOccupancy) arena = graft_occupancy_new(plan->instructions->len);
 
   find_lifetimes(plan, intervals);
   merge_in_place(plan, intervals);
@@ -133,7 +118,8 @@ graft_plan_lay_out(GraftPlan *plan)
   for (guint i = 0; i < order->len; i++) {
     Interval *interval = order->pdata[i];
 
-    place(placed, interval);
+    interval->offset =
+      graft_occupancy_take(arena, (GraftLifetime){interval->first, interval->last}, interval->size);
     plan->arena_size = MAX(plan->arena_size, interval->offset + interval->size);
   }
   for (int i = 0; i < count; i++)

@@ -1,9 +1,11 @@
 core_sources += files(
   'activation-offload.c',
   'arrangement.c',
+  'checkpointing.c',
   'engine.c',
   'layout.c',
   'memory.c',
+  'occupancy.c',
   'op-check-graph.c',
   'op-check-timing.c',
   'op-check.c',

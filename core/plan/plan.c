@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include "base/array.h"
+
 GraftPlan *
 graft_plan_blank(GraftGraph *graph)
 {
@@ -9,6 +11,7 @@ graft_plan_blank(GraftGraph *graph)
   plan->instructions = g_array_new(FALSE, FALSE, sizeof(GraftInstruction));
   plan->buffers = g_array_new(FALSE, FALSE, sizeof(GraftBuffer));
   plan->stashes = g_array_new(FALSE, FALSE, sizeof(GraftBuffer));
+  plan->asides = g_ptr_array_new_with_free_func(g_free);
   return plan;
 }
 
@@ -51,7 +54,28 @@ graft_plan_free(GraftPlan *plan)
   g_array_unref(plan->instructions);
   g_array_unref(plan->buffers);
   g_array_unref(plan->stashes);
+  g_ptr_array_unref(plan->asides);
   g_free(plan);
+}
+
+guint64
+graft_plan_frozen_bytes(const GraftPlan *plan)
+{
+  guint64 bytes = 0;
+
+  GRAFT_FOR_EACH (const GraftTensor, tensor, plan->graph->tensors)
+    bytes += graft_is_frozen(tensor) ? graft_bytes(tensor) : 0;
+  return bytes;
+}
+
+/* The engine keeps a second copy of the instructions, with the copies among them. */
+guint64
+graft_plan_bookkeeping_bytes(const GraftPlan *plan)
+{
+  return plan->graph->tensors->len * (sizeof(GraftTensor) + 64) +
+         plan->graph->nodes->len * sizeof(GraftNode) +
+         2 * (plan->instructions->len * sizeof(GraftInstruction) +
+              plan->buffers->len * sizeof(GraftBuffer));
 }
 
 GraftInstruction

@@ -56,7 +56,8 @@ typedef struct {
   GraftGraph *graph;
   GArray *instructions;
   GArray *buffers;
-  GArray *stashes; /* GraftBuffer, on the host; none crosses from one chunk to the next */
+  GArray *stashes;   /* GraftBuffer, on the host; none crosses from one chunk to the next */
+  GPtrArray *asides; /* owns the tensors and nodes with which parts are set aside */
   gsize arena_size, stash_size;
   int n_events;
   const GraftWeightSet *weight_sets[2]; /* once bound: its resident weights */
@@ -68,6 +69,8 @@ typedef struct {
   guint recomputed_blocks;      /* of the first so many, only what passes between them is kept */
   gboolean offload_activations; /* what is kept for the backward pass waits on the host */
   guint kept_attentions; /* of the first so many blocks, what attention gave is not recomputed */
+  /* Of the first so many, the elementwise results are dropped, even from a base that is needed. */
+  guint elementwise_blocks;
 } GraftPlanSettings;
 
 /* Takes @graph, also on failure. The plan that it returns has been verified, but has yet to be told
@@ -82,6 +85,10 @@ GraftPlan *graft_plan_estimate(GraftGraph *graph, const GraftBackend *backend,
 
 void graft_plan_free(GraftPlan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPlan, graft_plan_free)
+
+/* Of the weights that it reads, and of the RAM that it takes itself while it can run. */
+guint64 graft_plan_frozen_bytes(const GraftPlan *plan);
+guint64 graft_plan_bookkeeping_bytes(const GraftPlan *plan);
 
 /* The stages of graft_plan_new(). */
 void graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSettings settings);

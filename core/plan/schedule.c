@@ -2,13 +2,14 @@
  * backward pass needs what was dropped. Inputs arrive first and outputs leave last, so that what
  * lies between is the same in every run, and a device can replay it. */
 #include "graph/operands.h"
-#include "plan/plan.h"
+#include "plan/checkpointing.h"
 
 typedef struct {
   GraftPlan *plan;
   const GraftBackend *backend;
   int *holder; /* by tensor id: the buffer that has it now */
   int *bases;  /* the same for the graph's bases, each of which has the id of one of its parts */
+  GraftFate *fates; /* by tensor id, once the forward pass is over */
 } Scheduler;
 
 static int
@@ -34,13 +35,65 @@ add_result(Scheduler *self, const GraftTensor *tensor)
   return self->holder[tensor->id] = self->bases[base->id];
 }
 
+/* Gives @instruction its scratch, and makes it the one at @time. */
+static void
+insert(Scheduler *self, guint time, GraftInstruction instruction)
+{
+  gsize scratch = self->backend->scratch_size(self->backend, instruction.node);
+
+  if (scratch > 0)
+    instruction.scratch = add_buffer(self, NULL, scratch);
+  g_array_insert_val(self->plan->instructions, time, instruction);
+}
+
+/* The instruction that copies all of @x, which buffer @from holds, to @y in buffer @to. */
+static GraftInstruction
+copy_part(GraftPlan *plan, GraftTensor *x, int from, GraftTensor *y, int to)
+{
+  GraftInstruction instruction = graft_instruction_blank(GRAFT_COMPUTE, GRAFT_STREAM_COMPUTE);
+  GraftNode node = {GRAFT_OP_SLICE, .params.slice.rows = graft_rows(x), .in = {x}, .out = {y},
+                    .block = x->producer->block};
+  GraftNode *owned = g_memdup2(&node, sizeof node);
+
+  g_ptr_array_add(plan->asides, owned);
+  instruction.node = owned;
+  instruction.in[SLICE_X] = from;
+  instruction.out[RESULT] = to;
+  return instruction;
+}
+
+/* Copies @part out of its base as soon as it is computed, and into a new one now. Every operation
+ * thus sees the pitch that it would see anyway. The copy has the id of its original. */
+static void
+set_aside(Scheduler *self, GraftTensor *part)
+{
+  GraftPlan *plan = self->plan;
+  GraftTensor *aside = g_memdup2(part, sizeof *part);
+  int buffer = graft_plan_add_buffer(plan, (GraftBuffer){aside, .size = graft_bytes(aside)});
+  guint time = 0;
+
+  aside->base = NULL;
+  aside->corner = (GraftCorner){0};
+  g_ptr_array_add(plan->asides, aside);
+  while (graft_plan_instruction(plan, time)->node != part->producer)
+    time++;
+  insert(self, time + 1,
+         copy_part(plan, part, graft_plan_instruction(plan, time)->out[RESULT], aside, buffer));
+  insert(self, plan->instructions->len,
+         copy_part(plan, aside, buffer, part, add_result(self, part)));
+}
+
 static void compute(Scheduler *self, const GraftNode *node);
 
 /* The buffer that holds @tensor, after whatever it takes to get it there. */
 static int
-provide(Scheduler *self, const GraftTensor *tensor)
+provide(Scheduler *self, GraftTensor *tensor)
 {
-  if (self->holder[tensor->id] == GRAFT_NO_BUFFER)
+  if (self->holder[tensor->id] != GRAFT_NO_BUFFER)
+    return self->holder[tensor->id];
+  if (self->fates != NULL && self->fates[tensor->id] == GRAFT_FATE_SET_ASIDE)
+    set_aside(self, tensor);
+  else
     compute(self, tensor->producer);
   return self->holder[tensor->id];
 }
@@ -58,14 +111,10 @@ compute(Scheduler *self, const GraftNode *node)
     self->holder[node->result->id] = instruction.in[SLICE_X];
     return;
   }
-
-  gsize scratch = self->backend->scratch_size(self->backend, node);
   for (int i = 0; i < GRAFT_MAX_OUTPUTS; i++)
     if (graft_lives_in_arena(node->out[i]))
       instruction.out[i] = add_result(self, node->out[i]);
-  if (scratch > 0)
-    instruction.scratch = add_buffer(self, NULL, scratch);
-  g_array_append_val(self->plan->instructions, instruction);
+  insert(self, self->plan->instructions->len, instruction);
 }
 
 static void
@@ -87,51 +136,15 @@ copy_ports(Scheduler *self, GraftAction action)
   }
 }
 
-/* Over few keys, as over a text's, attention is too quick to be worth its memory. */
-static gboolean
-is_long_attention(const GraftNode *node)
-{
-  return node->op == GRAFT_OP_ATTENTION &&
-         graft_tokens(node->in[ATTENTION_K]) >= graft_tokens(node->in[ATTENTION_Q]);
-}
-
-/* Marks, by the id of its base, each tensor that the backward pass is not to compute again. */
 static void
-find_kept(const GraftGraph *graph, guint n_forward, GraftPlanSettings settings, gboolean *kept)
+end_forward_pass(Scheduler *self, GraftPlanSettings settings)
 {
-  for (guint n = 0; n < n_forward; n++) {
-    const GraftNode *node = graph->nodes->pdata[n];
-    gboolean is_kept = node->block == 0 || node->block > settings.recomputed_blocks ||
-                       (node->block <= settings.kept_attentions && is_long_attention(node));
+  const GPtrArray *tensors = self->plan->graph->tensors;
 
-    for (int i = 0; i < GRAFT_MAX_INPUTS; i++)
-      if (node->in[i] != NULL)
-        kept[graft_base(node->in[i])->id] |=
-          node->in[i]->producer == NULL || node->in[i]->producer->block != node->block;
-    for (int i = 0; i < GRAFT_MAX_OUTPUTS && node->out[i] != NULL; i++)
-      kept[graft_base(node->out[i])->id] |= is_kept || node->out[i]->port != NULL;
-  }
-}
-
-/* Forgets every tensor that a recomputed block made for its own use. An operation's other results
- * stay with its first, which repeating it would write again. */
-static void
-drop_block_interiors(Scheduler *self, guint n_forward, GraftPlanSettings settings)
-{
-  const GraftGraph *graph = self->plan->graph;
-  g_autofree gboolean *kept = g_new0(gboolean, graph->tensors->len);
-
-  find_kept(graph, n_forward, settings, kept);
-  for (guint n = 0; n < n_forward; n++) {
-    GraftTensor *const *out = ((const GraftNode *) graph->nodes->pdata[n])->out;
-
-    for (int i = 0; i < GRAFT_MAX_OUTPUTS && out[i] != NULL; i++) {
-      guint base = graft_base(out[i])->id;
-
-      if (!kept[base] && !kept[graft_base(out[RESULT])->id])
-        self->holder[out[i]->id] = self->bases[base] = GRAFT_NO_BUFFER;
-    }
-  }
+  self->fates = graft_checkpointing_decide(self->plan->graph, settings);
+  for (guint id = 0; id < tensors->len; id++)
+    if (self->fates[id] != GRAFT_FATE_KEPT)
+      self->holder[id] = self->bases[graft_base(tensors->pdata[id])->id] = GRAFT_NO_BUFFER;
 }
 
 void
@@ -140,8 +153,7 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
   const GraftGraph *graph = plan->graph;
   g_autofree int *holder = g_new(int, graph->tensors->len);
   g_autofree int *bases = g_new(int, graph->tensors->len);
-  Scheduler self = {plan, backend, holder, bases};
-  gboolean backward = FALSE;
+  Scheduler self = {plan, backend, holder, bases, NULL};
 
   for (guint id = 0; id < graph->tensors->len; id++)
     holder[id] = bases[id] = GRAFT_NO_BUFFER;
@@ -150,10 +162,10 @@ graft_plan_schedule(GraftPlan *plan, const GraftBackend *backend, GraftPlanSetti
   for (guint n = 0; n < graph->nodes->len; n++) {
     const GraftNode *node = graph->nodes->pdata[n];
 
-    if (node->backward && !backward)
-      drop_block_interiors(&self, n, settings);
-    backward = node->backward;
+    if (node->backward && self.fates == NULL)
+      end_forward_pass(&self, settings);
     compute(&self, node);
   }
   copy_ports(&self, GRAFT_DOWNLOAD);
+  g_free(self.fates);
 }

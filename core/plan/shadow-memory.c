@@ -80,6 +80,17 @@ remnant(Entry entry, gsize begin, gsize end)
   return entry;
 }
 
+/* Puts @count @pieces in the place of @n_old entries from @first on, and moves the rest once. */
+static void
+splice(GraftShadowMemory *shadow, guint first, guint n_old, const Entry *pieces, guint count)
+{
+  if (count > n_old)
+    g_array_insert_vals(shadow->entries, first, pieces, count - n_old);
+  else if (count < n_old)
+    g_array_remove_range(shadow->entries, first, n_old - count);
+  memcpy(entry_at(shadow, first), pieces, count * sizeof(Entry));
+}
+
 const char *
 graft_shadow_write(GraftShadowMemory *shadow, const GraftBuffer *buffer, GraftStream stream,
                    const GraftClock *now)
@@ -107,11 +118,6 @@ graft_shadow_write(GraftShadowMemory *shadow, const GraftBuffer *buffer, GraftSt
   if (after->offset + after->size > end)
     pieces[count++] = remnant(*entry_at(shadow, last), end, after->offset + after->size);
 
-  if (count != last + 1 - first) {
-    g_array_remove_range(shadow->entries, first, last + 1 - first);
-    g_array_insert_vals(shadow->entries, first, pieces, count);
-  } else {
-    memcpy(entry_at(shadow, first), pieces, count * sizeof(Entry));
-  }
+  splice(shadow, first, last + 1 - first, pieces, count);
   return NULL;
 }

@@ -114,6 +114,17 @@ writes_are_apart(const GraftPlan *plan, const GraftInstruction *instruction)
   return TRUE;
 }
 
+/* The only operation that a plan may add to its graph's: a copy between two forms of one tensor. */
+static gboolean
+copies_whole(const GraftNode *node)
+{
+  const GraftTensor *x = node->in[SLICE_X], *y = node->result;
+
+  return node->op == GRAFT_OP_SLICE && node->params.slice.first == 0 &&
+         node->params.slice.rows == graft_rows(y) && x->id == y->id && x->type == y->type &&
+         graft_shape_equal(x->shape, y->shape);
+}
+
 static const char *
 simulate_result(Verifier *self, const GraftInstruction *instruction, int index)
 {
@@ -121,6 +132,8 @@ simulate_result(Verifier *self, const GraftInstruction *instruction, int index)
   gboolean repeated = self->computed[result->id];
 
   self->computed[result->id] = TRUE;
+  if (result->producer != instruction->node && !copies_whole(instruction->node))
+    return "a tensor is written by another operation than its own";
   if (result->role == GRAFT_ROLE_COMPUTED)
     return simulate_write_tensor(self, instruction->out[index], result);
   if (result->role != GRAFT_ROLE_PARAMETER)

@@ -176,6 +176,8 @@ graft_plan_offload_weights(const GraftPlan *plan, const GraftBackend *backend,
 
   g_array_append_vals(bound->buffers, plan->buffers->data, plan->buffers->len);
   g_array_append_vals(bound->stashes, plan->stashes->data, plan->stashes->len);
+  g_ptr_array_unref(bound->asides);
+  bound->asides = g_ptr_array_ref(plan->asides);
   bound->arena_size = self.ring_end;
   bound->stash_size = plan->stash_size;
   bound->n_events = plan->n_events;

@@ -6,6 +6,7 @@ core_sources += files(
   'latent-preview.c',
   'modulation-cache.c',
   'pipeline-graphs.c',
+  'pipeline-shapes.c',
   'pipeline.c',
   'runner.c',
   'sample-spec.c',

@@ -12,6 +12,12 @@ same_work(const void *a, const void *b)
   return memcmp(a, b, sizeof(GraftWork)) == 0;
 }
 
+static GHashTable *
+table_by_work(void)
+{
+  return g_hash_table_new_full(hash_work, same_work, g_free, NULL);
+}
+
 GraftPipeline *
 graft_pipeline_new(const GraftModel *model, const GraftDevice *device, GraftLora *lora,
                    GraftPlanSettings settings)
@@ -20,7 +26,8 @@ graft_pipeline_new(const GraftModel *model, const GraftDevice *device, GraftLora
 
   pipeline.runner = graft_runner_new(device->backend, lora != NULL ? lora->elements : 0);
   pipeline.engine = pipeline.runner->engine;
-  pipeline.plans = g_hash_table_new_full(hash_work, same_work, g_free, NULL);
+  pipeline.plans = table_by_work();
+  pipeline.omitted = table_by_work();
   pipeline.keeps_weights_apart = graft_lora_prevents_stacking(lora);
   return g_memdup2(&pipeline, sizeof pipeline);
 }
@@ -32,7 +39,8 @@ graft_pipeline_new_view(const GraftPipeline *pipeline, const GraftModel *model,
   GraftPipeline *view = g_memdup2(pipeline, sizeof *pipeline);
 
   view->model = model;
-  view->plans = g_hash_table_new_full(hash_work, same_work, g_free, NULL);
+  view->plans = table_by_work();
+  view->omitted = table_by_work();
   view->frozen = frozen;
   view->is_view = TRUE;
   return view;
@@ -44,6 +52,7 @@ graft_pipeline_free(GraftPipeline *pipeline)
   if (!pipeline->is_view)
     graft_runner_free(pipeline->runner);
   g_hash_table_unref(pipeline->plans);
+  g_hash_table_unref(pipeline->omitted);
   for (gsize i = 0; i < G_N_ELEMENTS(pipeline->pages); i++)
     g_free(pipeline->pages[i].rows);
   g_free(pipeline);
@@ -96,6 +105,7 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
   if (plan == NULL)
     return NULL;
   g_hash_table_insert(pipeline->plans, g_memdup2(&work, sizeof work), (GraftPlan *) plan);
+  g_hash_table_remove(pipeline->omitted, &work);
   if (work.kind == GRAFT_WORK_UPDATE && pipeline->lora->has_magnitudes &&
       graft_pipeline_plan(pipeline, (GraftWork){.kind = GRAFT_WORK_DORA_NORMS}, error) == NULL)
     return NULL;

@@ -67,6 +67,7 @@ typedef struct {
   GraftRunner *runner;
   GraftEngine *engine; /* the runner's */
   GHashTable *plans;   /* by GraftWork */
+  GHashTable *omitted; /* the same: the bookkeeping bytes of plans that a forecast does without */
   gboolean is_view;
 
   /* These are set before anything is planned. */
@@ -75,6 +76,7 @@ typedef struct {
   gboolean keeps_weights_apart; /* in every graph and view, or they would be on the device twice */
   gboolean trains_text;         /* the text encoders run within a training step */
   gboolean is_masked;
+  gboolean only_forecasts; /* it will never be started */
 
   GraftPlanSettings settings; /* for training */
   GraftOffload offload;

@@ -66,7 +66,7 @@ static Offloaded
 random_offloaded(guint32 seed)
 {
   g_autoptr(GRand) rng = g_rand_new_with_seed(seed);
-  GraftPlanSettings settings = {seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS, TRUE, seed % 3};
+  GraftPlanSettings settings = {seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS, TRUE, seed % 3, seed % 5};
   Offloaded self = {.backend = graft_cpu_backend_new(1)};
 
   self.backend->must_unpack = is_not_fp32;

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "models/loader.h"
+#include "plan/occupancy.h"
 #include "runtime/pipeline.h"
 
 #define WIDTH 24L
@@ -9,6 +10,7 @@
 #define MAX_MATRICES 64L
 #define PARAMETERS (MAX_MATRICES * WIDTH * WIDTH)
 #define ROUNDS 40
+#define N_PARALLEL_BLOCKS 4
 
 static GraftTensor *
 project(GraftTensor *x, gint64 width, GraftTensor *addend, gint64 *n_parameters)
@@ -177,11 +179,25 @@ give_every_buffer_its_own_place(GraftPlan *plan)
   }
 }
 
+static void
+assert_needs_every_instruction(GraftPlan *plan, const GraftBackend *backend)
+{
+  for (guint i = 0; i < plan->instructions->len; i++) {
+    GraftInstruction removed = *graft_plan_instruction(plan, i);
+
+    g_array_remove_index(plan->instructions, i);
+    g_assert_false(graft_plan_verify(plan, backend, NULL));
+    g_array_insert_val(plan->instructions, i, removed);
+  }
+  g_assert_true(graft_plan_verify(plan, backend, NULL));
+}
+
 TEST(reuse_and_recomputation_change_no_bit)
 {
   g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
   static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
   static Outcome expected, actual;
+  int set_aside = 0;
 
   for (guint32 seed = 0; seed < 5 * ROUNDS; seed++) {
     g_autoptr(GraftPlan) spacious =
@@ -193,16 +209,136 @@ TEST(reuse_and_recomputation_change_no_bit)
     run_plan(spacious, backend, x, parameters, &expected);
     g_assert_true(has_gradients(&expected));
 
-    for (guint bits = 0; bits < 12; bits++) {
+    for (guint bits = 0; bits < 24; bits++) {
       if (!g_test_thorough() && bits % 3 != seed % 3)
         continue;
 
-      g_autoptr(GraftPlan) plan = plan_graph(
-        random_graph(seed, TRUE, TRUE), backend,
-        (GraftPlanSettings){(guint[]){0, 1, GRAFT_ALL_BLOCKS}[bits / 4], bits & 1, bits & 2});
+      g_autoptr(GraftPlan) plan =
+        plan_graph(random_graph(seed, TRUE, TRUE), backend,
+                   (GraftPlanSettings){(guint[]){0, 1, GRAFT_ALL_BLOCKS}[bits / 8], bits & 1,
+                                       bits & 2, bits & 4 ? GRAFT_ALL_BLOCKS : 0});
 
       run_plan(plan, backend, x, parameters, &actual);
       g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);
+      set_aside += plan->asides->len > 0;
+    }
+  }
+  g_assert_cmpint(set_aside, >, ROUNDS / 2);
+}
+
+/* Blocks like FLUX.2's single ones: attention's result and a gate's lie side by side. */
+static GraftGraph *
+parallel_blocks(void)
+{
+  GraftGraph *graph = graft_graph_new(GRAFT_F32);
+  GraftTensor *input = graft_graph_input(graph, "x", GRAFT_F32, GRAFT_SHAPE(2, TOKENS, WIDTH));
+  GraftTensor *weights = graft_graph_input(graph, "weights", GRAFT_F32, GRAFT_SHAPE(2));
+  gint64 n_parameters = 0;
+  GraftTensor *x = project(input, WIDTH, NULL, &n_parameters);
+
+  for (int block = 0; block < N_PARALLEL_BLOCKS; block++) {
+    graft_graph_begin_block(graph);
+
+    GraftTensor *h = project(graft_op_layer_norm(x, NULL, NULL, 1), 5 * WIDTH, NULL, &n_parameters);
+    GraftTensor *v = graft_op_channels(h, 0, WIDTH), *q = graft_op_layer_norm(v, NULL, NULL, 1);
+    GraftTensor *attended = graft_op_attention(q, q, v, 2, (GraftAttentionMask){0});
+
+    h = graft_op_gate(graft_op_channels(h, WIDTH, 4 * WIDTH), GRAFT_SILU, 0);
+    h = project(graft_op_concat(attended, h), WIDTH, NULL, &n_parameters);
+    x = graft_op_add(x, project(graft_op_add(x, h), WIDTH, NULL, &n_parameters));
+    graft_graph_end_block(graph);
+  }
+
+  GraftTensor *losses = graft_op_loss(x, input, weights);
+  graft_graph_output(losses, "losses");
+  graft_graph_derive(losses, weights);
+  return graph;
+}
+
+static int
+count_runs(const GraftPlan *plan, GraftOp op)
+{
+  int count = 0;
+
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    const GraftNode *node = graft_plan_instruction(plan, time)->node;
+    count += node != NULL && node->op == op;
+  }
+  return count;
+}
+
+TEST(elementwise_recomputation_repeats_no_matmul)
+{
+  g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
+  g_autoptr(GraftPlan) keeping = plan_graph(parallel_blocks(), backend, (GraftPlanSettings){0});
+  static float x[2 * TOKENS * WIDTH], parameters[PARAMETERS];
+  static Outcome expected, actual;
+  gsize before = keeping->arena_size;
+
+  test_fill(x, G_N_ELEMENTS(x), 0, 0.5);
+  test_fill(parameters, PARAMETERS, 0, 0.2);
+  run_plan(keeping, backend, x, parameters, &expected);
+  for (int blocks = 1; blocks < N_PARALLEL_BLOCKS; blocks++) {
+    g_autoptr(GraftPlan) plan =
+      plan_graph(parallel_blocks(), backend, (GraftPlanSettings){.elementwise_blocks = blocks});
+    /* The residual sums would only keep their operands instead. The slices are the two copies. */
+    const struct {
+      GraftOp op;
+      int more;
+    } repeats[] = {{GRAFT_OP_MATMUL, 0},     {GRAFT_OP_ATTENTION, 0}, {GRAFT_OP_ADD, 0},
+                   {GRAFT_OP_LAYER_NORM, 2}, {GRAFT_OP_GATE, 1},      {GRAFT_OP_SLICE, 2}};
+
+    for (gsize i = 0; i < G_N_ELEMENTS(repeats); i++)
+      g_assert_cmpint(count_runs(plan, repeats[i].op), ==,
+                      count_runs(keeping, repeats[i].op) + blocks * repeats[i].more);
+    g_assert_cmpuint(plan->arena_size, <, before);
+    before = plan->arena_size;
+    run_plan(plan, backend, x, parameters, &actual);
+    g_assert_cmpmem(&actual, sizeof actual, &expected, sizeof expected);
+  }
+}
+
+TEST(verifier_checks_parts_that_are_set_aside)
+{
+  g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
+  g_autoptr(GraftPlan) plan = plan_graph(
+    parallel_blocks(), backend, (GraftPlanSettings){.elementwise_blocks = GRAFT_ALL_BLOCKS});
+  int copies = 0;
+
+  assert_needs_every_instruction(plan, backend);
+  for (guint time = 0; time < plan->instructions->len; time++) {
+    GraftNode *node = (GraftNode *) graft_plan_instruction(plan, time)->node;
+
+    if (node == NULL || node->result->producer == node)
+      continue;
+    node->params.slice.first += 8;
+    g_assert_false(graft_plan_verify(plan, backend, NULL));
+    node->params.slice.first -= 8;
+    copies++;
+  }
+  g_assert_cmpint(copies, ==, 2 * N_PARALLEL_BLOCKS);
+}
+
+/* Against a table of every byte at every time. */
+TEST(the_lowest_gap_is_found)
+{
+  enum { DURATION = 37, SIZE = 4000 };
+
+  for (int round = 0; round < ROUNDS; round++) {
+    int duration = g_test_rand_int_range(1, DURATION + 1);
+    g_autoptr(GraftOccupancy) arena = graft_occupancy_new(duration);
+    guint64 busy[SIZE] = {0}; /* a bit for each time */
+
+    for (int i = 0; i < SIZE / 20; i++) {
+      int first = g_test_rand_int_range(0, duration), last = g_test_rand_int_range(first, duration);
+      gsize size = g_test_rand_int_range(1, 20), offset = 0;
+      guint64 times = ((guint64) 2 << last) - ((guint64) 1 << first);
+
+      for (gsize at = 0; at < offset + size; at++)
+        offset = busy[at] & times ? at + 1 : offset;
+      g_assert_cmpuint(graft_occupancy_take(arena, (GraftLifetime){first, last}, size), ==, offset);
+      for (gsize at = offset; at < offset + size; at++)
+        busy[at] |= times;
     }
   }
 }
@@ -269,14 +405,7 @@ TEST(verifier_misses_no_instruction)
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
     g_autoptr(GraftPlan) plan = random_plan(seed, backend, FALSE);
 
-    for (guint i = 0; i < plan->instructions->len; i++) {
-      GraftInstruction removed = *graft_plan_instruction(plan, i);
-
-      g_array_remove_index(plan->instructions, i);
-      g_assert_false(graft_plan_verify(plan, backend, NULL));
-      g_array_insert_val(plan->instructions, i, removed);
-    }
-    g_assert_true(graft_plan_verify(plan, backend, NULL));
+    assert_needs_every_instruction(plan, backend);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "train/setup/budget.h"
 
 #include "plan/timing.h"
+#include "runtime/pipeline-shapes.h"
 
 #include <math.h>
 
@@ -127,19 +128,69 @@ achieves(Candidate candidate, Aim aim)
          !(aim == KEEP_A_FULL_RING && candidate.ring_is_small);
 }
 
-/* Moves @count, a member of @settings, as far from @safe toward @bold as still achieves @aim. */
+/* Sets one count of a plan's settings. */
+typedef void Dial(const Search *self, GraftPlanSettings *settings, guint count);
+
 static void
-bisect(const Search *self, GraftPlanSettings *settings, guint *count, guint safe, guint bold,
-       Aim aim)
+keep_attentions(const Search *self, GraftPlanSettings *settings, guint count)
+{
+  settings->kept_attentions = count;
+}
+
+/* Up to the number of blocks, so many repeat their elementwise work. Only then, up to twice that
+ * number, do blocks repeat their matmuls too, which takes far longer for each byte. */
+static void
+repeat_more(const Search *self, GraftPlanSettings *settings, guint count)
+{
+  settings->elementwise_blocks = MIN(count, self->graph->n_blocks);
+  settings->recomputed_blocks = count - settings->elementwise_blocks;
+}
+
+/* How far @dial can be turned from @safe toward @bold, and still achieve @aim. */
+static guint
+bisect(const Search *self, GraftPlanSettings settings, Dial *dial, guint safe, guint bold, Aim aim)
 {
   while (safe != bold) {
-    *count = (safe + bold + (bold > safe ? 1 : 0)) / 2;
-    if (achieves(evaluate(self, *settings, FALSE), aim))
-      safe = *count;
+    guint count = (safe + bold + (bold > safe ? 1 : 0)) / 2;
+
+    dial(self, &settings, count);
+    if (achieves(evaluate(self, settings, FALSE), aim))
+      safe = count;
     else
-      bold = bold > safe ? *count - 1 : *count + 1;
+      bold = bold > safe ? count - 1 : count + 1;
   }
-  *count = safe;
+  return safe;
+}
+
+static Candidate
+time_at(const Search *self, GraftPlanSettings settings, Dial *dial, guint count)
+{
+  dial(self, &settings, count);
+  return evaluate(self, settings, TRUE);
+}
+
+/* Recomputing more than the @least leaves room for more weights, which pays where their copies
+ * cannot be hidden. The time falls and then rises, so ever smaller strides find its minimum. */
+static Candidate
+balance_with_copies(const Search *self, GraftPlanSettings settings, guint least, guint most)
+{
+  Candidate best = time_at(self, settings, repeat_more, least);
+  guint at = least;
+
+  for (guint stride = (most - least + 1) / 2; stride > 0;
+       stride = stride > 1 ? (stride + 1) / 2 : 0) {
+    guint counts[] = {at - MIN(stride, at - least), MIN(at + stride, most)}, before = at;
+
+    for (int i = 0; i < 2 && at == before; i++) {
+      Candidate other = counts[i] != at ? time_at(self, settings, repeat_more, counts[i]) : best;
+
+      if (other.seconds < best.seconds) {
+        best = other;
+        at = counts[i];
+      }
+    }
+  }
+  return best;
 }
 
 /* A simpler plan, which comes earlier, gives way only to one that is clearly faster. Where none
@@ -154,47 +205,51 @@ keep_better(Candidate *best, Candidate other)
     *best = other;
 }
 
+/* Each aim is easier than the one before, so it takes no more recomputation. */
 static void
 try_recomputing(const Search *self, GraftPlanSettings settings, Candidate *best)
 {
-  GraftToggle toggle = self->options->recompute;
+  guint most = 2 * self->graph->n_blocks;
+  Candidate leanest = time_at(self, settings, repeat_more, most);
 
-  settings.recomputed_blocks = toggle == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS;
-  Candidate leanest = evaluate(self, settings, TRUE);
-
-  for (Aim aim = 0; toggle == GRAFT_TOGGLE_AUTO && aim < N_AIMS; aim++) {
+  for (Aim aim = 0; aim < N_AIMS; aim++) {
     if (!achieves(leanest, aim) || (aim == JUST_FIT && achieves(leanest, KEEP_A_FULL_RING)))
       continue;
-    bisect(self, &settings, &settings.recomputed_blocks, self->graph->n_blocks, 0, aim);
-    keep_better(best, evaluate(self, settings, TRUE));
 
-    /* Recomputing more leaves room for more weights, which pays where copies cannot be hidden. */
-    for (guint fewest = settings.recomputed_blocks, third = 1;
-         aim == KEEP_A_FULL_RING && best->streams && third < 3; third++) {
-      settings.recomputed_blocks = fewest + (self->graph->n_blocks - fewest) * third / 3;
-      keep_better(best, evaluate(self, settings, TRUE));
-    }
+    guint least = bisect(self, settings, repeat_more, most, 0, aim);
+    keep_better(best, aim == KEEP_A_FULL_RING ? balance_with_copies(self, settings, least, most)
+                                              : time_at(self, settings, repeat_more, least));
+    most = least;
   }
   keep_better(best, leanest);
 }
 
-/* Recomputes every block, and spends what room that leaves on attention: nothing else saves as much
- * time for its memory. */
+/* With @settings, which keep no attention, spends what room is left on that: nothing else saves as
+ * much time for its memory. */
 static void
-try_keeping_attention(const Search *self, gboolean offload_activations, Candidate *best)
+try_keeping_attention(const Search *self, GraftPlanSettings settings, Candidate *best)
 {
-  GraftPlanSettings settings = {self->options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS,
-                                offload_activations, 0};
   Candidate leanest = evaluate(self, settings, TRUE);
   Aim aim = 0;
 
   keep_better(best, leanest);
   while (aim < N_AIMS && !achieves(leanest, aim))
     aim++;
-  if (aim < N_AIMS && settings.recomputed_blocks > 0) {
-    bisect(self, &settings, &settings.kept_attentions, 0, self->graph->n_blocks, aim);
-    keep_better(best, evaluate(self, settings, TRUE));
-  }
+  if (aim < N_AIMS && settings.recomputed_blocks > 0)
+    keep_better(best,
+                time_at(self, settings, keep_attentions,
+                        bisect(self, settings, keep_attentions, 0, self->graph->n_blocks, aim)));
+}
+
+/* Where attention's result shares a base with a gate's, it can be kept with that or copied out. */
+static void
+try_recomputing_all(const Search *self, gboolean offload_activations, Candidate *best)
+{
+  guint blocks = self->options->recompute == GRAFT_TOGGLE_OFF ? 0 : GRAFT_ALL_BLOCKS;
+
+  try_keeping_attention(self, (GraftPlanSettings){blocks, offload_activations, 0, 0}, best);
+  if (blocks > 0)
+    try_keeping_attention(self, (GraftPlanSettings){blocks, offload_activations, 0, blocks}, best);
 }
 
 static GraftPlanSettings
@@ -202,7 +257,8 @@ choose_settings(const Search *self)
 {
   const GraftOptions *options = self->options;
   GraftPlanSettings plain = {options->recompute == GRAFT_TOGGLE_ON ? GRAFT_ALL_BLOCKS : 0,
-                             options->offload_activations == GRAFT_TOGGLE_ON, GRAFT_ALL_BLOCKS};
+                             options->offload_activations == GRAFT_TOGGLE_ON,
+                             .kept_attentions = GRAFT_ALL_BLOCKS};
   g_autoptr(GraftPlan) plan = estimate_plan(self, plain);
 
   graft_budget_arrange(self->pipeline, &(GraftEntry){.plan = plan}, options, self->budget);
@@ -210,35 +266,16 @@ choose_settings(const Search *self)
   Candidate best = evaluate(self, plain, TRUE);
   if (best.excess == 0 && !best.streams)
     return plain;
-  try_recomputing(self, plain, &best);
-
+  if (options->recompute == GRAFT_TOGGLE_AUTO)
+    try_recomputing(self, plain, &best);
   if (best.excess > 0 || best.streams)
-    try_keeping_attention(self, plain.offload_activations, &best);
+    try_recomputing_all(self, plain.offload_activations, &best);
 
   /* Offloading all that a block keeps takes more RAM and more of the link than it is worth. */
   if (!plain.offload_activations && may_offload(self->pipeline, options->offload_activations) &&
       (best.excess > 0 || best.streams))
-    try_keeping_attention(self, TRUE, &best);
+    try_recomputing_all(self, TRUE, &best);
   return best.settings;
-}
-
-static GraftWork
-largest_work(const GraftModel *model, const GArray *works)
-{
-  GraftWork largest = g_array_index(works, GraftWork, 0);
-  gint64 most = 0;
-
-  GRAFT_FOR_ELEMENTS (const GraftWork, work, works) {
-    const GraftBatchShape *shape = &work->shape;
-    gint64 tokens = shape->batch * (shape->text_capacity + (1 + shape->n_references) *
-                                                             graft_patch_count(model, shape->size));
-
-    if (tokens > most) {
-      most = tokens;
-      largest = *work;
-    }
-  }
-  return largest;
 }
 
 gboolean
@@ -246,7 +283,7 @@ graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOp
                   GraftBudget budget, GCancellable *cancellable, GError **error)
 {
   g_autoptr(GraftGraph) graph =
-    graft_pipeline_record(pipeline, largest_work(pipeline->model, training));
+    graft_pipeline_record(pipeline, g_array_index(training, GraftWork, 0));
   Search search = {pipeline, options, budget, graph, 0};
 
   for (int round = 0; graft_graph_check(graph, error); round++) {
@@ -255,10 +292,8 @@ graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOp
     pipeline->settings = choose_settings(&search);
     if (round > 0 && memcmp(&before, &pipeline->settings, sizeof before) != 0)
       graft_pipeline_drop(pipeline, GRAFT_WORK_TRAIN);
-    GRAFT_FOR_ELEMENTS (const GraftWork, work, training)
-      if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
-          graft_pipeline_plan(pipeline, *work, error) == NULL)
-        return FALSE;
+    if (!graft_pipeline_plan_all(pipeline, training, cancellable, error))
+      return FALSE;
 
     g_autoptr(GraftArrangement) arrangement =
       graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);

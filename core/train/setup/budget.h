@@ -12,8 +12,9 @@ typedef struct {
 void graft_budget_arrange(GraftPipeline *pipeline, const GraftEntry *training,
                           const GraftOptions *options, GraftBudget budget);
 
-/* Also chooses pipeline->settings, and plans the @training works with them. If nothing fits, the
- * choice is the one that comes closest. All other work must be planned already. */
+/* Also chooses pipeline->settings, and plans the @training works, the largest first, with them. If
+ * nothing fits, the choice is the one that comes closest. All other work must be planned already.
+ */
 gboolean graft_budget_plan(GraftPipeline *pipeline, const GArray *training,
                            const GraftOptions *options, GraftBudget budget,
                            GCancellable *cancellable, GError **error);

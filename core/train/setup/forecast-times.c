@@ -79,8 +79,12 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
     if (rows[i].kind == GRAFT_WORK_TRAIN)
       forecast->blocks = (int) plan->graph->n_blocks;
   }
-  forecast->recomputed_blocks =
-    (int) MIN(setup->pipeline->settings.recomputed_blocks, (guint) forecast->blocks);
+
+  GraftPlanSettings settings = setup->pipeline->settings;
+  forecast->recomputed_blocks = (int) MIN(settings.recomputed_blocks, (guint) forecast->blocks);
+  forecast->elementwise_blocks =
+    MAX(0, (int) MIN(settings.elementwise_blocks, (guint) forecast->blocks) -
+             forecast->recomputed_blocks);
 }
 
 /* For the largest plan of its @kind, so many @times. */

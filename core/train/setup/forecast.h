@@ -40,6 +40,7 @@ typedef struct {
   guint64 disk, run_folder, free_disk;
   GraftPhaseNeeds phases[GRAFT_FORECAST_PHASES]; /* by GraftPhase */
   int blocks, recomputed_blocks;
+  int elementwise_blocks; /* others, of which only the elementwise work is repeated */
   double flops_per_step;
   guint64 upload_per_step, disk_read_per_step;
   GraftStepTime times[1 + G_N_ELEMENTS(graft_modelled_gpus)]; /* on this device, then on those */

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "base/host.h"
+#include "runtime/pipeline-shapes.h"
 #include "train/class-images.h"
 #include "train/setup/resolve.h"
 #include "train/setup/work-list.h"
@@ -35,24 +36,23 @@ toggle(gboolean on)
 
 /* Training comes last, and takes the memory that the rest leaves. */
 static gboolean
-make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
+make_plans(GraftSetup *setup, gboolean only_forecasts, const GraftProgress *progress,
+           GError **error)
 {
   GraftOptions *options = setup->options;
   GCancellable *cancellable = graft_progress_cancellable(progress);
   g_autoptr(GArray) works = graft_setup_list_work(setup);
   g_autoptr(GArray) training = g_array_new(FALSE, FALSE, sizeof(GraftWork));
+  g_autoptr(GArray) others = g_array_new(FALSE, FALSE, sizeof(GraftWork));
 
   make_pipelines(setup);
-  if (!graft_pipeline_plan_modulation_cache(setup->pipeline, error))
-    return FALSE;
-  GRAFT_FOR_ELEMENTS (const GraftWork, work, works) {
-    if (work->kind == GRAFT_WORK_TRAIN)
-      g_array_append_vals(training, work, 1);
-    else if (g_cancellable_set_error_if_cancelled(cancellable, error) ||
-             graft_pipeline_plan(setup->pipeline, *work, error) == NULL)
-      return FALSE;
-  }
-  if ((graft_options_can_sample(options) && !setup->task->plan_samples(setup, error)) ||
+  setup->pipeline->only_forecasts = only_forecasts;
+  graft_works_sort(works, setup->model);
+  GRAFT_FOR_ELEMENTS (const GraftWork, work, works)
+    g_array_append_vals(work->kind == GRAFT_WORK_TRAIN ? training : others, work, 1);
+  if (!graft_pipeline_plan_modulation_cache(setup->pipeline, error) ||
+      !graft_pipeline_plan_all(setup->pipeline, others, cancellable, error) ||
+      (graft_options_can_sample(options) && !setup->task->plan_samples(setup, error)) ||
       !graft_class_images_plan(setup, error) ||
       !graft_budget_plan(setup->pipeline, training, options,
                          graft_forecast_budget(setup->device, graft_forecast_fixed_ram(setup)),
@@ -63,7 +63,8 @@ make_plans(GraftSetup *setup, const GraftProgress *progress, GError **error)
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
 
-  options->recompute = toggle(pipeline->settings.recomputed_blocks > 0);
+  options->recompute =
+    toggle(pipeline->settings.recomputed_blocks > 0 || pipeline->settings.elementwise_blocks > 0);
   options->offload_activations = toggle(pipeline->settings.offload_activations);
   options->offload_encoders = toggle(pipeline->offload.swaps_stages);
   options->offload_weights = toggle(arrangement->stages[GRAFT_STAGE_DENOISER].streamed > 0);
@@ -102,9 +103,17 @@ prepare_data(GraftSetup *setup, const GraftProgress *progress, GError **error)
          graft_training_data_prepare_checked(data, setup->options, model->latents.multiple, error);
 }
 
-/* Loads the model to @depth, and settles all that depends on it. */
 static gboolean
-load_and_plan(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth,
+has_all_weights(const GraftSetup *setup)
+{
+  const GraftModel *preview = setup->extras.preview_model;
+  return graft_model_can_run(setup->model) && (preview == NULL || graft_model_can_run(preview));
+}
+
+/* Loads the model to @depth, and settles all that depends on it. The plans can run if they are
+ * @to_run, and the weights are there. */
+static gboolean
+load_and_plan(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth, gboolean to_run,
               const GraftProgress *progress, GError **error)
 {
   GraftOptions *options = setup->options = graft_options_copy(given);
@@ -121,7 +130,8 @@ load_and_plan(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth
     return FALSE;
 
   setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model, progress, error);
-  return setup->lora != NULL && make_plans(setup, progress, error);
+  return setup->lora != NULL &&
+         make_plans(setup, !to_run || !has_all_weights(setup), progress, error);
 }
 
 static void
@@ -135,13 +145,6 @@ unload(GraftSetup *setup)
   g_clear_pointer(&setup->lora, graft_lora_free);
   g_clear_pointer(&setup->model, graft_model_free);
   g_clear_pointer(&setup->options, graft_options_free);
-}
-
-static gboolean
-has_all_weights(const GraftSetup *setup)
-{
-  const GraftModel *preview = setup->extras.preview_model;
-  return graft_model_can_run(setup->model) && (preview == NULL || graft_model_can_run(preview));
 }
 
 static gboolean
@@ -174,14 +177,14 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   setup->device = graft_device_open(
     options, depth == GRAFT_LOAD_ALL ? GRAFT_USE_RUNNING : GRAFT_USE_PLANNING, error);
   if (setup->device == NULL ||
-      !load_and_plan(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth, progress,
-                     error))
+      !load_and_plan(setup, options, depth == GRAFT_LOAD_ALL ? GRAFT_LOAD_TEXT : depth,
+                     depth == GRAFT_LOAD_ALL, progress, error))
     return NULL;
   if (depth == GRAFT_LOAD_ALL && !has_all_weights(setup)) {
     if (!graft_setup_check_fit(setup, error) || !check_room_to_convert(setup, error))
       return NULL;
     unload(setup);
-    if (!load_and_plan(setup, options, GRAFT_LOAD_ALL, progress, error))
+    if (!load_and_plan(setup, options, GRAFT_LOAD_ALL, TRUE, progress, error))
       return NULL;
   }
   if (depth == GRAFT_LOAD_ALL)
@@ -198,7 +201,7 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
   other->device = graft_device_new_like(setup->device, options);
   other->data = setup->data;
 
-  gboolean planned = load_and_plan(other, options, GRAFT_LOAD_SHAPES, NULL, NULL);
+  gboolean planned = load_and_plan(other, options, GRAFT_LOAD_SHAPES, FALSE, NULL, NULL);
   if (other->data.main != NULL)
     graft_training_data_prepare_checked(&other->data, setup->options,
                                         setup->model->latents.multiple, NULL);

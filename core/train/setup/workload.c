@@ -1,5 +1,6 @@
 #include "train/setup/workload.h"
 
+#include "runtime/pipeline-shapes.h"
 #include "train/data/dataloader.h"
 
 /* The VAE's runs, and the floats that are cached, for an image at @bucket. */
@@ -66,26 +67,6 @@ count_data(const GraftSetup *setup)
   return counts;
 }
 
-static guint64
-frozen_bytes(const GraftPlan *plan)
-{
-  guint64 bytes = 0;
-
-  GRAFT_FOR_EACH (const GraftTensor, tensor, plan->graph->tensors)
-    bytes += tensor->role == GRAFT_ROLE_FROZEN ? graft_bytes(tensor) : 0;
-  return bytes;
-}
-
-/* The engine keeps a second copy of the instructions, with the copies among them. */
-static guint64
-bookkeeping_bytes(const GraftPlan *plan)
-{
-  return plan->graph->tensors->len * (sizeof(GraftTensor) + 64) +
-         plan->graph->nodes->len * sizeof(GraftNode) +
-         2 * (plan->instructions->len * sizeof(GraftInstruction) +
-              plan->buffers->len * sizeof(GraftBuffer));
-}
-
 static void
 add_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
 {
@@ -93,11 +74,14 @@ add_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
   const GraftWork *work;
   const GraftPlan *plan;
 
+  workload->bookkeeping += graft_pipeline_omitted_bytes(pipeline);
   g_hash_table_iter_init(&iter, pipeline->plans);
   while (g_hash_table_iter_next(&iter, (gpointer *) &work, (gpointer *) &plan)) {
-    workload->frozen[work->kind] = MAX(workload->frozen[work->kind], frozen_bytes(plan));
+    guint64 frozen = graft_plan_frozen_bytes(plan);
+
+    workload->frozen[work->kind] = MAX(workload->frozen[work->kind], frozen);
     workload->arena[work->kind] = MAX(workload->arena[work->kind], plan->arena_size);
-    workload->bookkeeping += bookkeeping_bytes(plan);
+    workload->bookkeeping += graft_plan_bookkeeping_bytes(plan);
     if (work->kind == GRAFT_WORK_MODULATIONS)
       workload->bookkeeping += (pipeline->is_view ? 1 : workload->counts.loaders) * sizeof(float) *
                                GRAFT_MODULATION_ROWS * pipeline->model->modulation_width;
