@@ -64,7 +64,7 @@ random_operation(GRand *rng, GPtrArray *pool, gint64 *n_parameters)
   GraftTensor *x = pool->pdata[pool->len - 1];
   GraftTensor *other = pool->pdata[g_rand_int_range(rng, 0, (gint32) pool->len)];
 
-  switch (pool->len == 1 ? 0 : g_rand_int_range(rng, 0, 11)) {
+  switch (pool->len == 1 ? 0 : g_rand_int_range(rng, 0, 13)) {
   case 0:
     return project(x, WIDTH, other, n_parameters);
   case 1:
@@ -88,6 +88,10 @@ random_operation(GRand *rng, GPtrArray *pool, gint64 *n_parameters)
     return graft_op_tokens(graft_op_join(x, other), 2, x->shape);
   case 8:
     return graft_op_attention(x, other, x, 3, (GraftAttentionMask){0});
+  case 9:
+    other = graft_op_attention(x, other, x, 2, (GraftAttentionMask){0});
+    return project(graft_op_concat(other, graft_op_activate(x, GRAFT_GELU)), WIDTH, NULL,
+                   n_parameters);
   default:
     return random_joint_work(rng, x, other, n_parameters);
   }

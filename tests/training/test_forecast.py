@@ -13,11 +13,11 @@ import pytest
 
 from files import metrics
 from gpu import ask, on_gpu, simulate
-from harness import GIB, MIB, ROOT, command, events, graft, of_kind, report
+from harness import GIB, MIB, ROOT, command, events, events_of, graft, of_kind, report
 from processes import memory_of
 from published import assemble, hollow
 from reference.hollow import write_sd15
-from tiny_data import SHORT, dataset
+from tiny_data import SHORT, dataset, save_image
 
 USUAL = {"resolution": 1024, "batch_size": 1, "rank": 16, "sample_prompt": "a cat"}
 USUAL |= {"distilled": "off"}  # Z-Image's configs borrow the scheduler of Turbo
@@ -51,6 +51,60 @@ def test_more_memory_is_never_much_slower(shared):
 
     assert (seconds[1:] < 1.02 * seconds[:-1]).all()
     assert any(0 < plan["recomputed_blocks"] < plan["blocks"] for plan in plans)
+
+
+@pytest.mark.parametrize("name", ["klein-9b", "z-image", "qwen-image"])
+def test_elementwise_work_is_repeated_before_any_matmul(shared, name):
+    options = USUAL | {"model": assemble(shared, name), "device": "cuda", "ram": 256}
+    options |= {"layers": "linear", "offload_weights": "off", "offload_encoders": "on"}
+    options |= {"profile": True}
+    roomy = report("plan", **options, vram=400)
+    vram = (roomy["vram_bytes"] + roomy["driver_bytes"] - roomy["vram"]["arena_bytes"] / 4) / GIB
+    tight = report("plan", **options, vram=vram)
+
+    assert tight["fits"] and tight["recompute"] and tight["recomputed_blocks"] == 0
+    assert roomy["elementwise_blocks"] == 0 < tight["elementwise_blocks"] <= tight["blocks"]
+    flops = [sum(row["flops"] for row in plan["profile"]) for plan in (roomy, tight)]
+    assert flops[0] == flops[1] and step_seconds(tight) < 1.05 * step_seconds(roomy)
+    said = graft("plan", **options, vram=vram).stdout
+    assert f"elementwise work of {tight['elementwise_blocks']} of {tight['blocks']} blocks" in said
+
+
+def many_shapes():
+    for index in range(45):
+        aspect = 4 ** ((index % 30 - 14.5) / 14.5)
+        save_image(f"shapes/{index}.png", (int(64 * aspect**0.5), int(64 / aspect**0.5)), index)
+    return {"images": "shapes", "batch_size": 2}
+
+
+def peak_of(line):
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
+        peak = 0
+        while process.poll() is None:
+            peak = max(peak, memory_of(process.pid, "VmHWM"))
+            time.sleep(0.01)
+    assert process.returncode == 0
+    return peak
+
+
+def test_a_forecast_holds_few_of_its_plans(shared):
+    options = {"model": assemble(shared, "sdxl"), "resolutions": "512, 768, 1024"} | many_shapes()
+    assert report("plan", **options)["ram"]["other_bytes"] > 400 * MIB
+    assert 0 < peak_of(command("plan", **options)) < 200 * MIB
+
+
+@pytest.mark.parametrize("family", ["sdxl", "z-image"])
+def test_the_plans_that_a_forecast_omits_change_nothing(tiny, family):
+    options = {"model": tiny(family), "resolutions": "64, 128, 256", "device": "cuda", "steps": 1}
+    options |= many_shapes()
+    on_gpu("", "train", **options | {"resolutions": "16"}, validate_every=0, output="self-test")
+    plan = ask("", "plan", **options)
+    run = on_gpu("--count", "train", **options, json=True, output="run")
+    (start,) = [event for event in events_of(run) if "phase_bytes" in event]
+
+    assert plan["vram_bytes"] == start["vram_bytes"] == run.counts["peak_bytes"]
+    assert plan["phase_bytes"] == start["phase_bytes"]
+    assert plan["ram_bytes"] == pytest.approx(start["ram_bytes"], abs=MIB)
 
 
 def test_int8_is_proposed_where_it_is_much_faster_and_hides_its_copies(shared):

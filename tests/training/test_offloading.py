@@ -1,5 +1,6 @@
 """The six memory toggles and the budget change where tensors lie, and never a bit of the LoRA."""
 
+import functools
 import itertools
 import os
 import re
@@ -8,7 +9,7 @@ import pytest
 
 from files import lora
 from gpu import ask, on_cuda, on_gpu
-from harness import full, graft, mostly_full, refusal, report
+from harness import GIB, full, graft, mostly_full, refusal, report
 from memory_settings import BLIND, EVERY_CASE, PAIRWISE, TOGGLES, assert_all_identical, switches
 from tiny_data import MEDIUM, SHORT, WIDE, dataset, save_image
 
@@ -98,22 +99,69 @@ def test_a_run_goes_on_when_pinning_fails(tiny):
     assert lora(f"run{call}") == lora("next") == lora("pinned")
 
 
+def levels_of(plan):
+    return plan["elementwise_blocks"] > 0, plan["recomputed_blocks"] > 0
+
+
+def assert_budgets_change_nothing(options, memory, plan, train, reserved=0):
+    """With @memory a little short, and very short, of what keeping everything takes."""
+    most, least = (plan(**options, recompute=state)[f"{memory}_bytes"] for state in ("off", "on"))
+    roomy = plan(**options)
+    assert least < most and not any(roomy[key] for key in TOGGLES[2:])
+    train("train", **options, output="roomy")
+
+    for share, levels in ((0.1, (True, False)), (0.7, (True, True))):
+        budget = {memory: f"{(reserved + most - share * (most - least)) / GIB:.9f}"}
+        tight = plan(**options | budget)
+        assert tight["fits"] and tight["recompute"] and levels_of(tight) == levels
+        assert tight["elementwise_blocks"] + tight["recomputed_blocks"] <= tight["blocks"]
+        train("train", **options | budget, output=f"tight{share}")
+        assert lora(f"tight{share}") == lora("roomy")
+
+
 def test_a_tighter_budget_recomputes_more_and_changes_nothing(run):
     options = run | {"resolution": 256, "steps": 1, "batch_size": 4, "layers": "all"} | BLIND
     options |= {"images": dataset([SHORT] * 4, (256, 256)), "hold_out": 0}
     del options["output"]
-    most, least = (report("plan", **options, recompute=state)["ram"] for state in ("off", "on"))
-    assert least["arena_bytes"] < most["arena_bytes"]
+    assert_budgets_change_nothing(options, "ram", functools.partial(report, "plan"), graft)
 
-    roomy = report("plan", **options)
-    assert not any(roomy[key] for key in TOGGLES[2:])
-    budget = (roomy["ram_bytes"] - (most["arena_bytes"] - least["arena_bytes"]) / 4) / 2**30
-    tight = report("plan", **options, ram=f"{budget:.6f}")
-    assert tight["fits"] and 0 < tight["recomputed_blocks"] < tight["blocks"]
 
-    graft("train", **options, output="roomy")
-    graft("train", **options, output="tight", ram=f"{budget:.6f}")
-    assert lora("roomy") == lora("tight")
+def crowded_run(family, tiny, resolution):
+    """A batch that needs more memory than the VAE does."""
+    options = {"model": tiny(family), "images": dataset([SHORT] * 8), "hold_out": 0, "steps": 2}
+    return options | {"resolution": resolution, "batch_size": 8, "layers": "all"} | BLIND
+
+
+@pytest.mark.parametrize("family", mostly_full(["klein", "z-image", "qwen-image", "sdxl"], "klein"))
+def test_every_level_of_recomputation_in_a_family(family, tiny):
+    options = crowded_run(family, tiny, 384)
+    assert_budgets_change_nothing(options, "ram", functools.partial(report, "plan"), graft)
+
+
+@pytest.mark.parametrize("family", mostly_full(["klein", "sdxl"], "sdxl"))
+def test_every_level_of_recomputation_on_the_simulated_gpu(family, tiny):
+    options = crowded_run(family, tiny, 32 if family == "klein" else 64) | {"device": "cuda", "steps": 1, "rank": 8}
+    options |= dict.fromkeys(("offload_weights", "offload_activations", "offload_encoders"), "off")
+
+    # --vram takes no less than 1 GiB, so the card itself is that small.
+    def plan(vram=8, **options):
+        return ask(f"--vram {vram}", "plan", **options)
+
+    def train(*words, vram=8, **options):
+        on_cuda(*words, gpu=f"--vram {vram}", **options)
+
+    train("train", **options | {"batch_size": 1}, output="measures-the-driver")
+    assert_budgets_change_nothing(options, "vram", plan, train, plan(**options)["driver_bytes"])
+
+
+def test_a_run_fits_in_any_ram_between_its_least_and_its_most(run):
+    """The plans of many buckets take RAM themselves."""
+    for index, height in enumerate(range(128, 512, 32)):
+        save_image(f"shapes/{index}.png", (256, height), index)
+    options = run | {"images": "shapes", "resolution": 512, "layers": "all"} | BLIND
+    most, least = (report("plan", **options | {"recompute": x})["ram_bytes"] for x in ("off", "on"))
+    for ram in range(least + 1024, most, (most - least) // 8):
+        assert report("plan", **options, ram=f"{ram / GIB:.9f}")["fits"]
 
 
 def test_what_cannot_fit_is_refused_with_a_change_that_fits(run):

@@ -18,12 +18,14 @@ typedef struct {
   const GraftOptions *options;
   GraftBudget budget;
   GraftGraph *graph; /* of the largest training step */
+  guint n_shapes;    /* each with a plan of about that one's length */
   gsize margin;      /* what the estimates have turned out to miss */
 } Search;
 
 typedef struct {
   GraftPlanSettings settings;
-  gsize excess;       /* over the budgets */
+  GraftBudget budget; /* what the plans themselves leave */
+  gsize excess;       /* over that */
   gboolean overflows; /* the device */
   gboolean streams, ring_is_small;
   double seconds;
@@ -90,6 +92,15 @@ excess_of(const GraftArrangement *arrangement, GraftBudget budget)
          MIN(arrangement->stash, budget.host);
 }
 
+static GraftBudget
+budget_beside(const Search *self, const GraftPlan *plan)
+{
+  guint64 taken = MIN(self->n_shapes * graft_plan_bookkeeping_bytes(plan), self->budget.host);
+
+  return (GraftBudget){self->budget.device - (self->pipeline->device->gpu < 0 ? taken : 0),
+                       self->budget.host - taken};
+}
+
 static Candidate
 evaluate(const Search *self, GraftPlanSettings settings, gboolean timed)
 {
@@ -99,9 +110,11 @@ evaluate(const Search *self, GraftPlanSettings settings, gboolean timed)
   g_autoptr(GraftArrangement) arrangement =
     graft_engine_arrange(self->pipeline->engine, &entry, self->pipeline->offload);
   GraftStageMemory *stage = &arrangement->stages[GRAFT_STAGE_DENOISER];
+  GraftBudget budget = budget_beside(self, plan);
   Candidate candidate = {settings,
-                         excess_of(arrangement, self->budget),
-                         arrangement->total > self->budget.device,
+                         budget,
+                         excess_of(arrangement, budget),
+                         arrangement->total > budget.device,
                          stage->streamed > 0,
                          stage->ring_is_small,
                          INFINITY};
@@ -284,7 +297,7 @@ graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOp
 {
   g_autoptr(GraftGraph) graph =
     graft_pipeline_record(pipeline, g_array_index(training, GraftWork, 0));
-  Search search = {pipeline, options, budget, graph, 0};
+  Search search = {pipeline, options, budget, graph, training->len, 0};
 
   for (int round = 0; graft_graph_check(graph, error); round++) {
     GraftPlanSettings before = pipeline->settings;
@@ -297,8 +310,9 @@ graft_budget_plan(GraftPipeline *pipeline, const GArray *training, const GraftOp
 
     g_autoptr(GraftArrangement) arrangement =
       graft_engine_arrange(pipeline->engine, NULL, pipeline->offload);
-    gsize excess = excess_of(arrangement, budget);
-    if (excess == 0 || evaluate(&search, pipeline->settings, FALSE).excess > 0)
+    Candidate expected = evaluate(&search, pipeline->settings, FALSE);
+    gsize excess = excess_of(arrangement, expected.budget);
+    if (excess == 0 || expected.excess > 0)
       return TRUE;
     search.margin = 2 * search.margin + excess;
   }
