@@ -80,6 +80,7 @@ typedef struct {
 
   GraftPlanSettings settings; /* for training */
   GraftOffload offload;
+  int decoded_ahead; /* images that there is RAM to decode while its encoders fill a cache */
   gboolean caches_modulations;
   GraftModulationPage pages[2]; /* the second is for the alternating regularisation images */
 } GraftPipeline;

@@ -9,6 +9,7 @@ core_sources += files(
   'class-images.c',
   'data/augmentation.c',
   'data/dataloader.c',
+  'data/decoder.c',
   'data/encode-cache.c',
   'data/training-data.c',
   'distributed/all-reduce.c',

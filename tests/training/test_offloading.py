@@ -9,7 +9,7 @@ import pytest
 
 from files import lora
 from gpu import ask, on_cuda, on_gpu
-from harness import GIB, full, graft, mostly_full, refusal, report
+from harness import GIB, MIB, full, graft, mostly_full, refusal, report
 from memory_settings import BLIND, EVERY_CASE, PAIRWISE, TOGGLES, assert_all_identical, switches
 from tiny_data import MEDIUM, SHORT, WIDE, dataset, save_image
 
@@ -177,3 +177,17 @@ def test_what_cannot_fit_is_refused_with_a_change_that_fits(run):
         changes = {key.replace("-", "_"): x for key, x in re.findall(r"--(\S+) (\S+)", flags)}
         assert report("plan", **run | changes)["fits"]
         run["recompute"] = "auto"
+
+
+def test_images_are_decoded_ahead_of_a_gpu_only_in_ram_that_is_spare(run):
+    run |= {"images": dataset([SHORT] * 5, (1500, 1000)), "resolution": 16, "steps": 5} | BLIND
+    run |= {"device": "cuda", "hold_out": 0}
+    on_cuda("train", **run | {"output": "uncached", "cache_latents": "off"})
+    roomy = ask("", "plan", **run)["phases"]
+    enough = f"{(roomy['saving']['ram_bytes'] + MIB) / GIB:.6f}"
+    tight = ask("", "plan", **run, ram=enough)
+
+    assert tight["fits"]
+    assert roomy["caching"]["ram_bytes"] > tight["phases"]["caching"]["ram_bytes"] + 15 * MIB
+    on_cuda("train", **run | {"output": "ahead"})
+    assert lora("ahead") == lora("uncached")

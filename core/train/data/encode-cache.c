@@ -2,6 +2,7 @@
 
 #include "dataset/cache-space.h"
 #include "dataset/cache.h"
+#include "train/data/decoder.h"
 
 /* Rises whenever an image's file comes to be decoded or scaled differently. */
 #define IMAGE_READING "2"
@@ -16,7 +17,7 @@ struct GraftEncodeCache {
   GraftCacheLease *lease;
   gboolean has_warned; /* of a cache that cannot be written */
   GArray *result;
-  GHashTable *pixels; /* of decoded crops, by their key in hex */
+  GHashTable *decoders; /* of the crops in hand, by their key in hex */
 };
 
 GraftBatchShape
@@ -92,7 +93,8 @@ graft_encode_cache_new(GraftPipeline *pipeline, const GraftOptions *options,
   if (self->caches_latents || self->caches_text)
     self->lease = graft_cache_lease_new();
   self->result = g_array_new(FALSE, FALSE, sizeof(float));
-  self->pixels = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+  self->decoders =
+    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) graft_decoder_free);
   return digest_encoders(self, error) ? g_steal_pointer(&self) : NULL;
 }
 
@@ -103,7 +105,7 @@ graft_encode_cache_free(GraftEncodeCache *self)
     graft_cache_lease_free(self->lease);
     graft_cache_trim();
   }
-  g_hash_table_unref(self->pixels);
+  g_hash_table_unref(self->decoders);
   g_array_unref(self->result);
   g_free(self);
 }
@@ -161,20 +163,23 @@ name_pixels(const GraftEncodeCache *self, const GraftAugmentedItem *item, int nu
 }
 
 /* A clip that is only read for its first frame was most likely decoded for its latents already. */
+static GraftDecoder *
+find_decoder(GraftEncodeCache *self, const GraftAugmentedItem *item, int number, gboolean ahead)
+{
+  GraftDigestHex name = name_pixels(self, item, number);
+  const GraftImageFile *image = image_at(item, number);
+
+  if (!g_hash_table_contains(self->decoders, name.text))
+    g_hash_table_insert(
+      self->decoders, g_strdup(name.text),
+      graft_decoder_new(image, graft_augmented_crop(item, image, self->options), ahead));
+  return g_hash_table_lookup(self->decoders, name.text);
+}
+
 static const float *
 load_pixels(GraftEncodeCache *self, const GraftAugmentedItem *item, int number, GError **error)
 {
-  GraftDigestHex name = name_pixels(self, item, number);
-  GraftCrop crop = graft_augmented_crop(item, image_at(item, number), self->options);
-
-  if (!g_hash_table_contains(self->pixels, name.text)) {
-    g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(crop.size));
-
-    if (!graft_image_file_load_crop(image_at(item, number), crop, pixels, error))
-      return NULL;
-    g_hash_table_insert(self->pixels, g_strdup(name.text), g_steal_pointer(&pixels));
-  }
-  return g_hash_table_lookup(self->pixels, name.text);
+  return graft_decoder_finish(find_decoder(self, item, number, FALSE), error);
 }
 
 void
@@ -190,7 +195,7 @@ void
 graft_encode_cache_release(GraftEncodeCache *self, const GraftAugmentedItem *item)
 {
   for (int number = 0; number <= image_at(item, 0)->n_references; number++)
-    g_hash_table_remove(self->pixels, name_pixels(self, item, number).text);
+    g_hash_table_remove(self->decoders, name_pixels(self, item, number).text);
 }
 
 static float *
@@ -334,6 +339,34 @@ fill(GraftEncodeCache *self, const Miss *miss, GError **error)
          graft_encode_cache_get(self, &miss->encoding, miss->item, &tokens, error) != NULL;
 }
 
+static void
+decode_ahead(GraftEncodeCache *self, const Miss *miss)
+{
+  for (int number = 0; number <= image_at(miss->item, 0)->n_references; number++)
+    if (reads_image(&miss->encoding, number) && *cache_switch(self, miss->encoding.input->encoder))
+      find_decoder(self, miss->item, number, TRUE);
+}
+
+/* A photograph takes longer to decode than a GPU takes to encode it, so the next few are decoded
+ * meanwhile. */
+static gboolean
+fill_all(GraftEncodeCache *self, const GArray *misses, GError **error)
+{
+  const Miss *all = &g_array_index(misses, Miss, 0);
+  guint reach = self->pipeline->decoded_ahead;
+
+  for (guint i = 0, next = 0; i < misses->len; i++) {
+    for (; reach > 0 && next < MIN(i + 1 + reach, misses->len); next++)
+      decode_ahead(self, &all[next]);
+    if (!graft_progress_report(self->progress, GRAFT_PHASE_CACHING, i, misses->len, NULL, error) ||
+        !fill(self, &all[i], error))
+      return FALSE;
+    if (all[i + 1].item != all[i].item)
+      graft_encode_cache_release(self, all[i].item);
+  }
+  return TRUE;
+}
+
 /* The images are done before the texts start, so that each encoder comes to the device once. */
 gboolean
 graft_encode_cache_prepare(GraftEncodeCache *self, const GArray *items, gboolean only_shard,
@@ -346,15 +379,11 @@ graft_encode_cache_prepare(GraftEncodeCache *self, const GArray *items, gboolean
     find_misses(misses, self, items, FALSE, replicas);
   if (self->caches_text)
     find_misses(misses, self, items, TRUE, replicas);
-  for (guint i = 0; i < misses->len; i++) {
-    const Miss *miss = &g_array_index(misses, Miss, i);
 
-    if (!graft_progress_report(self->progress, GRAFT_PHASE_CACHING, i, misses->len, NULL, error) ||
-        !fill(self, miss, error))
-      return FALSE;
-    if (miss[1].item != miss->item)
-      graft_encode_cache_release(self, miss->item);
-  }
+  gboolean filled = fill_all(self, misses, error);
+  g_hash_table_remove_all(self->decoders);
+  if (!filled)
+    return FALSE;
   graft_pipeline_evict_encoders(self->pipeline);
   if (self->lease != NULL)
     graft_cache_trim();

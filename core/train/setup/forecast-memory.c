@@ -9,6 +9,10 @@
 /* The driver, cuBLAS and pinned memory. An estimate. */
 #define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
 
+/* For images that are decoded ahead of a GPU. */
+#define MAX_DECODED_AHEAD 7
+#define MAX_BYTES_AHEAD (1024 * GRAFT_MIB)
+
 /* On the CPU, what @phase has mapped of the model. Encoders are evicted once their caches are
  * filled, and the decoder once it has decoded a sample. */
 static guint64
@@ -206,6 +210,25 @@ ram_of_phase(const GraftForecast *forecast, const GraftSetup *setup,
   return use;
 }
 
+/* Decoding ahead takes only RAM that is spare. On the CPU, the encoder has use for every core. */
+static void
+add_decoding_ahead(GraftForecast *forecast, const GraftSetup *setup, const GraftDataCounts *counts)
+{
+  guint64 *caching = &forecast->phases[GRAFT_PHASE_CACHING].ram;
+  guint64 each = counts->joined * (GRAFT_DECODING_BYTES * counts->largest +
+                                   3 * sizeof(float) * graft_size_pixels(counts->bucket));
+  guint64 room = MIN(less(forecast->ram.free, *caching), MAX_BYTES_AHEAD);
+
+  if (setup->device->gpu < 0 || setup->options->cache_latents != GRAFT_TOGGLE_ON ||
+      counts->largest == 0)
+    return;
+  forecast->decoded_ahead = (int) MIN(room / each, MAX_DECODED_AHEAD);
+  forecast->decoded_ahead = MIN(forecast->decoded_ahead, graft_host_cpu_count());
+  *caching += forecast->decoded_ahead * each;
+  forecast->ram.other += less(*caching, forecast->ram.total);
+  forecast->ram.total = add_up(&forecast->ram);
+}
+
 GraftForecast
 graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement)
 {
@@ -228,6 +251,7 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
 
     forecast.phases[phase].ram = has_phase(setup, phase) ? add_up(&use) : 0;
   }
+  add_decoding_ahead(&forecast, setup, &workload.counts);
   graft_forecast_add_disk(&forecast, setup, &workload.counts);
   graft_forecast_add_times(&forecast, setup, arrangement, &workload);
   forecast.fits =

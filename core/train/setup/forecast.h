@@ -39,6 +39,7 @@ typedef struct {
   gboolean driver_measured;
   guint64 disk, run_folder, free_disk;
   GraftPhaseNeeds phases[GRAFT_FORECAST_PHASES]; /* by GraftPhase */
+  int decoded_ahead;                             /* images, while the caches are filled */
   int blocks, recomputed_blocks;
   int elementwise_blocks; /* others, of which only the elementwise work is repeated */
   double flops_per_step;

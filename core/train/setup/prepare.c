@@ -69,6 +69,7 @@ make_plans(GraftSetup *setup, gboolean only_forecasts, const GraftProgress *prog
   options->offload_encoders = toggle(pipeline->offload.swaps_stages);
   options->offload_weights = toggle(arrangement->stages[GRAFT_STAGE_DENOISER].streamed > 0);
   setup->forecast = graft_forecast_make(setup, arrangement);
+  setup->pipeline->decoded_ahead = setup->forecast.decoded_ahead;
   return TRUE;
 }
 
