@@ -66,7 +66,7 @@ static Offloaded
 random_offloaded(guint32 seed)
 {
   g_autoptr(GRand) rng = g_rand_new_with_seed(seed);
-  GraftPlanSettings settings = {seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS, TRUE, seed % 3};
+  GraftPlanSettings settings = {seed % 2 == 0 ? 0 : GRAFT_ALL_BLOCKS, TRUE, seed % 3, seed % 5};
   Offloaded self = {.backend = graft_cpu_backend_new(1)};
 
   self.backend->must_unpack = is_not_fp32;
@@ -260,7 +260,8 @@ count_overlaps(const GraftPlan *plan, int *unpacked)
 
 TEST(unpacking_overlaps_where_there_is_room)
 {
-  GraftSpeeds slow_memory = {1e15, 1e6, 1e6, 1}, slow_arithmetic = {1e3, 1e6, 1e6, 1};
+  GraftSpeeds slow_memory = {1e15, 1e6, 1e6, .int8_gain = 1},
+              slow_arithmetic = {1e3, 1e6, 1e6, .int8_gain = 1};
   gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
 
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
@@ -289,7 +290,7 @@ TEST(unpacking_overlaps_where_there_is_room)
 /* With two areas whatever the budget, for some resident weights and some streamed ones. */
 TEST(unpacking_aside_leaves_the_ring_alone)
 {
-  GraftSpeeds slow_link = {1e15, 1e15, 1e3, 1};
+  GraftSpeeds slow_link = {1e15, 1e15, 1e3, .int8_gain = 1};
   int mixed = 0;
 
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
