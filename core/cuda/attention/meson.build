@@ -1,4 +1,6 @@
 cuda_sources += files(
   'attention.c',
   'checks.c',
+  'chunks.c',
+  'flash.c',
 )

@@ -1,29 +1,21 @@
-/* What both kinds of attention need, and the softmax between cuBLAS's matmuls in the chunked
- * one. */
+/* Attention's masks as bits, and the softmax between cuBLAS's matmuls in chunked attention. */
+#include "cuda/kernels/attention.cuh"
 #include "cuda/kernels/pack.cuh"
-
-/* Bits @first up to @end of a word, either of which may lie outside it. */
-INLINE uint32_t
-bits_between(int first, int end)
-{
-  auto below = [](int bit) { return bit <= 0 ? 0 : bit >= 32 ? ~0U : (1U << bit) - 1; };
-  return below(end) & ~below(first);
-}
 
 /* Which of the 32 keys from @key on lie in the query's ranges. */
 INLINE uint32_t
 keys_in_reach(const GraftMaskArguments &a, int64_t sample, int query, int key)
 {
-  uint32_t seen = a.ranges != 0 ? 0 : ~0U;
+  uint32_t seen = 0;
 
   for (int i = 0; i < a.n_ranges; i++) {
     int2 range = global<const int2>(a.ranges)[(sample * a.queries + query) * a.n_ranges + i];
-    seen |= bits_between(max(range.x, 0) - key, max(range.y, 0) - key);
+    seen |= bits_below(max(range.y, 0) - key) & ~bits_below(max(range.x, 0) - key);
   }
-  return seen & bits_between(0, (a.causal ? min(query + 1, a.keys) : a.keys) - key);
+  return seen;
 }
 
-/* A warp makes 32 queries × 32 keys, so it can hand them over either way round. */
+/* A warp makes 32 queries × 32 keys, so it can hand them over both ways round. */
 KERNEL
 attention_mask(GraftMaskArguments a)
 {
@@ -35,63 +27,36 @@ attention_mask(GraftMaskArguments a)
   if (sample >= a.batch)
     return;
 
-  uint32_t present = __ballot_sync(
-    WHOLE_WARP,
-    key < a.keys && (a.mask == 0 || global<const int32_t>(a.mask)[sample * a.keys + key] != 0));
+  uint32_t present = __ballot_sync(WHOLE_WARP, is_present(a.mask, sample, a.keys, key));
   uint32_t seen = query < a.queries ? present & keys_in_reach(a, sample, query, 32 * key_word) : 0;
-
-  if (!a.by_key) {
-    if (query < a.queries)
-      global<uint32_t>(a.bits)[(sample * a.queries + query) * key_words + key_word] = seen;
-    return;
-  }
-
   uint32_t seen_by = 0;
+
 #pragma unroll 1
   for (int i = 0; i < 32; i++) {
     uint32_t column = __ballot_sync(WHOLE_WARP, seen >> i & 1);
     seen_by = i == lane ? column : seen_by;
   }
+  if (query < a.queries)
+    global<uint32_t>(a.by_query)[(sample * a.queries + query) * key_words + key_word] = seen;
   if (key < a.keys)
-    global<uint32_t>(a.bits)[(sample * a.keys + key) * query_words + query_word] = seen_by;
-}
-
-/* Eight lanes take one head of one query. The padding gets zeros. */
-KERNEL
-attention_offsets(GraftOffsetArguments a)
-{
-  int64_t item = thread_index() / 8, sample = item / a.heads / a.padded_queries;
-  int head = item % a.heads, query = item / a.heads % a.padded_queries;
-  bool real = sample < a.batch && query < a.queries;
-  float dot = 0;
-
-  for (int c = threadIdx.x % 8 * PACK; real && c < a.head_size; c += 8 * PACK) {
-    Place at = place_at(graft_seam_row(a.seam, a.queries, sample, query), head * a.head_size + c,
-                        (head + 1) * a.head_size);
-    Pack y = load(a.y, at), dy = load(a.dy, at);
-
-    FOR_PACK (i)
-      dot += y[i] * dy[i];
-  }
-  dot = warp_sum<8>(dot);
-  if (sample >= a.batch || threadIdx.x % 8 != 0)
-    return;
-
-  int64_t row = sample * a.heads + head;
-  float denominator = real ? global<const float>(a.denominators)[row * a.queries + query] : 0;
-  global<float2>(a.offsets)[row * a.padded_queries + query] = {-denominator, -dot};
+    global<uint32_t>(a.by_key)[(sample * a.keys + key) * query_words + query_word] = seen_by;
 }
 
 /* In base 2, and −∞ where the query does not see the key. */
 INLINE Pack
 load_scores(const GraftSoftmaxArguments &a, Place at)
 {
-  int64_t byte = at.row % a.chunk * ((a.keys + 31) / 32 * 4) + at.channel / PACK;
-  uint32_t seen = a.bits != 0 ? global<const uint8_t>(a.bits)[byte] : bits_between(0, at.count);
+  int query = at.row % a.chunk, key = at.channel;
+  int64_t byte = (int64_t) query * ((a.keys + 31) / 32 * 4) + key / PACK;
+  uint32_t seen = a.visible.by_query != 0 ? global<const uint8_t>(a.visible.by_query)[byte] : ~0U;
   Pack scores = load(a.scores, at);
 
+  if (a.visible.causal)
+    seen &= bits_below(a.first_query + query + 1 - key);
   FOR_PACK (i)
-    scores[i] = seen >> i & 1 ? scores[i] * a.scale * LOG2_E : -INFINITY;
+    scores[i] = seen >> i & 1 && is_present(a.visible.mask, 0, a.keys, key + i)
+                  ? scores[i] * a.scale * LOG2_E
+                  : -INFINITY;
   return scores;
 }
 

@@ -142,7 +142,7 @@ append_kernel(gpointer name, gpointer value, gpointer data)
   append_count(json, "launches", counters->launches, ", ");
   append_count(json, "global_bytes", counters->global_bytes, ", ");
   append_count(json, "mma", counters->mma, ", ");
-  append_count(json, "bank_conflicts", counters->parameters_conflicts, "}");
+  append_count(json, "bank_conflicts", counters->bank_conflicts, "}");
   return FALSE;
 }
 

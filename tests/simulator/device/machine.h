@@ -29,7 +29,7 @@ typedef struct {
 } SimCounters;
 
 typedef struct {
-  guint64 launches, global_bytes, mma, parameters_conflicts;
+  guint64 launches, global_bytes, mma, bank_conflicts;
 } SimKernelCounters;
 
 extern SimSettings sim_settings;

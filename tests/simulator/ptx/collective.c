@@ -71,23 +71,25 @@ SIM_FORM("bar.warp.sync", 0, SIM_MEMBERS, sync_warp);
 
 /* D = A B + C, for A of 16 x @depth and B of @depth x 8. Each register holds an 8 x 8 tile, of
  * which lane 4g + t has elements 2t and 2t + 1 of row g (for B, of column g). A's tiles go down
- * first, then across. C and D have a register for each of those elements. */
+ * first, then across. C and D have 4 @results, one for each of those elements, or 2 in fp16. Those
+ * are rounded once for each instruction. */
 G_ALWAYS_INLINE static inline void
-multiply(SimWarp *warp, SimInstruction *instruction, int depth, float (*widen)(guint32))
+multiply(SimWarp *warp, SimInstruction *instruction, int depth, float (*widen)(guint32),
+         int results)
 {
-  int a_tiles = depth / 4, b_tiles = depth / 8, first_b = 4 + a_tiles, first_c = first_b + b_tiles;
+  int a_tiles = depth / 4, b_tiles = depth / 8, first_c = results + a_tiles + b_tiles;
   float tiles[6][2][SIM_LANES], b[16][8];
   union {
     SimEight rows[8];
     guint32 pairs[SIM_LANES][2];
   } sums[2];
 
-  if (instruction->operands != first_c + 4)
+  if (instruction->operands != first_c + results)
     sim_fault_in_lane(warp, instruction, 0, "unknown instruction", "wrong number of operands");
   for (int tile = 0; tile < a_tiles + b_tiles; tile++) {
     FOR_LANES (lane) {
-      tiles[tile][0][lane] = widen(SIM_OPERAND(4 + tile)[lane]);
-      tiles[tile][1][lane] = widen(SIM_OPERAND(4 + tile)[lane] >> 16);
+      tiles[tile][0][lane] = widen(SIM_OPERAND(results + tile)[lane]);
+      tiles[tile][1][lane] = widen(SIM_OPERAND(results + tile)[lane] >> 16);
     }
   }
   for (int tile = 0; tile < b_tiles; tile++)
@@ -98,8 +100,10 @@ multiply(SimWarp *warp, SimInstruction *instruction, int depth, float (*widen)(g
 
   for (int half = 0; half < 2; half++) {
     FOR_LANES (lane) {
-      sums[half].pairs[lane][0] = SIM_OPERAND(first_c + 2 * half)[lane];
-      sums[half].pairs[lane][1] = SIM_OPERAND(first_c + 2 * half + 1)[lane];
+      for (int odd = 0; odd < 2; odd++)
+        sums[half].pairs[lane][odd] =
+          results == 4 ? SIM_OPERAND(first_c + 2 * half + odd)[lane]
+                       : sim_bits(sim_from_f16(SIM_OPERAND(first_c + half)[lane] >> 16 * odd));
     }
 #pragma GCC unroll 16
     for (int k = 0; k < depth; k++)
@@ -107,28 +111,33 @@ multiply(SimWarp *warp, SimInstruction *instruction, int depth, float (*widen)(g
         sums[half].rows[g] +=
           tiles[k / 8 * 2 + half][k % 2][4 * g + k % 8 / 2] * *(SimEight *) b[k];
   }
-  for (int i = 0; i < 4; i++) {
+  for (int i = 0; i < results; i++) {
     SimPlane values;
 
     FOR_LANES (lane)
-      values[lane] = sums[i / 2].pairs[lane][i % 2];
+      values[lane] = results == 4 ? sums[i / 2].pairs[lane][i % 2]
+                                  : sim_to_f16(sim_float(sums[i].pairs[lane][0])) |
+                                      sim_to_f16(sim_float(sums[i].pairs[lane][1])) << 16;
     memcpy(SIM_OPERAND(i), values, sizeof values);
   }
   warp->block->counters->mma++;
 }
 
-#define MMA(depth, type, since)                                                                \
-  static void mma_##type##_##depth(SimWarp *warp, SimInstruction *instruction, guint32 active) \
+#define MMA(depth, type, bits, since)                                                          \
+  static void mma_##type##_##depth##_##bits(SimWarp *warp, SimInstruction *instruction,        \
+                                            guint32 active)                                    \
   {                                                                                            \
-    multiply(warp, instruction, depth, sim_from_##type);                                       \
+    multiply(warp, instruction, depth, sim_from_##type, (bits) / 8);                           \
   }                                                                                            \
-  SIM_FORM("mma.sync.aligned.m16n8k" #depth ".row.col.f32." #type "." #type ".f32", since,     \
-           SIM_ALIGNED, mma_##type##_##depth)
+  SIM_FORM("mma.sync.aligned.m16n8k" #depth ".row.col.f" #bits "." #type "." #type ".f" #bits, \
+           since, SIM_ALIGNED, mma_##type##_##depth##_##bits)
 
-MMA(8, f16, 75);
-MMA(8, bf16, 80);
-MMA(16, f16, 80);
-MMA(16, bf16, 80);
+MMA(8, f16, 16, 75);
+MMA(8, f16, 32, 75);
+MMA(8, bf16, 32, 80);
+MMA(16, f16, 16, 80);
+MMA(16, f16, 32, 80);
+MMA(16, bf16, 32, 80);
 
 /* Four signed bytes of each, multiplied and summed. */
 static inline guint32

@@ -141,15 +141,15 @@ count_conflicts(const guint64 *addresses, guint32 active, guint size)
     if ((guint) __builtin_popcount(banks) == per_phase)
       continue;
     for (guint lane = first; lane < first + per_phase; lane++) {
-      guint32 word = addresses[lane] / unit, parameters = word % per_phase, i = 0;
+      guint32 word = addresses[lane] / unit, bank = word % per_phase, i = 0;
 
       if (!(active & sim_lane_bit((int) lane)))
         continue;
-      while (i < depth[parameters] && wanted[parameters][i] != word)
+      while (i < depth[bank] && wanted[bank][i] != word)
         i++;
-      if (i == depth[parameters])
-        wanted[parameters][depth[parameters]++] = word;
-      passes = MAX(passes, depth[parameters]);
+      if (i == depth[bank])
+        wanted[bank][depth[bank]++] = word;
+      passes = MAX(passes, depth[bank]);
     }
     excess += passes - 1;
   }
@@ -186,7 +186,7 @@ use_bytes(SimWarp *warp, const SimInstruction *instruction, guint32 active,
       g_array_append_vals(warp->copies, &(Copy){at, size, lane, warp->commits[lane]}, 1);
     }
   }
-  warp->block->counters->parameters_conflicts += count_conflicts(addresses, active, size);
+  warp->block->counters->bank_conflicts += count_conflicts(addresses, active, size);
 }
 
 void

@@ -44,6 +44,8 @@ main()
   print_mma<SM75_16x8x8_F32F16F16F32_TN>("mma_k8_f16");
   print_mma<SM80_16x8x16_F32F16F16F32_TN>("mma_k16_f16");
   print_mma<SM80_16x8x16_F32BF16BF16F32_TN>("mma_k16_bf16");
+  print_mma<SM80_16x8x8_F16F16F16F16_TN>("mma_k8_halves");
+  print_mma<SM80_16x8x16_F16F16F16F16_TN>("mma_k16_halves");
   print_mma<SM75_8x8x16_S32S8S8S32_TN>("mma_k16_s8");
   print_mma<SM80_16x8x32_S32S8S8S32_TN>("mma_k32_s8");
   print_load<SM75_U32x4_LDSM_N>("load_plain");

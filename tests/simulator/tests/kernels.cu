@@ -159,6 +159,26 @@ MMA(mma_k16_f16, "m16n8k16.row.col.f32.f16.f16.f32", "{%4,%5,%6,%7},{%8,%9}")
 MMA(mma_k16_bf16, "m16n8k16.row.col.f32.bf16.bf16.f32", "{%4,%5,%6,%7},{%8,%9}")
 #endif
 
+/* The same with sums in fp16, which the kernel narrows and widens. */
+#define MMA_HALVES(name, shape, a_and_b)                                                  \
+  KERNEL(name)                                                                            \
+  {                                                                                       \
+    const uint32_t *x = in + threadIdx.x * 10;                                            \
+    const float2 *c = (const float2 *) x + 3;                                             \
+    __half2 sums[] = {__float22half2_rn(c[0]), __float22half2_rn(c[1])};                  \
+                                                                                          \
+    asm("mma.sync.aligned." shape ".row.col.f16.f16.f16.f16 {%0,%1}," a_and_b ",{%0,%1};" \
+        : "+r"((uint32_t &) sums[0]), "+r"((uint32_t &) sums[1])                          \
+        : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(x[4]), "r"(x[5]));              \
+    for (int i = 0; i < 2; i++)                                                           \
+      ((float2 *) out)[2 * threadIdx.x + i] = __half22float2(sums[i]);                    \
+  }
+
+MMA_HALVES(mma_k8_halves, "m16n8k8", "{%2,%3},{%6}")
+#if __CUDA_ARCH__ >= 800
+MMA_HALVES(mma_k16_halves, "m16n8k16", "{%2,%3,%4,%5},{%6,%7}")
+#endif
+
 /* The same ten registers, of which the smaller shape takes some. */
 #define MMA_BYTES(name, shape_and_operands)                                                       \
   KERNEL(name)                                                                                    \
