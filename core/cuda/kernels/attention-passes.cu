@@ -58,12 +58,11 @@ struct Token {
     return packs[i / PACK][i % PACK];
   }
 
-  /* It is NaN if all values are. */
   INLINE float peak()
   {
-    float peak = fabsf((*this)[0]);
+    float peak = 0;
 
-    FOR_UNROLLED (int i = 1; i < COUNT; i++)
+    FOR_UNROLLED (int i = 0; i < COUNT; i++)
       peak = fmaxf(peak, fabsf((*this)[i]));
     return warp_maximum<LANES>(peak);
   }
@@ -169,7 +168,8 @@ write_scaled(const Attention &a, const GraftView &to, Token token, float factor)
                                        Token::channel(i))) = narrow<GRAFT_F16>(token.packs[i]);
 }
 
-/* Writes the codes of a rotated @token, if it @is_real, and gives their step. */
+/* Writes the codes of a rotated @token, if it @is_real, and gives their step. A code cannot say
+ * that a value is not finite, so the step does. */
 INLINE float
 write_codes(const Attention &a, const GraftView &to, Token token, bool is_real)
 {
@@ -182,7 +182,7 @@ write_codes(const Attention &a, const GraftView &to, Token token, bool is_real)
     if (is_real && Token::channel(i) < a.padded_size)
       *global<uint2>(to.address + 2 * token.row * to.pitch + blockIdx.y * a.padded_size +
                      Token::channel(i)) = {words[2 * i], words[2 * i + 1]};
-  return peak * (rsqrtf(a.padded_size) / 127);
+  return isfinite(token[0]) ? peak * (rsqrtf(a.padded_size) / 127) : token[0];
 }
 
 /* Makes the operands of 8-bit attention: the codes of q and of the centred k, and scaled copies in

@@ -158,13 +158,16 @@ def test_sums_in_fp16_never_overflow(size):
 
 
 def test_8_bits_bear_offset_keys_large_channels_and_hidden_rubbish():
+    """With centring and rotation, the error depends only on the lengths of q and the centred k."""
     q, k, v, dy = operands(70, 200, 128)
-    q[..., 3] *= 30
-    k[..., 3] /= 30
-    k[..., 9:20] += 100
     mask = (torch.arange(200) % 7 > 0)[None]
+    plain = errors(INT8, "fp16", q, k, v, dy, mask)
+    lengths = q.norm(dim=-1, keepdim=True)
+    q[..., 3] *= 30
+    q *= lengths / q.norm(dim=-1, keepdim=True)
+    k[..., 9:20] += 100
     k[~mask], v[~mask] = 3e4, 3e4
-    assert all(errors(INT8, "fp16", q, k, v, dy, mask) < INEXACTNESS)
+    assert all(plain < INEXACTNESS) and all(errors(INT8, "fp16", q, k, v, dy, mask) < 1.2 * plain)
 
 
 @pytest.mark.parametrize("path", [TWO_PASSES, ATOMIC])
