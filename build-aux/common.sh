@@ -8,7 +8,7 @@ tools=${GRAFT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/graft-tests}
 describe_toolchain() {
   local nvcc
   nvcc=$(PATH=$PATH:/usr/local/cuda/bin:/opt/cuda/bin command -v nvcc) && nvcc+=" $(nvcc_release "$nvcc")"
-  echo "$("${CC:-cc}" -dumpversion) ${nvrtc:-$nvcc} ${NVCC_PREPEND_FLAGS-}"
+  echo "$("${CC:-cc}" -dumpversion) ${nvrtc:-$nvcc} ${cutlass-} ${NVCC_PREPEND_FLAGS-}"
 }
 
 # set_up FOLDER MESON OPTION…: says nothing unless it fails. Why there are no kernels goes to a file.
@@ -19,8 +19,8 @@ set_up() {
     sed 8q >"$1/cuda-problem.txt"
 }
 
-# configure FOLDER [MESON OPTION…]: once, and afresh when the toolchain has changed. The variable
-# nvrtc may name a folder with that compiler.
+# configure FOLDER [MESON OPTION…]: once, and afresh when the toolchain has changed. The variables
+# nvrtc and cutlass may name the folders of that compiler and those headers.
 configure() {
   local toolchain again=()
   toolchain=$(describe_toolchain)
@@ -30,7 +30,8 @@ configure() {
   elif [[ -f $1/meson-private/coredata.dat ]]; then
     again=(--wipe)
   fi
-  set_up "$@" "${again[@]}" "-Dnvrtc=${nvrtc-}" && echo "$toolchain" >"$1/toolchain.txt"
+  set_up "$@" "${again[@]}" "-Dnvrtc=${nvrtc-}" "-Dcutlass=${cutlass-}" &&
+    echo "$toolchain" >"$1/toolchain.txt"
 }
 
 compile() {
@@ -63,14 +64,37 @@ use_reference() {
   unset PYTHONDONTWRITEBYTECODE
 }
 
-# Prints the folder of CuTe's headers. The package's Python, and what that needs, is of no use here.
-cutlass_headers() {
-  local version=4.2.0.0
-  local folder=$tools/cutlass-$version
-  [[ -d $folder/cutlass_library ]] ||
-    pip install --quiet --no-deps --no-compile --target "$folder" "nvidia-cutlass==$version" >&2 ||
-    return
-  echo "$folder/cutlass_library/source/include"
+# fetch_wheels MAJOR PART FOLDER [SHOWN]: makes FOLDER of that part's packages in cuda-wheels.txt.
+fetch_wheels() {
+  local wheels work=$3.incomplete status=0
+  wheels=$(grep "# $1 $2 " "$root/build-aux/cuda-wheels.txt")
+  "$root/build-aux/deps" --pip || return
+  echo "Downloading NVIDIA's $2 ($(awk '{ mb += $NF } END { print mb }' <<<"$wheels") MB," \
+    "under its own licence) to ${4:-$3}" >&2
+  rm -rf "$work" # of a fetch that was interrupted
+  mkdir -p "$work"
+  echo "$wheels" >"$work/wheels.txt"
+  # Not through /tmp, which is often in RAM.
+  TMPDIR=$work PIP_ROOT_USER_ACTION=ignore python3 -m pip install --disable-pip-version-check --no-cache-dir \
+    --no-compile --no-deps --no-user --only-binary :all: --require-hashes --requirement "$work/wheels.txt" \
+    --target "$work/packages" >&2 && mv -T "$work/packages" "$3" || status=$?
+  rm -rf "$work"
+  return "$status"
+}
+
+# wheels_folder MAJOR PART: named for its packages, so that a new pin fetches again.
+wheels_folder() {
+  local pins
+  pins=$(grep "# $1 $2 " "$root/build-aux/cuda-wheels.txt" | cksum)
+  echo "${XDG_CACHE_HOME:-$HOME/.cache}/graft-build/${2,,}-${pins%% *}"
+}
+
+# Fetches CUTLASS once, and has later builds use its headers.
+use_cutlass() {
+  local folder
+  folder=$(wheels_folder any CUTLASS)
+  [[ -d $folder ]] || fetch_wheels any CUTLASS "$folder" || return
+  cutlass=$folder/cutlass_library/source/include
 }
 
 # nvcc_release NVCC: such as 12.8.

@@ -3,29 +3,11 @@
 
 : "${root:?source common.sh first}"
 
-# fetch_wheels MAJOR PART FOLDER [SHOWN]: makes FOLDER of that part's packages in cuda-wheels.txt.
-fetch_wheels() {
-  local wheels work=$3.incomplete status=0
-  wheels=$(grep "# $1 $2 " "$root/build-aux/cuda-wheels.txt")
-  "$root/build-aux/deps" --pip || return
-  echo "Downloading NVIDIA's $2 for CUDA $1 ($(awk '{ mb += $NF } END { print mb }' <<<"$wheels") MB," \
-    "under NVIDIA's licence) to ${4:-$3}" >&2
-  rm -rf "$work" # of a fetch that was interrupted
-  mkdir -p "$work"
-  echo "$wheels" >"$work/wheels.txt"
-  # Not through /tmp, which is often in RAM.
-  TMPDIR=$work PIP_ROOT_USER_ACTION=ignore python3 -m pip install --disable-pip-version-check --no-cache-dir \
-    --no-compile --no-deps --no-user --only-binary :all: --require-hashes --requirement "$work/wheels.txt" \
-    --target "$work/packages" >&2 && mv -T "$work/packages" "$3" || status=$?
-  rm -rf "$work"
-  return "$status"
-}
-
-# compiler_folder MAJOR: named for its packages, so that a new pin fetches again.
-compiler_folder() {
-  local pins
-  pins=$(grep "# $1 compiler " "$root/build-aux/cuda-wheels.txt" | cksum)
-  echo "${XDG_CACHE_HOME:-$HOME/.cache}/graft-build/nvrtc-$1-${pins%% *}"
+# configured_folder FOLDER OPTION: what that build has for the option, if it still exists.
+configured_folder() {
+  local value
+  value=$(sed -n "s/^$2 = //p" "$1/meson-private/cmd_line.txt" 2>/dev/null) || true
+  [[ ! -d $value ]] || echo "$value"
 }
 
 # kernels_suit FOLDER DRIVER ARCHITECTURE: whether that configured build has kernels which the driver
@@ -40,7 +22,8 @@ kernels_suit() {
 # compiler that is fetched. Fails if the build is left without kernels that suit.
 configure_for_gpu() {
   local major=$(($2 >= 13000 ? 13 : 12)) compiler
-  compiler=$(compiler_folder "$major")
+  compiler=$(wheels_folder "$major" compiler)
+  use_cutlass || echo "Without CUTLASS, training is slower. Start build-aux/run again to retry." >&2
   if [[ ! -d $compiler ]] && grep -qsF "$compiler" "$1/toolchain.txt"; then
     # It has been deleted. Without a network, the kernels that it made still serve.
     fetch_wheels "$major" compiler "$compiler" || { kernels_suit "$@" && return; } || return

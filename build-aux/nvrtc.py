@@ -2,7 +2,7 @@
 
 NVRTC needs neither a C++ compiler nor the C library's headers, so unlike nvcc it works whatever
 versions of those a distribution has. The first argument is a folder that holds NVIDIA's packages
-of NVRTC, ptxas and nvFatbin.
+of NVRTC, ptxas and nvFatbin, and of the headers that CUTLASS includes.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
+INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}  # as libcu++ has them
 
 # NVRTC declares the functions of these itself.
 HEADERS = {
@@ -25,6 +25,7 @@ HEADERS = {
     ),
     "math.h": "#pragma once\n#define INFINITY __int_as_float(0x7f800000)\n"
     "#define NAN __int_as_float(0x7fc00000)\n",
+    "stddef.h": "",
     "string.h": "",
 }
 
@@ -100,7 +101,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("-gencode", action="append", help="arch=compute_80,code=[sm_86,compute_80]")
     parser.add_argument("-Xptxas", type=lambda text: text.split(","), default=[])
     parser.add_argument("-std")
-    for flag in ("-I", "-MF", "-o"):
+    for flag in ("-I", "-isystem", "-MF", "-o"):
         parser.add_argument(flag, type=Path)
     parser.add_argument("source", type=Path, nargs="?")
     return parser.parse_intermixed_args()
@@ -117,12 +118,19 @@ def main() -> None:
         print(f"NVRTC, release {major.value}.{minor.value}, in {folder}")
         return
 
+    folders = [arguments.I]
+    if arguments.isystem:
+        folders.append(arguments.isystem)
+        for header in ("cuda_fp16.h", "crt/mma.h", "cuda/std/version"):
+            folders.append(Path(find(folder, header).removesuffix(header)))
     images, ptxas = {}, [find(folder, "ptxas"), *arguments.Xptxas]
     with ThreadPoolExecutor() as pool:
         for gencode in arguments.gencode:
             virtual, *codes = re.findall(r"(?:compute|sm)_\d+", gencode)
-            options = [f"-arch={virtual}", f"-std={arguments.std}", f"-I{arguments.I}"]
+            options = [f"-arch={virtual}", f"-std={arguments.std}"]
+            options += [f"-I{each}" for each in folders]
             options += ["-default-device", "-no-cache"]  # for lambdas; the cache starts the driver
+            options += ["-diag-suppress=20044"]  # about a constant of CUTLASS
             ptx = compile_ptx(nvrtc, arguments.source, options)
             for code in codes:
                 is_ptx = code == virtual

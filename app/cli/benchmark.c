@@ -25,9 +25,8 @@ timing_to_json(const GraftCost *timing)
 static void
 print_timing(const GraftOpCheckCase *test, const GraftCost *timing)
 {
-  gboolean is_memory_bound = g_str_equal(test->kind, "lora") ||
-                             g_str_equal(test->kind, "layer-norm") ||
-                             g_str_equal(test->kind, "group-norm");
+  gboolean is_memory_bound =
+    g_str_equal(test->kind, "layer-norm") || g_str_equal(test->kind, "group-norm");
 
   printf(" %10.3f ms %8.*f %-7s", 1e3 * timing->seconds, is_memory_bound ? 0 : 2,
          (is_memory_bound ? timing->bytes / 1e9 : timing->flops / 1e12) / timing->seconds,
@@ -51,7 +50,7 @@ add_row(gpointer data, const GraftOpCheckCase *test, const GraftCost *timings, c
   if (!table->prints)
     return;
 
-  printf("%-23s", test->name);
+  printf("%-30s", test->name);
   for (int pass = 0; timings != NULL && pass < 2; pass++)
     print_timing(test, &timings[pass]);
   printf("%s%s\n", problem != NULL ? " " : "", problem != NULL ? problem : "");
@@ -90,7 +89,7 @@ report_benchmark(const Arguments *arguments, GError **error)
 
   g_autofree char *system = describe_system(), *cpu = cpu_name();
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
-  g_autoptr(json_t) rows = json_array();
+  g_autoptr(json_t) rows = json_array(), paths = json_array();
   Table table = {rows, .prints = !arguments->json};
 
   graft_device_add_warnings(device, warnings);
@@ -101,14 +100,16 @@ report_benchmark(const Arguments *arguments, GError **error)
     print_size("", _("Free RAM"), device->host_budget);
     GRAFT_FOR_EACH (const char, warning, warnings)
       puts(warning);
-    printf("\n%-23s %13s %30s\n", _("At 1024 px"), _("Forward"), _("Backward"));
+    printf("\n%-30s %13s %30s\n", _("At 1024 px"), _("Forward"), _("Backward"));
   }
   graft_benchmark(device, add_row, &table);
+  table.rows = paths;
+  graft_benchmark_paths(device, add_row, &table);
   if (arguments->json)
-    print_json(json_pack("{s:s, s:s, s:s, s:s, s:s, s:o, s:O}", "version", GRAFT_VERSION, "system",
-                         system, "cpu", cpu, "device", device->identity, "precision",
+    print_json(json_pack("{s:s, s:s, s:s, s:s, s:s, s:o, s:O, s:O}", "version", GRAFT_VERSION,
+                         "system", system, "cpu", cpu, "device", device->identity, "precision",
                          graft_type_name(device->precision), "warnings", texts_to_json(warnings),
-                         "benchmark", rows));
+                         "benchmark", rows, "paths", paths));
   return table.timed > 0 ||
          graft_fail(error, _("Nothing could be timed. “graft-cli doctor” may show why."));
 }

@@ -168,7 +168,6 @@ cpu_speeds(const GraftBackend *backend, GraftDataType precision)
   return (GraftSpeeds){.flops = flops,
                        .memory = 20e9,
                        .link = 10e9,
-                       .int8_gain = 1,
                        .rates = {
                          [GRAFT_RATE_MATMUL] = products,
                          [GRAFT_RATE_CONV] = 2.4 * flops,
@@ -235,7 +234,6 @@ backend_new(InstructionSet set, int threads)
   self->parent = (GraftBackend){
     .identity = g_strdup_printf("Graft %s, cpu, %s kernels %d, %d threads, %s", GRAFT_VERSION,
                                 self->set.name, KERNELS_VERSION, self->threads, onednn),
-    .capabilities.bias_epilogue = FALSE, /* dnnl_sgemm() has none */
     .free = cpu_free,
     .scratch_size = cpu_scratch_size,
     .allocate = cpu_allocate,

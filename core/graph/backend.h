@@ -47,8 +47,7 @@ typedef enum {
 /* What a device sustains in a second, of bytes and of what graft_node_flops() counts. */
 typedef struct {
   double flops;
-  double memory, link; /* its own, and from the host */
-  double int8_gain;
+  double memory, link;         /* its own, and from the host */
   double rates[GRAFT_N_RATES]; /* in place of the flops, where they are not 0 */
 } GraftSpeeds;
 

@@ -8,13 +8,10 @@
 
 /* What a back end can do in one operation. Fusion goes by this, so it decides rounding. */
 typedef struct {
-  gboolean bias_epilogue; /* a matmul adds its bias without another pass over the result */
-  gboolean
-    lora_linear; /* in 16 bits, a matmul adds a LoRA's term, and its thin matmuls are fused */
-  gboolean activation_epilogue; /* in 16 bits, a matmul applies an activation */
-  gboolean
-    early_quantising; /* a norm, an activation and a gate can give their result in int8 too */
-  gboolean mask_bits; /* attention takes its ranges as bits, which are made once */
+  gboolean lora_linear;         /* a 16-bit matmul adds a LoRA's term; thin matmuls are fused */
+  gboolean activation_epilogue; /* a 16-bit matmul applies an activation */
+  gboolean early_quantising;    /* a norm, an activation and a gate also give int8 codes */
+  gboolean mask_bits;           /* attention takes its ranges as bits, which are made once */
 } GraftCapabilities;
 
 struct GraftGraph {

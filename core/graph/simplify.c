@@ -128,8 +128,7 @@ graft_graph_simplify(GraftGraph *graph)
       fuse_modulation(node, uses);
     else if (node->op == GRAFT_OP_ROTATE)
       fuse_rotation(node, uses);
-    else if (!graph->capabilities.bias_epilogue &&
-             (node->op == GRAFT_OP_ACTIVATE || node->op == GRAFT_OP_GATE))
+    else if (node->op == GRAFT_OP_ACTIVATE || node->op == GRAFT_OP_GATE)
       fuse_bias(node, node->op == GRAFT_OP_ACTIVATE ? (int) ACTIVATE_BIAS : (int) GATE_BIAS, uses);
   }
   g_free(prune(graph));

@@ -3,7 +3,6 @@
 #include "job/scan-cache.h"
 #include "models/loader.h"
 #include "runs/run-folder.h"
-#include "train/setup/prepare.h"
 #include "train/setup/resolve.h"
 
 #include <glib/gstdio.h>
@@ -79,6 +78,7 @@ adopt_plan(GraftCheck *check, const GraftSetup *setup)
   g_ptr_array_add(warnings, NULL);
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
+  check->int8 = graft_setup_compare_int8(setup);
   check->warnings = g_strjoinv("\n", (char **) warnings->pdata);
   if (!graft_setup_check_fit(setup, &error))
     note_problem(check, "output", error);
@@ -199,7 +199,7 @@ graft_check_run(gpointer data, GCancellable *cancellable)
     return;
   }
   check->variants = graft_model_list_variants(check->options->model, &check->variant_reason);
-  check->model = graft_options_open_model(check->options, GRAFT_LOAD_TEXT, &progress, &error);
+  check->model = graft_options_open_model(check->options, NULL, GRAFT_LOAD_TEXT, &progress, &error);
   if (check->model == NULL) {
     note_problem(check, "model", error);
     return;

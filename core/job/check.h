@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/cublas-library.h"
-#include "train/setup/setup.h"
+#include "train/setup/prepare.h"
 
 typedef struct {
   const char *gpu;        /* NULL for the CPU, and if the device cannot be used */
@@ -27,6 +27,7 @@ typedef struct {
   GraftOptions *resolved;       /* NULL if they cannot be planned */
   char *warnings;               /* one on each line, or NULL */
   GraftForecast forecast;
+  GraftInt8Times int8;
   gboolean counted; /* the plan is for the real images, so epochs have become steps */
   GraftUsage usage;
   GraftDeviceFacts device;

@@ -459,6 +459,15 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
   return graft_error_set_option(error, "tokenizer");
 }
 
+static GraftStorage
+storage_of(const GraftNetwork *network, GraftStorage storage)
+{
+  if (network->role == GRAFT_NETWORK_VAE)
+    return GRAFT_STORAGE_AS_STORED;
+  return network->role == GRAFT_NETWORK_DENOISER ? storage
+                                                 : storage & ~GRAFT_STORAGE_FOR_INT8_MATMUL;
+}
+
 static gboolean
 map_weights(const Loader *loader, GraftModel *model, int index, GraftLoadDepth depth,
             GError **error)
@@ -466,8 +475,7 @@ map_weights(const Loader *loader, GraftModel *model, int index, GraftLoadDepth d
   GraftNetwork *network = model->networks[index];
   GraftRepository *repository = repository_of(loader, index);
 
-  network->conversion = graft_conversion_new(
-    network->role == GRAFT_NETWORK_VAE ? GRAFT_STORAGE_AS_STORED : loader->source.storage);
+  network->conversion = graft_conversion_new(storage_of(network, loader->source.storage));
   if (network->weights != NULL || model->family->native_checkpoint != NULL)
     return TRUE;
   if (depth == GRAFT_LOAD_ALL)
@@ -488,6 +496,7 @@ assemble(Loader *loader, GraftLoadDepth depth, GError **error)
                                   : start_from_repository(loader, depth, error);
   if (model == NULL)
     return NULL;
+  model->storage = source->storage;
   if (source->lender != NULL && !model->borrows)
     return graft_refuse_null(error, _("“%s” is not of the family of %s."), source->model,
                              source->lender->title);

@@ -28,6 +28,7 @@ struct GraftModel {
   gboolean borrows;                                            /* all networks but the denoisers */
   GraftConfig *index, *scheduler_config; /* model_index.json and scheduler_config.json */
   GraftOverrides overrides;
+  GraftStorage storage;        /* as it was asked for */
   const GraftVariant *variant; /* NULL unless it was chosen, or guessed for a single file */
   char *variant_reason;        /* why it was guessed, or NULL */
 

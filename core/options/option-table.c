@@ -485,7 +485,8 @@ const GraftOption graft_option_table[] = {
   {OPTION("int8-products", SWITCH, int8_matmul, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
    N_("Int8 matmul"),
    .help = N_("Int8 matmul runs the denoiser’s frozen linear layers in 8 bits (W8A8). It is "
-              "less exact, and meant to be faster on an RTX GPU. On the CPU it is slower.")},
+              "less exact, and meant to be faster on an RTX GPU. On the CPU it is slower."),
+   .aliases = "w8a8 convrot int8_w8a8"},
   {OPTION("int8-attention", SWITCH, int8_attention, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
    N_("8-bit attention"),
    .help = N_("8-bit attention takes the denoiser’s attention scores in int8 and its other sums "

@@ -7,22 +7,25 @@
 #define MOST_ROUNDS 5
 #define CALL_SECONDS 0.5 /* after which no further round is begun */
 
+/* Of other kinds, every operation with a matmul counts. */
 static const struct Timed {
   const char *kind;
-  GraftOp ops[2]; /* forward and backward */
+  GraftOp ops[2]; /* forward and backward; the first of each counts */
 } timed[] = {
+  {"linear", {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL}},
+  {"int8", {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL}},
   {"conv", {GRAFT_OP_CONV, GRAFT_OP_CONV_INPUT_GRAD}},
   {"attention", {GRAFT_OP_ATTENTION, GRAFT_OP_ATTENTION_GRAD}},
+  {"int8-attention", {GRAFT_OP_ATTENTION, GRAFT_OP_ATTENTION_GRAD}},
   {"group-norm", {GRAFT_OP_GROUP_NORM, GRAFT_OP_GROUP_NORM_GRAD}},
   {"layer-norm", {GRAFT_OP_LAYER_NORM, GRAFT_OP_LAYER_NORM_GRAD}},
-  {NULL, {GRAFT_OP_MATMUL, GRAFT_OP_MATMUL}},
+  {0},
 };
 
 /* The check runs as usual, but for a compute() that stops to time what it is given. */
 static struct {
   GraftBackend untimed; /* the back end's own functions */
   const struct Timed *timed;
-  gboolean times_all;
   GraftCost *timings;
 } timer;
 
@@ -72,14 +75,14 @@ time_call(GraftBackend *backend, const GraftCall *call)
   return best;
 }
 
-/* Of a LoRA all six matmuls count, and of the others the first operation of each pass. */
 static void
 compute_and_time(GraftBackend *backend, const GraftCall *call)
 {
   int pass = call->node->backward ? 1 : 0;
   GraftCost *timing = &timer.timings[pass];
 
-  if (call->node->op != timer.timed->ops[pass] || (timing->calls > 0 && !timer.times_all)) {
+  if (timer.timed->kind != NULL ? call->node->op != timer.timed->ops[pass] || timing->calls > 0
+                                : graft_node_flops(call->node) == 0) {
     timer.untimed.compute(backend, call);
     return;
   }
@@ -97,7 +100,6 @@ graft_op_check_time(const GraftOpCheckCase *test, GraftDataType precision, Graft
   timer.timed = timed;
   while (timer.timed->kind != NULL && !g_str_equal(timer.timed->kind, test->kind))
     timer.timed++;
-  timer.times_all = g_str_equal(test->kind, "lora");
   timer.timings = timings;
   timings[0] = timings[1] = (GraftCost){0};
   backend->compute = compute_and_time;

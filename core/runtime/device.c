@@ -257,6 +257,7 @@ choose_arithmetic(GraftDevice *device, const GraftOptions *options)
   guint paths = device->gpu >= 0 ? graft_device_paths(device) : GRAFT_PATH_INT8;
 
   device->int8 = options->int8_matmul && paths & GRAFT_PATH_INT8;
+  device->lacks_int8 = options->int8_matmul && !device->int8;
   device->int8_attention =
     options->int8_attention && paths & GRAFT_PATH_INT8_ATTENTION && device->precision != GRAFT_F32;
 }
@@ -359,6 +360,10 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
     graft_add_message(warnings,
                       _("Steps could not be captured as CUDA graphs, and so are slower. %s"),
                       device->backend->capture_error);
+  if (device->lacks_int8 && !(device->allowed_paths & GRAFT_PATH_INT8))
+    graft_add_message(warnings,
+                      _("This build has no int8 matmul, so --int8-products has no effect. "
+                        "Build Graft with CUTLASS, as build-aux/run does."));
   if (device->int8 && device->gpu >= 0 &&
       speeds.rates[GRAFT_RATE_INT8_MATMUL] < speeds.rates[GRAFT_RATE_MATMUL])
     graft_add_message(warnings,

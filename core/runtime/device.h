@@ -12,8 +12,9 @@ typedef struct {
   GraftDataType precision;
   char *identity; /* the back end's, and the precision */
   guint allowed_paths;
-  guint failed_paths; /* switched off by the self-test */
-  gboolean int8;      /* the denoiser has int8 matmuls; see graph/int8.h */
+  guint failed_paths;  /* switched off by the self-test */
+  gboolean int8;       /* the denoiser has int8 matmuls; see graph/int8.h */
+  gboolean lacks_int8; /* although it was asked for */
   gboolean int8_attention;
   guint64 budget;       /* of a GPU: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */

@@ -12,3 +12,6 @@ typedef void (*GraftBenchmarkRow)(gpointer data, const GraftOpCheckCase *test,
 
 /* Calls @row for each case as it is done. It takes about a minute at most. */
 void graft_benchmark(const GraftDevice *device, GraftBenchmarkRow row, gpointer data);
+
+/* The same for each of a GPU's fast paths in 16 bits, with it and then without it. */
+void graft_benchmark_paths(const GraftDevice *device, GraftBenchmarkRow row, gpointer data);

@@ -12,7 +12,7 @@ GraftEvent *
 graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **error)
 {
   g_autoptr(GraftModel) model =
-    graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error);
+    graft_options_open_model(options, NULL, GRAFT_LOAD_ALL, &channel->progress, error);
   return model != NULL ? graft_event_copy(&(GraftEvent){.kind = GRAFT_EVENT_FINISHED}) : NULL;
 }
 
@@ -154,8 +154,9 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
                                     ? graft_device_open(options, GRAFT_USE_RUNNING, error)
                                     : NULL;
   g_autoptr(GraftModel) model =
-    device != NULL ? graft_options_open_model(options, GRAFT_LOAD_ALL, &channel->progress, error)
-                   : NULL;
+    device != NULL
+      ? graft_options_open_model(options, device, GRAFT_LOAD_ALL, &channel->progress, error)
+      : NULL;
   g_autoptr(GraftLora) lora = NULL;
 
   if (model == NULL)

@@ -1,4 +1,7 @@
-"""Counts the bytes that a step's operations read and write, apart from matmuls and attention."""
+"""Counts the bytes that a step's operations read and write, apart from the large matmuls.
+
+Convolutions and attention are such matmuls. A LoRA's thin ones only move memory, and count.
+"""
 
 import json
 import subprocess
@@ -9,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmark.workloads import Workload, add_lora
+from benchmark.workloads import RANK, Workload, add_lora
 
 # In Graft's names or in PyTorch's.
 MATMULS = ("matmul", "mm", "conv", "attention")
@@ -34,10 +37,11 @@ class Counter(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
-        is_matmul = name.endswith("mm") or "convolution" in name or "attention" in name
+        operands = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
+        is_wide = name.endswith("mm") and not any(RANK in x.shape for x in operands)
+        is_matmul = is_wide or "convolution" in name or "attention" in name
         if not (func.is_view or is_matmul or name.startswith(FREE)):
-            operands = tree_leaves((args, kwargs, result))
-            self.bytes += sum(stored_bytes(x) for x in operands if isinstance(x, torch.Tensor))
+            self.bytes += sum(map(stored_bytes, operands))
         return result
 
 

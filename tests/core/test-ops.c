@@ -237,20 +237,16 @@ count_biased_matmuls(const GraftGraph *graph)
   return count;
 }
 
-/* The bias stays in the matmul if the back end adds it for free, and the result is right too. */
-TEST(fusion_asks_the_back_end)
+/* An activation or a gate adds the bias for free, which a matmul may not. */
+TEST(a_bias_moves_out_of_the_matmul)
 {
   for (const GraftOpCheckCase *test = test_cases; test->name != NULL; test++) {
-    if (!g_str_equal(test->kind, "activate") && !g_str_equal(test->kind, "gate"))
-      continue;
-    for (gboolean is_free = FALSE; is_free <= TRUE; is_free++) {
+    if (g_str_equal(test->kind, "activate") || g_str_equal(test->kind, "gate")) {
       g_autoptr(GraftBackend) backend = test_strict_backend_new(1);
-
-      backend->capabilities.bias_epilogue = is_free;
-
       g_autoptr(GraftOpCheck) check =
         graft_op_check_run(test, GRAFT_F32, GRAFT_F32, 1, backend, NULL);
-      g_assert_cmpint(count_biased_matmuls(check->plan->graph), ==, is_free ? 1 : 0);
+
+      g_assert_cmpint(count_biased_matmuls(check->plan->graph), ==, 0);
       check_against_reference(check);
     }
   }

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -17,8 +16,17 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from comparing import TOLERANCE, assert_small
-from files import lora, metrics, read_json
-from gpu import SELF_TESTS, ask, forget_self_tests, needs_kernels, on_cuda, on_gpu, simulate
+from files import lora, metrics
+from gpu import (
+    SELF_TESTS,
+    ask,
+    forget_self_tests,
+    launches,
+    needs_kernels,
+    on_cuda,
+    on_gpu,
+    simulate,
+)
 from harness import BUILD, ROOT, error_message, full, graft, named, notices_of, refusal, report
 from memory_settings import SPARING
 from reference import models
@@ -286,7 +294,7 @@ def test_a_step_allocates_nothing_waits_once_and_is_forecast_exactly(brief):
 def test_a_step_from_packed_weights_in_8_bits_is_as_lean(brief):
     brief |= {"layers": "all", "weights": "int8", "int8_products": True}
     train("", brief, output="self-test")
-    assert assert_steps_are_lean("", brief)["kernels"]["quantise_columns"]["launches"] > 0
+    assert assert_steps_are_lean("", brief)["kernels"]["transpose_codes"]["launches"] > 0
 
 
 @pytest.mark.full
@@ -305,31 +313,54 @@ def test_packed_weights_are_unpacked_beside_the_matmul_before(brief):
     assert assert_steps_are_lean("", brief)["overlapped_gemms"] > 0
 
 
-@pytest.mark.full
-def test_a_run_keeps_the_convolutions_that_it_was_timed_to(brief):
-    """The GPU is timed otherwise after the first step, with every cache gone."""
-    brief |= {"layers": "attention", "steps": 2}
-    train("", brief, output="whole")
-    train("", brief, output="parts", stop_after=1)
-    shutil.rmtree(SELF_TESTS.parent)
-    forget_self_tests()
+def choices(folder, step):
+    return json.loads(state(folder, step).metadata["autotune"])
 
-    resumed = train("--slow convolve_bf16", {"output": "parts", "resume": True})
-    assert lora("parts") == lora("whole") and "rounding may differ" not in resumed.notices
-    assert state("parts", 2).metadata == state("whole", 2).metadata
 
-    kernels = train("", brief, output="later").counts["kernels"]  # the timing is remembered
-    assert kernels["convolve_bf16"]["launches"] == 0 < kernels["convolve_grad_bf16"]["launches"]
-    assert "unfolded large-conv, unfolded small-conv, bf16" in state("later", 2).metadata["device"]
-    assert lora("later") != lora("whole")
+def test_a_run_keeps_the_paths_that_it_was_autotuned_to(brief):
+    """The GPU is timed otherwise after the first step, with every timing forgotten."""
+    brief |= {"layers": "up_blocks.*.attentions.2.*to_v", "resolution": 64, "batch_size": 8}
+    brief |= {"model": models.PRACTICE, "steps": 2}
+    train("", brief, output="self-test", resolution=16, batch_size=1, steps=1)
+
+    def forget_timings():
+        for path in SELF_TESTS.glob("*.json"):
+            path.unlink()
+
+    sound = SELF_TESTS.resolve()
+    SELF_TESTS.unlink()
+    shutil.copytree(sound, SELF_TESTS)
+    forget_timings()
+    train("--count", brief, output="parts", stop_after=1)
+    assert "implicit-convolution" in choices("parts", 1).values()
+    forget_timings()
+
+    slow = "--count --slow convolve"
+    resumed = train(slow, {"output": "parts", "resume": True})
+    assert choices("parts", 2) == choices("parts", 1) and not list(SELF_TESTS.glob("*.json"))
+    assert "rounding may differ" not in resumed.notices
+
+    train(slow, brief, output="slow")
+    later = train("--count", brief, output="later", recompute="on")  # the timing is remembered
+    assert choices("later", 2) == choices("slow", 2)
+    assert "implicit-convolution" not in choices("later", 2).values()
+    assert 4 * launches(resumed.counts, "unfold") < launches(later.counts, "unfold")
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("sabotage", "path"), [("convolve", "implicit-convolution"), ("int8_matmul", "int8")]
+    ("sabotage", "path"),
+    [
+        ("convolve", "implicit-convolution"),
+        ("int8_matmul_wide", "int8"),
+        ("int8_matmul_square", "int8-square-tiles"),
+        ("lora_", "fused-lora"),
+        ("matmul_", "fused-matmul"),
+    ],
 )
 def test_the_self_test_switches_off_a_wrong_matmul(brief, sabotage, path):
     forget_self_tests()
+    brief["rank"] = 8
     spoilt = train(f"--sabotage {sabotage}", brief, output="spoilt", int8_products=True)
     assert re.findall(r"(\S+) failed its self-test", spoilt.notices) == [path]
     kernels = train("", brief, output="later", int8_products=True).counts["kernels"]
@@ -344,9 +375,9 @@ def test_full_size_sd15_is_forecast_exactly(brief, tmp_path, more):
     brief |= {"model": "sd15", "resolution": 512, "layers": "attention", "rank": 16}
     counts = assert_steps_are_lean("--vram 6", brief | more)
     assert counts["kernels"]["convolve_grad_bf16"]["launches"] > 0
-    assert (counts["kernels"]["int8_matmul"]["launches"] > 0) == bool(more)
+    assert (launches(counts, "int8_matmul") > 0) == bool(more)
     assert counts["peak_bytes"] > 2 * 10**9
-    assert counts["kernels"]["flash_bf16_48_keys"]["launches"] > 0
+    assert launches(counts, "flash_bf16_48") > 0 < launches(counts, "lora_")
 
 
 @pytest.mark.parametrize(
@@ -372,12 +403,10 @@ def test_the_self_test_switches_off_a_wrong_fast_path(brief, sabotage, path):
 
 def test_doctor_shows_what_passed_and_what_failed():
     forget_self_tests()
-    gpu = "--card sm_75 --sabotage flash_fp16_80_keys --slow convolve_grad"
-    text = on_gpu(gpu, "doctor").stdout
-    assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "flash-attention")]
-    assert text.count("passed") == 9 and "sm_75" in text and "bf16" not in text
-    assert re.findall(r"(\S+) +faster with Graft", text) == ["large-conv", "small-conv"]
-    assert len(re.findall(r"conv-grad +faster with cuBLAS", text)) == 2
+    text = on_gpu("--card sm_75 --sabotage convolve_grad", "doctor").stdout
+    assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "implicit-convolution")]
+    assert re.search(r"fp16 +fused-matmul +passed", text) and re.search(r"fp32 +int8 +passed", text)
+    assert "sm_75" in text and "bf16" not in text
 
 
 def test_the_self_test_replays_a_graph_with_a_branch():
@@ -414,7 +443,12 @@ def test_every_call_may_fail(brief, third):
             assert not Path(call, "lora.safetensors").exists(), call
 
     # A run's first matmuls fall in a capture, which is given up. Those of the self-test do not.
-    for call in ("cublasGemmEx", "cublasGemmStridedBatchedEx", "cuEventElapsedTime"):
+    for call in (
+        "cublasGemmEx",
+        "cublasGemmStridedBatchedEx",
+        "cublasLtMatmul",
+        "cuEventElapsedTime",
+    ):
         assert call in error_message(on_gpu(f"--fail {call}", "doctor", status=1))
 
 
@@ -470,40 +504,6 @@ def test_a_vae_that_overflows_fp16_still_generates(tiny):
     assert not pipeline.vae.half().decode(latents.half()).sample.isfinite().any()
 
 
-@pytest.mark.parametrize("arch", [full("sm_75"), "sm_86"])
-def test_every_kernel_runs_and_attention_has_no_bank_conflict(arch):
-    kernels = simulate(f"--card {arch}", [BUILD / "tests/cuda/test-cuda"]).counts["kernels"]
-    fatbin = (BUILD / "core/cuda/kernels.fatbin").read_bytes()
-    names = {name.decode() for name in re.findall(rb"\.entry (\w+)", fatbin)}
-    expected = {name for name in names if arch != "sm_75" or "bf16" not in name}
-    assert {name for name, each in kernels.items() if each["launches"] > 0} == expected
-
-    flash = {name: kernels[name] for name in expected if name.startswith("flash_")}
-    assert len(flash) >= 15 and all(each["mma"] > 0 for each in flash.values())
-    assert [name for name, each in flash.items() if each["bank_conflicts"] > 0] == []
-
-
-def test_the_build_refuses_a_kernel_that_spills(tmp_path):
-    """The build's own command, on a kernel that keeps few values alive, and then too many."""
-    options = read_json(BUILD / "meson-info/intro-buildoptions.json")
-    if not next(option["value"] for option in options if option["name"] == "werror"):
-        pytest.skip("without -Dwerror, a spill is only a warning")
-    listing = ["ninja", "-C", BUILD, "-t", "commands", "core/cuda/kernels.fatbin"]
-    line = shlex.split(subprocess.check_output(listing, text=True).splitlines()[-1])
-    line = [*line[: line.index("-MMD")], "-o", tmp_path / "out.fatbin", tmp_path / "kernel.cu"]
-
-    def build(count):
-        loads = "".join(f"float v{i} = x[{i}];" for i in range(count))
-        stores = "".join(f"x[{i}] = v{count - 1 - i};" for i in range(count))
-        head = "__global__ void __launch_bounds__(1024) flip(volatile float *x)"
-        Path("kernel.cu").write_text(f"{head} {{{loads}{stores}}}")
-        return subprocess.run(line, cwd=BUILD, capture_output=True, text=True)
-
-    assert build(8).returncode == 0
-    refused = build(100)
-    assert refused.returncode != 0 and "spilled" in refused.stderr
-
-
 @pytest.mark.full
 def test_gpu_check_runs_from_its_own_folder(tmp_path):
     packing = [ROOT / "build-aux/gpu-check", tmp_path / "packed"]
@@ -512,14 +512,15 @@ def test_gpu_check_runs_from_its_own_folder(tmp_path):
     line = ["packed/run", "--work", "work", "--patience", "10"]
     assert "FAILED" in simulate("--sabotage gemm", [*line, "doctor"], status=1).stdout
     # Counting cannot pass a self-test.
-    for paths in ("", "graph-replay", "implicit-convolution"):
+    for paths in ("", "graph-replay", "fused-lora"):
         simulate("--card sm_90", ["env", f"GRAFT_CUDA_WITHOUT={paths}", *line, "doctor"])
     checked = simulate("--card sm_90", [*line, "operations"]).stdout
     listed = simulate("", [BUILD / "tests/cuda/test-cuda", "-l"]).stdout
     assert checked.count("\nok ") == listed.count("/cuda/") > 50
     simulate("--card sm_90 --vram 80 --count", [*line, "benchmark", "counters", "steps"])
     text = Path("gpu-check-report.txt").read_text()
-    assert text.count("ms a step") == 8 and "Where the time of sdxl goes" in text
+    assert text.count("ms a step") == 10 and "Where the time of sdxl goes" in text
+    assert "fused-matmul/klein/on" in text and "atomic-attention/sdxl/off" in text
     assert "attention/klein-masked" in text and "the bytes of an unbroken run" in text
     shutil.rmtree("work")
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from files import lora
-from gpu import needs_kernels, on_gpu, simulate
+from gpu import ask, needs_kernels, on_gpu, simulate
 from harness import BUILD, ROOT, command, execute, graft, notices_of
 from reference.hollow import write_sd15
 
@@ -180,13 +180,17 @@ def test_the_benchmark_reports_each_operation(image_dir):
         "resolution": 16,
     }
     on_gpu("", "train", **options, output="tested", device="cuda")  # counting fails a self-test
-    rows = json.loads(on_gpu("--count", "doctor", benchmark=True, json=True).stdout)["benchmark"]
+    report = json.loads(on_gpu("--count", "doctor", benchmark=True, json=True).stdout)
+    rows = report["benchmark"] + report["paths"]
     by_name = {row["name"]: row for row in rows if row["problem"] is None}
     assert by_name["linear/klein"]["forward"]["flops"] == 2 * 4608 * 3072 * 3072
-    assert by_name["lora/klein"]["backward"]["flops"] == 4 * 2 * 4608 * 3072 * 16
+    assert by_name["lora/klein"]["backward"]["flops"] == 2 * 4608 * 3072 * (3072 + 4 * 16)
     for row in by_name.values():
         assert row["forward"]["seconds"] > 0 < row["backward"]["seconds"]
     assert {"int8/klein", "attention/klein"} <= by_name.keys()
+    tested = ask("", "doctor")["cards"][0]["self_test"]["bf16"]["paths"].keys() - {"graph-replay"}
+    for side in ("on", "off"):
+        assert {name.split("/")[0] for name in by_name if name.endswith(f"/{side}")} == tested
 
 
 @pytest.mark.parametrize(

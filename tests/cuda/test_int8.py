@@ -12,10 +12,10 @@ import transformers
 from safetensors.torch import load_file
 
 from files import lora, metrics
-from gpu import ask, on_gpu
-from harness import BUILD, events, full, graft, notices
+from gpu import ask, launches, on_gpu
+from harness import BUILD, events, full, graft, notices, report
 from memory_settings import SPARING
-from published import download_smollm
+from published import assemble, download_smollm
 
 LEAST_COSINE = 0.99
 
@@ -78,12 +78,13 @@ def test_gradients_point_as_those_of_bf16_do(brief):
 def test_memory_settings_change_no_byte_on_a_gpu(brief, arch, precision, weights):
     gpu = f"--card {arch}"
     brief |= {"int8_products": True, "weights": weights, "precision": precision, "device": "cuda"}
+    brief["rank"] = 8  # the least whose LoRA is fused
     resident = on_gpu(gpu, "train", **brief | {"output": "resident"}, recompute="off").counts
     sparing = SPARING | {"offload_encoders": "on", "output": "sparing"}
     on_gpu(gpu, "train", **brief | sparing, stop_after=1)
     on_gpu(gpu, "train", output="sparing", resume=True)
     assert lora("sparing") == lora("resident")
-    assert resident["kernels"]["int8_matmul"]["launches"] > 0
+    assert launches(resident, "int8_matmul") > 0
 
 
 def test_the_gpu_agrees_with_the_cpu(brief):
@@ -98,15 +99,24 @@ def test_packed_weights_are_not_unpacked_for_it_and_the_forecast_knows(brief):
     brief |= {"weights": "int8", "device": "cuda", "steps": 1}
     on_gpu("", "train", **brief | {"output": "self-test"})
     plain, narrow = (
-        on_gpu("--count", "train", **brief | {"output": name}, **more).counts["kernels"]
+        on_gpu("--count", "train", **brief | {"output": name}, **more).counts
         for name, more in (("plain", {}), ("narrow", {"int8_products": True}))
     )
-    spared = plain["unpack"]["launches"] - narrow["unpack"]["launches"]
-    assert spared > 0.8 * narrow["int8_matmul"]["launches"] > 0
+    spared = launches(plain, "unpack") - launches(narrow, "unpack")
+    assert spared > 0.8 * launches(narrow, "int8_matmul") > 0
 
     brief["resolution"] = 1024
     plans = [ask("--vram 80", "plan", **brief, **more) for more in ({}, {"int8_products": True})]
     assert [plan["int8_products"] for plan in plans] == [False, True]
+
+
+def test_weights_are_quantised_once_and_take_half_the_vram(shared):
+    options = {"model": assemble(shared, "klein-4b"), "device": "cuda", "vram": 80, "ram": 128}
+    options |= {"offload_encoders": "on", "resolution": 1024}
+    wide, narrow = (report("plan", **options, int8_products=on) for on in (False, True))
+    codes = wide["parameters"]["denoiser"]
+    assert narrow["disk_bytes"] - wide["disk_bytes"] == pytest.approx(codes, rel=0.1)
+    assert wide["vram_bytes"] - narrow["vram_bytes"] == pytest.approx(codes, rel=0.15)
 
 
 def test_a_resumed_run_keeps_it_and_notices_a_change(brief):

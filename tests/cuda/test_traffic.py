@@ -18,11 +18,12 @@ pytestmark = needs_kernels
 
 # The most that a step may move, as a share of PyTorch's bytes. For the others it is a third.
 SHARES = {"sd15": 0.37}
+UPDATE = ("adamw", "norm")
 
 
 def outside_matmuls(profile):
     rows = [row for row in profile if not row["operation"].startswith(traffic.MATMULS)]
-    return sum(row["bytes"] for row in rows if row["operation"] not in ("adamw", "norm"))
+    return sum(row["bytes"] for row in rows if row["operation"] not in UPDATE)
 
 
 @pytest.mark.full
@@ -45,6 +46,34 @@ def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
     assert moved / traffic.count_pytorch(WORKLOADS[name]) <= SHARES.get(name, 1 / 3)
     planned = outside_matmuls(ask("--vram 96", "plan", **options)["profile"])
     assert moved == pytest.approx(planned, rel=0.01)
+
+
+LINEAR = {"resolution": 1024, "layers": "linear", "rank": 16, "recompute": "off", "profile": True}
+LIMITS = {"klein-4b": ("bytes", 100e9), "sdxl": ("calls", 4000)}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_a_step_with_a_lora_on_every_linear_layer_stays_small(shared, name):
+    options = LINEAR | {"model": assemble(shared, name), "distilled": "off", "device": "cuda"}
+    key, limit = LIMITS[name]
+    total = sum(row[key] for row in report("plan", **options, vram=96, ram=96)["profile"])
+    print(f"{total:.4g} {key}")
+    assert limit / 2 < total <= limit
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", LIMITS)
+def test_the_simulated_gpu_takes_that_step(shared, tiny, name):
+    options = {"images": dataset([SHORT], (1024, 1024)), "steps": 1, "device": "cuda"}
+    on_gpu("", "train", **options, model="practice", resolution=16, output="self-test")
+    options |= LINEAR | {"model": hollow(shared, tiny, name), "distilled": "off", "steps": 2}
+    options |= {"stop_after": 1, "validate_every": 0, "checkpoint_every": 0}
+    run = on_gpu("--vram 96 --count", "train", **options, json=True, output="run")
+    (profile,) = [event["profile"] for event in of_kind(events_of(run), "profile")]
+    key, limit = LIMITS[name]
+    total = sum(row[key] for row in profile if row["operation"] not in UPDATE)
+    print(f"{total:.4g} {key}")
+    assert limit / 2 < total <= limit
 
 
 @pytest.mark.parametrize("name", ["klein-4b", "z-image", "qwen-image"])

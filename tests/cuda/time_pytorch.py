@@ -40,8 +40,8 @@ def operation(kind: str, n: list[int]) -> tuple[Callable, list[torch.Tensor]]:
         taps = normals(n[3], n[2], 3, 3)
         return lambda x: functional.conv2d(x, taps, None, n[4], n[5]), [normals(2, n[2], *n[:2])]
     if kind == "lora":
-        base, factors = normals(2, n[0], n[2]), [normals(n[3], n[1]), normals(n[2], n[3])]
-        return lambda x, a, b: base + x @ a.T @ b.T, [normals(2, n[0], n[1]), *factors]
+        frozen, factors = normals(n[2], n[1]), [normals(n[3], n[1]), normals(n[2], n[3])]
+        return lambda x, a, b: x @ frozen.T + x @ a.T @ b.T, [normals(2, n[0], n[1]), *factors]
     if kind in ("linear", "int8"):
         weight, shift = normals(n[2], n[1]), normals(n[2])
         return lambda x: functional.linear(x, weight, shift), [normals(2, n[0], n[1])]

@@ -89,7 +89,8 @@ run(const char *path, const char *adapter, const GPtrArray *windows, GraftOption
     GError **error)
 {
   gboolean rolls_out = options->sample_steps != 0;
-  g_autoptr(GraftModel) model = graft_options_open_model(options, GRAFT_LOAD_ALL, NULL, error);
+  g_autoptr(GraftModel) model =
+    graft_options_open_model(options, NULL, GRAFT_LOAD_ALL, NULL, error);
   g_autoptr(GraftDevice) device =
     model != NULL ? graft_device_open(options, GRAFT_USE_RUNNING, error) : NULL;
   g_autoptr(GraftLora) lora = device != NULL ? graft_lora_load(adapter, model, 1, error) : NULL;

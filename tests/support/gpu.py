@@ -51,3 +51,9 @@ def on_cuda(*words, gpu="", **options):
     result = on_gpu(gpu, *words, **{"device": "cuda"} | options)
     assert result.counts["leaked_bytes"] == 0
     return result
+
+
+def launches(counts, prefix):
+    """Of all kernels whose names start so."""
+    kernels = counts["kernels"]
+    return sum(each["launches"] for name, each in kernels.items() if name.startswith(prefix))

@@ -140,7 +140,11 @@ def test_every_level_of_recomputation_in_a_family(family, tiny):
 
 @pytest.mark.parametrize("family", mostly_full(["klein", "sdxl"], "sdxl"))
 def test_every_level_of_recomputation_on_the_simulated_gpu(family, tiny):
-    options = crowded_run(family, tiny, 32 if family == "klein" else 64) | {"device": "cuda", "steps": 1, "rank": 8}
+    options = crowded_run(family, tiny, 32 if family == "klein" else 64) | {
+        "device": "cuda",
+        "steps": 1,
+        "rank": 8,
+    }
     options |= dict.fromkeys(("offload_weights", "offload_activations", "offload_encoders"), "off")
 
     # --vram takes no less than 1 GiB, so the card itself is that small.

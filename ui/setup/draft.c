@@ -220,6 +220,7 @@ advise(const GraftDraft *draft)
     return NULL;
   if (draft->first_budget >= 0)
     graft_options_set_key(advice, "model", entry->id, NULL);
+  advice->int8_matmul = draft->check->int8.is_recommended;
   if (graft_optimizers[draft->options->optimizer].finds_rate)
     advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
   if (g_hash_table_contains(draft->edited, "rank"))

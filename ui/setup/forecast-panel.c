@@ -160,19 +160,30 @@ add_step(GraftForecastPanel *self, const GraftForecast *forecast)
     add_figure(self, _("Read from disk"), graft_format_size(forecast->disk_read_per_step));
 }
 
+static char *
+format_step(double seconds)
+{
+  return g_strdup_printf("%.*f s", seconds < 1 ? 2 : 1, seconds);
+}
+
 static void
 add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
 {
   GraftStepTime step = forecast->times[0];
-  int steps = self->view.draft->check->resolved->steps;
+  GraftInt8Times int8 = self->view.draft->check->int8;
+  const GraftOptions *resolved = self->view.draft->check->resolved;
+  int steps = resolved->steps;
 
   add_heading(self, _("Estimated time"));
-  add_figure(self, _("One step"),
-             g_strdup_printf("%.*f s", step.seconds < 1 ? 2 : 1, step.seconds));
+  add_figure(self, _("One step"), format_step(step.seconds));
+  if (int8.with > 0 && resolved->int8_matmul)
+    add_figure(self, _("One step without int8 matmul"), format_step(int8.without));
+  else if (int8.with > 0)
+    add_figure(self, _("One step with int8 matmul"), format_step(int8.with));
   if (step.waiting >= 0.005 * step.seconds)
     add_figure(self, _("Waiting for copies"),
                g_strdup_printf("%.0f%%", 100 * step.waiting / step.seconds));
-  if (self->view.draft->check->resolved->epochs > 0 && !self->view.draft->check->counted) {
+  if (resolved->epochs > 0 && !self->view.draft->check->counted) {
     add_figure(self, _("All steps"), g_strdup(_("Depends on the images")));
     return;
   }

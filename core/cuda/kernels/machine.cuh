@@ -3,6 +3,8 @@
 
 #include "cuda/arguments.h"
 
+#include <math.h>
+
 #define INLINE __device__ __forceinline__
 #define KERNEL extern "C" __global__ __launch_bounds__(GRAFT_CUDA_BLOCK) void
 #define FOR_UNROLLED(...) _Pragma("unroll") for (__VA_ARGS__)

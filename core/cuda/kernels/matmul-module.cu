@@ -134,10 +134,11 @@ template <> struct Right<true> {
   static INLINE uint32_t load(const GraftFactorStack &a, int column, int rank)
   {
     int piece = (rank >= a.rows) + (rank >= 2 * a.rows);
-    const uint16_t *own = global<const uint16_t>(a.address) + (int64_t) piece * a.stride +
-                          (rank - piece * a.rows) * a.columns + column;
+    const uint16_t *row = global<const uint16_t>(a.address) + (int64_t) piece * a.stride +
+                          (rank - piece * a.rows) * a.columns;
+    const uint16_t *next = row + a.columns;
 
-    return column < a.columns && rank < a.count * a.rows ? own[0] | own[a.columns] << 16 : 0;
+    return column < a.columns && rank < a.count * a.rows ? row[column] | next[column] << 16 : 0;
   }
 };
 

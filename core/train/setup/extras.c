@@ -38,7 +38,7 @@ load_preview_model(const GraftOptions *options, const GraftModel *model, GraftLo
                    const GraftProgress *progress, GError **error)
 {
   GraftModelSource source = {options->preview_model, .overrides = options->overrides,
-                             .lender = model, .storage = options->weights};
+                             .lender = model, .storage = model->storage};
 
   source.overrides.prediction = GRAFT_PREDICTS_AUTO;
   source.overrides.distilled = source.overrides.zero_snr = GRAFT_TOGGLE_AUTO;

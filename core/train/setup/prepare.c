@@ -119,7 +119,7 @@ load_and_plan(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth
 {
   GraftOptions *options = setup->options = graft_options_copy(given);
 
-  setup->model = graft_options_open_model(options, depth, progress, error);
+  setup->model = graft_options_open_model(options, setup->device, depth, progress, error);
   setup->has_tokenizer = depth != GRAFT_LOAD_SHAPES;
   if (setup->model == NULL)
     return FALSE;

@@ -19,5 +19,13 @@ gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
 /* A setting that would be much faster, as a sentence; or NULL. */
 char *graft_setup_propose(const GraftSetup *setup);
 
+/* Estimates of a step, in seconds. Both are 0 unless a GPU can run it either way. */
+typedef struct {
+  double without, with;
+  gboolean is_recommended;
+} GraftInt8Times;
+
+GraftInt8Times graft_setup_compare_int8(const GraftSetup *setup);
+
 /* warnings.c: adds a sentence for each thing that is worth knowing of a run that can go ahead. */
 void graft_setup_add_warnings(const GraftSetup *setup, GPtrArray *warnings);

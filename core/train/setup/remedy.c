@@ -3,6 +3,7 @@
 #include "train/setup/prepare.h"
 
 #define MUCH_FASTER 1.25
+#define WORTH_INT8 1.15 /* a smaller gain is within the error of the estimates */
 
 static gboolean
 fits_with(const GraftSetup *setup, GraftOptions *options)
@@ -88,12 +89,41 @@ find_change(const GraftSetup *setup)
   return change != NULL ? g_strconcat(flags->str, change, NULL) : NULL;
 }
 
+/* An estimate for a step with other @options; 0 if they do not fit. */
+static double
+seconds_with(const GraftSetup *setup, const GraftOptions *options)
+{
+  g_autoptr(GraftSetup) other = graft_setup_new_like(setup, options);
+
+  return other != NULL && graft_forecast_memory_fits(&other->forecast)
+           ? other->forecast.times[0].seconds
+           : 0;
+}
+
+GraftInt8Times
+graft_setup_compare_int8(const GraftSetup *setup)
+{
+  const GraftDevice *device = setup->device;
+
+  if (device->gpu < 0 || !(graft_device_paths(device) & GRAFT_PATH_INT8) ||
+      !graft_forecast_memory_fits(&setup->forecast))
+    return (GraftInt8Times){0};
+
+  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+  options->int8_matmul = !device->int8;
+
+  double own = setup->forecast.times[0].seconds, other = seconds_with(setup, options);
+  double without = device->int8 ? other : own, with = device->int8 ? own : other;
+  return other > 0 ? (GraftInt8Times){without, with, without >= WORTH_INT8 * with}
+                   : (GraftInt8Times){.is_recommended = device->int8};
+}
+
 char *
 graft_setup_propose(const GraftSetup *setup)
 {
   const GraftForecast *forecast = &setup->forecast;
 
-  if (!forecast->fits || forecast->gpu == NULL ||
+  if (!forecast->fits || forecast->gpu == NULL || setup->device->int8 ||
       setup->options->weights != GRAFT_STORAGE_AS_STORED ||
       (setup->options->offload_weights != GRAFT_TOGGLE_ON && forecast->recomputed_blocks == 0))
     return NULL;
@@ -101,10 +131,8 @@ graft_setup_propose(const GraftSetup *setup)
   g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
   options->weights = GRAFT_STORAGE_INT8;
 
-  g_autoptr(GraftSetup) other = graft_setup_new_like(setup, options);
-  double gain = other != NULL && graft_forecast_memory_fits(&other->forecast)
-                  ? forecast->times[0].seconds / other->forecast.times[0].seconds
-                  : 0;
+  double seconds = seconds_with(setup, options);
+  double gain = seconds > 0 ? forecast->times[0].seconds / seconds : 0;
   return gain >= MUCH_FASTER
            ? g_strdup_printf(_("By estimate, --weights int8 would be %.1f times as fast. It rounds "
                                "the model’s frozen weights."),

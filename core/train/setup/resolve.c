@@ -5,12 +5,16 @@
 #include "train/task.h"
 
 GraftModel *
-graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
-                         const GraftProgress *progress, GError **error)
+graft_options_open_model(const GraftOptions *options, const GraftDevice *device,
+                         GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
   GraftModelSource source = {options->model,     options->text_encoder,      options->vae,
                              options->overrides, options->tokenizer,         options->image_encoder,
                              options->variant,   .storage = options->weights};
+
+  if (device != NULL && device->int8)
+    source.storage |= GRAFT_STORAGE_FOR_INT8_MATMUL;
+
   GraftModel *model =
     source.model != NULL
       ? graft_model_open(source, depth, progress, error)

@@ -4,8 +4,10 @@
 #include "models/loader.h"
 #include "runtime/device.h"
 
-GraftModel *graft_options_open_model(const GraftOptions *options, GraftLoadDepth depth,
-                                     const GraftProgress *progress, GError **error);
+/* Its weights are stored as @device reads them, if there is one. */
+GraftModel *graft_options_open_model(const GraftOptions *options, const GraftDevice *device,
+                                     GraftLoadDepth depth, const GraftProgress *progress,
+                                     GError **error);
 gboolean graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevice *device,
                                GError **error);
 
