@@ -75,6 +75,15 @@ bits_of_float(float value)
   return bits;
 }
 
+/* Of a value in 16 bits, at any alignment. */
+static guint32
+bits_at(const void *stored, gint64 index)
+{
+  guint16 bits;
+  memcpy(&bits, (const char *) stored + index * sizeof bits, sizeof bits);
+  return bits;
+}
+
 static void
 widen_blocks(GraftDataType type, const guint8 *block, float *values, gint64 count)
 {
@@ -110,13 +119,13 @@ graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 c
       values[i] = graft_widen_fp8(type, ((const guint8 *) stored)[i]);
     return;
   }
-  for (gint64 i = 0; i < count; i++) {
-    guint16 bits;
-
-    memcpy(&bits, (const char *) stored + i * sizeof bits, sizeof bits);
-    values[i] =
-      type == GRAFT_F16 ? graft_widen_half(bits) : graft_float_from_bits((guint32) bits << 16);
+  if (type == GRAFT_F16) {
+    for (gint64 i = 0; i < count; i++)
+      values[i] = graft_widen_half(bits_at(stored, i));
+    return;
   }
+  for (gint64 i = 0; i < count; i++)
+    values[i] = graft_float_from_bits(bits_at(stored, i) << 16);
 }
 
 static guint32
