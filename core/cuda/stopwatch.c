@@ -16,6 +16,17 @@ typedef struct {
   gsize inputs, size;
 } Layout;
 
+/* The matrices of a LoRA's stack keep their distances in the parameter buffer. */
+static gsize
+room_for(const GraftNode *node, const GraftTensor *operand)
+{
+  GraftLoraStack stack =
+    operand->role == GRAFT_ROLE_PARAMETER ? graft_node_lora_stack(node) : (GraftLoraStack){0};
+
+  return MAX(graft_bytes(operand), graft_working_bytes(operand)) +
+         graft_type_bytes(operand->type, (gint64) (stack.count - 1) * stack.stride);
+}
+
 static void
 lay_out(Layout *layout, const GraftNode *node, const GraftBackend *backend)
 {
@@ -28,7 +39,7 @@ lay_out(Layout *layout, const GraftNode *node, const GraftBackend *backend)
     if (*operand != NULL) {
       layout->operands[i] = **operand;
       layout->operands[i].base = NULL;
-      layout->size += graft_align(MAX(graft_bytes(*operand), graft_working_bytes(*operand)));
+      layout->size += graft_align(room_for(node, *operand));
       *operand = &layout->operands[i];
     }
   }

@@ -117,6 +117,21 @@ graft_conv_operands(const GraftNode *node)
   return (GraftConvOperands){in[CONV_WEIGHT_GRAD_X], in[CONV_WEIGHT_GRAD_DY], node->result};
 }
 
+GraftLoraStack
+graft_node_lora_stack(const GraftNode *node)
+{
+  switch (node->op) {
+  case GRAFT_OP_MATMUL:
+    return node->params.matmul.stack;
+  case GRAFT_OP_LORA_DOWN:
+  case GRAFT_OP_LORA_UP_GRAD:
+  case GRAFT_OP_LORA_DOWN_GRAD:
+    return node->params.lora.stack;
+  default:
+    return (GraftLoraStack){0};
+  }
+}
+
 gboolean
 graft_node_takes_pitch(const GraftNode *node, int index)
 {

@@ -31,6 +31,9 @@ typedef struct {
 
 GraftConvOperands graft_conv_operands(const GraftNode *node);
 
+/* How the LoRA's matrices among its operands lie. It is all zeros if there are none. */
+GraftLoraStack graft_node_lora_stack(const GraftNode *node);
+
 /* The inputs, and then the results. */
 static inline GraftTensor *
 graft_node_operand(const GraftNode *node, int index)
