@@ -125,6 +125,12 @@ copies_whole(const GraftNode *node)
          graft_shape_equal(x->shape, y->shape);
 }
 
+static gboolean
+is_of_the_optimizer(GraftOp op)
+{
+  return op >= GRAFT_OP_AVERAGE && op <= GRAFT_OP_AVERAGE + GRAFT_N_OPTIMIZERS;
+}
+
 static const char *
 simulate_result(Verifier *self, const GraftInstruction *instruction, int index)
 {
@@ -139,7 +145,7 @@ simulate_result(Verifier *self, const GraftInstruction *instruction, int index)
   if (result->role != GRAFT_ROLE_PARAMETER)
     return "an input or a frozen weight is written";
   if (result->slot != GRAFT_SLOT_GRADIENTS && result->slot != GRAFT_SLOT_ROUNDED &&
-      instruction->node->op < GRAFT_OP_AVERAGE)
+      !is_of_the_optimizer(instruction->node->op))
     return "something other than the optimizer writes its state";
   if (result->slot == GRAFT_SLOT_ROUNDED || result->slot == GRAFT_SLOT_MASTERS)
     self->rounded = result->slot == GRAFT_SLOT_ROUNDED ? graft_elements(result) : 0;

@@ -170,7 +170,10 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help=f"of {', '.join(WORKLOADS)}; all by default")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument(
-        "--precision", choices=["auto", *DTYPES], default="auto", help="of both; auto is fp32 on the CPU"
+        "--precision",
+        choices=["auto", *DTYPES],
+        default="auto",
+        help="of both; auto is fp32 on the CPU",
     )
     parser.add_argument("--resolution", type=int, help="512 on the CPU, else the model's")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")

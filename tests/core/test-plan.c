@@ -470,13 +470,16 @@ TEST(only_the_optimizer_writes_masters)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
   g_autoptr(GraftPlan) plan = random_plan(1, backend, FALSE);
-  g_autoptr(GError) error = NULL;
   GraftNode *last = plan->graph->nodes->pdata[plan->graph->nodes->len - 1];
 
   g_assert_cmpint(last->result->slot, ==, GRAFT_SLOT_GRADIENTS);
   last->result->slot = GRAFT_SLOT_MASTERS;
-  g_assert_false(graft_plan_verify(plan, backend, &error));
-  g_assert_nonnull(strstr(error->message, "optimizer"));
+  for (int i = 0; i < 2; i++, last->op = GRAFT_OP_LORA_DOWN_GRAD) {
+    g_autoptr(GError) error = NULL;
+
+    g_assert_false(graft_plan_verify(plan, backend, &error));
+    g_assert_nonnull(strstr(error->message, "optimizer"));
+  }
 }
 
 TEST(masters_are_rounded_before_use)

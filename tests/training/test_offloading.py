@@ -15,6 +15,9 @@ from tiny_data import MEDIUM, SHORT, WIDE, dataset, save_image
 
 VARIED = {"flip": True, "caption_dropout": 0.3, "layers": "all", "checkpoint_every": 0}
 VARIANTS = ["sd2", "klein", "image-to-image", "flux2-dev", "z-image", "qwen-image", "sdxl"]
+FAMILIES = ["klein", "z-image", "qwen-image", "sdxl"]
+ARITHMETIC = {"fp32": {"precision": "fp32"}, "bf16": {"precision": "bf16"}}
+ARITHMETIC["int8"] = ARITHMETIC["bf16"] | {"int8_products": True}
 
 
 def test_the_pairwise_cases_hold_every_pair():
@@ -110,7 +113,7 @@ def assert_budgets_change_nothing(options, memory, plan, train, reserved=0):
     assert least < most and not any(roomy[key] for key in TOGGLES[2:])
     train("train", **options, output="roomy")
 
-    for share, levels in ((0.1, (True, False)), (0.7, (True, True))):
+    for share, levels in ((0.1, (True, False)), (0.85, (True, True))):
         budget = {memory: f"{(reserved + most - share * (most - least)) / GIB:.9f}"}
         tight = plan(**options | budget)
         assert tight["fits"] and tight["recompute"] and levels_of(tight) == levels
@@ -126,21 +129,32 @@ def test_a_tighter_budget_recomputes_more_and_changes_nothing(run):
     assert_budgets_change_nothing(options, "ram", functools.partial(report, "plan"), graft)
 
 
-def crowded_run(family, tiny, resolution):
-    """A batch that needs more memory than the VAE does."""
+def crowded_run(family, arithmetic, tiny, resolution):
+    """A batch that needs more memory than the VAE does, at a rank that a GPU fuses."""
     options = {"model": tiny(family), "images": dataset([SHORT] * 8), "hold_out": 0, "steps": 2}
-    return options | {"resolution": resolution, "batch_size": 8, "layers": "all"} | BLIND
+    options |= {"resolution": resolution, "batch_size": 8, "layers": "all", "rank": 8}
+    return options | ARITHMETIC[arithmetic] | BLIND
 
 
-@pytest.mark.parametrize("family", mostly_full(["klein", "z-image", "qwen-image", "sdxl"], "klein"))
-def test_every_level_of_recomputation_in_a_family(family, tiny):
-    options = crowded_run(family, tiny, 384)
+def level_cases(families, arithmetics, *quick):
+    cases = itertools.product(families, arithmetics)
+    return [case if case in quick else full(*case) for case in cases]
+
+
+@pytest.mark.parametrize(
+    ("family", "arithmetic"), level_cases(FAMILIES, ARITHMETIC, ("klein", "fp32"))
+)
+def test_every_level_of_recomputation_in_a_family(family, arithmetic, tiny):
+    options = crowded_run(family, arithmetic, tiny, 512 if family == "qwen-image" else 384)
     assert_budgets_change_nothing(options, "ram", functools.partial(report, "plan"), graft)
 
 
-@pytest.mark.parametrize("family", mostly_full(["klein", "sdxl"], "sdxl"))
-def test_every_level_of_recomputation_on_the_simulated_gpu(family, tiny):
-    options = crowded_run(family, tiny, 32 if family == "klein" else 64) | {"device": "cuda", "steps": 1, "rank": 8}
+@pytest.mark.parametrize(
+    ("family", "arithmetic"), level_cases(FAMILIES, ["bf16", "int8"], ("sdxl", "bf16"))
+)
+def test_every_level_of_recomputation_on_the_simulated_gpu(family, arithmetic, tiny):
+    options = crowded_run(family, arithmetic, tiny, 32 if family == "klein" else 64)
+    options |= {"device": "cuda", "steps": 1}
     options |= dict.fromkeys(("offload_weights", "offload_activations", "offload_encoders"), "off")
 
     # --vram takes no less than 1 GiB, so the card itself is that small.
@@ -148,7 +162,9 @@ def test_every_level_of_recomputation_on_the_simulated_gpu(family, tiny):
         return ask(f"--vram {vram}", "plan", **options)
 
     def train(*words, vram=8, **options):
-        on_cuda(*words, gpu=f"--vram {vram}", **options)
+        kernels = on_cuda(*words, gpu=f"--vram {vram}", **options).counts["kernels"]
+        launched = " ".join(name for name, kernel in kernels.items() if kernel["launches"])
+        assert "lora_down" in launched and (arithmetic != "int8" or "and_quantise" in launched)
 
     train("train", **options | {"batch_size": 1}, output="measures-the-driver")
     assert_budgets_change_nothing(options, "vram", plan, train, plan(**options)["driver_bytes"])

@@ -44,7 +44,9 @@ def attention(path, precision):
     def attend(q, k, v, dy=None, causal=False, mask=None):
         batch, queries, heads, size = q.shape
         flags = causal, mask is not None, dy is not None
-        server.stdin.write(struct.pack("8i", batch, queries, k.shape[1], heads, heads * size, *flags))
+        server.stdin.write(
+            struct.pack("8i", batch, queries, k.shape[1], heads, heads * size, *flags)
+        )
         for each in (each for each in (q, k, v, dy) if each is not None):
             server.stdin.write(each.detach().to(dtype).view(torch.int16).numpy().tobytes())
         server.stdin.write(b"" if mask is None else mask.int().numpy().tobytes())
