@@ -13,10 +13,10 @@ sim_form_add(SimForm *form)
 }
 
 static const SimForm *
-find_form(const char *key_map)
+find_form(const char *spelling)
 {
   for (SimForm *form = forms; form; form = form->next) {
-    if (strncmp(form->pattern, key_map, strcspn(form->pattern, ".([")) != 0)
+    if (strncmp(form->pattern, spelling, strcspn(form->pattern, ".([")) != 0)
       continue;
     if (!form->regex) {
       /* A dot in a pattern is a dot. */
@@ -26,7 +26,7 @@ find_form(const char *key_map)
       g_string_append_c(pattern, '$');
       form->regex = g_regex_new(pattern->str, G_REGEX_ANCHORED, 0, NULL);
     }
-    if (g_regex_match(form->regex, key_map, 0, NULL))
+    if (g_regex_match(form->regex, spelling, 0, NULL))
       return form;
   }
   return NULL;
@@ -60,23 +60,23 @@ read_modifier(SimOpcode *opcode, const char *word)
 }
 
 const SimOpcode *
-sim_opcode_get(const char *key_map)
+sim_opcode_get(const char *spelling)
 {
   static GHashTable *known;
 
   if (!known)
     known = g_hash_table_new(g_str_hash, g_str_equal);
 
-  SimOpcode *opcode = g_hash_table_lookup(known, key_map);
-  const SimForm *form = opcode ? NULL : find_form(key_map);
+  SimOpcode *opcode = g_hash_table_lookup(known, spelling);
+  const SimForm *form = opcode ? NULL : find_form(spelling);
   if (form) {
-    g_auto(GStrv) words = g_strsplit(key_map, ".", -1);
+    g_auto(GStrv) words = g_strsplit(spelling, ".", -1);
 
     opcode = g_new(SimOpcode, 1);
     *opcode = (SimOpcode){form, SIM_GENERIC, .rounding = -1, .count = 1};
     for (int i = 1; words[i]; i++)
       read_modifier(opcode, words[i]);
-    g_hash_table_insert(known, g_strdup(key_map), opcode);
+    g_hash_table_insert(known, g_strdup(spelling), opcode);
   }
   return opcode;
 }

@@ -322,9 +322,9 @@ read_operands(Parser *parser, SimInstruction *instruction, char *opcode)
 }
 
 static void
-emit(Parser *parser, SimInstruction instruction, const char *key_map, const char *label)
+emit(Parser *parser, SimInstruction instruction, const char *spelling, const char *label)
 {
-  const SimOpcode *opcode = sim_opcode_get(key_map);
+  const SimOpcode *opcode = sim_opcode_get(spelling);
 
   if (!opcode)
     reject(parser, "the simulator has no such instruction");

@@ -117,7 +117,7 @@ struct SimWarp {
 void sim_form_add(SimForm *form);
 
 /* NULL if no form matches. */
-const SimOpcode *sim_opcode_get(const char *key_map);
+const SimOpcode *sim_opcode_get(const char *spelling);
 
 /* The number of a register such as %tid.x, or -1. */
 int sim_special_register(const char *name);
