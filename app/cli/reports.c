@@ -224,6 +224,8 @@ print_forecast(const GraftSetup *setup)
     printf(_("%s If that is wrong, set --variant.\n"), setup->model->variant_reason);
   if (setup->device->int8)
     puts(_("Frozen linear layers use int8 matmuls."));
+  if (setup->device->int8_attention)
+    puts(_("Attention takes its scores in int8."));
   print_replicas(forecast);
   printf(_("%u LoRA layers, %.2f million trainable parameters, %.1f GFLOP per step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
@@ -286,6 +288,7 @@ report_plan(const Arguments *arguments, GError **error)
                                            variant != NULL ? variant->name : NULL, "variant_reason",
                                            setup->model->variant_reason));
     json_object_set_new(plan, "int8_products", json_boolean(setup->device->int8));
+    json_object_set_new(plan, "int8_attention", json_boolean(setup->device->int8_attention));
     json_object_set_new(
       plan, "parameters",
       json_pack("{s:I, s:I, s:I}", "denoiser",

@@ -257,6 +257,7 @@ choose_arithmetic(GraftDevice *device, const GraftOptions *options)
   guint paths = device->gpu >= 0 ? graft_device_paths(device) : GRAFT_PATH_INT8;
 
   device->int8 = options->int8_matmul && paths & GRAFT_PATH_INT8;
+  device->wants_int8_attention = options->int8_attention;
   device->int8_attention =
     options->int8_attention && paths & GRAFT_PATH_INT8_ATTENTION && device->precision != GRAFT_F32;
 }
@@ -364,6 +365,15 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
     graft_add_message(warnings,
                       _("On the %s, int8 matmuls were timed as slower than "
                         "16-bit ones. Leave out --int8-products."),
+                      device->backend->gpu);
+  if (device->wants_int8_attention && !device->int8_attention)
+    graft_add_message(warnings, _("--int8-attention has no effect here. It needs a GPU that has "
+                                  "passed its self-test, and a --precision of bf16 or fp16."));
+  if (device->int8_attention &&
+      speeds.rates[GRAFT_RATE_INT8_ATTENTION_GRAD] < speeds.rates[GRAFT_RATE_ATTENTION_GRAD])
+    graft_add_message(warnings,
+                      _("On the %s, 8-bit attention is slower than 16-bit attention. Leave out "
+                        "--int8-attention."),
                       device->backend->gpu);
   for (guint path = 1; path <= device->failed_paths; path *= 2)
     if (device->failed_paths & path)

@@ -14,7 +14,7 @@ typedef struct {
   guint allowed_paths;
   guint failed_paths; /* switched off by the self-test */
   gboolean int8;      /* the denoiser has int8 matmuls; see graph/int8.h */
-  gboolean int8_attention;
+  gboolean int8_attention, wants_int8_attention;
   guint64 budget;       /* of a GPU: what Graft may allocate */
   guint64 driver_bytes; /* what that leaves to the driver */
   GraftDriverMemory driver;
