@@ -188,16 +188,19 @@ cuda_free(GraftBackend *backend)
   g_free(self);
 }
 
-/* cuBLAS promises equal bits only in one release, and with as many multiprocessors. */
+/* cuBLAS and cuDNN promise equal bits only in one release, and with as many multiprocessors. */
 char *
 graft_cuda_identify(const GraftCudaSystem *system, int gpu)
 {
+  gsize version = graft_cudnn_version(&system->gpus[gpu]);
+  g_autofree char *cudnn = g_strdup_printf(", cuDNN %" G_GSIZE_FORMAT, version);
+
   return g_strdup_printf(
-    "Graft %s, kernels %.8s, %s, sm_%d, %d SMs, driver %s for CUDA %d, cuBLAS %d.%d", GRAFT_VERSION,
-    graft_digest_hex(graft_gpu_digest_kernels()).text, system->gpus[gpu].name,
+    "Graft %s, kernels %.8s, %s, sm_%d, %d SMs, driver %s for CUDA %d, cuBLAS %d.%d%s",
+    GRAFT_VERSION, graft_digest_hex(graft_gpu_digest_kernels()).text, system->gpus[gpu].name,
     system->gpus[gpu].generation, system->gpus[gpu].multiprocessors,
     system->driver_release != NULL ? system->driver_release : "unnamed", system->driver_version,
-    system->cublas_version, system->cublas_patch);
+    system->cublas_version, system->cublas_patch, version > 0 ? cudnn : "");
 }
 
 void
@@ -205,6 +208,9 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
 {
   GraftCudaBackend *self = (GraftCudaBackend *) backend;
   GString *identity = g_string_new(self->hardware);
+
+  if (self->gpu != NULL && self->cudnn == NULL) /* it has not started */
+    settings.paths &= ~GRAFT_PATH_CUDNN_ATTENTION;
 
   /* The other paths round as their fallbacks do, or only serve options that the device names. */
   for (guint path = 1; path < GRAFT_PATH_PLAIN; path *= 2)

@@ -11,9 +11,9 @@
   X(CUBLASLT, "cublaslt")                                                                          \
   X(FLASH_ATTENTION, "flash-attention")                                                            \
   X(ATOMIC_ATTENTION, "atomic-attention")                                                          \
-  X(CUDNN_ATTENTION, "cudnn-attention")                                                            \
   X(INT8_ATTENTION, "int8-attention")                                                              \
   X(GRAPH_REPLAY, "graph-replay")                                                                  \
+  X(CUDNN_ATTENTION, "cudnn-attention")                                                            \
   X(IMPLICIT_CONV, "implicit-convolution")                                                         \
   X(FUSED_LORA, "fused-lora")                                                                      \
   X(FUSED_MATMUL, "fused-matmul")                                                                  \

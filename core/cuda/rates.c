@@ -9,7 +9,7 @@
  * and would take minutes over the real sizes. */
 #define SLOW_PROBE_SECONDS 1e-3
 
-/* Layers of a transformer and of a UNet at 1024 px. None needs more than 200 MiB. */
+/* Layers of a transformer and of a UNet at 1024 px. None needs more than 200 MiB, but for cuDNN. */
 #define TOKENS 4096
 #define WIDTH 3072
 #define HEADS 12

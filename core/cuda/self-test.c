@@ -109,10 +109,35 @@ try_cases(GraftBackend *backend, GraftCudaSettings settings, const GraftOpCheckC
       return FALSE;
 
     double distance = graft_op_check_distance(actual, expected);
+    if (settings.forced == GRAFT_PATH_CUDNN_ATTENTION) { /* its determinism is only a promise */
+      g_autoptr(GraftOpCheck) again =
+        graft_op_check_run(test, precision, storage, 0, backend, error);
+
+      if (again == NULL)
+        return FALSE;
+      distance = graft_op_check_distance(again, actual) == 0 ? distance : INFINITY;
+    }
     if (distance > worst->error)
       *worst = (Worst){distance, test->name};
   }
   return TRUE;
+}
+
+/* Where cuDNN declines or fails, our kernels' results would say nothing about it. */
+static gboolean
+try_path(GraftBackend *backend, GraftCudaSettings settings, const GraftOpCheckCase *cases,
+         GraftDataType precision, Worst *worst, GError **error)
+{
+  GraftCudnn *cudnn = ((GraftCudaBackend *) backend)->cudnn;
+
+  if (settings.forced != GRAFT_PATH_CUDNN_ATTENTION)
+    return try_cases(backend, settings, cases, precision, worst, error);
+  graft_cudnn_begin_trial(cudnn);
+
+  gboolean has_finished = try_cases(backend, settings, cases, precision, worst, error);
+  if (!graft_cudnn_end_trial(cudnn))
+    worst->error = INFINITY;
+  return has_finished;
 }
 
 static guint
@@ -204,8 +229,8 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
 
     double inexactness = 0;
     const GraftOpCheckCase *cases = checks_of(path, &inexactness);
-    if (!try_cases(backend, (GraftCudaSettings){sound_so_far | path, CHUNK, path}, cases, precision,
-                   &worst, error)) {
+    if (!try_path(backend, (GraftCudaSettings){sound_so_far | path, CHUNK, path}, cases, precision,
+                  &worst, error)) {
       g_prefix_error(
         error, _("The self-test of %s could not finish. GRAFT_CUDA_WITHOUT=%s leaves it out. "),
         graft_cuda_path_name(path), graft_cuda_path_name(path));

@@ -249,12 +249,34 @@ random_mask(Builder *builder, GraftOpCheckMask rules, gint64 batch, int queries,
   return mask;
 }
 
+/* Each sample's first value is far larger than the others, and in bf16 than fp16 can hold. The
+ * result is scaled back. */
+static GraftTensor *
+attend_to_huge_value(Builder *builder, GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads,
+                     GraftAttentionMask mask)
+{
+  float gain = v->type == GRAFT_F16 ? 0x1p7F : 0x1p20F;
+  GraftTensor *up = graft_graph_input(builder->graph, "up", GRAFT_F32, v->shape);
+  GraftTensor *down = numbers(builder, "down", q->shape, 1 / gain, 0);
+  float *gains = give_values(builder, up, graft_bytes(up));
+
+  for (gint64 i = 0; i < graft_elements(up); i++)
+    gains[i] = i / graft_channels(v) % graft_tokens(v) == 0 ? gain : 1;
+  v = graft_op_modulate(v, (GraftModulation){0, .scale = graft_op_cast(up, v->type)});
+  return graft_op_modulate(graft_op_attention(q, k, v, heads, mask),
+                           (GraftModulation){0, .scale = graft_op_cast(down, v->type)});
+}
+
 static GraftTensor *
 attention(Builder *builder, const int *n)
 {
   gint64 batch = n[5], channels = (gint64) n[2] * n[3];
   GraftAttentionMask mask = random_mask(builder, n[4], batch, n[0], n[1]);
 
+  if (n[6])
+    return attend_to_huge_value(builder, TRAINED(batch, n[0], channels),
+                                TRAINED(batch, n[1], channels), TRAINED(batch, n[1], channels),
+                                n[2], mask);
   return graft_op_attention(TRAINED(batch, n[0], channels), TRAINED(batch, n[1], channels),
                             TRAINED(batch, n[1], channels), n[2], mask);
 }
@@ -562,10 +584,11 @@ static const struct {
   const char *kind;
   GraftTensor *(*record)(Builder *builder, const int *n);
 } recorders[] = {
-  {"linear", linear},       /* tokens, in, out, whether the weight and the bias are trained */
-  {"lora", lora},           /* tokens, in, out, rank */
-  {"conv", conv},           /* rows, columns, in, out, stride, padding, whether it is trained */
-  {"attention", attention}, /* queries, keys, heads, head size, GraftOpCheckMask, batch */
+  {"linear", linear}, /* tokens, in, out, whether the weight and the bias are trained */
+  {"lora", lora},     /* tokens, in, out, rank */
+  {"conv", conv},     /* rows, columns, in, out, stride, padding, whether it is trained */
+  /* queries, keys, heads, head size, GraftOpCheckMask, batch, whether one value is huge */
+  {"attention", attention},
   {"int8-attention", int8_attention}, /* the same */
   {"group-norm", group_norm},         /* tokens, channels, groups, activation */
   {"layer-norm", layer_norm},         /* tokens, channels */

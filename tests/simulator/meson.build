@@ -65,6 +65,14 @@ if cc.has_header('nccl.h', args: toolkit_args)
   )
 endif
 
+# Nor is cuDNN's.
+if cc.has_header('cudnn.h', args: toolkit_args)
+  shared_library(
+    'simulated-cudnn', 'libraries/cudnn.c',
+    dependencies: [glib, maths], link_args: link_args, link_with: driver,
+  )
+endif
+
 if get_option('tests')
   subdir('tests')
 endif

@@ -17,6 +17,13 @@ typedef struct {
   int32_t causal;
 } GraftVisibility;
 
+/* One sample's mask of keys, as what cuDNN adds to the scores. */
+typedef struct {
+  GraftView bias;
+  uint64_t mask;
+  int32_t keys;
+} GraftBiasArguments;
+
 /* Scores are [heads, chunk, keys], for some heads and queries of one sample. The other addresses
  * are those of the first of these heads and queries. */
 typedef struct {
@@ -35,7 +42,9 @@ typedef struct {
 #define GRAFT_FLASH_SIZES(X) X(48) X(64) X(80) X(128) X(160)
 #define GRAFT_INT8_FLASH_SIZES(X) X(64) X(128)
 
-/* The same for the atomic pass, with the keys of a block. Larger blocks come first. */
+/* The same for the atomic pass, with the keys of a block. Each size has the largest, which
+ * comes first. */
+#define GRAFT_ATOMIC_MOST_KEYS 128
 #define GRAFT_INT8_ATOMIC_TILES(X) X(64, 128) X(64, 64) X(128, 128)
 #define GRAFT_ATOMIC_TILES(X) X(48, 128) X(80, 128) GRAFT_INT8_ATOMIC_TILES(X)
 
@@ -98,7 +107,7 @@ typedef struct {
 /* All but the flash kernels. */
 /* clang-format off */
 #define GRAFT_ATTENTION_KERNELS(X)                                                                 \
-  X(attention_mask, Mask) X(softmax, Softmax) X(softmax_grad, Softmax)                             \
+  X(attention_mask, Mask) X(attention_bias, Bias) X(softmax, Softmax) X(softmax_grad, Softmax)     \
   X(attention_survey, Attention) X(attention_quantise, Attention) X(attention_offsets, Attention)  \
   X(attention_round_dq, Attention) X(attention_add_parts, Attention)
 /* clang-format on */

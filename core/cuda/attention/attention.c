@@ -8,7 +8,7 @@
 guint
 graft_cuda_attention_paths(const GraftGpuInfo *gpu)
 {
-  return GRAFT_ATTENTION_PATHS & ~GRAFT_PATH_CUDNN_ATTENTION;
+  return GRAFT_ATTENTION_PATHS & ~(graft_cudnn_version(gpu) > 0 ? 0 : GRAFT_PATH_CUDNN_ATTENTION);
 }
 
 void
@@ -20,11 +20,19 @@ graft_cuda_attention_load(GraftCudaBackend *backend)
   for (gsize i = 0; i < G_N_ELEMENTS(names); i++)
     graft_gpu_load_kernel(backend->gpu, GRAFT_MODULE_ATTENTION, names[i], GRAFT_CUDA_BLOCK, 0);
   graft_flash_load(backend);
+  if (graft_cuda_allowed_paths(&backend->info) & GRAFT_PATH_CUDNN_ATTENTION &&
+      graft_gpu_check(backend->gpu, NULL))
+    backend->cudnn = graft_cudnn_new(backend->gpu);
 }
 
+/* cuDNN's plans own kernels, which must have finished. */
 void
 graft_cuda_attention_unload(GraftCudaBackend *backend)
 {
+  if (backend->cudnn == NULL)
+    return;
+  backend->parent.wait(&backend->parent, NULL);
+  g_clear_pointer(&backend->cudnn, graft_cudnn_free);
 }
 
 static gint64
@@ -107,16 +115,38 @@ describe(GraftLaunchContext *ctx)
 /* 8 bits are never left to autotuning: their denominators are those of centred keys, so the two
  * directions must agree. Over a text's few keys, quantising would cost more than it saves. */
 static GraftCudaPath
-choose_path(GraftLaunchContext *ctx, const Attention *self)
+choose_path(GraftLaunchContext *ctx, const Attention *self, guint flash)
 {
-  guint flash = graft_flash_paths(ctx, self);
-
-  if (flash & ctx->settings.paths & GRAFT_PATH_INT8_ATTENTION &&
-      ctx->node->result->graph->int8_attention && self->keys >= self->queries / 4)
+  if (flash & GRAFT_PATH_INT8_ATTENTION && ctx->node->result->graph->int8_attention &&
+      self->keys >= self->queries / 4)
     return GRAFT_PATH_INT8_ATTENTION;
   return CHOOSE_PATH(
-    ctx, ctx->node->op == GRAFT_OP_ATTENTION_GRAD ? flash & GRAFT_PATH_ATOMIC_ATTENTION : 0,
+    ctx, flash != 0 && graft_cudnn_takes(ctx, self) ? GRAFT_PATH_CUDNN_ATTENTION : 0,
+    ctx->node->op == GRAFT_OP_ATTENTION_GRAD ? flash & GRAFT_PATH_ATOMIC_ATTENTION : 0,
     flash & GRAFT_PATH_FLASH_ATTENTION);
+}
+
+/* What cuDNN declines goes to a path that was a candidate too, so the scratch suffices. */
+static void
+compute(GraftLaunchContext *ctx, Attention *self)
+{
+  guint flash = graft_flash_paths(ctx, self);
+  GraftCudaPath path = choose_path(ctx, self, flash);
+
+  if (path == GRAFT_PATH_CUDNN_ATTENTION) {
+    if (graft_cudnn_attention(ctx, self))
+      return;
+    path = ctx->candidates & GRAFT_PATH_ATOMIC_ATTENTION ? GRAFT_PATH_ATOMIC_ATTENTION
+                                                         : GRAFT_PATH_FLASH_ATTENTION;
+  }
+  if (ctx->node->op == GRAFT_OP_ATTENTION && path != 0)
+    graft_flash_attention(ctx, self, path);
+  else if (ctx->node->op == GRAFT_OP_ATTENTION)
+    graft_chunked_attention(ctx, self);
+  else if (path != 0)
+    graft_flash_attention_grad(ctx, self, path);
+  else
+    graft_chunked_attention_grad(ctx, self);
 }
 
 void
@@ -126,12 +156,7 @@ graft_cuda_attention(GraftLaunchContext *ctx)
 
   self.y = output(ctx, ATTENTION_Y);
   self.denominators = output(ctx, ATTENTION_DENOMINATORS).address;
-
-  GraftCudaPath path = choose_path(ctx, &self);
-  if (path != 0)
-    graft_flash_attention(ctx, &self, path);
-  else
-    graft_chunked_attention(ctx, &self);
+  compute(ctx, &self);
 }
 
 void
@@ -145,10 +170,5 @@ graft_cuda_attention_grad(GraftLaunchContext *ctx)
   self.dq = output(ctx, ATTENTION_GRAD_DQ);
   self.dk = output(ctx, ATTENTION_GRAD_DK);
   self.dv = output(ctx, ATTENTION_GRAD_DV);
-
-  GraftCudaPath path = choose_path(ctx, &self);
-  if (path != 0)
-    graft_flash_attention_grad(ctx, &self, path);
-  else
-    graft_chunked_attention_grad(ctx, &self);
+  compute(ctx, &self);
 }

@@ -23,6 +23,14 @@ static const GraftOpCheckCase atomic[] = {
   {0},
 };
 
+/* Each costs two plans, of about a second. The first has enough blocks of keys for the order of
+ * their sums to matter. */
+static const GraftOpCheckCase cudnn[] = {
+  {"head size 64", "attention", {77, 600, 2, 64, 0, 1}},
+  {"head size 128", "attention", {133, 133, 1, 128, GRAFT_CHECK_MASK, 2}},
+  {0},
+};
+
 static const GraftOpCheckCase eight_bits[] = {
   {"head size 64", "int8-attention", {33, 77, 1, 64, GRAFT_CHECK_MASK, 1}},
   {"overflow", "int8-attention", {20, 40, 1, 64, 0, 1, TRUE}},
@@ -41,6 +49,8 @@ graft_cuda_attention_checks(GraftCudaPath path, double *inexactness)
   switch (path) {
   case GRAFT_PATH_ATOMIC_ATTENTION:
     return atomic;
+  case GRAFT_PATH_CUDNN_ATTENTION:
+    return cudnn;
   case GRAFT_PATH_INT8_ATTENTION:
     return eight_bits;
   default:

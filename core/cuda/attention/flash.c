@@ -88,9 +88,10 @@ graft_flash_paths(const GraftLaunchContext *ctx, const Attention *self)
   if (!(ctx->settings.paths & GRAFT_PATH_FLASH_ATTENTION) || self->y.type == GRAFT_F32 ||
       self->head_size % GRAFT_CUDA_PACK != 0 || pad_heads(self, FALSE) == 0)
     return 0;
-  return self->head_size <= GRAFT_SURVEY_CHANNELS
-           ? GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_ATOMIC_ATTENTION | GRAFT_PATH_INT8_ATTENTION
-           : GRAFT_PATH_FLASH_ATTENTION;
+  if (self->head_size > GRAFT_SURVEY_CHANNELS)
+    return GRAFT_PATH_FLASH_ATTENTION;
+  return ctx->settings.paths &
+         (GRAFT_PATH_FLASH_ATTENTION | GRAFT_PATH_ATOMIC_ATTENTION | GRAFT_PATH_INT8_ATTENTION);
 }
 
 /* @keys is 0, but in the atomic pass. */
@@ -185,14 +186,13 @@ pass_by_key(GraftLaunchContext *ctx, Attention *self, gboolean int8, const char 
 static int
 choose_keys(const Attention *self, gboolean int8)
 {
-  int keys = 0;
+  int keys = GRAFT_ATOMIC_MOST_KEYS;
 
   for (const Tile *tile = int8 ? int8_tiles : tiles; tile->size > 0; tile++) {
-    gint64 blocks = keys > 0 ? graft_divide_up(self->keys, keys) : 0;
+    gint64 blocks = graft_divide_up(self->keys, keys);
 
     if (tile->size == self->padded_size &&
-        (keys == 0 || self->keys <= tile->keys ||
-         (blocks > 1 && all_heads(self) * blocks < ENOUGH_BLOCKS)))
+        (self->keys <= tile->keys || (blocks > 1 && all_heads(self) * blocks < ENOUGH_BLOCKS)))
       keys = tile->keys;
   }
   return keys;

@@ -14,12 +14,19 @@ void graft_chunked_attention(GraftLaunchContext *ctx, const Attention *self);
 void graft_chunked_attention_grad(GraftLaunchContext *ctx, Attention *self);
 
 /* flash.c has three paths: flash-attention, atomic-attention, which is another backward pass for
- * it, and int8-attention. */
+ * it, and int8-attention. graft_flash_paths() gives those that are on and can take the operation.
+ */
 void graft_flash_load(GraftCudaBackend *backend);
-guint graft_flash_paths(const GraftLaunchContext *ctx,
-                        const Attention *self); /* that can take it */
+guint graft_flash_paths(const GraftLaunchContext *ctx, const Attention *self);
 void graft_flash_attention(GraftLaunchContext *ctx, Attention *self, GraftCudaPath path);
 void graft_flash_attention_grad(GraftLaunchContext *ctx, Attention *self, GraftCudaPath path);
+
+/* cudnn.c takes some of what flash.c does, in either direction. It gives FALSE, and has done
+ * nothing, if the library declines what it was expected to take. */
+GraftCudnn *graft_cudnn_new(GraftGpu *gpu); /* NULL if the library does not start */
+void graft_cudnn_free(GraftCudnn *self);
+gboolean graft_cudnn_takes(const GraftLaunchContext *ctx, const Attention *self);
+gboolean graft_cudnn_attention(GraftLaunchContext *ctx, const Attention *self);
 
 static inline gint64
 padded(gint64 tokens)

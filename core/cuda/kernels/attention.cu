@@ -1,4 +1,5 @@
-/* Attention's masks as bits, and the softmax between cuBLAS's matmuls in chunked attention. */
+/* Attention's masks as bits or a bias, and the softmax between cuBLAS's matmuls in chunked
+ * attention. */
 #include "cuda/kernels/attention.cuh"
 #include "cuda/kernels/pack.cuh"
 
@@ -42,6 +43,15 @@ attention_mask(GraftMaskArguments a)
     global<uint32_t>(a.by_key)[(sample * a.keys + key) * query_words + query_word] = seen_by;
 }
 
+/* A hidden key's bias is finite in fp16 too, and still leaves it no weight beside one that is
+ * seen. */
+KERNEL
+attention_bias(GraftBiasArguments a)
+{
+  if (thread_index() < a.keys)
+    store_one(a.bias, thread_index(), is_present(a.mask, 0, a.keys, thread_index()) ? 0 : -60000);
+}
+
 /* In base 2, and −∞ where the query does not see the key. */
 INLINE Pack
 load_scores(const GraftSoftmaxArguments &a, Place at)
@@ -49,14 +59,15 @@ load_scores(const GraftSoftmaxArguments &a, Place at)
   int query = at.row % a.chunk, key = at.channel;
   int64_t byte = (int64_t) query * ((a.keys + 31) / 32 * 4) + key / PACK;
   uint32_t seen = a.visible.by_query != 0 ? global<const uint8_t>(a.visible.by_query)[byte] : ~0U;
-  Pack scores = load(a.scores, at);
 
-  if (a.visible.causal)
-    seen &= bits_below(a.first_query + query + 1 - key);
+  seen &= bits_below((a.visible.causal ? min(a.first_query + query + 1, a.keys) : a.keys) - key);
+#pragma unroll 1
+  for (int i = 0; a.visible.mask != 0 && i < PACK; i++)
+    seen &= ~(!is_present(a.visible.mask, 0, a.keys, key + i) << i);
+
+  Pack scores = load(a.scores, at);
   FOR_PACK (i)
-    scores[i] = seen >> i & 1 && is_present(a.visible.mask, 0, a.keys, key + i)
-                  ? scores[i] * a.scale * LOG2_E
-                  : -INFINITY;
+    scores[i] = seen >> i & 1 ? scores[i] * a.scale * LOG2_E : -INFINITY;
   return scores;
 }
 

@@ -6,7 +6,7 @@
  * so that no sum overflows. Sums over tokens move to fp32 after each tile. */
 #pragma once
 
-#include "cuda/kernels/flash.cuh"
+#include "cuda/kernels/flash-parts.cuh"
 
 /* The kept tokens' codes, and what their scores need of a tile of the others. */
 template <int SIZE, Keeping KEPT> struct Codes {

@@ -37,8 +37,9 @@ check_cases(const GraftOpCheckCase *tests, GraftCudaPath path, double inexactnes
 {
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
   GraftDataType last = graft_gpu_has_bf16(&cuda->gpus[0]) ? GRAFT_BF16 : GRAFT_F16;
+  gint64 chunk = path == GRAFT_PATH_CUDNN_ATTENTION ? 1 << 12 : GRAFT_CUDA_CHUNK;
 
-  graft_cuda_backend_configure(gpu, (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK, path});
+  graft_cuda_backend_configure(gpu, (GraftCudaSettings){GRAFT_ALL_PATHS, chunk, path});
   for (; tests->name != NULL; tests++) {
     GraftOpCheckCase test = *tests;
 
@@ -47,10 +48,12 @@ check_cases(const GraftOpCheckCase *tests, GraftCudaPath path, double inexactnes
     for (GraftDataType precision = GRAFT_F16; precision <= last; precision++) {
       g_autoptr(GraftOpCheck) expected = run(&test, precision, cpu);
       g_autoptr(GraftOpCheck) actual = run(&test, precision, gpu);
+      g_autoptr(GraftOpCheck) again = run(&test, precision, gpu);
       double error = graft_op_check_distance(actual, expected);
 
       g_test_message("%s in %s: %.1e", test.name, graft_type_name(precision), error);
       g_assert_cmpfloat(error, <=, graft_op_check_tolerance(precision) + inexactness);
+      g_assert_cmpfloat(graft_op_check_distance(again, actual), ==, 0);
     }
   }
 }
@@ -78,6 +81,28 @@ TEST(atomic)
 TEST(int8)
 {
   check_path(GRAFT_PATH_INT8_ATTENTION);
+}
+
+/* With small chunks, it takes small heads too, and these six in two groups. */
+TEST(cudnn)
+{
+  static const GraftOpCheckCase more[] = {
+    {"groups of heads", "attention", {131, 250, 6, 16, GRAFT_CHECK_MASK, 2}},
+    {"parts", "streams", {7, 30, 2, 64, 1}},
+    {"a seam, which it leaves", "seam", {15, 20, 2, 16, GRAFT_CHECK_MASK, 2}},
+    {"ranges, which it leaves", "attention", {33, 33, 1, 16, GRAFT_CHECK_RANGES, 1}},
+    {"a causal mask, which it leaves", "attention", {33, 33, 1, 16, GRAFT_CHECK_CAUSAL, 1}},
+    {0},
+  };
+  double inexactness = 0;
+
+  if (graft_cudnn_version(&cuda->gpus[0]) == 0) {
+    g_test_skip("this GPU does not use cuDNN");
+    return;
+  }
+  check_cases(graft_cuda_attention_checks(GRAFT_PATH_CUDNN_ATTENTION, &inexactness),
+              GRAFT_PATH_CUDNN_ATTENTION, 0);
+  check_cases(more, GRAFT_PATH_CUDNN_ATTENTION, 0);
 }
 
 /* Three blocks with the same ranges, and one with only a mask of keys. All are recomputed. */

@@ -1,21 +1,25 @@
 """Attention's kernels on the simulated GPU: what they execute, and values that could upset them."""
 
 import contextlib
+import json
 import math
+import os
 import re
+import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import peft
 import pytest
 import torch
 import transformers
-from cuda.test_int8 import PROSE, assert_aligned, through_graft
 
+from cuda.test_int8 import PROSE, assert_aligned, through_graft
 from files import lora, metrics, read_json
-from gpu import needs_kernels, on_cuda, simulate
-from harness import BUILD, ROOT, full, graft
+from gpu import SELF_TESTS, forget_self_tests, needs_kernels, on_cuda, simulate
+from harness import BUILD, ROOT, execute, full, graft, notices_of
 from memory_settings import SPARING
 from published import download_smollm
 from reference.replay import relative_error
@@ -25,16 +29,19 @@ TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 ROUNDING = {"fp16": 2**-10, "bf16": 2**-7}  # as graft_op_check_tolerance()
 INEXACTNESS = 0.03  # of 8 bits, as graft_cuda_attention_checks() states it
 PROGRAMS = BUILD / "tests/cuda/attention"
+HAS_CUDNN = (PROGRAMS / "api-matches-cudnn.o").exists()
+CUDNN_CASES = [PROGRAMS / "test-attention", "-p", "/attention/cudnn"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
 pytestmark = needs_kernels
+needs_cudnn = pytest.mark.skipif(not HAS_CUDNN, reason="the stand-in needs cuDNN's header")
 
 
 @contextlib.contextmanager
-def attention(path, precision):
+def attention(path, precision, *gpu):
     """Gives a function from q, k, v and any dy, each [batch, tokens, heads, size], to y and any dq,
     dk and dv. The simulator's counts are in counts.json afterwards."""
-    line = [ROOT / "build-aux/simulated-gpu", "--report", "counts.json", PROGRAMS / "attend"]
+    line = [ROOT / "build-aux/simulated-gpu", "--report", "counts.json", *gpu, PROGRAMS / "attend"]
     dtype = TYPES[precision]
 
     def read(like):
@@ -44,7 +51,9 @@ def attention(path, precision):
     def attend(q, k, v, dy=None, causal=False, mask=None):
         batch, queries, heads, size = q.shape
         flags = causal, mask is not None, dy is not None
-        server.stdin.write(struct.pack("8i", batch, queries, k.shape[1], heads, heads * size, *flags))
+        server.stdin.write(
+            struct.pack("8i", batch, queries, k.shape[1], heads, heads * size, *flags)
+        )
         for each in (each for each in (q, k, v, dy) if each is not None):
             server.stdin.write(each.detach().to(dtype).view(torch.int16).numpy().tobytes())
         server.stdin.write(b"" if mask is None else mask.int().numpy().tobytes())
@@ -85,7 +94,7 @@ def test_every_kernel_matches_the_cpu_without_a_bank_conflict(arch):
     simulate(f"--card {arch}", [PROGRAMS / "test-attention"])
     fatbin = (BUILD / "core/cuda/attention.fatbin").read_bytes()
     names = {name.decode() for name in re.findall(rb"\.entry ((?:flash|attention)_\w+)", fatbin)}
-    names = {name for name in names if arch != "sm_75" or "bf16" not in name}
+    names = {name for name in names if arch != "sm_75" or "bf16" not in name} - {"attention_bias"}
     kernels = kernels_run()
     assert len(names) > 30 and names <= kernels.keys()
     assert [name for name in names if kernels[name]["bank_conflicts"] > 0] == []
@@ -177,9 +186,103 @@ def test_a_text_of_few_keys_splits_the_queries(path):
     assert kernels_run()["attention_add_parts"]["launches"] == 1
 
 
+@pytest.mark.parametrize(("heads", "keys"), [(20, 64), (32, 128)])
+def test_a_layer_with_few_blocks_takes_smaller_tiles(heads, keys):
+    """SDXL's deepest layers have 20 heads and 1,024 tokens."""
+    with attention(ATOMIC, "bf16", "--count") as attend:
+        attend(*operands(1024, 1024, 64, heads))
+    assert [name for name in kernels_run() if "atomic" in name] == [f"flash_bf16_64_atomic_{keys}"]
+
+
+@needs_cudnn
+def test_cudnn_matches_the_cpu():
+    simulate("--card sm_90", CUDNN_CASES)
+    assert {"cudnn", "attention_bias"} <= kernels_run().keys()
+
+
+@needs_cudnn
+@pytest.mark.parametrize("fault", ["--sabotage cudnn-plans", full("--fail cudnnCreate")])
+def test_our_kernels_take_what_cudnn_declines(fault):
+    simulate(f"--card sm_90 {fault}", CUDNN_CASES)
+    assert "cudnn" not in kernels_run() and "flash_fp16_128_atomic_128" in kernels_run()
+
+
+def test_the_real_cudnn_makes_deterministic_plans_within_the_scratch():
+    """PyTorch brings the library, and the compiler that it needs."""
+    cudnn = Path(torch.__file__).parents[1] / "nvidia/cudnn/lib"
+    if not cudnn.is_dir():
+        pytest.skip("this PyTorch has no cuDNN")
+    environment = os.environ | {"LD_LIBRARY_PATH": f"{PROGRAMS}:{cudnn}"}
+    result = execute([PROGRAMS / "test-cudnn-plans"], env=environment)
+    assert "ok 5" in result.stdout and "SKIP" not in result.stdout
+
+
+@pytest.fixture
+def brief(run, least):
+    return run | least | {"steps": 2, "validate_every": 0, "json": True}
+
+
+@needs_cudnn
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "--sabotage cudnn-order",
+        full("--sabotage cudnn-values"),
+        full("--sabotage cudnn-plans"),
+        full("--fail cudnnCreate"),
+        full("--fail cudnnBackendExecute"),
+    ],
+)
+def test_the_self_test_switches_off_a_faulty_cudnn(brief, fault):
+    forget_self_tests()
+    result = on_cuda("train", gpu=f"--card sm_90 {fault}", **brief | {"steps": 1})
+    assert re.findall(r"(\S+) failed its self-test", notices_of(result)) == ["cudnn-attention"]
+
+
+@needs_cudnn
+@pytest.mark.full
+def test_a_run_keeps_the_attention_that_it_was_timed_to(brief):
+    """At 128 px the practice model has 1,024 tokens, which is the least that cuDNN is given."""
+
+    def train(gpu, **options):
+        result = on_cuda("train", gpu=f"--card sm_90 {gpu}", **options)
+        return "cudnn" in kernels_run(), notices_of(result)
+
+    forget_self_tests()
+    assert train("", **brief | {"output": "self-test"})[1].count("self-test") == 0
+    brief["resolution"] = 128
+    train("", **brief | {"output": "whole"}, recompute="off")
+    train("", **brief | SPARING | {"output": "parts"}, stop_after=1)
+    shutil.copytree("parts", "without")
+    for choices in SELF_TESTS.glob("*.json"):
+        choices.unlink()
+
+    used, notices = train("--slow cudnn", output="parts", resume=True, json=True)
+    assert used and "rounding may differ" not in notices and lora("parts") == lora("whole")
+    used, notices = train("--cudnn none", output="without", resume=True, json=True)
+    assert not used and "rounding may differ" in notices and lora("without") != lora("whole")
+
+    for name in ("timed", "later"):
+        used, _ = train("--slow cudnn --count", **brief | {"output": name})
+        assert used == (name == "timed")
+
+
+def test_8_bits_are_used_on_a_gpu_and_declined_aloud_elsewhere(brief):
+    brief |= {"int8_attention": True, "steps": 1}
+    on_cuda("train", **brief | {"output": "self-test"})
+    assert "int8-attention" not in notices_of(on_cuda("train", **brief | {"output": "gpu"}))
+    assert {"flash_int8_64_forward", "flash_int8_64_atomic_64"} <= kernels_run().keys()
+
+    result = graft("train", **brief | {"output": "cpu"}, device="cpu")
+    assert "--int8-attention has no effect" in notices_of(result)
+    for precision in ("fp32", "bf16"):
+        plan = json.loads(on_cuda("plan", **brief, precision=precision).stdout)
+        assert plan["int8_attention"] == (precision == "bf16")
+
+
 @pytest.mark.parametrize(("arch", "precision"), [full("sm_86", "bf16"), full("sm_75", "fp16")])
-def test_memory_settings_change_no_byte_in_8_bits(run, least, arch, precision):
-    run |= least | {"steps": 2, "validate_every": 0, "precision": precision, "resolution": 32}
+def test_memory_settings_change_no_byte_in_8_bits(brief, arch, precision):
+    run = brief | {"precision": precision, "resolution": 32}
     run |= {"int8_attention": True, "gpu": f"--card {arch}"}
     resident = on_cuda("train", **run | {"output": "resident"}, recompute="off").counts
     on_cuda("train", **run | SPARING | {"output": "sparing"}, stop_after=1)
