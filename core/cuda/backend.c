@@ -215,8 +215,8 @@ graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings settings)
   /* The other paths round as their fallbacks do, or only serve options that the device names. */
   for (guint path = 1; path < GRAFT_PATH_PLAIN; path *= 2)
     if (path & ~settings.paths & graft_cuda_built_paths(&self->info) &
-        ~(GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY | GRAFT_PATH_INT8 |
-          GRAFT_PATH_INT8_SQUARE | GRAFT_PATH_INT8_ATTENTION))
+        ~(GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY | GRAFT_PATH_SHORT_CONV |
+          GRAFT_PATH_INT8 | GRAFT_PATH_INT8_SQUARE | GRAFT_PATH_INT8_ATTENTION))
       g_string_append_printf(identity, ", without %s", graft_cuda_path_name(path));
   settings.paths &= graft_cuda_built_paths(&self->info);
   backend->capabilities = (GraftCapabilities){

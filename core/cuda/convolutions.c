@@ -1,6 +1,8 @@
 /* Convolutions, as matmuls with unfolded pixels or, implicitly, in one kernel. */
 #include "cuda/matmul.h"
 
+#define ENOUGH_TILES 512 /* with these, a last wave that is partly empty costs little */
+
 /* The windows of an image, a chunk of pixels at a time. */
 typedef struct {
   GraftUnfoldArguments a;
@@ -58,21 +60,32 @@ has_taps_last(const GraftTensor *weight)
 }
 
 /* Does nothing and says so, unless the weight is frozen, all comes in whole 16-bit packs, and the
- * GPU was not found to be faster the other way. */
+ * GPU was not found to be faster the other way. SDXL's small layers have only 80 or 160 tiles, so
+ * autotuning may also halve their height, which gives the same sums. */
 static gboolean
 convolve_implicitly(GraftLaunchContext *ctx, const GraftUnfoldArguments *unfold)
 {
   GraftView x = unfold->source;
   GraftConvolveArguments a = {
     graft_cuda_tiled_result(ctx, graft_channels(ctx->node->result), ctx->node->params.conv.scale),
-    *unfold, input(ctx, CONV_WEIGHT).address};
+    *unfold, input(ctx, CONV_WEIGHT).address, GRAFT_TILE_SIDE};
   GraftGrid grid = grid_of_tiles(&a.result, GRAFT_TILE_SIDE);
 
   if (x.type == GRAFT_F32 || has_taps_last(ctx->node->in[CONV_WEIGHT]) ||
       (x.address | a.weight) % 16 != 0 ||
-      (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0 ||
-      CHOOSE_PATH(ctx, GRAFT_PATH_IMPLICIT_CONV, GRAFT_PATH_PLAIN) == GRAFT_PATH_PLAIN)
+      (x.pitch | unfold->extent.channels | a.result.columns) % GRAFT_CUDA_PACK != 0)
     return FALSE;
+
+  gboolean may_halve = ctx->settings.paths & GRAFT_PATH_IMPLICIT_CONV && grid.x < ENOUGH_TILES;
+  GraftCudaPath path = CHOOSE_PATH(ctx, GRAFT_PATH_IMPLICIT_CONV,
+                                   may_halve ? GRAFT_PATH_SHORT_CONV : 0, GRAFT_PATH_PLAIN);
+  if (path == GRAFT_PATH_PLAIN)
+    return FALSE;
+  if (path == GRAFT_PATH_SHORT_CONV) {
+    a.height /= 2;
+    grid.x =
+      graft_divide_up(a.result.rows, a.height) * graft_divide_up(a.result.columns, GRAFT_TILE_SIDE);
+  }
   launch_typed(ctx, unfold->backward ? "convolve_grad" : "convolve", x.type, grid, &a);
   return TRUE;
 }

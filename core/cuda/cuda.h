@@ -15,6 +15,7 @@
   X(GRAPH_REPLAY, "graph-replay")                                                                  \
   X(CUDNN_ATTENTION, "cudnn-attention")                                                            \
   X(IMPLICIT_CONV, "implicit-convolution")                                                         \
+  X(SHORT_CONV, "short-convolution-tiles")                                                         \
   X(FUSED_LORA, "fused-lora")                                                                      \
   X(FUSED_MATMUL, "fused-matmul")                                                                  \
   X(INT8, "int8")                                                                                  \

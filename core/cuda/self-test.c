@@ -68,6 +68,7 @@ checks_of(GraftCudaPath path, double *inexactness)
   case GRAFT_PATH_GRAPH_REPLAY:
     return replayed;
   case GRAFT_PATH_IMPLICIT_CONV:
+  case GRAFT_PATH_SHORT_CONV:
     return implicit;
   case GRAFT_PATH_CUBLASLT:
     return epilogues;

@@ -18,6 +18,7 @@ typedef struct {
   GraftTiledResult result;
   GraftUnfoldArguments unfold;
   uint64_t weight;
+  int32_t height; /* of a block's tile: its side, or half that */
 } GraftConvolveArguments;
 
 /* Rows to GRAFT_INT8_ROWS. They are rotated, unless their columns have factors. */

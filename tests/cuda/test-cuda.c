@@ -72,13 +72,15 @@ tolerance_of(const GraftOpCheckCase *test, GraftDataType precision)
   return tips_codes ? sqrt(rounding / 127) : rounding;
 }
 
-/* As a run has it; then plainly and cut into chunks; then again, which must change no bit. */
+/* As a run has it; then plainly and cut into chunks; then uncaptured and in other tiles, which must
+ * change no bit. */
 static void
 check_case(const GraftOpCheckCase *test, GraftDataType precision, GraftDataType storage)
 {
   GraftCudaSettings plain = {0, 2000, 0};
-  GraftCudaSettings uncaptured = {
-    GRAFT_ALL_PATHS & ~(GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY), GRAFT_CUDA_CHUNK, 0};
+  GraftCudaSettings uncaptured = {GRAFT_ALL_PATHS &
+                                    ~(GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY),
+                                  GRAFT_CUDA_CHUNK, GRAFT_PATH_SHORT_CONV};
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
   g_autoptr(GraftOpCheck) expected = run_op_check(test, precision, storage, cpu);
   g_autoptr(GraftOpCheck) first = run_on_gpu(test, precision, storage, fast);

@@ -144,7 +144,7 @@ struct Gatherer {
     const GraftUnfoldArguments &unfold = a.unfold;
     int line = pixel / unfold.size.columns;
 
-    if (pixel >= a.result.rows)
+    if (pixel >= min(a.result.rows, block.row + a.height))
       return -1;
     return find_tap(unfold,
                     {line / unfold.size.rows, line % unfold.size.rows, pixel % unfold.size.columns},
@@ -187,9 +187,10 @@ template <GraftDataType TYPE, bool BACKWARD>
 INLINE void
 convolve(const GraftConvolveArguments &a)
 {
-  Gatherer gatherer = {a, tiles::block_corner(a.result)};
+  Gatherer gatherer = {a, tiles::block_corner(a.result, tiles::SIDE, a.height)};
   int steps = ((int) a.unfold.extent.channels + Gatherer::CHANNELS - 1) / Gatherer::CHANNELS;
-  bool has_work = tiles::warp_has_work(a.result, gatherer.block);
+  bool has_work =
+    tiles::warp_has_work(a.result, gatherer.block) && tiles::warp_corner().row < a.height;
   tiles::Sums<float> sums = {};
 
   tiles::stream(

@@ -47,14 +47,14 @@ struct Corner {
 /* Blocks go down a band of tiles before they go across, so that those which run together find each
  * other's operands in the cache. */
 INLINE Corner
-block_corner(const GraftTiledResult &result, int width = SIDE)
+block_corner(const GraftTiledResult &result, int width = SIDE, int height = SIDE)
 {
   constexpr int BAND = 8;
-  int down = (result.rows + SIDE - 1) / SIDE, across = (result.columns + width - 1) / width;
+  int down = (result.rows + height - 1) / height, across = (result.columns + width - 1) / width;
   int first = blockIdx.x / (BAND * across) * BAND, within = blockIdx.x - first * across;
-  int height = min(BAND, down - first);
+  int band = min(BAND, down - first);
 
-  return {(first + within % height) * SIDE, within / height * width};
+  return {(first + within % band) * height, within / band * width};
 }
 
 INLINE Corner
