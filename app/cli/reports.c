@@ -225,7 +225,7 @@ print_forecast(const GraftSetup *setup)
   if (setup->device->int8)
     puts(_("Frozen linear layers use int8 matmuls."));
   if (setup->device->int8_attention)
-    puts(_("Attention runs in 8 bits."));
+    puts(_("Attention takes its scores in int8."));
   print_replicas(forecast);
   printf(_("%u LoRA layers, %.2f million trainable parameters, %.1f GFLOP per step\n\n"),
          setup->lora->adapters->len, (double) forecast->trained_parameters / 1e6,
