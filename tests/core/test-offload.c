@@ -260,7 +260,7 @@ count_overlaps(const GraftPlan *plan, int *unpacked)
 
 TEST(unpacking_overlaps_where_there_is_room)
 {
-  GraftSpeeds slow_memory = {1e15, 1e6, 1e6}, slow_arithmetic = {1e3, 1e6, 1e6};
+  GraftSpeeds slow_memory = {1e15, 1e6, 1e6, {0}}, slow_arithmetic = {1e3, 1e6, 1e6, {0}};
   gsize area = graft_align(WIDTH * WIDTH * sizeof(float));
 
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
@@ -289,7 +289,7 @@ TEST(unpacking_overlaps_where_there_is_room)
 /* With two areas whatever the budget, for some resident weights and some streamed ones. */
 TEST(unpacking_aside_leaves_the_ring_alone)
 {
-  GraftSpeeds slow_link = {1e15, 1e15, 1e3};
+  GraftSpeeds slow_link = {1e15, 1e15, 1e3, {0}};
   int mixed = 0;
 
   for (guint32 seed = 0; seed < ROUNDS; seed++) {
