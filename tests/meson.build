@@ -63,6 +63,7 @@ if get_option('window')
 
   gpus = {
     'works': ['--vram', '8'],
+    'int8': ['--vram', '8'],
     'old': ['--card', 'sm_61'],
     'no-cublas': ['--cublas', 'none'],
     'install': ['--cublas', 'none'],

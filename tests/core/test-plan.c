@@ -466,6 +466,12 @@ TEST(arena_is_sized_as_it_is_filled)
   }
 }
 
+static gsize
+no_scratch(const GraftBackend *backend, const GraftNode *node)
+{
+  return 0;
+}
+
 TEST(only_the_optimizer_writes_masters)
 {
   g_autoptr(GraftBackend) backend = graft_cpu_backend_new(1);
@@ -474,6 +480,7 @@ TEST(only_the_optimizer_writes_masters)
 
   g_assert_cmpint(last->result->slot, ==, GRAFT_SLOT_GRADIENTS);
   last->result->slot = GRAFT_SLOT_MASTERS;
+  backend->scratch_size = no_scratch; /* the CPU has no kernel for a fused LoRA */
   for (int i = 0; i < 2; i++, last->op = GRAFT_OP_LORA_DOWN_GRAD) {
     g_autoptr(GError) error = NULL;
 

@@ -4,6 +4,7 @@
 #include "real-sizes.h"
 
 #include "cuda/gpu.h"
+#include "cuda/rates.h"
 #include "graph/int8-rows.h"
 
 #include <math.h>
@@ -271,6 +272,19 @@ TEST(large_weights)
 
     g_assert_cmpfloat(graft_op_check_distance(actual, expected), <=,
                       graft_op_check_tolerance(precision));
+  }
+}
+
+/* A simulated GPU is too slow to have any, unless its clock is made to run faster. */
+TEST(rates)
+{
+  double rates[GRAFT_N_MEASURED_RATES];
+
+  graft_cuda_backend_configure(gpu, fast);
+  g_assert_true(graft_rates_measure(gpu, GRAFT_F16, rates, NULL));
+  for (int i = 0; i < GRAFT_N_MEASURED_RATES; i++) {
+    g_test_message("rate of %s: %.0f", graft_rate_name(i), rates[i]);
+    g_assert_true(isfinite(rates[i]) && (rates[i] > 0) == (rates[0] > 0));
   }
 }
 

@@ -16,7 +16,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from comparing import TOLERANCE, assert_small
-from files import lora, metrics
+from files import lora, metrics, read_json
 from gpu import (
     SELF_TESTS,
     ask,
@@ -143,6 +143,16 @@ def test_a_batch_of_joined_tokens_matches_the_cpu(run, tiny, variant, precision)
     exact = outcome(run, "exact", sample=False)
     rounded = outcome(run, "rounded", sample=False, precision=precision)
     actual = outcome(run, "gpu", "--card sm_86", sample=False, precision=precision)
+    assert_within_rounding(actual, rounded, exact)
+
+
+@pytest.mark.parametrize("variant", ["klein", full("sdxl"), full("z-image"), full("qwen-image")])
+def test_a_fused_lora_matches_the_cpu(run, tiny, variant):
+    run |= {"model": tiny(variant), "resolution": 32, "layers": "linear", "rank": 8}
+    exact = outcome(run, "exact", sample=False)
+    rounded = outcome(run, "rounded", sample=False, precision="bf16")
+    actual = outcome(run, "gpu", "--card sm_86", sample=False, precision="bf16")
+    assert launches(read_json(Path("counts.json")), "lora_") > 0
     assert_within_rounding(actual, rounded, exact)
 
 
@@ -345,6 +355,33 @@ def test_a_run_keeps_the_paths_that_it_was_autotuned_to(brief):
     assert choices("later", 2) == choices("slow", 2)
     assert "implicit-convolution" not in choices("later", 2).values()
     assert 4 * launches(resumed.counts, "unfold") < launches(later.counts, "unfold")
+
+
+@pytest.mark.parametrize("arch", ["sm_86", full("sm_75"), full("sm_90")])
+def test_each_kind_of_operation_has_its_rate_measured(arch):
+    line = [BUILD / "tests/cuda/test-cuda", "-p", "/cuda/rates"]
+    printed = simulate(f"--card {arch} --count --tick 0.1", line).stdout
+    rates = {name: float(rate) for name, rate in re.findall(r"rate of (\S+): (\d+)", printed)}
+    assert len(rates) == 8 and min(rates.values()) > 0
+    assert rates["matmul"] == pytest.approx(2 * 4096 * 3072**2 / 1e-4, rel=1e-3)
+
+
+def test_the_forecast_follows_the_measured_rates(brief):
+    forget_self_tests()
+    train("", brief, steps=1)
+    (result,) = [path for path in SELF_TESTS.iterdir() if path.suffix != ".json"]
+    measured = result.read_text()
+
+    def seconds(**rates):
+        known = "".join(f"{name}={rate}\n" for name, rate in rates.items())
+        result.write_text(measured + known)
+        plan = ask("", "plan", model=brief["model"], device="cuda")
+        return plan["estimated_step"]["device"]["seconds"]
+
+    rated = seconds()
+    for kind in ("matmul", "conv", "attention", "memory"):
+        slow, slower = seconds(**{kind: 1000}), seconds(**{kind: 500})
+        assert slow > 100 * rated and slower == pytest.approx(2 * slow, rel=0.01)
 
 
 @pytest.mark.full

@@ -223,6 +223,24 @@ def test_a_mixture_can_be_rounded_further(klein):
     assert_close(step("mixed", **mixed | small, weights="nf4"), step("plain", **plain))
 
 
+def test_int8_matmul_takes_the_codes_of_convrot_as_they_are(klein):
+    """They reach only half of their range, so rounding them again would stretch them."""
+    plain, layer = klein[1], "double_blocks.0.img_attn.proj."
+    tensors = load_file(plain["model"])
+    stored, description, _ = quantise(tensors[layer + "weight"], "convrot-64")
+    codes, scale = stored["weight"] // 2, 2 * stored["weight_scale"]
+    values = kitchen().dequantize_int8_convrot_weight(codes, scale, 64)
+    rotated = {"weight": codes, "weight_scale": scale, "comfy_quant": described(**description)}
+    steps = {}
+    for name, change in (("plain", {"weight": values}), ("rotated", rotated)):
+        model = Path(f"{name}-int8-base.safetensors").absolute()
+        save_file(tensors | native.prefixed(layer, change), model, METADATA)
+        steps[name] = step(name, **plain | {"model": model}, int8_products=True)
+        kept = b"".join(data for data in cached().values())
+        assert (codes[3].numpy().tobytes() in kept) == (name == "rotated")
+    assert error(steps["rotated"]["loss"], steps["plain"]["loss"]) < 1e-2
+
+
 def test_a_damaged_list_of_layers_is_refused():
     tensors = converted("z-image")["transformer"]
     model = write_model("z", tensors, "z-image", _quantization_metadata="{")

@@ -36,6 +36,20 @@ TEST(works)
   train_on(gpu);
 }
 
+TEST(int8)
+{
+  open_device_step();
+  g_assert_true(find("int8-attention") != NULL && find("One step with int8 matmul") != NULL);
+
+  GraftInt8Times before = settled_draft()->check->int8,
+                 after = set("int8-products", "on")->check->int8;
+  see("One step without int8 matmul");
+  g_assert_cmpfloat(before.with, ==, after.with);
+  g_assert_cmpfloat(before.without, ==, after.without);
+  g_assert_cmpfloat(after.with, ==, settled_draft()->check->forecast.times[0].seconds);
+  train_on(settled_draft()->check->device.gpu);
+}
+
 static void
 fall_back(const char *advice, gboolean asks_for_folder)
 {

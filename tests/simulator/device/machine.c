@@ -104,6 +104,7 @@ read_settings(void)
     .driver = number(setting("DRIVER", "13000")),
     .cublas = number(setting("CUBLAS", "13")),
     .vram = (gsize) (g_ascii_strtod(setting("VRAM", "8"), NULL) * (1 << 30)),
+    .tick = g_ascii_strtod(setting("TICK", "2"), NULL),
     .counting = setting("COUNT", NULL) != NULL,
     .sabotage = g_strdup(setting("SABOTAGE", NULL)),
     .slow = g_strdup(setting("SLOW", NULL)),

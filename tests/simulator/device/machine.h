@@ -17,6 +17,7 @@ typedef struct {
   const SimGpuModel *model;
   int gpus, driver, cublas;
   gsize vram;
+  double tick; /* the milliseconds that any work takes */
   gboolean counting;
   const char *sabotage, *slow; /* or NULL */
 } SimSettings;

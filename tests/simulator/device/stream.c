@@ -5,8 +5,7 @@
  * already queued, and is remembered no longer than that. */
 #include "device/stream.h"
 
-#define WORK_MILLISECONDS 2
-#define SLOW_MILLISECONDS 200
+#define SLOWDOWN 100
 
 typedef struct {
   const char *name;
@@ -87,8 +86,8 @@ sim_stream_submit(SimStream *stream, SimWork *work)
     return;
   }
   stream->milliseconds += sim_settings.slow && g_str_has_prefix(work->name, sim_settings.slow)
-                            ? SLOW_MILLISECONDS
-                            : WORK_MILLISECONDS;
+                            ? SLOWDOWN * sim_settings.tick
+                            : sim_settings.tick;
   stream->clock.of[stream - sim_streams]++;
   work->clock = sim_stream_now(stream);
   if (work->queued)

@@ -44,7 +44,7 @@ typedef struct SimStream SimStream;
 struct SimStream {
   gboolean open, blocking;
   SimClock clock;
-  gint64 milliseconds; /* that all the work given to it takes, by the rule of sim_stream_submit() */
+  double milliseconds; /* that all the work given to it takes, by the rule of sim_stream_submit() */
   GQueue queue, history;
   SimCapture *capture;                  /* or NULL */
   int branch;                           /* of that */

@@ -64,7 +64,7 @@ cuStreamSynchronize(CUstream handle)
 typedef struct {
   SimClock moment;
   gboolean timed, recorded;
-  gint64 milliseconds;
+  double milliseconds;
   guint64 capture; /* the id of the one that it was last recorded in, and has its moment from */
 } Event;
 
