@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Checks the layers of the source: which folder may include which, and that no modules include
-each other. A module is a header together with the .c file of its name."""
+each other. A module is a header together with the .c file and any -private.h of its name."""
 
 import graphlib
 import re
@@ -54,7 +54,7 @@ def list_faults() -> Iterator[str]:
     for source, header in list_includes():
         if not is_allowed(source, header):
             yield f"{source} may not include {header}. See docs/architecture.md."
-        user, used = (name.rpartition(".")[0] for name in (source, header))
+        user, used = (re.sub(r"(-private)?\.\w+$", "", name) for name in (source, header))
         modules.setdefault(user, set()).update({used} - {user})
 
     while True:

@@ -1,9 +1,10 @@
 /* How fast GPUs are, from their makers' data sheets. The self-test measures the GPU at hand. */
 #include "cuda/system.h"
 
-#define SUSTAINED 0.8       /* of the peak */
-#define COUNTED_OF_GRAD 0.8 /* attention's backward pass repeats the scores, which is not counted \
-                             */
+#define SUSTAINED 0.8 /* of the peak */
+
+/* Attention's backward pass repeats the scores, which is not counted. */
+#define COUNTED_OF_GRAD 0.8
 
 /* For each multiprocessor, at a typical clock. */
 static const struct {
