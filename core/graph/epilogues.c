@@ -15,10 +15,10 @@ count_readers(const GraftGraph *graph)
   return readers;
 }
 
-/* Gives @node's activation to the matmul before it. Where a gradient reads the matmul's own result,
- * the two stay apart: that would save one pass in three, and a plan could no longer drop the
- * activation's result and cheaply repeat it. In int8, the activation quantises for the next matmul.
- */
+/* Gives @node's activation to the matmul before it. Where a gradient would read the matmul's own
+ * result, the two stay apart: that would save one pass in three, and a plan could no longer drop
+ * the activation's result and cheaply repeat it. That holds without a backward pass too, so that
+ * validation rounds as training does. In int8, the activation quantises for the next matmul. */
 static gboolean
 fuse_activation(GraftNode *node, const guint *readers)
 {
@@ -27,7 +27,8 @@ fuse_activation(GraftNode *node, const guint *readers)
 
   if (node->in[ACTIVATE_FACTOR] != NULL || matmul == NULL || matmul->op != GRAFT_OP_MATMUL ||
       matmul->block != node->block || matmul->params.matmul.activation != GRAFT_IDENTITY ||
-      readers[x->id] != 1 || x->port != NULL || x->type != node->result->type ||
+      readers[x->id] != 1 || x->needs_gradient || x->port != NULL ||
+      x->type != node->result->type ||
       (node->in[ACTIVATE_BIAS] != NULL &&
        (matmul->in[MATMUL_BIAS] != NULL || matmul->params.matmul.n != graft_channels(x))))
     return FALSE;

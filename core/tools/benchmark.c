@@ -43,6 +43,7 @@ static const struct {
    {"klein", "int8-attention", {4608, 4608, 24, 128, 0, 1}},
    {"klein", "attention", {4608, 4608, 24, 128, 0, 1}}},
   {GRAFT_PATH_IMPLICIT_CONV, {"sdxl", "conv", {64, 128, 320, 320, 1, 1}}, {0}},
+  {GRAFT_PATH_SHORT_CONV, {"sdxl", "conv", {32, 32, 1280, 1280, 1, 1}}, {0}},
   {GRAFT_PATH_FUSED_LORA, {"klein", "lora-linear", {2304, 3072, 3072, 16, 1}}, {0}},
   {GRAFT_PATH_FUSED_LORA, {"sdxl", "lora-linear", {512, 1280, 1280, 16, 3}}, {0}},
   {GRAFT_PATH_FUSED_MATMUL, {"klein", "lora-linear", {2304, 3072, 3072, 16, 1}}, {0}},

@@ -320,7 +320,7 @@ TEST(verifier_checks_parts_that_are_set_aside)
     node->params.slice.first -= 8;
     copies++;
   }
-  g_assert_cmpint(copies, ==, 2 * N_PARALLEL_BLOCKS);
+  g_assert_cmpint(copies, ==, 2L * N_PARALLEL_BLOCKS);
 }
 
 /* Against a table of every byte at every time. */

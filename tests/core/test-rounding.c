@@ -247,7 +247,7 @@ give_matmul(Fixture *fixture, MatmulCase test, GraftDataType storage)
   GraftCall *call = &fixture->call;
 
   *node = (GraftNode){GRAFT_OP_MATMUL, .params.matmul = {test.m, test.n, test.k, test.transpose_a,
-                                                         test.transpose_b, 0.5F}};
+                                                         test.transpose_b, .scale = 0.5F}};
   call->node = node;
   node->in[MATMUL_A] = pitched(fixture, MATMUL_A, GRAFT_BF16, a, &call->in[MATMUL_A]);
   if (test.pieces > 0)

@@ -329,7 +329,7 @@ def choices(folder, step):
 
 def test_a_run_keeps_the_paths_that_it_was_autotuned_to(brief):
     """The GPU is timed otherwise after the first step, with every timing forgotten."""
-    brief |= {"layers": "up_blocks.*.attentions.2.*to_v", "resolution": 64, "batch_size": 8}
+    brief |= {"layers": "up_blocks.2.attentions.1.*to_v", "resolution": 64, "batch_size": 8}
     brief |= {"model": models.PRACTICE, "steps": 2}
     train("", brief, output="self-test", resolution=16, batch_size=1, steps=1)
 
@@ -350,11 +350,12 @@ def test_a_run_keeps_the_paths_that_it_was_autotuned_to(brief):
     assert choices("parts", 2) == choices("parts", 1) and not list(SELF_TESTS.glob("*.json"))
     assert "rounding may differ" not in resumed.notices
 
-    train(slow, brief, output="slow")
-    later = train("--count", brief, output="later", recompute="on")  # the timing is remembered
+    train(slow, brief, output="slow", stop_after=1)
+    plain = train(slow, {"output": "slow", "resume": True})
+    assert launches(resumed.counts, "unfold") < launches(plain.counts, "unfold")
+    train("--count", brief, output="later", recompute="on")  # the timing is remembered
     assert choices("later", 2) == choices("slow", 2)
     assert "implicit-convolution" not in choices("later", 2).values()
-    assert 4 * launches(resumed.counts, "unfold") < launches(later.counts, "unfold")
 
 
 @pytest.mark.parametrize("arch", ["sm_86", full("sm_75"), full("sm_90")])
@@ -443,7 +444,7 @@ def test_doctor_shows_what_passed_and_what_failed():
     text = on_gpu("--card sm_75 --sabotage convolve_grad", "doctor").stdout
     assert re.findall(r"(\S+) +(\S+) +FAILED", text) == [("fp16", "implicit-convolution")]
     assert re.search(r"fp16 +fused-matmul +passed", text) and re.search(r"fp32 +int8 +passed", text)
-    assert "sm_75" in text and "bf16" not in text
+    assert "sm_75" in text and not re.search(r"^ +bf16 ", text, re.MULTILINE)
 
 
 def test_the_self_test_replays_a_graph_with_a_branch():

@@ -153,7 +153,10 @@ add_step(GraftForecastPanel *self, const GraftForecast *forecast)
              flops < 1e12 ? g_strdup_printf("%.1f GFLOP", flops / 1e9)
                           : g_strdup_printf("%.1f TFLOP", flops / 1e12));
   add_figure(self, _("Checkpointed blocks"),
-             g_strdup_printf(_("%d of %d"), forecast->recomputed_blocks, forecast->blocks));
+             forecast->recomputed_blocks == 0 && forecast->elementwise_blocks > 0
+               ? g_strdup_printf(_("%d of %d, elementwise work only"), forecast->elementwise_blocks,
+                                 forecast->blocks)
+               : g_strdup_printf(_("%d of %d"), forecast->recomputed_blocks, forecast->blocks));
   if (forecast->vram.total > 0)
     add_figure(self, _("Copied to the GPU"), graft_format_size(forecast->upload_per_step));
   if (forecast->disk_read_per_step > 0)

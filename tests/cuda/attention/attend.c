@@ -100,6 +100,7 @@ main(int argc, char **argv)
   Request request;
 
   g_assert_no_error(error);
+  g_assert(gpu != NULL);
   while (fread(&request, sizeof request, 1, stdin) == 1) {
     GraftGraph *graph = graft_graph_new(g_str_equal(argv[1], "fp16") ? GRAFT_F16 : GRAFT_BF16);
 
