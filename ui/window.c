@@ -135,7 +135,7 @@ open_path(GraftWindow *self, const char *path, GError **error)
     return open_run(self, folder, error);
 
   if (g_str_equal(folder, path) || is_image(path)) {
-    gboolean is_model = graft_path_exists(folder, "model_index.json");
+    gboolean is_model = graft_is_model_folder(folder);
 
     if (self->wizard == NULL)
       show_wizard(self, NULL, NULL);

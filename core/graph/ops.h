@@ -59,6 +59,8 @@ GraftTensor *graft_op_channels(GraftTensor *x, gint64 first, gint64 count);
 GraftTensor *graft_op_join(GraftTensor *a, GraftTensor *b);
 GraftTensor *graft_op_tokens(GraftTensor *x, gint64 first, GraftShape shape);
 
+GraftTensor *graft_op_reshape(GraftTensor *x, GraftShape shape);
+
 /* All rows of @a, then all of @b, as a table for graft_op_embed(). */
 GraftTensor *graft_op_stack(GraftTensor *a, GraftTensor *b);
 

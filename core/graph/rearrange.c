@@ -52,6 +52,13 @@ graft_op_tokens(GraftTensor *x, gint64 first, GraftShape shape)
 }
 
 GraftTensor *
+graft_op_reshape(GraftTensor *x, GraftShape shape)
+{
+  graft_require_fit(x, GRAFT_OP_SLICE, graft_shape_elements(shape) == graft_elements(x));
+  return slice(x, 1, 0, graft_graph_result(x->graph, x->type, shape));
+}
+
+GraftTensor *
 graft_op_stack(GraftTensor *a, GraftTensor *b)
 {
   return side_by_side(a, b, 1, GRAFT_SHAPE(graft_rows(a) + graft_rows(b), graft_channels(a)));

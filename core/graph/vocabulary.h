@@ -49,6 +49,7 @@ typedef enum {
   GRAFT_TANH_GELU,
   GRAFT_TANH,
   GRAFT_RELU,
+  GRAFT_SIGMOID,
 } GraftActivation;
 
 #define GRAFT_MAX_AXES 4

@@ -235,7 +235,8 @@ graft_carry_whole_text_encoder(GraftImporter *importer)
   const GraftOptions *options = importer->options;
   g_autofree char *pattern = g_strconcat(options->layers, "|text_encoder", NULL);
 
-  if (options->train_text_encoder && !graft_matches(options->layers, "auto attention linear all"))
+  if (options->train_text_encoder &&
+      !graft_matches(options->layers, "auto attention attention-mlp linear all"))
     graft_carry(importer, "layers", pattern);
 }
 

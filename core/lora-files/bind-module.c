@@ -94,7 +94,7 @@ check_magnitudes(Tensors tensors, const GraftLoraTarget *target)
   if (!tensor->usable)
     return GRAFT_MODULE_DAMAGED;
   return graft_shape_elements(tensor->shape) ==
-             (is_by_column(tensors) ? dims[1] : dims[0] * target->shares)
+             (is_by_column(tensors) ? dims[1] : graft_lora_target_rows(target))
            ? GRAFT_MODULE_VALID
            : GRAFT_MODULE_MISMATCH;
 }
@@ -113,7 +113,7 @@ graft_module_check(const GraftLoraModule *module, const GraftLoraTarget *target)
 
   Size parts = small_factor_size(tensors),
        each = measure(tensors[GRAFT_LORA_W2], tensors[GRAFT_LORA_UP], tensors[GRAFT_LORA_DOWN]);
-  if (!divides_into(rows * target->shares, parts.rows, each.rows) ||
+  if (!divides_into(graft_lora_target_rows(target), parts.rows, each.rows) ||
       !divides_into(graft_shape_elements(shape) / rows, parts.columns, each.columns) ||
       shape.dims[1] % parts.columns != 0)
     return GRAFT_MODULE_MISMATCH;
@@ -256,7 +256,9 @@ add_kronecker(const Source *source, const GraftLoraTarget *target, GraftFusedLay
   Size parts = small_factor_size(tensors);
   GraftAdapterSpec spec = {
     is_whole ? 0 : size_of(tensors[GRAFT_LORA_DOWN]).rows,
-    .parts = {parts.rows / (fused.count > 0 ? 1 : target->shares), parts.columns}, .fused = fused};
+    .parts = {fused.count > 0 ? parts.rows : parts.rows / target->shares * target->span,
+              parts.columns},
+    .fused = fused};
   const GraftAdapter *adapter = add_adapter(source, target, spec);
   gint64 each = count_rows(tensors);
   float *parameters = graft_lora_builder_values(source->builder);
@@ -283,7 +285,7 @@ find_fusion(Tensors tensors, const GArray *targets)
   GraftFusedLayers fused = {.count = (int) targets->len, .swapped = all->swapped};
 
   if (!is_lokr(tensors) ||
-      all->layer->shape.dims[0] / (all->swapped ? 2 : 1) % count_rows(tensors) == 0)
+      all->layer->shape.dims[0] / all->span / (all->swapped ? 2 : 1) % count_rows(tensors) == 0)
     return (GraftFusedLayers){0};
   for (guint i = 0; i < targets->len; i++)
     fused.layers[all[i].share] = all[i].layer;
@@ -334,8 +336,8 @@ graft_difference_add(const GraftStoredTensor *difference, const GraftLoraTarget 
   g_autofree float *values = NULL;
 
   if (!target->layer->is_tensor ||
-      graft_shape_elements(difference->shape) != rows * width * target->shares ||
-      first_side(difference->shape) != first_side(shape) * target->shares)
+      graft_shape_elements(difference->shape) != graft_lora_target_rows(target) * width ||
+      first_side(difference->shape) != first_side(shape) / target->span * target->shares)
     return GRAFT_MODULE_MISMATCH;
   if ((values = graft_lora_tensor_values(difference)) == NULL)
     return GRAFT_MODULE_DAMAGED;

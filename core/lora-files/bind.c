@@ -208,7 +208,7 @@ bind_module(Binder *self, const GraftLoraModule *module, GError **error)
     return targets != NULL;
 
   const GraftLoraTarget *first = &g_array_index(targets, GraftLoraTarget, 0);
-  GraftModuleFault fault = graft_module_check(module, first); /* all shares have one shape */
+  GraftModuleFault fault = graft_module_check(module, first); /* the others add up to the same */
 
   if (fault == GRAFT_MODULE_VALID &&
       !graft_module_add(module, targets, scale_of(self, module, first->layer), &self->builder))

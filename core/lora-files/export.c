@@ -90,14 +90,14 @@ add_difference(GraftLoraFile *file, const GPtrArray *shares)
   g_autofree char *name =
     has_layer ? g_strndup(first->name, dot - first->name) : g_strdup(first->name);
   GraftShape shape = first->adapter->a.shape;
-  gint64 rows = shape.dims[0], width = graft_shape_elements(shape) / rows;
+  gint64 width = graft_shape_elements(shape) / shape.dims[0];
 
-  shape.dims[0] *= first->target.shares;
+  shape.dims[0] = graft_lora_target_rows(&first->target);
 
   float *to =
     graft_lora_file_add(file, name, g_str_equal(dot, ".bias") ? ".diff_b" : ".diff", shape);
   GRAFT_FOR_EACH (const Entry, entry, shares)
-    for (gint64 row = 0; row < rows; row++)
+    for (gint64 row = 0; row < entry->adapter->a.shape.dims[0]; row++)
       memcpy(to + graft_lora_target_row(&entry->target, row) * width,
              entry->values + entry->adapter->a.offset + row * width, width * sizeof(float));
 }
@@ -110,12 +110,12 @@ add_low_rank(GraftLoraFile *file, const GPtrArray *shares, gboolean kohya)
 {
   const Entry *first = shares->pdata[0];
   GraftShape a = first->adapter->a.shape, b = first->adapter->b.shape;
-  gint64 rows = b.dims[0], width = graft_shape_elements(a) / a.dims[0], rank = 0;
+  gint64 width = graft_shape_elements(a) / a.dims[0], rank = 0;
 
   GRAFT_FOR_EACH (const Entry, entry, shares)
     rank += rank_of(entry);
   a.dims[0] = b.dims[1] = rank;
-  b.dims[0] *= first->target.shares;
+  b.dims[0] = graft_lora_target_rows(&first->target);
 
   float *down =
     graft_lora_file_add(file, first->name, kohya ? ".lora_down.weight" : ".lora_A.weight", a);
@@ -132,7 +132,7 @@ add_low_rank(GraftLoraFile *file, const GPtrArray *shares, gboolean kohya)
                                    : 1;
 
     memcpy(down, entry->values + entry->adapter->a.offset, rank_of(entry) * width * sizeof(float));
-    for (gint64 row = 0; row < rows; row++)
+    for (gint64 row = 0; row < entry->adapter->b.shape.dims[0]; row++)
       for (gint64 k = 0; k < rank_of(entry); k++)
         up[graft_lora_target_row(&entry->target, row) * rank + k] = ratio * *from++;
     down += rank_of(entry) * width;

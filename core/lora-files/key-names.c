@@ -6,6 +6,8 @@ struct GraftLoraNames {
   GRegex *wrappers, *encoder, *block;
 };
 
+#define COMFY_DENOISER "diffusion_model" /* which may hold a network that diffusers keeps apart */
+
 /* All of these are flattened. What peft, torch.compile and distributed training put into names: */
 #define WRAPPERS "^module_|(?<![^_])(base_model_model|orig_mod|(fsdp|checkpoint)_wrapped_module)?_"
 
@@ -43,7 +45,7 @@ native_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *t
       ? graft_key_map_apply(network->class->lora_keys, network->config->root, within_network(layer))
       : graft_network_native_name(network, within_network(layer));
 
-  *target = (GraftLoraTarget){layer, native.share, native.shares, native.swapped};
+  *target = (GraftLoraTarget){layer, native.share, native.shares, native.span, native.swapped};
   return native.name;
 }
 
@@ -52,7 +54,7 @@ static char *
 make_name(const GraftModel *model, const GraftLayer *layer, const char *prefix, gboolean native,
           GraftLoraTarget *target)
 {
-  *target = (GraftLoraTarget){layer, .shares = 1};
+  *target = (GraftLoraTarget){layer, .shares = 1, .span = 1};
 
   g_autofree char *name =
     native || graft_layer_network(model, layer)->role != GRAFT_NETWORK_DENOISER
@@ -65,7 +67,7 @@ char *
 graft_lora_comfy_name(const GraftModel *model, const GraftLayer *layer, GraftLoraTarget *target)
 {
   const char *prefix = graft_layer_network(model, layer)->comfy_prefix;
-  return make_name(model, layer, prefix != NULL ? prefix : "diffusion_model", TRUE, target);
+  return make_name(model, layer, prefix != NULL ? prefix : COMFY_DENOISER, TRUE, target);
 }
 
 char *
@@ -118,8 +120,10 @@ add(GHashTable *table, const char *name, GraftLoraTarget target)
     targets = g_array_new(FALSE, FALSE, sizeof target);
     g_hash_table_insert(table, g_steal_pointer(&flat), targets);
   }
-  if ((int) targets->len < target.shares)
-    g_array_append_val(targets, target);
+  GRAFT_FOR_ELEMENTS (const GraftLoraTarget, other, targets)
+    if (other->share == target.share)
+      return;
+  g_array_append_val(targets, target);
 }
 
 static void
@@ -132,10 +136,14 @@ add_all(GraftLoraNames *names, const GraftModel *model, const GPtrArray *layers)
                           : names->text_encoders[network != model->text_encoder];
     GraftLoraTarget target;
 
-    add(table, within_network(layer), (GraftLoraTarget){layer, .shares = 1});
+    add(table, within_network(layer), (GraftLoraTarget){layer, .shares = 1, .span = 1});
     if (network == model->denoiser) {
       g_autofree char *native = native_name(model, layer, &target);
       add(table, native, target);
+    } else if (g_str_has_prefix(network->comfy_prefix, COMFY_DENOISER)) {
+      g_autofree char *comfy = graft_lora_comfy_name(model, layer, &target);
+      add(names->denoiser, comfy + strlen(COMFY_DENOISER "."), target);
+      add(names->denoiser, layer->path, target);
     }
   }
 }

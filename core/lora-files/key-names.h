@@ -7,15 +7,23 @@
 /* The rows of a file's layer that belong to one of the model's: all, or a share of a fused one. */
 typedef struct {
   const GraftLayer *layer;
-  int share, shares;
-  gboolean swapped; /* the file has the two halves of the rows the other way round */
+  int share, shares, span; /* as in GraftNativeName */
+  gboolean swapped;        /* the file has the two halves of the rows the other way round */
 } GraftLoraTarget;
 
 /* Where the file has @row of the model's layer. */
 static inline gint64
 graft_lora_target_row(const GraftLoraTarget *target, gint64 row)
 {
-  return graft_fused_row(target->layer, target->share, target->swapped, row);
+  gint64 first = target->share * target->layer->shape.dims[0] / target->span;
+  return graft_fused_row(target->layer, first, target->swapped, row);
+}
+
+/* The rows of the file's layer. */
+static inline gint64
+graft_lora_target_rows(const GraftLoraTarget *target)
+{
+  return target->layer->shape.dims[0] / target->span * target->shares;
 }
 
 /* Whether ComfyUI knows @layer by its native name alone, although it knows others by diffusers'. */

@@ -97,7 +97,7 @@ find_models(const char *folder, int depth, GPtrArray *paths)
 
   for (guint i = 0; names != NULL && i < names->len; i++) {
     g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
-    gboolean is_pipeline = graft_path_exists(path, "model_index.json");
+    gboolean is_pipeline = graft_is_model_folder(path);
 
     if (g_regex_match_simple("^\\.|-\\d{5}-of-\\d{5}\\.", names->pdata[i], G_REGEX_RAW, 0))
       continue; /* hidden, or a shard */

@@ -32,6 +32,10 @@ typedef struct {
   {                                                   \
     "latents", GRAFT_NETWORK_VAE, GRAFT_SOURCE_TARGET \
   }
+#define GRAFT_REFERENCES_INPUT                               \
+  {                                                          \
+    "references", GRAFT_NETWORK_VAE, GRAFT_SOURCE_REFERENCES \
+  }
 #define GRAFT_TEXT_INPUT                                     \
   {                                                          \
     "text", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_SOURCE_CAPTION \
@@ -83,6 +87,7 @@ typedef struct {
   /* In the order of their roles. A network's place shapes the released checkpoints' digests. */
   GraftNetwork networks[GRAFT_MAX_NETWORKS + 1];
   GraftInput inputs[GRAFT_MAX_NAMED_INPUTS + 1];
+  const char *scheduler; /* optional: for graft_constants(), where a pipeline may have no folder */
 
   /* Whether the @denoiser in a single @file is this family's. If so, it fills @pipeline. */
   gboolean (*recognise)(GraftConfigInference denoiser, const GraftSafetensors *file,
@@ -95,8 +100,10 @@ typedef struct {
   /* Regular expressions for the paths of the layers that --layers offers. */
   struct {
     const char *attention, *linear;
-    const char *all;   /* optional: if that is more than the linear ones */
-    const char *whole; /* optional: those that are always trained, and in full */
+    const char *attention_mlp; /* optional: if the linear ones include modulation or refiners */
+    const char *for_edits;     /* optional: those that only reference images pass through */
+    const char *all;           /* optional: if that is more than the linear ones */
+    const char *whole;         /* optional: those that are always trained, and in full */
   } targets;
 
   /* How its LoRAs are exported. */

@@ -5,12 +5,14 @@
 #include "models/native-checkpoint.h"
 #include "models/single-file.h"
 
-/* The option that gives another network for a role, and what is said if none can be had. */
-static const struct {
+/* The option that gives another network, and what is said if none can be had. */
+typedef struct {
   const char *key;
   gsize source;
   const char *absent, *unfit;
-} roles[GRAFT_N_NETWORK_ROLES] = {
+} Replacement;
+
+static const Replacement roles[GRAFT_N_NETWORK_ROLES] = {
   [GRAFT_NETWORK_TEXT_ENCODER] =
     {"text-encoder", offsetof(GraftModelSource, text_encoder),
      N_("“%s” has no text encoder, and --text-encoder gives none. "),
@@ -23,6 +25,18 @@ static const struct {
      N_("“%s” has no image encoder, and --image-encoder gives none. "),
      N_("“%s” holds no image encoder that fits this model. Check --image-encoder.")},
 };
+
+static const Replacement second_text_encoder = {
+  "text-encoder-2", offsetof(GraftModelSource, text_encoder_2),
+  N_("“%s” has no second text encoder, and --text-encoder-2 gives none. "),
+  N_("“%s” holds no second text encoder that fits this model. Check --text-encoder-2.")};
+
+static const Replacement *
+replacement_of(const GraftModel *model, int index)
+{
+  GraftNetworkRole role = model->networks[index]->role;
+  return role == GRAFT_NETWORK_TEXT_ENCODER && index > 0 ? &second_text_encoder : &roles[role];
+}
 
 typedef struct {
   GraftModelSource source;
@@ -88,9 +102,8 @@ find_family(const char *pipeline, const char *model_type)
 static const GraftVariant *
 list_variants(const GraftModel *model)
 {
-  const char *only = model->family->variants_of,
-             *class = graft_json_get_string(model->index->root, "_class_name");
-  return only == NULL || g_strcmp0(only, class) == 0 ? model->family->variants : NULL;
+  const char *only = model->family->variants_of;
+  return only == NULL || graft_model_has_pipeline(model, only) ? model->family->variants : NULL;
 }
 
 /* The one that was asked for, or for a single file the likeliest. A folder's configs tell. */
@@ -172,8 +185,9 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
   if (loader->main == NULL)
     return NULL;
 
-  g_autoptr(GraftConfig) index =
-    graft_repository_config(loader->main, "", "model_index.json", &cause);
+  g_autofree char *path =
+    graft_repository_find(loader->main, "", GRAFT_STRINGS(GRAFT_MODEL_INDEX_FILES), NULL, &cause);
+  g_autoptr(GraftConfig) index = path != NULL ? graft_config_read(path, &cause) : NULL;
   if (index == NULL)
     return start_from_native_checkpoint(loader, depth, cause, error);
 
@@ -187,8 +201,12 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
 
   g_autoptr(GraftModel) model =
     graft_model_new(family, g_steal_pointer(&index), loader->source.lender);
+  const json_t *scheduler = json_array_get(json_object_get(model->index->root, "scheduler"), 0);
+
   model->scheduler_config =
-    graft_repository_config(loader->main, "scheduler", "scheduler_config.json", error);
+    family->scheduler != NULL && !json_is_string(scheduler)
+      ? graft_config_new(path, graft_constants(family->scheduler))
+      : graft_repository_config(loader->main, "scheduler", "scheduler_config.json", error);
   return model->scheduler_config != NULL && choose_variant(loader, model, error)
            ? g_steal_pointer(&model)
            : NULL;
@@ -228,15 +246,39 @@ graft_model_list_variants(const char *path, char **reason)
   return variants;
 }
 
+/* The index of a modular pipeline may keep a component in another repository on the hub. This opens
+ * that one, and changes the component's @folder, unless the main repository has the @file. */
+static GraftRepository *
+open_elsewhere(const Loader *loader, const GraftModel *model, const char **folder, const char *file)
+{
+  const json_t *spec = json_array_get(json_object_get(model->index->root, *folder), 2);
+  const char *id = graft_json_get_string(spec, "pretrained_model_name_or_path"),
+             *subfolder = graft_json_get_string(spec, "subfolder");
+
+  if (id == NULL || !graft_is_hub_id(id) || (subfolder != NULL && strstr(subfolder, "..") != NULL))
+    return NULL;
+
+  g_autofree char *own =
+    graft_repository_find(loader->main, *folder, GRAFT_STRINGS(file), NULL, NULL);
+  GraftRepository *other = own == NULL ? open_repository(loader, id, NULL) : NULL;
+
+  if (other != NULL)
+    *folder = subfolder != NULL ? subfolder : "";
+  return other;
+}
+
 /* The config that the model's own @network has, as far as that is known. */
 static json_t *
-usual_config(const Loader *loader, const GraftNetwork *network, GError **error)
+usual_config(const Loader *loader, const GraftModel *model, const GraftNetwork *network,
+             GError **error)
 {
   if (loader->file != NULL)
     return graft_constants(graft_pipeline_config_find(&loader->pipeline, network->name).constants);
 
+  const char *folder = network->name;
+  g_autoptr(GraftRepository) other = open_elsewhere(loader, model, &folder, "config.json");
   g_autoptr(GraftConfig) whole =
-    graft_repository_config(loader->main, network->name, "config.json", error);
+    graft_repository_config(other != NULL ? other : loader->main, folder, "config.json", error);
   g_autoptr(GraftConfig) config = whole != NULL ? graft_config_within(whole, "text_config") : NULL;
   return config != NULL ? json_incref(config->root) : NULL;
 }
@@ -247,7 +289,7 @@ read_from_file(const Loader *loader, GraftModel *model, int index, const GraftSa
                GError **error)
 {
   GraftNetwork *network = model->networks[index];
-  g_autoptr(json_t) known = usual_config(loader, network, error);
+  g_autoptr(json_t) known = usual_config(loader, model, network, error);
   GraftNetworkLocation location =
     graft_single_file_locate(file, model->family, index,
                              graft_pipeline_config_find(&loader->pipeline, network->name).prefix);
@@ -255,29 +297,20 @@ read_from_file(const Loader *loader, GraftModel *model, int index, const GraftSa
   if (known == NULL)
     return FALSE;
   if (location.marker == NULL)
-    return graft_refuse(error, _(roles[network->role].unfit), file->path);
+    return graft_refuse(error, _(replacement_of(model, index)->unfit), file->path);
   return graft_network_read_file(network, location, known, error) &&
          graft_config_check(network->config, error);
 }
 
 static gboolean
-is_first_of_role(const GraftModel *model, int index)
-{
-  return index == 0 || model->networks[index - 1]->role != model->networks[index]->role;
-}
-
-static gboolean
 explain_download(const Loader *loader, const GraftModel *model, int index, GError **error)
 {
-  const GraftNetwork *network = model->networks[index];
+  const Replacement *replacement = replacement_of(model, index);
 
   if (loader->file == NULL || loader->own[index] != NULL)
     return FALSE;
-  if (is_first_of_role(model, index))
-    g_prefix_error(error, _(roles[network->role].absent), loader->source.model);
-  else
-    g_prefix_error(error, _("“%s” has no “%s”. "), loader->source.model, network->name);
-  return graft_error_set_option(error, roles[network->role].key);
+  g_prefix_error(error, _(replacement->absent), loader->source.model);
+  return graft_error_set_option(error, replacement->key);
 }
 
 /* The denoiser has learnt latents of one scale. Older configs do not state theirs. */
@@ -285,7 +318,7 @@ static gboolean
 keep_latent_scale(const Loader *loader, const GraftModel *model, GError **error)
 {
   const GraftConfig *config = model->vae->config;
-  g_autoptr(json_t) usual = usual_config(loader, model->vae, NULL);
+  g_autoptr(json_t) usual = usual_config(loader, model, model->vae, NULL);
 
   for (const char *const *key = GRAFT_STRINGS("scaling_factor", "shift_factor"); *key != NULL;
        key++) {
@@ -302,19 +335,21 @@ keep_latent_scale(const Loader *loader, const GraftModel *model, GError **error)
   return TRUE;
 }
 
-/* What an option gives in place of network @index, or NULL. A source of the first of a role gives
- * the next too, if it has that. */
+/* What an option gives in place of network @index, or NULL. The source of the first text encoder
+ * gives the second too, if it has that. */
 static const char *
 given_source(const Loader *loader, const GraftModel *model, int index)
 {
   const GraftNetwork *network = model->networks[index];
-  const char *source =
-    roles[network->role].key != NULL
-      ? G_STRUCT_MEMBER(const char *, &loader->source, roles[network->role].source)
-      : NULL;
+  const Replacement *replacement = replacement_of(model, index);
+  const char *source = replacement->key != NULL
+                         ? G_STRUCT_MEMBER(const char *, &loader->source, replacement->source)
+                         : NULL;
 
-  if (source == NULL || is_first_of_role(model, index))
+  if (source != NULL || replacement != &second_text_encoder)
     return source;
+  if ((source = loader->source.text_encoder) == NULL)
+    return NULL;
   if (is_file(source)) {
     g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, NULL);
     return file != NULL && graft_single_file_locate(file, model->family, index, NULL).marker != NULL
@@ -346,16 +381,18 @@ find_network(Loader *loader, GraftModel *model, int index, const char *given, GE
   if (given != NULL) { /* It may be one network, or another whole model. */
     GraftRepository *own = loader->own[index] = open_repository(loader, given, error);
     g_autofree char *first =
-      own != NULL ? graft_repository_find(own, "", GRAFT_STRINGS("config.json", "model_index.json"),
-                                          NULL, error)
+      own != NULL ? graft_repository_find(
+                      own, "", GRAFT_STRINGS("config.json", GRAFT_MODEL_INDEX_FILES), NULL, error)
                   : NULL;
 
     if (first == NULL) {
-      g_prefix_error(error, "--%s: ", roles[network->role].key);
+      g_prefix_error(error, "--%s: ", replacement_of(model, index)->key);
       return FALSE;
     }
     if (g_str_has_suffix(first, "config.json"))
       loader->folders[index] = "";
+  } else {
+    loader->own[index] = open_elsewhere(loader, model, &loader->folders[index], "config.json");
   }
   network->config = graft_repository_config(repository_of(loader, index), loader->folders[index],
                                             "config.json", error);
@@ -367,14 +404,11 @@ find_network(Loader *loader, GraftModel *model, int index, const char *given, GE
 static gboolean
 check_widths(const GraftModel *model, GError **error)
 {
-  int text_width = model->denoiser->text_width, channels = model->denoiser->channels;
+  int channels = model->denoiser->channels;
 
-  if (model->text.width != text_width)
-    return graft_refuse_option(
-      error, "text-encoder",
-      _("“%s” makes embeddings %d wide, but the denoiser takes %d. Use this model’s own "
-        "text encoder."),
-      model->text_encoder->config->path, model->text.width, text_width);
+  if (!graft_network_check_width(model->text_encoder, model->text.width,
+                                 model->denoiser->text_width, error))
+    return FALSE;
   return model->latents.channels == channels ||
          graft_refuse_option(
            error, "vae",
@@ -386,6 +420,10 @@ check_widths(const GraftModel *model, GError **error)
 static gboolean
 configure(Loader *loader, GraftModel *model, GError **error)
 {
+  if (loader->source.text_encoder_2 != NULL && replacement_of(model, 1) != &second_text_encoder)
+    return graft_refuse_option(error, "text-encoder-2",
+                               _("“%s” has only one text encoder. Leave out --text-encoder-2."),
+                               loader->source.model);
   for (int i = 0; model->networks[i] != NULL; i++) {
     GraftNetwork *network = model->networks[i];
     const char *given = given_source(loader, model, i);
@@ -393,13 +431,11 @@ configure(Loader *loader, GraftModel *model, GError **error)
     if (graft_model_owns(model, network) &&
         ((network->config == NULL && !find_network(loader, model, i, given, error)) ||
          !graft_network_configure(network, error)))
-      return given != NULL && graft_error_set_option(error, roles[network->role].key);
+      return given != NULL && graft_error_set_option(error, replacement_of(model, i)->key);
   }
-  if (!model->family->configure(model, error))
-    return FALSE;
-  if (model->scheduler == NULL)
-    model->scheduler = graft_flow_new(model->scheduler_config, &model->overrides, NULL, error);
-  return model->scheduler != NULL && check_widths(model, error);
+  return model->family->configure(model, error) &&
+         (model->scheduler != NULL || graft_model_use_flow(model, NULL, error)) &&
+         check_widths(model, error);
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -416,7 +452,8 @@ open_given_tokenizers(Loader *loader, GError **error)
     return FALSE;
 
   g_autofree char *first = graft_repository_find(
-    loader->tokenizers, "", GRAFT_STRINGS("model_index.json", "tokenizer_config.json"), NULL, NULL);
+    loader->tokenizers, "", GRAFT_STRINGS(GRAFT_MODEL_INDEX_FILES, "tokenizer_config.json"), NULL,
+    NULL);
   if (first != NULL ? !g_str_has_suffix(first, "model_index.json")
                     : !graft_path_exists(source, "tokenizer"))
     graft_repository_map_to_root(loader->tokenizers, "tokenizer");
@@ -425,12 +462,17 @@ open_given_tokenizers(Loader *loader, GError **error)
 
 /* In diffusers, "text_encoder_2" has "tokenizer_2". */
 static gboolean
-read_tokenizers(GraftModel *model, GraftRepository *repository, GError **error)
+read_tokenizers(const Loader *loader, GraftModel *model, GraftRepository *repository,
+                GError **error)
 {
   for (GraftNetwork **at = model->networks; (*at)->role == GRAFT_NETWORK_TEXT_ENCODER; at++) {
-    g_autofree char *folder = g_strconcat("tokenizer", (*at)->name + strlen("text_encoder"), NULL);
+    g_autofree char *usual = g_strconcat("tokenizer", (*at)->name + strlen("text_encoder"), NULL);
+    const char *folder = (*at)->tokenizer != NULL ? (*at)->tokenizer : usual;
+    g_autoptr(GraftRepository) other =
+      repository == loader->main ? open_elsewhere(loader, model, &folder, "tokenizer_config.json")
+                                 : NULL;
 
-    if (!(*at)->class->load_tokenizer(*at, repository, folder, error))
+    if (!(*at)->class->load_tokenizer(*at, other != NULL ? other : repository, folder, error))
       return FALSE;
   }
   return TRUE;
@@ -442,7 +484,8 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
   const GraftPipelineConfig *pipeline = &loader->pipeline;
 
   if (loader->source.tokenizer != NULL) {
-    if (open_given_tokenizers(loader, error) && read_tokenizers(model, loader->tokenizers, error))
+    if (open_given_tokenizers(loader, error) &&
+        read_tokenizers(loader, model, loader->tokenizers, error))
       return TRUE;
     g_prefix_error(error, "--tokenizer “%s”: ", loader->source.tokenizer);
     return graft_error_set_option(error, "tokenizer");
@@ -450,7 +493,8 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
 
   if (pipeline->tokenizers != NULL && g_strcmp0(pipeline->tokenizers, pipeline->repository) != 0)
     loader->tokenizers = open_repository(loader, pipeline->tokenizers, NULL);
-  if (read_tokenizers(model, loader->tokenizers != NULL ? loader->tokenizers : loader->main, error))
+  if (read_tokenizers(loader, model, loader->tokenizers != NULL ? loader->tokenizers : loader->main,
+                      error))
     return TRUE;
   if (loader->file == NULL && pipeline->tokenizers == NULL)
     return FALSE;
@@ -550,7 +594,8 @@ graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgr
 
   /* Every tensor of the files that are here is checked before the rest is downloaded. */
   gboolean has_files = is_file(source.model) || is_file(source.text_encoder) ||
-                       is_file(source.vae) || is_file(source.image_encoder);
+                       is_file(source.text_encoder_2) || is_file(source.vae) ||
+                       is_file(source.image_encoder);
   g_autoptr(GraftModel) model = load(source, has_files ? GRAFT_LOAD_TEXT : depth, progress, error);
 
   if (model != NULL && !graft_model_has_weights(model)) {

@@ -11,7 +11,7 @@ typedef struct {
   const char *model, *text_encoder, *vae;
   GraftOverrides overrides;
   const char *tokenizer; /* never a single file */
-  const char *image_encoder;
+  const char *image_encoder, *text_encoder_2;
   const char *variant; /* a name, or NULL to go by the files */
 
   /* If not NULL, only the denoiser and its scheduler are loaded. The other networks are borrowed

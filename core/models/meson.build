@@ -14,7 +14,12 @@ families = []
 foreach folder : [
   'flux2',
   'z-image',
+  'krea2',
+  'flux3',
+  'anima',
   'qwen-image',
+  'flux1',
+  'chroma',
   'sdxl',
   'sd',
   'wan',

@@ -1,5 +1,17 @@
 #include "models/model.h"
 
+#include "base/array.h"
+#include "base/file.h"
+
+gboolean
+graft_is_model_folder(const char *folder)
+{
+  for (const char *const *name = GRAFT_STRINGS(GRAFT_MODEL_INDEX_FILES); *name != NULL; name++)
+    if (graft_path_exists(folder, *name))
+      return TRUE;
+  return FALSE;
+}
+
 GraftModel *
 graft_model_new(const GraftFamily *family, GraftConfig *index, const GraftModel *lender)
 {
@@ -9,6 +21,7 @@ graft_model_new(const GraftFamily *family, GraftConfig *index, const GraftModel 
 
   model->family = family;
   model->index = index;
+  model->inputs = family->inputs;
   model->borrows = lender != NULL && lender->family == family;
   for (int i = 0; family->networks[i].class != NULL; i++) {
     const GraftNetwork *description = &family->networks[i];
@@ -125,6 +138,17 @@ graft_model_add_inputs(const GraftModel *model, GraftDenoiserInputs *in)
   }
 }
 
+gboolean
+graft_model_use_flow(GraftModel *model, GraftSamplingShift *sampling_shift, GError **error)
+{
+  GraftOverrides *overrides = &model->overrides;
+
+  if (overrides->shift <= 0 && overrides->dynamic_shift != GRAFT_TOGGLE_ON)
+    overrides->shift = model->defaults.shift;
+  model->scheduler = graft_flow_new(model->scheduler_config, overrides, sampling_shift, error);
+  return model->scheduler != NULL;
+}
+
 GraftTokens
 graft_model_tokenize(const GraftModel *model, const char *text)
 {
@@ -210,7 +234,8 @@ graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error)
   /* With enough frames for every weight that looks back in time. */
   GraftSize size = {64, 64, graft_model_is_video(model) ? 1 + 3 * model->video.step : 0};
   GraftDenoiserInputs in = {
-    &(GraftBatchShape){1, size, .text_capacity = model->text.step},
+    &(GraftBatchShape){1, size, model->text.step, graft_model_takes(model, GRAFT_SOURCE_REFERENCES),
+                       .references = {size}},
     .latents = graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, size, 1))};
   GraftScope scopes[GRAFT_MAX_NETWORKS], *end = scopes;
   guint id = 0;
@@ -304,19 +329,19 @@ graft_model_digest_configs(const GraftModel *model, GraftDigest digest)
   return add_config(digest, model->scheduler_config);
 }
 
-/* Adds the @offered layers that @pattern matches. Returns the last that was offered. */
+/* Adds the @offered layers that @pattern matches, and any @excluded does not. Returns the last that
+ * was offered. */
 static const char *
 add_layers(GraftLora *lora, const GraftModel *model, const char *offered, const char *pattern,
-           GraftAdapterSpec spec)
+           const char *excluded, GraftAdapterSpec spec)
 {
   g_autoptr(GRegex) possible = g_regex_new(offered, 0, 0, NULL);
   g_autoptr(GRegex) chosen = g_regex_new(pattern, 0, 0, NULL);
   const char *last = "";
 
-  for (guint i = 0; i < model->layers->len; i++) {
-    const GraftLayer *layer = model->layers->pdata[i];
-
-    if (!g_regex_match(possible, layer->path, 0, NULL))
+  GRAFT_FOR_EACH (const GraftLayer, layer, model->layers) {
+    if (!g_regex_match(possible, layer->path, 0, NULL) ||
+        (excluded != NULL && g_regex_match_simple(excluded, layer->path, 0, 0)))
       continue;
     last = layer->path;
     if (chosen != NULL && g_regex_match(chosen, layer->path, 0, NULL))
@@ -326,33 +351,40 @@ add_layers(GraftLora *lora, const GraftModel *model, const char *offered, const 
 }
 
 GraftLora *
-graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_text, int rank,
-                     double alpha, GError **error)
+graft_model_new_lora(const GraftModel *model, GraftLayerChoice choice, int rank, double alpha,
+                     GError **error)
 {
   const GraftFamily *family = model->family;
   const char *clip = "^text_encoder.*\\.encoder\\.layers\\.", *linear = family->targets.linear;
-  const char *all = family->targets.all != NULL ? family->targets.all : linear;
+  const char *all = family->targets.all != NULL ? family->targets.all : linear,
+             *layers = choice.layers;
+  const char *with_mlp =
+    family->targets.attention_mlp != NULL ? family->targets.attention_mlp : linear;
   const char *pattern = g_ascii_strcasecmp(layers, "attention") == 0 ? family->targets.attention
-                        : g_ascii_strcasecmp(layers, "linear") == 0  ? linear
-                        : g_ascii_strcasecmp(layers, "all") == 0     ? all
-                                                                     : layers;
+                        : g_ascii_strcasecmp(layers, "attention-mlp") == 0 ? with_mlp
+                        : g_ascii_strcasecmp(layers, "linear") == 0        ? linear
+                        : g_ascii_strcasecmp(layers, "all") == 0           ? all
+                                                                           : layers;
+  gboolean with_text = choice.with_text,
+           has_mlp = pattern == with_mlp || pattern == linear || pattern == all;
   g_autoptr(GraftLora) lora = graft_lora_new();
   GraftAdapterSpec spec = {rank, .scale = (float) (alpha / rank)};
   gint64 unasked = 0;
 
   if (with_text)
-    add_layers(lora, model, clip, pattern == linear || pattern == all ? "" : pattern, spec);
+    add_layers(lora, model, clip, has_mlp ? "" : pattern, NULL, spec);
   if (with_text && lora->elements == 0) {
-    add_layers(lora, model, clip, "\\.self_attn\\.", spec);
+    add_layers(lora, model, clip, "\\.self_attn\\.", NULL, spec);
     unasked = lora->elements;
   }
 
-  const char *example = add_layers(lora, model, all, pattern, spec);
+  const char *example = add_layers(
+    lora, model, all, pattern, choice.without_references ? family->targets.for_edits : NULL, spec);
   if (lora->elements == unasked) {
     (void) graft_refuse_option(
       error, "layers",
-      _("--layers “%s” matches no layer that can be trained. Use attention, linear, all, or a "
-        "regular expression for names such as “%s”."),
+      _("--layers “%s” matches no layer that can be trained. Use attention, attention-mlp, linear, "
+        "all, or a regular expression for names such as “%s”."),
       layers, example);
     return NULL;
   }

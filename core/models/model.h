@@ -3,12 +3,18 @@
 
 #include "models/family.h"
 
+/* What makes a folder a whole model in diffusers: a pipeline, or a modular one. */
+#define GRAFT_MODEL_INDEX_FILES "model_index.json", "modular_model_index.json"
+
+gboolean graft_is_model_folder(const char *folder);
+
 /* What options that are set to "auto" become. */
 typedef struct {
   int resolution;
   double learning_rate;
   int sample_steps;
   double guidance;
+  double shift; /* of the timesteps in training; 0 for that of sampling */
 } GraftModelDefaults;
 
 /* What the CFG scale means. Unless said otherwise here, the prediction is
@@ -33,8 +39,9 @@ struct GraftModel {
   char *variant_reason;        /* why it was guessed, or NULL */
 
   /* The family's configure() fills in these. */
-  const char *name;  /* for scripts */
-  const char *title; /* for people */
+  const GraftInput *inputs; /* at first the family's */
+  const char *name;         /* for scripts */
+  const char *title;        /* for people */
   GraftScheduler *scheduler;
   GraftModelDefaults defaults;
   GraftTextSpec text;
@@ -61,7 +68,7 @@ struct GraftModel {
        ((network) = *network##_at) != NULL; network##_at++)
 
 #define GRAFT_FOR_INPUTS(input, model) \
-  for (const GraftInput *(input) = (model)->family->inputs; (input)->port != NULL; (input)++)
+  for (const GraftInput *(input) = (model)->inputs; (input)->port != NULL; (input)++)
 
 /* Takes @index. Its networks have no configs yet. If there is a @lender of the same family, all but
  * the denoisers are the lender's. */
@@ -120,6 +127,23 @@ GraftShape graft_input_shape(const GraftModel *model, const GraftInput *input,
 /* Gives @in the inputs besides the latents and the text. */
 void graft_model_add_inputs(const GraftModel *model, GraftDenoiserInputs *in);
 
+/* For a family's configure(): flow matching with the default shift, and Euler's method. */
+gboolean graft_model_use_flow(GraftModel *model, GraftSamplingShift *sampling_shift,
+                              GError **error);
+
+/* For the same: whether the model is distilled, by --distilled or else by what its files say. */
+static inline gboolean
+graft_model_is_distilled(const GraftModel *model, gboolean by_its_files)
+{
+  return graft_toggle_or(model->overrides.distilled, by_its_files);
+}
+
+static inline gboolean
+graft_model_has_pipeline(const GraftModel *model, const char *class)
+{
+  return g_strcmp0(graft_json_get_string(model->index->root, "_class_name"), class) == 0;
+}
+
 GraftTokens graft_model_tokenize(const GraftModel *model, const char *text);
 
 /* Each records a forward pass. @scopes has one for each network. */
@@ -147,11 +171,17 @@ GraftDigest graft_model_fingerprint(const GraftModel *model);
 /* Continues @digest with the configs of the networks and the scheduler. */
 GraftDigest graft_model_digest_configs(const GraftModel *model, GraftDigest digest);
 
-/* Adapters on the layers that @layers names: "attention", "linear", "all" or a pattern. If
- * @with_text, also on the text encoders': those of the same kind, or that the pattern matches, or
- * else their attention. */
-GraftLora *graft_model_new_lora(const GraftModel *model, const char *layers, gboolean with_text,
-                                int rank, double alpha, GError **error);
+/* Which layers get adapters. */
+typedef struct {
+  const char *layers; /* "attention", "attention-mlp", "linear", "all" or a pattern */
+  /* Also the text encoders': those of the same kind, or that the pattern matches, or else their
+   * attention. */
+  gboolean with_text;
+  gboolean without_references; /* so the layers that only those pass through would learn nothing */
+} GraftLayerChoice;
+
+GraftLora *graft_model_new_lora(const GraftModel *model, GraftLayerChoice choice, int rank,
+                                double alpha, GError **error);
 
 /* Adds the metadata by which other programs tell what a LoRA is for. */
 void graft_model_describe_lora(const GraftModel *model, GraftTensorWriter *file);

@@ -34,7 +34,7 @@ check_is_whole(const char *path, GraftNetworkRole role, GError **error)
   g_autofree char *folder = g_path_get_dirname(path), *parent = g_path_get_dirname(folder);
 
   if (role == GRAFT_NETWORK_DENOISER && graft_path_exists(folder, "config.json") &&
-      graft_path_exists(parent, "model_index.json"))
+      graft_is_model_folder(parent))
     return graft_refuse(error, _("“%s” is a single file of a larger model. Give its folder, “%s”."),
                         path, parent);
   if (g_regex_match_simple("(\\.json|-\\d{5}-of-\\d{5}[.\\w]*)$", path, G_REGEX_RAW, 0))

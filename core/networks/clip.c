@@ -143,12 +143,6 @@ encode_text(GraftScope scope, const GraftBatchShape *shape)
     .rows = graft_layer_norm(graft_in(scope, "final_layer_norm"), x, clip->layers.epsilon)};
 }
 
-static void
-fill_zeros(const GraftConditions *conditions, int sample, void *values, gint64 count)
-{
-  memset(values, 0, count * sizeof(float));
-}
-
 GraftTensor *
 graft_clip_pool(GraftScope scope, GraftTensor *x, GraftTensor *ends)
 {
@@ -161,14 +155,22 @@ graft_clip_pool(GraftScope scope, GraftTensor *x, GraftTensor *ends)
 
   /* This is a gather. Attention that sees one key gives exactly its value, and a query of zeros
    * sends the gradient back to that value alone. */
-  GraftTensor *query =
-    graft_derived(scope, "no_query", GRAFT_F32, GRAFT_SHAPE(texts, 1, width), fill_zeros);
+  GraftTensor *query = graft_derived_zeros(scope, "no_query", GRAFT_SHAPE(texts, 1, width));
   x = graft_op_tokens(x, 0, GRAFT_SHAPE(texts, graft_channels(ends), width));
-  x = graft_op_attention(graft_op_cast(query, x->type), x, x, layers->heads,
-                         (GraftAttentionMask){.mask = ends});
+  x = graft_op_attention(query, x, x, layers->heads, (GraftAttentionMask){.mask = ends});
   x = graft_op_tokens(x, 0, GRAFT_SHAPE(texts, width));
-  x = graft_layer_norm(graft_in(scope, "final_layer_norm"), x, layers->epsilon);
-  return graft_linear_unbiased(graft_in(scope, "text_projection"), x, clip->projected_width);
+  return graft_layer_norm(graft_in(scope, "final_layer_norm"), x, layers->epsilon);
+}
+
+void
+graft_clip_mark_end(const GraftClip *clip, const gint32 *ids, gint32 *ends, gint64 count)
+{
+  gint32 end = graft_clip_tokenizer_special_ids(clip->tokenizer).end, at = 0;
+
+  while (ids[at] != end)
+    at++;
+  for (gint64 i = 0; i < count; i++)
+    ends[i] = i == at;
 }
 
 /* ComfyUI and LoRA files have these keys, even where a checkpoint has OpenCLIP's. */

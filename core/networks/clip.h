@@ -35,6 +35,10 @@ void graft_clip_add_chunks(const GraftClip *clip, GArray *ids, const GArray *tex
 /* Ids [chunks, positions] → the tapped hidden states, without the final norm. */
 GraftTensor *graft_clip_encode(GraftScope scope, GraftTensor *ids);
 
-/* Takes the tapped states @x through the remaining layers, and projects for each text the one that
+/* Takes the tapped states @x through the remaining layers, and normalises for each text the one
+ * that
  * @ends [texts, all of a text's tokens] marks with a 1. */
 GraftTensor *graft_clip_pool(GraftScope scope, GraftTensor *x, GraftTensor *ends);
+
+/* Fills one text's @ends: the first end token of its @ids is the one that is pooled. */
+void graft_clip_mark_end(const GraftClip *clip, const gint32 *ids, gint32 *ends, gint64 count);

@@ -54,6 +54,18 @@ graft_derived_timesteps(GraftScope scope, const GraftBatchShape *shape)
   return graft_derived(scope, "timesteps", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_timestep);
 }
 
+static void
+fill_clean_or_noisy(const GraftConditions *conditions, int index, void *values, gint64 count)
+{
+  *(float *) values = index % 2 == 1 ? conditions->info[index / 2].timestep : 0;
+}
+
+GraftTensor *
+graft_derived_clean_and_noisy_timesteps(GraftScope scope, gint64 batch)
+{
+  return graft_derived(scope, "timesteps", GRAFT_F32, GRAFT_SHAPE(2 * batch), fill_clean_or_noisy);
+}
+
 GraftTensor *
 graft_derived_angles(GraftScope scope, const char *port, gint64 batch, gint64 tokens,
                      GraftRotary rotary, GraftFill *fill_positions)
@@ -79,4 +91,39 @@ graft_fill_text_mask(const GraftConditions *conditions, int sample, void *values
   for (gint64 i = 0; i < count; i++)
     ((gint32 *) values)[i] =
       i < conditions->info[sample].text_length || i >= conditions->shape.text_capacity;
+}
+
+void
+graft_fill_zeros(const GraftConditions *conditions, int sample, void *values, gint64 count)
+{
+  memset(values, 0, count * sizeof(float));
+}
+
+GraftTensor *
+graft_derived_zeros(GraftScope scope, const char *port, GraftShape shape)
+{
+  return graft_op_cast(graft_derived(scope, port, GRAFT_F32, shape, graft_fill_zeros),
+                       scope.graph->precision);
+}
+
+void
+graft_fill_indices(const GraftConditions *conditions, int sample, void *values, gint64 count)
+{
+  for (gint64 i = 0; i < count; i++)
+    ((float *) values)[i] = (float) i;
+}
+
+float *
+graft_put_image_positions(float *to, const GraftConditions *conditions, GraftSize size,
+                          GraftImagePositions positions)
+{
+  for (int row = 0; row < size.height / conditions->grid.patch; row++) {
+    for (int column = 0; column < size.width / conditions->grid.patch; column++) {
+      memcpy(to, positions.origin, positions.axes * sizeof(float));
+      to[1] += (float) row * positions.spacing;
+      to[2] += (float) column * positions.spacing;
+      to += positions.axes;
+    }
+  }
+  return to;
 }

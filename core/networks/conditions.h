@@ -99,6 +99,7 @@ GraftTensor *graft_denoiser_input(const GraftDenoiserInputs *in, const char *por
 
 typedef struct {
   float timestep;
+  float step_size; /* how far below that the sampler goes next; 0 in training */
   int text_length;
   GraftSize original;                          /* of the image, before it was scaled */
   int top, left;                               /* of its crop */
@@ -135,7 +136,24 @@ void graft_fill_derived(const GraftTensor *input, GraftConditions conditions, vo
 
 /* Those that many networks have. */
 GraftTensor *graft_derived_timesteps(GraftScope scope, const GraftBatchShape *shape);
+/* [2 × batch]: for each sample 0, which its references take, and then its own. */
+GraftTensor *graft_derived_clean_and_noisy_timesteps(GraftScope scope, gint64 batch);
 GraftTensor *graft_derived_angles(GraftScope scope, const char *port, gint64 batch, gint64 tokens,
                                   GraftRotary rotary, GraftFill *fill_positions);
+GraftTensor *graft_derived_zeros(GraftScope scope, const char *port, GraftShape shape);
 GraftFill graft_fill_ids;       /* each text's ids */
 GraftFill graft_fill_text_mask; /* 1 for each row of the text, and for all after its capacity */
+GraftFill graft_fill_zeros;
+GraftFill graft_fill_indices; /* the floats 0, 1, 2 and so on */
+
+/* Where the tokens of an image are: at @origin, plus their row on axis 1 and their column on axis
+ * 2, both times @spacing. */
+typedef struct {
+  int axes;
+  float spacing;
+  float origin[GRAFT_MAX_AXES];
+} GraftImagePositions;
+
+/* Writes those of an image of @size pixels, and returns their end. */
+float *graft_put_image_positions(float *to, const GraftConditions *conditions, GraftSize size,
+                                 GraftImagePositions positions);

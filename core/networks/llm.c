@@ -19,12 +19,12 @@ read_rotary(GraftLlm *llm, GraftConfig *config)
 static void
 configure(gpointer network, GraftConfig *whole)
 {
-  enum { QWEN3, MISTRAL, LLAMA };
+  enum { QWEN3, QWEN3_VL, MISTRAL, LLAMA };
   GraftLlm *llm = network;
   g_autoptr(GraftConfig) config = graft_config_within(whole, "text_config");
-  int kind = graft_config_choice(
-    config, "model_type",
-    GRAFT_STRINGS("qwen3", "mistral", "llama", "qwen2", "qwen2_5_vl", "qwen2_5_vl_text"));
+  int kind = graft_config_choice(config, "model_type",
+                                 GRAFT_STRINGS("qwen3", "qwen3_vl_text", "mistral", "llama",
+                                               "qwen2", "qwen2_5_vl", "qwen2_5_vl_text"));
 
   graft_config_require(config, "_class_name", json_object_get(config->root, "_class_name") == NULL);
   graft_config_expect(
@@ -37,9 +37,9 @@ configure(gpointer network, GraftConfig *whole)
   llm->heads = graft_config_int(config, "num_attention_heads", 32, 1, 256);
   llm->key_heads = graft_config_int(config, "num_key_value_heads", llm->heads, 1, llm->heads);
   llm->head_size =
-    graft_config_int(config, "head_dim", kind == QWEN3 ? 128 : llm->width / llm->heads, 2, 1024);
+    graft_config_int(config, "head_dim", kind <= QWEN3_VL ? 128 : llm->width / llm->heads, 2, 1024);
   llm->epsilon = (float) graft_config_positive(config, "rms_norm_eps", 1e-6);
-  llm->head_norm = kind == QWEN3;
+  llm->head_norm = kind <= QWEN3_VL;
   llm->biased = kind > LLAMA;
   graft_config_require(config, "num_key_value_heads", llm->heads % llm->key_heads == 0);
   graft_config_require(config, "hidden_size", llm->head_size >= 2);
@@ -132,15 +132,19 @@ tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
   if (format->removed != NULL)
     g_string_replace(prompt, format->removed, "", 0);
   if (format->before != NULL)
-    g_string_append(g_string_prepend(prompt, format->before), format->after);
+    g_string_append(g_string_prepend(prompt, format->before),
+                    format->keeps_ending ? "" : format->after);
 
   GArray *ids = graft_byte_tokenizer_encode(llm->tokenizer, prompt->str);
+  g_autoptr(GArray) ending =
+    graft_byte_tokenizer_encode(llm->tokenizer, format->keeps_ending ? format->after : "");
   gint32 pad = graft_byte_tokenizer_pad_id(llm->tokenizer);
-  int used = MIN((int) ids->len, format->dropped + spec->capacity);
-  GraftTokens tokens = {ids, used, (int) ids->len - format->dropped,
-                        format->keeps_padding ? spec->capacity : MAX(used - format->dropped, 1)};
+  int all = (int) (ids->len + ending->len), used = MIN(all, format->dropped + spec->capacity);
+  int length = MAX(used - format->dropped, 1);
+  GraftTokens tokens = {ids, used, all - format->dropped,
+                        format->keeps_padding ? graft_text_capacity(spec, length) : length};
 
-  g_array_set_size(ids, used);
+  g_array_append_vals(g_array_set_size(ids, used - ending->len), ending->data, ending->len);
   while ((int) ids->len < format->dropped + graft_text_capacity(spec, tokens.length))
     g_array_insert_val(ids, pads_left(llm) ? 0 : ids->len, pad);
   return tokens;
@@ -195,8 +199,11 @@ decoder_layer(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor
 static void
 fill_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
+  const GraftLlm *llm = conditions->network;
+
   for (gint64 i = 0; i < count; i++)
-    ((float *) values)[i] = (float) i;
+    ((float *) values)[i] =
+      llm->format.pads_at_one && i >= conditions->tokens->used ? 1 : (float) i;
 }
 
 static void
@@ -274,7 +281,7 @@ infer_config(GraftConfigInference m)
 
   /* A file may end at the last layer that is read, which need not be the model's last. */
   graft_infer_depth(m, "num_hidden_layers", "layers.", width,
-                    GRAFT_DEPTHS({2560, 36}, {3584, 28}, {4096, 36}, {5120, 40}));
+                    GRAFT_DEPTHS({1024, 28}, {2560, 36}, {3584, 28}, {4096, 36}, {5120, 40}));
   graft_infer_assume(m, graft_constants(normed || biased
                                           ? "{'rope_theta': 1e6, 'rms_norm_eps': 1e-6}"
                                           : "{'rope_theta': 1e9, 'rms_norm_eps': 1e-5}"));

@@ -9,7 +9,7 @@
 /* What ComfyUI has before the keys of any of them. */
 #define GRAFT_LLM_COMFY_PREFIX "text_encoders.transformer.model"
 
-#define GRAFT_MAX_TAPS 4
+#define GRAFT_MAX_TAPS 16
 
 /* How a family turns a prompt into an embedding. Each string may be NULL. */
 typedef struct {
@@ -17,8 +17,10 @@ typedef struct {
   const char *marker;         /* a special token in it, which another model's tokenizer lacks */
   const char *removed;        /* from every prompt */
   int dropped;                /* tokens at the start that the denoiser does not see */
+  gboolean keeps_ending;      /* a long prompt is cut before the template's end, and not after */
   gboolean keeps_padding;     /* the denoiser sees every row, so the padding's rows matter */
   gboolean pads_left;         /* in that case, unless the tokenizer's config names a side */
+  gboolean pads_at_one;       /* all padding has position 1 */
 
   /* The hidden states that lie side by side in the embedding: rising, and then 0. State k is the
    * output of k layers, and that of all layers is normalised. */

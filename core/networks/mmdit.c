@@ -17,22 +17,54 @@ static const Names text_names = {
 static const Names image_names = {{"to_q", "to_k", "to_v"}, {"norm_q", "norm_k"}, "to_out.0"};
 
 static void
+norm_and_rotate(const GraftMmditSpec *spec, GraftScope scope, const Names *names,
+                GraftTensor *qk[2], GraftTensor *angles)
+{
+  for (int i = 0; i < 2; i++) {
+    qk[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qk[i], spec->head_size,
+                            spec->epsilon);
+    if (angles != NULL)
+      qk[i] = graft_op_rotate(qk[i], angles, spec->rotates_halves);
+  }
+}
+
+GraftTensor *
+graft_mmdit_attend(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *qkv[3],
+                   GraftTensor *angles)
+{
+  norm_and_rotate(spec, scope, &image_names, qkv, angles);
+  return graft_op_attention(qkv[0], qkv[1], qkv[2], spec->heads, spec->attention_mask);
+}
+
+GraftTensor *
+graft_mmdit_self_attention(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x,
+                           GraftTensor *angles)
+{
+  GraftTensor *qkv[3];
+
+  graft_linears(scope, image_names.qkv, x, graft_channels(x), spec->biased, qkv);
+  return graft_mmdit_attend(spec, scope, qkv, angles);
+}
+
+static void
 project(const GraftMmditSpec *spec, GraftScope scope, const Names *names,
         const GraftMmditStream *stream, GraftTensor *qkv[3])
 {
   GraftTensor *h = graft_adaln(stream->x, stream->attention, spec->epsilon);
 
   graft_linears(scope, names->qkv, h, graft_channels(h), spec->biased, qkv);
-  for (int i = 0; i < 2; i++) {
-    qkv[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qkv[i], spec->head_size,
-                             spec->epsilon);
-    qkv[i] = graft_op_rotate(qkv[i], stream->angles, FALSE);
-  }
+  norm_and_rotate(spec, scope, names, qkv, stream->angles);
+}
+
+GraftTensor *
+graft_mmdit_gelu_mlp(GraftScope scope, GraftTensor *x)
+{
+  return graft_feed_forward(scope, x, 4 * graft_channels(x), GRAFT_TANH_GELU, TRUE);
 }
 
 void
 graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream *text,
-                  GraftMmditStream *image, GraftMlp *mlp, const void *data)
+                  GraftMmditStream *image, GraftMlp *mlp)
 {
   GraftScope attention = graft_in(scope, "attn");
   GraftTensor *of_text[3], *of_image[3];
@@ -52,10 +84,66 @@ graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream
 
     h = linear(spec, attention, (i == 0 ? image_names : text_names).out, h, graft_channels(x));
     x = graft_adaln_gate(x, h, stream->attention);
-    h = mlp(data, graft_in(scope, "%s", stream->mlp_name),
-            graft_adaln(x, stream->mlp, spec->epsilon));
+    h = mlp(graft_in(scope, "%s", stream->mlp_name), graft_adaln(x, stream->mlp, spec->epsilon));
     stream->x = graft_adaln_gate(x, h, stream->mlp);
   }
+}
+
+GraftTensor *
+graft_mmdit_merge(GraftTensor *text, GraftTensor *image, gint64 predicted)
+{
+  gint64 batch = graft_batch(image), given = graft_tokens(image) - predicted,
+         width = graft_channels(image);
+
+  if (given > 0) {
+    text = graft_op_join(text, graft_op_tokens(image, 0, GRAFT_SHAPE(batch, given, width)));
+    image = graft_op_tokens(image, given, GRAFT_SHAPE(batch, predicted, width));
+  }
+  return graft_op_join(text, image);
+}
+
+static void
+fill_guidance(const GraftConditions *conditions, int sample, void *values, gint64 count)
+{
+  *(float *) values = 1000 * conditions->guidance;
+}
+
+GraftTensor *
+graft_mmdit_embed_time(GraftScope scope, const GraftBatchShape *shape, int channels, gint64 width,
+                       gboolean biased, gboolean with_guidance)
+{
+  GraftTensor *time = graft_op_sinusoid(graft_derived_timesteps(scope, shape), channels);
+
+  time = graft_time_mlp(graft_in(scope, "timestep_embedder"), time, width, biased);
+  if (!with_guidance)
+    return time;
+
+  GraftTensor *h = graft_op_sinusoid(
+    graft_derived(scope, "guidance", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_guidance),
+    channels);
+  return graft_op_add(time, graft_time_mlp(graft_in(scope, "guidance_embedder"), h, width, biased));
+}
+
+GraftTensor *
+graft_mmdit_patches(const GraftDenoiserInputs *in)
+{
+  const GraftBatchShape *shape = in->shape;
+  GraftTensor *references = graft_denoiser_input(in, "references"), *all[GRAFT_MAX_REFERENCES + 1];
+  gint64 stride = shape->size.height / in->latents->shape.dims[1], first = 0;
+
+  for (int i = 0; i < shape->n_references; i++) {
+    gint64 rows = shape->references[i].height / stride,
+           columns = shape->references[i].width / stride;
+    GraftShape image = GRAFT_SHAPE(shape->batch, rows, columns, graft_channels(references));
+
+    all[i] = graft_op_patch(graft_op_tokens(references, first, image), FALSE);
+    first += rows * columns;
+  }
+
+  GraftTensor *noisy = graft_op_patch(in->latents, FALSE);
+  return shape->n_references > 0
+           ? graft_op_join(graft_fold(graft_op_join, all, shape->n_references), noisy)
+           : noisy;
 }
 
 /* Unlike in the blocks, the scale comes first. */
@@ -68,7 +156,7 @@ graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x, G
               *shift = graft_op_channels(vectors, width, width);
 
   return linear(spec, scope, "proj_out",
-                graft_adaln(x, (GraftAdaLn){shift, scale, NULL}, spec->epsilon), channels);
+                graft_adaln(x, (GraftAdaLn){shift, .scale = scale}, spec->epsilon), channels);
 }
 
 void

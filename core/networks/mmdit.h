@@ -1,9 +1,10 @@
-/* The parts of a diffusion transformer in which text and image keep their own weights, and meet
- * in attention (Esser et al., 2024). */
+/* The parts of diffusion transformers, and above all the block in which text and image keep their
+ * own weights and meet in attention (MM-DiT; Esser et al., 2024). */
 #pragma once
 
 #include "networks/network.h"
 #include "nn/adaln.h"
+#include "nn/mlp.h"
 
 /* What every block of one pass shares. */
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
   float epsilon;
   gboolean biased;
   GraftAttentionMask attention_mask;
+  gboolean rotates_halves; /* of a head, and not adjacent pairs */
 } GraftMmditSpec;
 
 typedef struct {
@@ -19,11 +21,30 @@ typedef struct {
   const char *mlp_name;
 } GraftMmditStream;
 
-typedef GraftTensor *GraftMlp(const void *data, GraftScope scope, GraftTensor *x);
+typedef GraftTensor *GraftMlp(GraftScope scope, GraftTensor *x);
+GraftMlp graft_mmdit_gelu_mlp; /* four times as wide within */
 
 /* Updates both streams. */
 void graft_mmdit_block(const GraftMmditSpec *spec, GraftScope scope, GraftMmditStream *text,
-                       GraftMmditStream *image, GraftMlp *mlp, const void *data);
+                       GraftMmditStream *image, GraftMlp *mlp);
+
+/* One sequence of both. The last join is before the @predicted tokens, so that they can be taken
+ * without a copy. */
+GraftTensor *graft_mmdit_merge(GraftTensor *text, GraftTensor *image, gint64 predicted);
+
+/* Attention within one stream, with "norm_q" and "norm_k" on each head and then any rotary
+ * @angles. The second also has "to_q", "to_k" and "to_v". Neither has the output projection. */
+GraftTensor *graft_mmdit_attend(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *qkv[3],
+                                GraftTensor *angles);
+GraftTensor *graft_mmdit_self_attention(const GraftMmditSpec *spec, GraftScope scope,
+                                        GraftTensor *x, GraftTensor *angles);
+
+/* "timestep_embedder" on a sinusoid of so many @channels, plus any "guidance_embedder". */
+GraftTensor *graft_mmdit_embed_time(GraftScope scope, const GraftBatchShape *shape, int channels,
+                                    gint64 width, gboolean biased, gboolean with_guidance);
+
+/* The 2×2 patches of any references, and then those of the noisy latents. */
+GraftTensor *graft_mmdit_patches(const GraftDenoiserInputs *in);
 
 /* The last norm and projection. @vectors are what "norm_out.linear" makes of the time. */
 GraftTensor *graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x,

@@ -118,6 +118,17 @@ graft_network_configure(GraftNetwork *network, GError **error)
   return graft_config_check(network->config, error);
 }
 
+gboolean
+graft_network_check_width(const GraftNetwork *encoder, int width, int wanted, GError **error)
+{
+  return width == wanted ||
+         graft_refuse_option(
+           error, g_str_has_suffix(encoder->name, "_2") ? "text-encoder-2" : "text-encoder",
+           _("“%s” makes embeddings %d wide, but the denoiser takes %d. Use this model’s own "
+             "text encoder."),
+           encoder->config->path, width, wanted);
+}
+
 static gboolean
 open_file(GraftNetwork *network, const char *path, GError **error)
 {

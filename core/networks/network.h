@@ -63,6 +63,7 @@ struct GraftNetwork {
   const char *kohya_prefix; /* of its LoRA keys; NULL if Graft does not train it */
   const char *comfy_prefix; /* the same in ComfyUI, for a text encoder that LoRAs may change */
   const char *class_name;   /* in its config, where diffusers has several for one architecture */
+  const char *tokenizer;    /* its folder, unless that follows from the name */
 
   /* Loading fills in the rest. */
   GraftConfig *config;
@@ -100,6 +101,10 @@ gboolean graft_network_read_file(GraftNetwork *network, GraftNetworkLocation loc
 gboolean graft_network_map_folder(GraftNetwork *network, GraftRepository *repository,
                                   const char *folder, GError **error);
 gboolean graft_network_configure(GraftNetwork *network, GError **error);
+
+/* Refuses a text @encoder whose embeddings are not as wide as the model takes them. */
+gboolean graft_network_check_width(const GraftNetwork *encoder, int width, int wanted,
+                                   GError **error);
 
 /* A single file may have a "config" in its metadata, with an object for each diffusers @folder. */
 void graft_add_stated_config(json_t *config, const GraftSafetensors *file, const char *folder);

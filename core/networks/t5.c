@@ -8,12 +8,19 @@
 #define BUCKETS 32
 #define TABLE "shared.weight"
 
+static gboolean
+is_umt5(const GraftT5 *self)
+{
+  return self->parent.class == &graft_umt5_class;
+}
+
 static void
 configure(gpointer network, GraftConfig *config)
 {
   GraftT5 *self = network;
 
-  graft_config_expect(config, "{\"model_type\": \"umt5\", \"feed_forward_proj\": \"gated-gelu\","
+  graft_config_choice(config, "model_type", GRAFT_STRINGS(is_umt5(self) ? "umt5" : "t5"));
+  graft_config_expect(config, "{\"feed_forward_proj\": \"gated-gelu\","
                               " \"relative_attention_num_buckets\": 32,"
                               " \"relative_attention_max_distance\": 128}");
   self->vocabulary = graft_config_int(config, "vocab_size", 250112, 1, 1 << 22);
@@ -30,11 +37,8 @@ load_tokenizer(gpointer network, GraftRepository *repository, const char *folder
 {
   GraftT5 *self = network;
 
-  self->tokenizer = graft_unigram_load(repository, folder, error);
-  return self->tokenizer != NULL &&
-         (graft_unigram_largest_id(self->tokenizer) < self->vocabulary ||
-          graft_refuse(error, _("The tokenizer has more tokens than the text encoder. Check "
-                                "--tokenizer and --text-encoder.")));
+  self->tokenizer = graft_unigram_load_for(repository, folder, self->vocabulary, error);
+  return self->tokenizer != NULL;
 }
 
 static void
@@ -43,20 +47,19 @@ clear(gpointer network)
   g_clear_pointer(&((GraftT5 *) network)->tokenizer, graft_unigram_free);
 }
 
-/* The padding is masked, so its id does not matter. */
 static GraftTokens
 tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
 {
   const GraftT5 *self = network;
-  g_autofree char *tidy = graft_text_tidy(text);
-  GArray *ids = graft_unigram_encode(self->tokenizer, tidy);
-  gint32 end = graft_unigram_end_id(self->tokenizer), padding = 0;
-  int wanted = (int) ids->len + 1, used = MIN(wanted, spec->capacity);
+  g_autofree char *tidy = self->tidies ? graft_text_tidy(text) : g_strdup(text);
+  int wanted = 0;
+  GArray *ids = graft_unigram_encode_within(self->tokenizer, tidy, spec->capacity, &wanted);
+  int used = (int) ids->len, length = MIN(used + self->kept_padding, spec->capacity);
+  gint32 padding = 0;
 
-  g_array_append_val(g_array_set_size(ids, used - 1), end);
-  while ((int) ids->len < graft_text_capacity(spec, used))
+  while ((int) ids->len < graft_text_capacity(spec, length))
     g_array_append_val(ids, padding);
-  return (GraftTokens){ids, used, wanted, used};
+  return (GraftTokens){ids, used, wanted, length};
 }
 
 /* The table is larger than all else that a small GPU must hold, so the host looks tokens up. */
@@ -117,6 +120,7 @@ fill_one_hot(const GraftConditions *conditions, int sample, void *values, gint64
 
 typedef struct {
   GraftTensor *buckets, *one_hot, *mask;
+  GraftTensor *table; /* of biases; NULL until a layer has brought its own */
 } Positions;
 
 /* Gives each head of @x the channels of @more [1, rows × heads, rows] besides its own. */
@@ -133,30 +137,33 @@ widen_heads(const GraftT5 *self, GraftTensor *x, GraftTensor *more)
 /* Attention has no bias, but a longer dot product does the same: a key carries its bias for every
  * query, and a query picks its own. T5 does not scale the scores, so that is undone. */
 static GraftTensor *
-attend(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions positions)
+attend(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions *positions)
 {
   gint64 rows = graft_tokens(x), heads = self->heads, size = self->head_size + rows;
-  GraftTensor *table =
-    graft_weight(graft_in(scope, "relative_attention_bias.weight"), GRAFT_SHAPE(BUCKETS, heads));
+
+  if (positions->table == NULL || is_umt5(self))
+    positions->table =
+      graft_weight(graft_in(scope, "relative_attention_bias.weight"), GRAFT_SHAPE(BUCKETS, heads));
+
   GraftTensor *biases =
-    graft_op_transpose(graft_op_embed(positions.buckets, table, NULL),
-                       (GraftMatrices){rows, heads, 1}, positions.one_hot->shape);
+    graft_op_transpose(graft_op_embed(positions->buckets, positions->table, NULL),
+                       (GraftMatrices){rows, heads, 1}, positions->one_hot->shape);
   GraftTensor *qkv[3];
 
   for (int i = 0; i < 3; i++)
     qkv[i] = widen_heads(
       self, graft_linear_unbiased(graft_in(scope, "%c", "qkv"[i]), x, heads * self->head_size),
-      i == 0 ? positions.one_hot : biases);
+      i == 0 ? positions->one_hot : biases);
   x = graft_op_modulate(qkv[0], (GraftModulation){.offset = sqrtf((float) size)});
   x = graft_op_attention(x, qkv[1], qkv[2], self->heads,
-                         (GraftAttentionMask){.mask = positions.mask});
+                         (GraftAttentionMask){.mask = positions->mask});
   x = graft_op_channels(graft_op_tokens(x, 0, GRAFT_SHAPE(1, rows * heads, size)), 0,
                         self->head_size);
   return graft_op_tokens(x, 0, GRAFT_SHAPE(1, rows, heads * self->head_size));
 }
 
 static GraftTensor *
-block(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions positions)
+block(const GraftT5 *self, GraftScope scope, GraftTensor *x, Positions *positions)
 {
   GraftScope attention = graft_in(scope, "0.SelfAttention"),
              mlp = graft_in(scope, "1.DenseReluDense");
@@ -189,7 +196,7 @@ encode_text(GraftScope scope, const GraftBatchShape *shape)
   GraftTensor *x = graft_op_cast(graft_derived(scope, "embeddings", GRAFT_F32,
                                                GRAFT_SHAPE(1, rows, self->width), fill_embeddings),
                                  graph->precision);
-  Positions positions;
+  Positions positions = {0};
 
   graft_require_fit(table, GRAFT_OP_EMBED, self->width % graft_type_block(table->type) == 0);
   positions.buckets =
@@ -198,9 +205,10 @@ encode_text(GraftScope scope, const GraftBatchShape *shape)
     graft_op_cast(graft_derived(scope, "places", GRAFT_F32,
                                 GRAFT_SHAPE(1, rows * self->heads, rows), fill_one_hot),
                   graph->precision);
-  positions.mask = graft_derived(scope, "used", GRAFT_I32, GRAFT_SHAPE(1, rows), fill_mask);
+  if (!self->sees_padding)
+    positions.mask = graft_derived(scope, "used", GRAFT_I32, GRAFT_SHAPE(1, rows), fill_mask);
   for (int i = 0; i < self->layers; i++)
-    x = block(self, graft_in(scope, "encoder.block.%d.layer", i), x, positions);
+    x = block(self, graft_in(scope, "encoder.block.%d.layer", i), x, &positions);
   return (GraftText){
     .rows = graft_rms_norm(graft_in(scope, "encoder.final_layer_norm"), x, self->epsilon)};
 }
@@ -261,13 +269,22 @@ infer_config(GraftConfigInference m)
   graft_infer_depth(m, "num_layers", "encoder.block.", width, GRAFT_DEPTHS({4096, 24}));
 }
 
-/* Plain T5 has this bias in its first layer only. */
-static const GraftNetworkFile single_file = {
-  "encoder.block.1.layer.0.SelfAttention.relative_attention_bias.weight",
-  {&native, &gguf},
-  infer_config,
-  rename_keys};
+#define BIAS(layer) "encoder.block." #layer ".layer.0.SelfAttention.relative_attention_bias.weight"
+
+static void
+infer_t5_config(GraftConfigInference m)
+{
+  infer_config(m);
+  graft_infer_set(m, "model_type", json_string(graft_infer_has(m, BIAS(1)) ? "umt5" : "t5"));
+}
+
+static const GraftNetworkFile t5_file = {BIAS(0), {&gguf}, infer_t5_config, rename_keys},
+                              umt5_file = {BIAS(1), {&native, &gguf}, infer_config, rename_keys};
 
 const GraftNetworkClass graft_t5_class = {
-  sizeof(GraftT5), "model", rename_keys,    &single_file, NULL,
-  configure,       clear,   load_tokenizer, tokenize,     .encode_text = encode_text};
+  sizeof(GraftT5), "model", rename_keys,    &t5_file, NULL,
+  configure,       clear,   load_tokenizer, tokenize, .encode_text = encode_text};
+
+const GraftNetworkClass graft_umt5_class = {
+  sizeof(GraftT5), "model", rename_keys,    &umt5_file, NULL,
+  configure,       clear,   load_tokenizer, tokenize,   .encode_text = encode_text};

@@ -1,5 +1,5 @@
-/* The encoder of umT5 (Chung et al., 2023): T5 with a bias for relative positions in every layer.
- * It cleans a text first, as Wan's training did. The rows after a text's own mean nothing. */
+/* The encoder of T5 (Raffel et al., 2020), whose layers share one bias for relative positions, and
+ * that of umT5 (Chung et al., 2023), which has one in each. */
 #pragma once
 
 #include "networks/network.h"
@@ -10,6 +10,11 @@ typedef struct {
   int vocabulary, width, hidden_width, layers, heads, head_size;
   float epsilon;
   GraftUnigram *tokenizer;
+
+  /* A family may set these. */
+  gboolean tidies;       /* each text, as text/tidy.h does */
+  gboolean sees_padding; /* attention has no mask */
+  int kept_padding;      /* the most rows of padding that the denoiser sees */
 } GraftT5;
 
-extern const GraftNetworkClass graft_t5_class;
+extern const GraftNetworkClass graft_t5_class, graft_umt5_class;

@@ -68,7 +68,7 @@ measure_layer(Squares *squares, const GraftLayer *layer, int share)
 {
   const GraftAdapter *adapter = squares->adapter;
   gint64 rows = layer->shape.dims[0], width = graft_shape_elements(layer->shape) / rows,
-         window = width / layer->shape.dims[1];
+         window = width / layer->shape.dims[1], first = share * adapter->layer->shape.dims[0];
   g_autofree float *weights = g_new(float, width);
   g_autofree double *sums = g_new0(double, width);
 
@@ -76,7 +76,7 @@ measure_layer(Squares *squares, const GraftLayer *layer, int share)
     graft_stored_expand(layer->weight, row * width, width, weights);
     if (graft_is_dora(adapter))
       squares->rows[GRAFT_DORA_BASE][row] = sum_squares(weights, width);
-    add_change(adapter, squares->values, graft_fused_row(layer, share, adapter->fused.swapped, row),
+    add_change(adapter, squares->values, graft_fused_row(layer, first, adapter->fused.swapped, row),
                weights);
     if (graft_is_dora(adapter))
       squares->rows[GRAFT_DORA_ADAPTED][row] = sum_squares(weights, width);

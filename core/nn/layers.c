@@ -32,15 +32,18 @@ list(GPtrArray *layers, GraftScope scope, GraftShape shape)
   return layer;
 }
 
+typedef const GraftStoredTensor *Claim(GraftWeights *weights, const char *name, GraftShape shape,
+                                       GError **error);
+
 static GraftTensor *
-stored_weight(GraftScope scope, GraftShape shape)
+stored_weight(GraftScope scope, GraftShape shape, Claim *claim)
 {
   const GraftStoredTensor *stored = NULL;
 
   if (scope.tensors != NULL)
     list(scope.tensors, scope, shape)->is_tensor = TRUE;
   if (scope.weights != NULL && scope.graph->error == NULL)
-    stored = graft_weights_claim(scope.weights, scope.path, shape, &scope.graph->error);
+    stored = claim(scope.weights, scope.path, shape, &scope.graph->error);
 
   const GraftStoredTensor *converted =
     scope.conversion != NULL && scope.graph->error == NULL
@@ -87,13 +90,19 @@ attach(GraftAttachments *attached, GraftScope scope, GraftTensor *x)
   }
 }
 
-GraftTensor *
-graft_weight(GraftScope scope, GraftShape shape)
+static GraftTensor *
+changed_weight(GraftScope scope, GraftShape shape, Claim *claim)
 {
   GraftAttachments differences = {0};
 
   attach(&differences, scope, NULL);
-  return graft_add_differences(stored_weight(scope, shape), &differences);
+  return graft_add_differences(stored_weight(scope, shape, claim), &differences);
+}
+
+GraftTensor *
+graft_weight(GraftScope scope, GraftShape shape)
+{
+  return changed_weight(scope, shape, graft_weights_claim);
 }
 
 /* A layer's weight stays as it is stored, and its differences are matmuls of their own. */
@@ -101,7 +110,7 @@ static GraftLinearArgs
 find_layer(GraftScope scope, GraftTensor *x, GraftShape shape, gboolean biased)
 {
   GraftScope weight = graft_in(scope, "weight");
-  GraftLinearArgs args = {x, .weight = stored_weight(weight, shape)};
+  GraftLinearArgs args = {x, .weight = stored_weight(weight, shape, graft_weights_claim)};
 
   if (scope.layers != NULL)
     list(scope.layers, scope, shape)->weight =
@@ -286,6 +295,15 @@ graft_head_norm(GraftScope scope, GraftTensor *x, gint64 head_size, float epsilo
 }
 
 GraftTensor *
+graft_zero_centred_rms_norm(GraftScope scope, GraftTensor *x, gint64 size, float epsilon)
+{
+  scope.assumed = GRAFT_F32;
+  return graft_op_rms_norm(
+    x, changed_weight(graft_in(scope, "weight"), GRAFT_SHAPE(size), graft_weights_claim_plus_one),
+    epsilon);
+}
+
+GraftTensor *
 graft_group_norm(GraftScope scope, GraftTensor *x, int groups, float epsilon,
                  GraftActivation activation)
 {
@@ -298,6 +316,14 @@ graft_time_mlp(GraftScope scope, GraftTensor *x, gint64 width, gboolean biased)
 {
   x = graft_op_activate(linear(graft_in(scope, "linear_1"), x, width, biased, NULL), GRAFT_SILU);
   return linear(graft_in(scope, "linear_2"), x, width, biased, NULL);
+}
+
+GraftTensor *
+graft_add_table(GraftScope scope, GraftTensor *vectors, gint64 count)
+{
+  GraftTensor *table = graft_weight(graft_in(scope, "scale_shift_table"),
+                                    GRAFT_SHAPE(1, count, graft_channels(vectors) / count));
+  return graft_op_modulate(vectors, (GraftModulation){1, .shift = graft_op_fp32_row(table)});
 }
 
 GraftTensor *

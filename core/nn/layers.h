@@ -28,8 +28,8 @@ GraftScope graft_in(GraftScope parent, const char *format, ...) G_GNUC_PRINTF(2,
 /* With any differences that LoRAs have for it. */
 GraftTensor *graft_weight(GraftScope scope, GraftShape shape);
 
-GraftTensor *graft_linear(GraftScope scope, GraftTensor *x, gint64 width);
-GraftTensor *graft_linear_unbiased(GraftScope scope, GraftTensor *x, gint64 width);
+typedef GraftTensor *GraftLinear(GraftScope scope, GraftTensor *x, gint64 width);
+GraftLinear graft_linear, graft_linear_unbiased;
 
 /* Up to GRAFT_MAX_PIECES layers of one @width that all take @x, such as q, k and v. They share one
  * matmul wherever their storage and adapters allow it. @names ends with NULL. */
@@ -50,11 +50,17 @@ GraftTensor *graft_conv_halving(GraftScope scope, GraftTensor *x, int before);
 GraftTensor *graft_layer_norm(GraftScope scope, GraftTensor *x, float epsilon);
 GraftTensor *graft_rms_norm(GraftScope scope, GraftTensor *x, float epsilon);
 GraftTensor *graft_head_norm(GraftScope scope, GraftTensor *x, gint64 head_size, float epsilon);
+/* The gain is 1 + weight, for each run of @size channels. */
+GraftTensor *graft_zero_centred_rms_norm(GraftScope scope, GraftTensor *x, gint64 size,
+                                         float epsilon);
 GraftTensor *graft_group_norm(GraftScope scope, GraftTensor *x, int groups, float epsilon,
                               GraftActivation activation);
 
 /* Diffusers' TimestepEmbedding: two linear layers with SiLU between them. */
 GraftTensor *graft_time_mlp(GraftScope scope, GraftTensor *x, gint64 width, gboolean biased);
+
+/* Adds the "scale_shift_table" of a block to the @count modulation @vectors that all share. */
+GraftTensor *graft_add_table(GraftScope scope, GraftTensor *vectors, gint64 count);
 
 /* Joins @all by halves, so that none is copied more than a few times. */
 GraftTensor *graft_fold(GraftTensor *(*join)(GraftTensor *a, GraftTensor *b), GraftTensor **all,

@@ -81,7 +81,8 @@ project_parts_down(GraftTensor *x, GraftTensor *a, GraftConvGeometry geometry, g
 static GraftTensor *
 take_share(GraftTensor *all, GraftAttachment attached)
 {
-  gint64 width = attached.adapter->layer->shape.dims[0], first = attached.share * width;
+  gint64 width = attached.adapter->fused.layers[attached.share]->shape.dims[0],
+         first = attached.share * attached.adapter->layer->shape.dims[0];
 
   if (!attached.adapter->fused.swapped)
     return graft_op_channels(all, first, width);

@@ -82,6 +82,16 @@ graft_lokr_spec(const GraftLayer *layer, gint64 rank, float scale, int factor)
   return spec;
 }
 
+static gint64
+count_rows(const GraftLayer *layer, const GraftFusedLayers *fused)
+{
+  gint64 rows = layer->shape.dims[0];
+
+  for (int share = 1; share < fused->count; share++)
+    rows += fused->layers[share]->shape.dims[0];
+  return rows;
+}
+
 GraftAdapter *
 graft_lora_add(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec)
 {
@@ -91,7 +101,7 @@ graft_lora_add(GraftLora *lora, const GraftLayer *layer, GraftAdapterSpec spec)
   if (layer->is_whole || layer->is_tensor)
     spec = (GraftAdapterSpec){.scale = 1};
 
-  gint64 out = a.dims[0] * MAX(spec.fused.count, 1) / MAX(spec.parts[0], 1);
+  gint64 out = count_rows(layer, &spec.fused) / MAX(spec.parts[0], 1);
 
   *adapter = (GraftAdapter){layer,
                             lora->adapters->len,

@@ -32,19 +32,19 @@ graft_layer_has_window(const GraftLayer *layer)
 }
 
 /* The layers that are one in native names, such as q, k and v: its rows are theirs, in this
- * order. */
+ * order. Only the last may have more rows than the others. */
 typedef struct {
-  const GraftLayer *layers[GRAFT_MAX_PIECES];
+  const GraftLayer *layers[GRAFT_MAX_PIECES + 1];
   int count;
   gboolean swapped; /* the two halves of a layer's rows change places */
 } GraftFusedLayers;
 
-/* Where a fused layer has @row of the @layer that is its @share. */
+/* Where a fused layer has @row of the @layer whose rows start at its @first. */
 static inline gint64
-graft_fused_row(const GraftLayer *layer, int share, gboolean swapped, gint64 row)
+graft_fused_row(const GraftLayer *layer, gint64 first, gboolean swapped, gint64 row)
 {
   gint64 rows = layer->shape.dims[0];
-  return share * rows + (swapped ? (row + rows / 2) % rows : row);
+  return first + (swapped ? (row + rows / 2) % rows : row);
 }
 
 typedef struct {

@@ -4,4 +4,5 @@ core_sources += files(
   'layers.c',
   'lora-forward.c',
   'lora.c',
+  'mlp.c',
 )

@@ -66,6 +66,10 @@ const GraftOption graft_option_table[] = {
    N_("Text encoder"),
    N_("A text encoder to use instead of the model’s own. Give a folder, a file or a Hugging Face "
       "id."), .aliases = "t5 te_name_or_path text_encoder_path llm_path"},
+  {OPTION("text-encoder-2", SOURCE, text_encoder_2, MODEL), RECIPE | SAMPLE | ADVANCED, "",
+   N_("Second text encoder"),
+   N_("A second text encoder to use instead of the model’s own, such as a T5 beside a CLIP. Give a "
+      "folder, a file or a Hugging Face id."), .aliases = "t5xxl t5_path text_encoder_2"},
   {OPTION("vae", SOURCE, vae, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("VAE"),
    N_("A VAE to use instead of the model’s own. Give a folder, a file or a Hugging Face id."),
    .aliases = "vae_path pretrained_vae_model_name_or_path"},
@@ -287,9 +291,9 @@ const GraftOption graft_option_table[] = {
    .choices = adapters,
    .aliases = "network_module LoRA_type peft_type algo use_dora lora_decompose"},
   {OPTION("layers", TEXT, layers, ADAPTER), RECIPE, "auto", N_("Target layers"),
-   N_("The target layers get the LoRA: attention, linear (the transformer blocks), all "
-      "(convolutions too), or a regular expression. Auto is attention, or the layers of the LoRA "
-      "that you continue."), .aliases = "lora_layers layer_filter only_if_contains"},
+   N_("The target layers get the LoRA: attention, attention-mlp, linear (the transformer blocks "
+      "with their modulation), all (convolutions too), or a regular expression. Auto is attention, "
+      "or the layers of the LoRA that you continue."), .aliases = "lora_layers layer_filter only_if_contains"},
   {OPTION("rank", INT, rank, ADAPTER), RECIPE | AUTO, "auto", N_("Network dim (rank)"),
    N_("The network dim (rank) is the LoRA’s capacity, and its file size grows in proportion. 8 "
       "to 32 is usual. Auto is 16, or the rank of the LoRA that you continue."), .range = {1, 1024},

@@ -51,7 +51,7 @@ typedef struct {
 
 /* Text that is not set is NULL. Paths are absolute. */
 typedef struct {
-  char *model, *text_encoder, *vae, *image_encoder, *tokenizer, *variant;
+  char *model, *text_encoder, *text_encoder_2, *vae, *image_encoder, *tokenizer, *variant;
   int weights; /* GraftStorage */
 
   GraftOverrides overrides;

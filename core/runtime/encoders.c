@@ -6,7 +6,7 @@ GraftEncoding
 graft_text_encoding(const GraftModel *model, const GraftBatchShape *shape, int length)
 {
   GraftEncoding encoding = {
-    model->family->inputs, .length = length, .count = graft_text_count(model, length),
+    model->inputs, .length = length, .count = graft_text_count(model, length),
     .work = {GRAFT_WORK_ENCODE_TEXT,
              {1, .text_capacity = graft_text_capacity(&model->text, length)}}};
 

@@ -152,6 +152,8 @@ denoise(const GraftSampler *self, const GraftSampleRequest *request, GraftBatch 
 
     for (int sample = 0; sample < shape->batch; sample++) {
       batch->info[sample].timestep = step.timestep;
+      batch->info[sample].step_size =
+        step.timestep - (index + 1 < steps ? timestep_at(&schedule, index + 1) : 0);
       if (!graft_modulation_cache_look_up(pipeline, batch, sample, index, timestep_at, &schedule,
                                           cancellable, error))
         return FALSE;

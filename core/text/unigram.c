@@ -270,3 +270,25 @@ graft_unigram_largest_id(const GraftUnigram *self)
 {
   return self->largest;
 }
+
+GraftUnigram *
+graft_unigram_load_for(GraftRepository *repository, const char *folder, int vocabulary,
+                       GError **error)
+{
+  g_autoptr(GraftUnigram) tokenizer = graft_unigram_load(repository, folder, error);
+
+  if (tokenizer != NULL && graft_unigram_largest_id(tokenizer) >= vocabulary)
+    return graft_refuse_null(error, _("The tokenizer has more tokens than the text encoder. Check "
+                                      "--tokenizer and --text-encoder."));
+  return g_steal_pointer(&tokenizer);
+}
+
+GArray *
+graft_unigram_encode_within(const GraftUnigram *tokenizer, const char *text, int most, int *wanted)
+{
+  GArray *ids = graft_unigram_encode(tokenizer, text);
+  gint32 end = graft_unigram_end_id(tokenizer);
+
+  *wanted = (int) ids->len + 1;
+  return g_array_append_val(g_array_set_size(ids, MIN(*wanted, most) - 1), end);
+}

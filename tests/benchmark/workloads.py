@@ -12,7 +12,7 @@ from peft import LoraConfig
 from torch import Tensor
 from transformers import CLIPTextConfig, CLIPTextModel
 
-from reference import families, models
+from reference import families, models, tiny_parts
 
 RANK = 16
 PROMPT = "a red star"
@@ -116,7 +116,7 @@ class Workload:
         if dtype is None:
             denoiser.save_config(partial / self.part)
         else:
-            filled = families.randomise(denoiser.to(dtype).to_empty(device="cpu"))
+            filled = tiny_parts.randomise(denoiser.to(dtype).to_empty(device="cpu"))
             filled.save_pretrained(partial / self.part)
         partial.rename(folder)
 

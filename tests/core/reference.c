@@ -60,6 +60,7 @@ const GraftOpCheckCase test_cases[] = {
   {"gated/tanh-gelu", "gated", {120, 37, GRAFT_TANH_GELU}},
   {"gated/relu", "gated", {3, 8, GRAFT_RELU}},
   {"gated/tanh", "gated", {9, 24, GRAFT_TANH}},
+  {"gated/sigmoid", "gated", {9, 37, GRAFT_SIGMOID}},
   {"rms-norm/ragged", "rms-norm", {70, 3, 7}},
   {"rms-norm/head-128", "rms-norm", {5, 2, 128}},
   {"rotate/ragged", "rotate", {170, 3, 10, FALSE}},
@@ -123,6 +124,8 @@ activation(double x, GraftActivation kind)
 {
   if (kind == GRAFT_RELU)
     return fmax(x, 0);
+  if (kind == GRAFT_SIGMOID)
+    return 1 / (1 + exp(-x));
   if (kind == GRAFT_TANH)
     return tanh(x);
   if (kind == GRAFT_TANH_GELU)

@@ -529,7 +529,8 @@ model_loss(GraftWorkKind kind, gboolean recompute, gsize *arena_size)
   g_autoptr(GraftModel) model =
     graft_model_open((GraftModelSource){.model = "practice"}, GRAFT_LOAD_ALL, NULL, NULL);
   g_autoptr(GraftBackend) backend = test_strict_backend_new(2);
-  g_autoptr(GraftLora) lora = graft_model_new_lora(model, "all", FALSE, 2, 2, NULL);
+  g_autoptr(GraftLora) lora =
+    graft_model_new_lora(model, (GraftLayerChoice){.layers = "all"}, 2, 2, NULL);
   GraftDevice device = {backend, .gpu = -1};
   g_autoptr(GraftPipeline) pipeline =
     graft_pipeline_new(model, &device, lora,

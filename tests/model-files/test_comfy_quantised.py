@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from comparing import assert_small
 from harness import PROBE, graft, refusal, report
 from quantising import E4M3, E5M2, WEIGHTS, cached, described, rounded, rounded_blocks, simulated
-from reference import families, native
+from reference import families, native, tiny_parts
 from reference.replay_families import error
 from single_files import converted, write_model
 from tiny_data import MEDIUM, dataset
@@ -169,7 +169,7 @@ def klein(tiny):
     """The options for a Klein that is wide enough for every format: quantised, and plain."""
     torch.manual_seed(0)
     transformer = families.flux2_transformer(1, axes=(8, 8, 8, 8), guided=False)
-    denoisers = mixture(native.convert(families.randomise(transformer)))
+    denoisers = mixture(native.convert(tiny_parts.randomise(transformer)))
     encoders = mixture(converted("klein")["text_encoder"])
     options = []
     for name, denoiser, encoder in zip(("mixed", "plain"), denoisers, encoders, strict=True):

@@ -18,7 +18,7 @@ from gpu import on_gpu, simulate
 from harness import BUILD, GIB, ROOT, events, full, graft, named, notices, of_kind, refusal, report
 from memory_settings import SPARING
 from published import dreamzero_config
-from reference import dreamzero, dreamzero_files, wan
+from reference import dreamzero, dreamzero_files, vocabularies, wan
 from reference.replay import read_trace, relative_error
 
 EXPECTED = load_file(ROOT / "tests/reference/dreamzero-expected.safetensors")
@@ -206,7 +206,7 @@ def assert_encoders_match(step, slot):
     rows = parts["image"](view, output_hidden_states=True).hidden_states[-2]
     assert relative_error(step["opening_rows"][slot], rows) < TOLERANCE
 
-    ids = wan.unigram_tokenizer().encode(json.loads(step.metadata["captions"])[slot]).ids
+    ids = vocabularies.unigram_tokenizer().encode(json.loads(step.metadata["captions"])[slot]).ids
     rows = parts["text"](torch.tensor([ids])).last_hidden_state
     assert relative_error(step["text"][slot, : len(ids)], rows) < TOLERANCE
     assert not step["text"][slot, len(ids) :].any()

@@ -1,4 +1,4 @@
-"""FLUX.2, Z-Image, Qwen-Image and SDXL against diffusers and peft, on tiny random models."""
+"""The image models after Stable Diffusion against diffusers and peft, on tiny random models."""
 
 import json
 import math
@@ -29,7 +29,8 @@ def assert_layers_are(choice, replay):
     if choice != "attention":
         pattern += r"|\.(add_[qkv]_proj|to_add_out)$|\.(ff|ff_context|feed_forward|..._mlp)\."
     for path, layer in replay.denoiser.named_modules():
-        if isinstance(layer, torch.nn.Linear) and re.search(pattern, path):
+        is_idle = re.search(r"image_cond" + r"|text_fusion" * (choice == "attention"), path)
+        if isinstance(layer, torch.nn.Linear) and re.search(pattern, path) and not is_idle:
             assert re.search(r"\.(base_layer|lora_[AB]\.default)$", path)
     if choice == "attention":
         assert all(re.search(r"\.(attn\d?|attention)\.", n) for n in lora_layers(replay.pipeline))
@@ -68,10 +69,13 @@ def test_captions_of_nearly_the_same_length(tiny, variant):
     assert_step_matches(tiny(variant), trace)
 
 
-@pytest.mark.parametrize("variant", ["klein", full("flux2-dev"), "z-image", "qwen-image", "sdxl"])
+@pytest.mark.parametrize(
+    "variant",
+    mostly_full(QUICK_VARIANTS + ["flux2-dev"], "klein", "z-image", "qwen-image", "sdxl", "krea2"),
+)
 def test_a_caption_beyond_the_limit_is_cut(tiny, variant):
     trace = train(tiny(variant), dataset([ENDLESS, SHORT]), batch_size=2)[-1]
-    assert trace["text_lengths"].max() == (3 * 77 if variant == "sdxl" else 512)
+    assert trace["text_lengths"].max() == {"sdxl": 3 * 77, "flux3": 560}.get(variant, 512)
     assert_step_matches(tiny(variant), trace)
 
 
@@ -97,7 +101,17 @@ def test_a_tokenizer_that_pads_on_the_left(tiny, stated):
 
 @pytest.mark.parametrize(
     ("variant", "count", "batch"),
-    [("klein", 1, 1), ("klein", 2, 2), full("flux2-dev", 1, 2), full("flux2-dev", 2, 1)],
+    [
+        ("klein", 1, 1),
+        ("klein", 2, 2),
+        full("flux2-dev", 1, 2),
+        full("flux2-dev", 2, 1),
+        ("flux1-kontext", 1, 2),
+        full("flux1-kontext", 2, 1),
+        ("flux3", 2, 2),
+        full("flux3", 1, 1),
+        full("flux3-distilled", 1, 2),
+    ],
 )
 def test_image_to_image(tiny, variant, count, batch):
     images = dataset([SHORT, LONG][:batch])
@@ -167,6 +181,15 @@ def test_options_override_the_scheduler(tiny):
         ("qwen-image", "all", 4, ""),
         ("sdxl", "all", 5, ""),
         full("sdxl-v", "attention", 3, "blue"),
+        ("krea2", "all", 4.5, ""),
+        full("krea2-turbo", "attention-mlp", 0, ""),
+        ("flux1-dev", "all", 3.5, ""),
+        full("flux1-schnell", "attention", 1, ""),
+        full("flux1-kontext", "attention-mlp", 2.5, ""),
+        ("chroma", "all", 5, ""),
+        ("flux3", "all", 3.5, "blue"),
+        ("flux3-distilled", "attention", 1, ""),
+        ("anima", "all", 4, ""),
         full("klein", "attention", 3, "blue"),
         full("z-image", "linear", 0.5, ""),
         full("qwen-image", "attention", 3, LONG),
@@ -190,7 +213,13 @@ def test_sample_with_the_exported_file(tiny, caplog, variant, layers, guidance, 
 
 
 @pytest.mark.parametrize(
-    ("variant", "sizes"), [("klein", [(96, 64)]), full("flux2-dev", [(64, 96), (64, 96)])]
+    ("variant", "sizes"),
+    [
+        ("klein", [(96, 64)]),
+        full("flux2-dev", [(64, 96), (64, 96)]),
+        full("flux1-kontext", [(96, 64)]),
+        full("flux3", [(64, 96), (96, 64)]),
+    ],
 )
 def test_sample_with_references(tiny, variant, sizes):
     paths = [save_image(f"sources/{index}.png", size, index) for index, size in enumerate(sizes)]

@@ -12,7 +12,7 @@ from PIL import Image
 from comparing import TOLERANCE, assert_step_matches, replay_of
 from harness import report
 from published import assemble, download_smollm, download_vae, skeleton
-from reference import families
+from reference import tiny_parts
 from reference.models import load_pipeline
 from reference.replay_families import Sdxl, error
 from tiny_data import LONG, MEDIUM, dataset
@@ -78,7 +78,7 @@ def with_denoiser(base, part, denoiser):
     """A copy of a tiny model around another denoiser, which gets random weights in bf16."""
     folder = shutil.copytree(base, Path("changed"), ignore=shutil.ignore_patterns(part))
     torch.manual_seed(0)
-    families.randomise(denoiser.to_empty(device="cpu")).bfloat16().save_pretrained(folder / part)
+    tiny_parts.randomise(denoiser.to_empty(device="cpu")).bfloat16().save_pretrained(folder / part)
     return folder
 
 

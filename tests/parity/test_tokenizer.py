@@ -18,7 +18,7 @@ from transformers.integrations.mistral.tokenizer import MistralConverter
 
 from files import edit_json, read_json
 from harness import PROBE, execute, full, mostly_full
-from reference import wan
+from reference import vocabularies
 from reference.vocabularies import TEKKEN_SPECIAL, TEKKEN_SPLIT, splitter
 
 AWKWARD = [
@@ -269,7 +269,7 @@ def test_file_cut_short(tekken):
 
 @pytest.mark.parametrize("byte_fallback", [False, True])
 def test_unigram_tokens(tmp_path, byte_fallback):
-    tokenizer = wan.unigram_tokenizer(byte_fallback)
+    tokenizer = vocabularies.unigram_tokenizer(byte_fallback)
     tokenizer.save("tokenizer.json")
     texts = [*TEXTS[:6000:3], "a</s>b <extra_id_0> ▁a <unk><s>", "<0x41>", "redred" * 10000]
     expected = [one.ids for one in tokenizer.encode_batch(texts, add_special_tokens=False)]
@@ -287,7 +287,7 @@ def test_the_tokens_of_t5(shared):
 
 
 def test_captions_are_tidied_as_the_pipeline_does(tmp_path):
-    tokenizer = wan.unigram_tokenizer(byte_fallback=True)
+    tokenizer = vocabularies.unigram_tokenizer(byte_fallback=True)
     tokenizer.save("tokenizer.json")
     texts = [text.replace("\x85", "") for text in AWKWARD]
     texts += ["色调艳丽\uff0c过曝\uff1b\uff08ＪＰＥＧ\uff09\u3000ｶﾞ"]
@@ -307,7 +307,7 @@ def test_captions_are_tidied_as_the_pipeline_does(tmp_path):
     ],
 )
 def test_other_tokenizers_are_refused(tmp_path, key, value):
-    settings = json.loads(wan.unigram_tokenizer().to_str()) | {key: value}
+    settings = json.loads(vocabularies.unigram_tokenizer().to_str()) | {key: value}
     Path("tokenizer.json").write_text(json.dumps(settings))
     result = run_probe("unigram", tmp_path, ["a"])
     assert f"sets “{key}”" in result.stderr

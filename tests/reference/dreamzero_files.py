@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.numpy import save_file
 
-from reference import dreamzero, native, wan
+from reference import dreamzero, native, vocabularies, wan
 
 TEXT_LAYERS = 2
 
@@ -23,7 +23,7 @@ def encoders() -> dict[str, Any]:
     """The same at every call. The image encoder has upstream's depth, heads and 257 rows."""
     torch.manual_seed(300)
     text = transformers.UMT5Config(
-        vocab_size=wan.unigram_tokenizer().get_vocab_size(),
+        vocab_size=vocabularies.unigram_tokenizer().get_vocab_size(),
         d_model=dreamzero.TEXT,
         d_kv=8,
         d_ff=24,
@@ -64,7 +64,7 @@ def save_model(folder: Path) -> Path:
         text_encoder_cfg={"num_layers": TEXT_LAYERS},
     )
     (folder / "config.json").write_text(json.dumps(settings))
-    wan.text_tokenizer().save_pretrained(folder / "tokenizer")
+    vocabularies.t5_tokenizer().save_pretrained(folder / "tokenizer")
     return folder
 
 

@@ -9,58 +9,19 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from reference import models, native, vocabularies
+from reference import anima, flux1, flux3, krea2, models, native, vocabularies
+from reference.tiny_parts import (
+    TEXT_WIDTH,
+    VAE,
+    decoder_settings,
+    flux1_vae,
+    qwen3,
+    qwen_image_vae,
+    randomise,
+    vision_tokens,
+)
 
 PUBLISHED = {"klein", "flux2-dev", "z-image-turbo", "qwen-image", "sdxl"}
-
-TEXT_WIDTH = 24
-VAE = models.VAE | {"sample_size": 1024}
-
-
-SINUSOID_READERS = ["timestep_embedder.linear_1", "guidance_embedder.linear_1"]
-SINUSOID_READERS += ["t_embedder.mlp.0", "time_embedding.linear_1"]
-
-
-def damp_fast_sinusoids(weight: torch.Tensor) -> None:
-    """Otherwise the last bit of a timestep near 1000 moves gradients by more than 1e-4."""
-    half = weight.shape[1] // 2
-    frequencies = 10000 ** (-torch.arange(half) / half)
-    weight *= (0.02 / frequencies).clamp(max=1).repeat(2)
-
-
-def randomise(model: Any) -> Any:
-    """Covers the tensors that Stable Diffusion lacks, too."""
-    models.randomise(model)
-    for name, tensor in model.state_dict().items():
-        if name.endswith(("embed_tokens.weight", "pad_token", "running_mean")):
-            tensor.normal_(0, 1)
-        elif name.endswith("gamma"):
-            tensor.normal_(1, 0.2)
-        elif name.endswith("running_var"):
-            tensor.uniform_(0.3, 3)
-        elif name.endswith(tuple(f"{layer}.weight" for layer in SINUSOID_READERS)):
-            damp_fast_sinusoids(tensor)
-    return model
-
-
-def decoder_settings(tokenizer: Any, layers: int, theta: float, **others: Any) -> dict[str, Any]:
-    return {
-        "vocab_size": len(tokenizer) + 5,
-        "hidden_size": TEXT_WIDTH,
-        "intermediate_size": 44,
-        "num_hidden_layers": layers,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "rms_norm_eps": 1e-6,
-        "rope_parameters": {"rope_type": "default", "rope_theta": theta},
-        "bos_token_id": tokenizer.bos_token_id,
-        "eos_token_id": tokenizer.eos_token_id,
-    } | others
-
-
-def qwen3(tokenizer: Any, layers: int, head: bool) -> Any:
-    config = transformers.Qwen3Config(**decoder_settings(tokenizer, layers, 1e6, head_dim=8))
-    return (transformers.Qwen3ForCausalLM if head else transformers.Qwen3Model)(config)
 
 
 def mistral_encoder(tokenizer: Any) -> Any:
@@ -106,14 +67,7 @@ def z_image(name: str) -> Any:
         axes_dims=[6, 8, 10],
         axes_lens=[1536, 512, 512],
     )
-    vae = diffusers.AutoencoderKL(
-        **VAE,
-        latent_channels=16,
-        scaling_factor=0.3611,
-        shift_factor=0.1159,
-        use_quant_conv=False,
-        use_post_quant_conv=False,
-    )
+    vae = flux1_vae()
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(shift=6.0 if name == "z-image" else 3.0)
     parts = randomise(vae), randomise(encoder), tokenizer, randomise(transformer)
     return diffusers.ZImagePipeline(scheduler, *parts)
@@ -124,12 +78,10 @@ def qwen_vl_encoder(tokenizer: Any) -> Any:
     text = decoder_settings(tokenizer, 3, 1e6, hidden_size=48, num_attention_heads=6)
     text["rope_parameters"]["mrope_section"] = [1, 1, 2]
     vision = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1}
-    markers = {"image": "image_pad", "video": "video_pad"}
-    markers |= {"vision_start": "vision_start", "vision_end": "vision_end"}
     config = transformers.Qwen2_5_VLConfig(
         text_config=text,
         vision_config=vision | {"out_hidden_size": 48, "fullatt_block_indexes": [0]},
-        **{f"{key}_token_id": tokenizer.vocab[f"<|{mark}|>"] for key, mark in markers.items()},
+        **vision_tokens(tokenizer),
     )
     return transformers.Qwen2_5_VLForConditionalGeneration(config)
 
@@ -143,11 +95,7 @@ def qwen_image(_name: str) -> Any:
         joint_attention_dim=48,
         axes_dims_rope=(6, 8, 10),
     )
-    vae = diffusers.AutoencoderKLQwenImage(
-        base_dim=6,
-        latents_mean=torch.randn(16).tolist(),
-        latents_std=(0.5 + 2 * torch.rand(16)).tolist(),
-    )
+    vae = qwen_image_vae()
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(
         use_dynamic_shifting=True, max_shift=0.9, max_image_seq_len=8192, shift_terminal=0.02
     )
@@ -203,6 +151,11 @@ FAMILIES = {
     "z-image": (z_image, ["z-image", "z-image-turbo"]),
     "qwen-image": (qwen_image, ["qwen-image"]),
     "sdxl": (sdxl, ["sdxl", "sdxl-v"]),
+    "krea2": (krea2.build, ["krea2", "krea2-turbo"]),
+    "flux1": (flux1.build, ["flux1-kontext", "flux1-dev", "flux1-schnell"]),
+    "chroma": (flux1.build_chroma, ["chroma"]),
+    "flux3": (flux3.build, ["flux3", "flux3-distilled"]),
+    "anima": (anima.build, ["anima"]),
 }
 VARIANTS = [name for _, names in FAMILIES.values() for name in names]
 QUICK_VARIANTS = [names[0] for _, names in FAMILIES.values()]
@@ -269,7 +222,7 @@ def respell_as_published(folder: Path, pipeline: Any) -> None:
 def save_tiny(name: str, folder: Path, published: bool | None = None) -> Path:
     """Saves a variant as published files are spelled, or as the pinned libraries write them."""
     pipeline = tiny_pipeline(name)
-    pipeline.save_pretrained(folder)
+    pipeline.save_pretrained(str(folder))
     if name in PUBLISHED if published is None else published:
         respell_as_published(folder, pipeline)
     return folder

@@ -8,7 +8,7 @@ from typing import Any
 import diffusers
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer, TokenizersBackend
 
 PRACTICE = Path(__file__).parents[2] / "data" / "practice"
 OLD_VAE_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}
@@ -126,11 +126,21 @@ def save_tiny(name: str, folder: Path) -> Path:
 
 def load_pipeline(folder: Path, **components: Any) -> Any:
     """A pipeline of any family, frozen and in fp32."""
-    if "StableDiffusionPipeline" in (folder / "model_index.json").read_text():
+    index = next(folder.glob("*model_index.json"))
+    if "StableDiffusionPipeline" in index.read_text():
         components |= {"safety_checker": None, "feature_extractor": None}
-    pipeline = diffusers.DiffusionPipeline.from_pretrained(
-        folder, dtype=torch.float32, **components
-    )
+    for path in folder.glob("*/tokenizer.json"):
+        # For T5, transformers would put rules of its own in place of those in the file.
+        if '"Unigram"' in path.read_text():
+            components.setdefault(path.parent.name, TokenizersBackend.from_pretrained(path.parent))
+    if index.name.startswith("modular"):
+        pipeline = diffusers.ModularPipeline.from_pretrained(str(folder))
+        pipeline.load_components(dtype=torch.float32, pretrained_model_name_or_path=str(folder))
+        pipeline.update_components(**components)
+    else:
+        pipeline = diffusers.DiffusionPipeline.from_pretrained(
+            folder, dtype=torch.float32, **components
+        )
     pipeline.set_progress_bar_config(disable=True)
     for part in pipeline.components.values():
         if isinstance(part, torch.nn.Module):

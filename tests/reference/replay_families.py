@@ -10,6 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import diffusers
 import torch
@@ -22,6 +23,7 @@ from reference.replay import Trace, attach_adapter, relative_error
 class Text:
     rows: Tensor  # [1, tokens, width]
     pooled: Tensor | None = None  # [1, width]
+    length: int = 0  # if the rows after so many are padding that the denoiser sees
 
 
 @dataclass
@@ -101,6 +103,35 @@ class Flow(Replay):
         return self.velocity(noisy, step, text) - (step["noise"] - step["latents"])
 
 
+class Modular(Flow):
+    """A modular pipeline has no callback, and its CFG scale is in a component."""
+
+    def guide(self, trace: Trace) -> None:
+        scale = float(trace.metadata["guidance_scale"])
+        self.pipeline.update_components(guider=diffusers.ClassifierFreeGuidance(scale))
+
+    def sample(self, trace: Trace, prompt: str, negative: str = "") -> tuple[Tensor, Any]:
+        history, scheduler = [], self.pipeline.scheduler
+
+        def step(*arguments: Any, **more: Any) -> Any:
+            history.append(type(scheduler).step(scheduler, *arguments, **more))
+            return history[-1]
+
+        self.guide(trace)
+        height, width = (side * self.latent_scale for side in trace["noise"].shape[-2:])
+        arguments = {"height": height, "width": width, "latents": trace["noise"]}
+        arguments["num_inference_steps"] = int(trace.metadata["steps"])
+        arguments |= self.sample_arguments(trace, prompt, negative)
+        with mock.patch.object(scheduler, "step", step):
+            images = self.pipeline(**arguments, output="images")
+        return self.unpack(history[-1][0], trace["noise"]), images[0]
+
+
+def reference_images(replay: Replay, trace: Trace) -> list[Any]:
+    postprocess = replay.pipeline.image_processor.postprocess
+    return [postprocess(pixels)[0] for pixels in references(trace, "pixels")]
+
+
 class Flux2(Flow):
     latent_scale = 16
 
@@ -130,9 +161,8 @@ class Flux2(Flow):
 
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
         arguments: dict[str, Any] = {"prompt": prompt}
-        if pixels := references(trace, "pixels"):
-            postprocess = self.pipeline.image_processor.postprocess
-            arguments["image"] = [postprocess(image)[0] for image in pixels]
+        if images := reference_images(self, trace):
+            arguments["image"] = images
         if negative:
             arguments["negative_prompt_embeds"] = self.encode_text(negative).rows
         return arguments
@@ -250,16 +280,6 @@ class Sd(Sdxl):
         return Text(self.pipeline.encode_prompt(caption, "cpu", 1, False)[0])
 
 
-REPLAYS: dict[str, Any] = {
-    "Flux2KleinPipeline": Flux2,
-    "Flux2Pipeline": Flux2,
-    "ZImagePipeline": ZImage,
-    "QwenImagePipeline": QwenImage,
-    "StableDiffusionPipeline": Sd,
-    "StableDiffusionXLPipeline": Sdxl,
-}
-
-
 def samples(trace: Trace) -> list[tuple[str, Trace]]:
     """Each caption of a step, with its own part of the tensors."""
     batched = [name for name in trace.tensors if name.split(".")[0] not in ("lora", "grad", "loss")]
@@ -280,7 +300,7 @@ def error(actual: Tensor, reference: Tensor | None) -> float:
 
 def input_errors(replay: Replay, step: Trace, text: Text) -> dict[str, float]:
     length = text.rows.shape[1]
-    assert step["text_lengths"].item() == length, (step["text_lengths"], length)
+    assert step["text_lengths"].item() == (text.length or length), (step["text_lengths"], length)
     errors = {
         "text": error(step["text"][:, :length], text.rows),
         "latent_mean": error(step["latent_mean"], replay.encode_image(step["pixels"])),

@@ -1,8 +1,19 @@
 """Small byte-level BPE tokenizers that split, mark and template text as the published ones do."""
 
+import random
 from typing import Any
 
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, processors
+import transformers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 from transformers import PreTrainedTokenizerFast, Qwen2Tokenizer
 
 QWEN_SPLIT = (
@@ -86,3 +97,29 @@ def tekken_tokenizer() -> Any:
     return PreTrainedTokenizerFast(
         tokenizer_object=core, chat_template=TEKKEN_CHAT, padding_side="right", **names
     )
+
+
+def unigram_tokenizer(byte_fallback: bool = False) -> Tokenizer:
+    """Built as umT5's is. Scores are whole numbers, so that many splits are equally likely."""
+    rng = random.Random(3)
+    marks = ["<pad>", "</s>", "<s>", "<unk>"]
+    words = "a red star on blue one the it's over dyke 猫と犬 zwölf café"
+    pieces = {*"▁abcdefghijklmnopqrstuvwxyzAS,.!'\"0123456789éß"}
+    for word in words.split():
+        marked = "▁" + word
+        pieces |= {marked[start:end] for end in range(len(marked) + 1) for start in range(end)}
+    vocabulary = [(piece, 0.0) for piece in marks + [f"<0x{byte:02X}>" for byte in range(256)]]
+    vocabulary += [(piece, -float(rng.randint(3, 9))) for piece in sorted(pieces)]
+
+    tokenizer = Tokenizer(models.Unigram(vocabulary, unk_id=3, byte_fallback=byte_fallback))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(Regex(" {2,}"), " ")])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", 1)])
+    added = [*marks, "<extra_id_0>"]
+    tokenizer.add_special_tokens([AddedToken(mark, normalized=False) for mark in added])
+    return tokenizer
+
+
+def t5_tokenizer() -> Any:
+    marks = {"pad_token": "<pad>", "eos_token": "</s>"}
+    return transformers.TokenizersBackend(tokenizer_object=unigram_tokenizer(), **marks)

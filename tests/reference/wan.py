@@ -1,7 +1,6 @@
 """Tiny random Wan models, their native names, and their traces replayed in diffusers."""
 
 import json
-import random
 import re
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,9 @@ import transformers
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
-from tokenizers.models import Unigram
 from torch import Tensor
 
-from reference import families, native
+from reference import native, tiny_parts, vocabularies
 from reference.replay import Trace
 from reference.replay_families import Flow, Text
 
@@ -24,36 +21,15 @@ VARIANTS = ["wan", "wan-i2v"]
 TEXT_WIDTH, IMAGE_WIDTH, HEAD_SIZE = 32, 32, 16
 
 
-def unigram_tokenizer(byte_fallback: bool = False) -> Tokenizer:
-    """Built as umT5's is. Scores are whole numbers, so that many splits are equally likely."""
-    rng = random.Random(3)
-    marks = ["<pad>", "</s>", "<s>", "<unk>"]
-    words = "a red star on blue one the it's over dyke 猫と犬 zwölf café"
-    pieces = {*"▁abcdefghijklmnopqrstuvwxyzAS,.!'\"0123456789éß"}
-    for word in words.split():
-        marked = "▁" + word
-        pieces |= {marked[start:end] for end in range(len(marked) + 1) for start in range(end)}
-    vocabulary = [(piece, 0.0) for piece in marks + [f"<0x{byte:02X}>" for byte in range(256)]]
-    vocabulary += [(piece, -float(rng.randint(3, 9))) for piece in sorted(pieces)]
-
-    tokenizer = Tokenizer(Unigram(vocabulary, unk_id=3, byte_fallback=byte_fallback))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(Regex(" {2,}"), " ")])
-    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
-    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", 1)])
-    added = [*marks, "<extra_id_0>"]
-    tokenizer.add_special_tokens([AddedToken(mark, normalized=False) for mark in added])
-    return tokenizer
-
-
 def randomise(model: Any) -> Any:
-    families.randomise(model)
+    tiny_parts.randomise(model)
     for name, tensor in model.state_dict().items():
         if name.endswith(("shared.weight", "relative_attention_bias.weight")):
             tensor.normal_(0, 1)
         elif name.endswith("scale_shift_table"):
             tensor.normal_(0, 0.3)
         elif name.endswith("time_embedder.linear_1.weight"):
-            families.damp_fast_sinusoids(tensor)
+            tiny_parts.damp_fast_sinusoids(tensor)
         elif name.endswith("SelfAttention.q.weight"):  # T5 does not scale its scores
             tensor /= 3
         elif name.endswith("attn2.norm_q.weight"):
@@ -61,11 +37,6 @@ def randomise(model: Any) -> Any:
             # gradients are 2e-4 from those that it finds in fp64.
             tensor *= 2
     return model
-
-
-def text_tokenizer() -> Any:
-    marks = {"pad_token": "<pad>", "eos_token": "</s>"}
-    return transformers.TokenizersBackend(tokenizer_object=unigram_tokenizer(), **marks)
 
 
 def image_encoder(width: int, hidden: int, layers: int, heads: int, side: int, patch: int) -> Any:
@@ -79,7 +50,7 @@ def tiny_pipeline(name: str) -> Any:
     """One of VARIANTS, the same at every call."""
     torch.manual_seed(200 + VARIANTS.index(name))
     is_i2v = name == "wan-i2v"
-    tokenizer = text_tokenizer()
+    tokenizer = vocabularies.t5_tokenizer()
     sizes = {"d_model": TEXT_WIDTH, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 3}
     encoder = transformers.UMT5EncoderModel(
         transformers.UMT5Config(vocab_size=len(tokenizer) + 5, **sizes)

@@ -1,23 +1,35 @@
 """Comparing traces and samples with diffusers and peft."""
 
 import numpy as np
-import transformers
 from PIL import Image
 
-from reference import wan
+from reference import anima, flux1, flux3, krea2, wan
 from reference.models import load_pipeline
-from reference.replay_families import REPLAYS, error, step_errors
+from reference.replay_families import Flux2, QwenImage, Sd, Sdxl, ZImage, error, step_errors
 from tiny_data import MEDIUM
 
 TOLERANCE = 1e-4
+REPLAYS = {
+    "Flux2KleinPipeline": Flux2,
+    "Flux2Pipeline": Flux2,
+    "ZImagePipeline": ZImage,
+    "QwenImagePipeline": QwenImage,
+    "StableDiffusionPipeline": Sd,
+    "StableDiffusionXLPipeline": Sdxl,
+    "WanPipeline": wan.Wan,
+    "WanImageToVideoPipeline": wan.Wan,
+    "Krea2Pipeline": krea2.Krea2,
+    "FluxPipeline": flux1.Flux1,
+    "FluxKontextPipeline": flux1.Kontext,
+    "ChromaPipeline": flux1.Chroma,
+    "Flux3ModularPipeline": flux3.Flux3,
+    "Flux3DistilledModularPipeline": flux3.Flux3,
+    "AnimaModularPipeline": anima.Anima,
+}
 
 
 def replay_of(folder, **settings):
     """The reference for a model of any family."""
-    if "Wan" in (folder / "model_index.json").read_text():
-        # transformers would put rules of its own in place of those in tokenizer.json.
-        tokenizer = transformers.TokenizersBackend.from_pretrained(folder / "tokenizer")
-        return wan.Wan(load_pipeline(folder, tokenizer=tokenizer))
     pipeline = load_pipeline(folder)
     return REPLAYS[type(pipeline).__name__](pipeline, **settings)
 

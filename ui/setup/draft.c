@@ -436,7 +436,7 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
   draft->goal = goal;
   draft->has_own_goal = TRUE;
   if (find_model_problem(draft) != NULL)
-    forget(draft, GRAFT_STRINGS("model", "text-encoder", "vae", "variant"));
+    forget(draft, GRAFT_STRINGS("model", "text-encoder", "text-encoder-2", "vae", "variant"));
   follow_advice(draft);
   graft_draft_recheck(draft);
 }

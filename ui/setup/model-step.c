@@ -52,8 +52,8 @@ refresh(GraftModelStep *self)
 
   /* A single file may lack these. They stay while they are being emptied. */
   gtk_widget_set_visible(
-    self->parts, options->text_encoder != NULL || options->vae != NULL ||
-                   gtk_widget_get_focus_child(self->parts) != NULL ||
+    self->parts, options->text_encoder != NULL || options->text_encoder_2 != NULL ||
+                   options->vae != NULL || gtk_widget_get_focus_child(self->parts) != NULL ||
                    (options->model != NULL && graft_catalogue_is_weights_file(options->model)));
   gtk_widget_set_visible(self->variant, self->view.draft->check->variants != NULL);
   if (self->view.draft->check->variants != NULL)

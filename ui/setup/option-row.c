@@ -186,7 +186,7 @@ fill_menu(GtkMenuButton *button, gpointer data)
   GraftOptionRow *self = data;
   gboolean vae = g_str_equal(self->option->key, "vae");
   g_auto(GStrv) files = graft_catalogue_list_networks(
-    vae || g_str_equal(self->option->key, "text-encoder") ? self->draft->options->model : NULL,
+    vae || g_str_has_prefix(self->option->key, "text-encoder") ? self->draft->options->model : NULL,
     vae ? GRAFT_NETWORK_VAE : GRAFT_NETWORK_TEXT_ENCODER);
   g_autoptr(GMenu) nearby = g_menu_new(), menu = g_menu_new();
 

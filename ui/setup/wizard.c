@@ -43,7 +43,8 @@ step_of(const GraftOption *option)
   if (option->group == GRAFT_GROUP_PRIOR ||
       g_strv_contains(GRAFT_STRINGS("optimizer", "alpha"), option->key))
     return TRAINING;
-  if (g_strv_contains(GRAFT_STRINGS("text-encoder", "vae", "variant"), option->key))
+  if (g_strv_contains(GRAFT_STRINGS("text-encoder", "text-encoder-2", "vae", "variant"),
+                      option->key))
     return MODEL;
   if (g_strv_contains(GRAFT_STRINGS("vram", "ram", "weights"), option->key))
     return DEVICE;

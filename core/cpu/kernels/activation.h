@@ -1,4 +1,4 @@
-/* Activations and their slopes. All but tanh have the form x·gate(x). */
+/* Activations and their slopes. All but tanh and the sigmoid have the form x·gate(x). */
 #pragma once
 
 #include "cpu/kernels/vector.h"
@@ -29,6 +29,13 @@ hyperbolic_tangent(Vec x)
   return (Activated){y, 1 - y * y};
 }
 
+INLINE Activated
+sigmoid(Vec x)
+{
+  Vec y = logistic(x);
+  return (Activated){y, y * (1 - y)};
+}
+
 /* The normal distribution's tail by Abramowitz and Stegun's formula 26.2.17, good to 7.5e-8. */
 INLINE Activated
 normal_gate(Vec x)
@@ -55,6 +62,8 @@ activate(Vec x, GraftActivation activation)
     return logistic_gate(x, 1.59576912F, 0.0713548163F);
   case GRAFT_TANH:
     return hyperbolic_tangent(x);
+  case GRAFT_SIGMOID:
+    return sigmoid(x);
   case GRAFT_RELU: /* a NaN passes */
     return (Activated){choose(x < 0, splat(0), x), choose(x > 0, splat(1), splat(0))};
   case GRAFT_GELU:

@@ -1,4 +1,4 @@
-/* Activations and their slopes. All but tanh have the form x·gate(x). */
+/* Activations and their slopes. All but tanh and the sigmoid have the form x·gate(x). */
 #pragma once
 
 #include "cuda/kernels/pack.cuh"
@@ -29,6 +29,11 @@ apply(const Pack &x, GraftActivation activation)
     FOR_PACK (i) {
       y.value[i] = 2 * logistic(2 * x[i]) - 1;
       y.slope[i] = 1 - y.value[i] * y.value[i];
+    }
+  } else if (activation == GRAFT_SIGMOID) {
+    FOR_PACK (i) {
+      y.value[i] = logistic(x[i]);
+      y.slope[i] = y.value[i] * (1 - y.value[i]);
     }
   } else if (activation == GRAFT_RELU) {
     FOR_PACK (i) {

@@ -35,10 +35,10 @@ graft_name_prepend(GString *name, const char *format, ...)
 GraftNativeName
 graft_key_map_apply(const GraftKeyMap *key_map, const json_t *config, const char *name)
 {
-  GraftNativeName native = {.shares = 1};
+  GraftNativeName native = {.shares = 1, .span = 1};
 
   if (key_map == NULL)
-    return (GraftNativeName){g_strdup(name), .shares = 1};
+    return (GraftNativeName){g_strdup(name), .shares = 1, .span = 1};
 
   GString *text = g_string_new(name);
   if (key_map->renumber != NULL)
@@ -50,7 +50,9 @@ graft_key_map_apply(const GraftKeyMap *key_map, const json_t *config, const char
       continue;
     native.swapped |= rule->swapped;
     native.transposed |= rule->transposed;
+    native.flattened |= rule->flattened;
     if (rule->shares > 0) {
+      native.span = MAX(rule->span, 1);
       native.share = rule->share;
       native.shares = rule->shares;
     }

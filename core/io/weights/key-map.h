@@ -6,9 +6,10 @@
 
 typedef struct {
   char *name;
-  int share, shares; /* the layer is that equal share, from 0, of the native one's rows */
+  int share, shares; /* the layer starts at that equal share, from 0, of the native one's rows */
+  int span;          /* the shares that it takes; only the last layer takes more than one */
   gboolean swapped;  /* the two halves of its rows change places */
-  gboolean transposed;
+  gboolean transposed, flattened;
 } GraftNativeName;
 
 void graft_native_name_clear(GraftNativeName *native);
@@ -17,8 +18,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraftNativeName, graft_native_name_clear)
 /* Replaces the first @from in a tensor's name with @to. A "^" stands for the name's start. */
 typedef struct {
   const char *from, *to;
-  int share, shares;
-  gboolean swapped, transposed;
+  int share, shares, span;
+  gboolean swapped, transposed, flattened;
   const char *within; /* if not NULL, the rule is only for names that have this in them */
 } GraftKeyRule;
 

@@ -155,9 +155,16 @@ graft_weights_map_keys(GraftWeights *weights, const GraftKeyMap *key_map, json_t
 }
 
 void
-graft_weights_skip(GraftWeights *weights, const char *name)
+graft_weights_skip(GraftWeights *weights, const char *pattern)
 {
-  g_hash_table_add(weights->claimed, g_hash_table_lookup(weights->by_name, name));
+  g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+  GHashTableIter iter;
+  gpointer name, tensor;
+
+  g_hash_table_iter_init(&iter, weights->by_name);
+  while (g_hash_table_iter_next(&iter, &name, &tensor))
+    if (g_regex_match(regex, name, 0, NULL))
+      g_hash_table_add(weights->claimed, tensor);
 }
 
 gboolean
@@ -191,7 +198,7 @@ find(const GraftWeights *weights, const char *name, GraftNativeName *native, GEr
   const GraftStoredTensor *tensor = g_hash_table_lookup(weights->by_name, native->name);
   /* Merges and conversions leave some tensors as diffusers has them. */
   if (tensor == NULL && (tensor = g_hash_table_lookup(weights->by_name, name)) != NULL)
-    *native = (GraftNativeName){native->name, .shares = 1};
+    *native = (GraftNativeName){native->name, .shares = 1, .span = 1};
   if (tensor == NULL)
     return graft_refuse_null(error, _("“%s” lacks the tensor “%s%s”. %s"), weights->path,
                              weights->prefix != NULL ? weights->prefix : "", native->name,
@@ -219,7 +226,7 @@ graft_weights_shape(const GraftWeights *weights, const char *name, GError **erro
     return (GraftShape){0};
 
   GraftShape shape = native.transposed ? transpose_shape(tensor->shape) : tensor->shape;
-  shape.dims[0] /= native.shares;
+  shape.dims[0] = shape.dims[0] / native.shares * native.span;
   return shape;
 }
 
@@ -246,7 +253,9 @@ check_shape(const GraftWeights *weights, const GraftStoredTensor *tensor,
 {
   gint64 frames = MAX(count_frames(tensor, shape), lag + 1);
 
-  shape.dims[0] *= native->shares;
+  shape.dims[0] = shape.dims[0] / native->span * native->shares;
+  if (native->flattened)
+    shape = GRAFT_SHAPE(graft_shape_elements(shape));
   if (native->transposed)
     shape = transpose_shape(shape);
   if (frames > 1)
@@ -272,7 +281,7 @@ extract(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShap
   copied |= frames > 1 || native->swapped || native->transposed || whole->paired_heads > 0;
 
   GraftStoredTensor *part = g_malloc(sizeof *part + (copied ? size : 0));
-  const char *from = (const char *) whole->data + native->share * size;
+  const char *from = (const char *) whole->data + native->share * (size / native->span);
   char *to = (char *) (part + 1);
 
   *part = *whole;
@@ -310,10 +319,26 @@ extract_rows(const GraftStoredTensor *whole, const GraftNativeName *native, Graf
   GraftStoredTensor *part = g_memdup2(whole, sizeof *whole);
 
   part->shape = shape;
-  part->size = whole->size / native->shares;
-  part->data = (const char *) whole->data + native->share * part->size;
-  part->separate.first_row = native->share * shape.dims[0];
+  part->size = whole->size / native->shares * native->span;
+  part->data = (const char *) whole->data + native->share * (whole->size / native->shares);
+  part->separate.first_row = native->share * shape.dims[0] / native->span;
   return part;
+}
+
+/* The same in fp32, with its data in @values. */
+static GraftStoredTensor
+widened(const GraftStoredTensor *tensor, float *values)
+{
+  gint64 count = graft_shape_elements(tensor->shape);
+  GraftStoredTensor wide = *tensor;
+
+  graft_stored_expand(tensor, 0, count, values);
+  wide.type = GRAFT_F32;
+  wide.scale = 1;
+  wide.data = values;
+  wide.size = count * sizeof(float);
+  wide.separate = (GraftSeparateScales){0};
+  return wide;
 }
 
 /* What cannot be cut or reordered in whole blocks is widened first, and fp64 is narrowed. */
@@ -338,13 +363,8 @@ extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *nativ
   }
 
   g_autofree float *values = g_new(float, count);
-  GraftStoredTensor wide = *whole;
+  GraftStoredTensor wide = widened(whole, values);
 
-  graft_stored_expand(whole, 0, count, values);
-  wide.type = GRAFT_F32;
-  wide.scale = 1;
-  wide.data = values;
-  wide.separate = (GraftSeparateScales){0};
   return extract(&wide, native, shape, lag, TRUE);
 }
 
@@ -366,6 +386,29 @@ graft_weights_claim(GraftWeights *weights, const char *name, GraftShape shape, G
   g_hash_table_insert(weights->given, g_strdup(name), part);
   g_hash_table_add(weights->claimed, (gpointer) whole);
   return part;
+}
+
+const GraftStoredTensor *
+graft_weights_claim_plus_one(GraftWeights *weights, const char *name, GraftShape shape,
+                             GError **error)
+{
+  const GraftStoredTensor *stored = graft_weights_claim(weights, name, shape, error);
+  g_autofree char *key = g_strconcat(name, "+1", NULL);
+
+  if (stored == NULL)
+    return NULL;
+  if (g_hash_table_contains(weights->given, key))
+    return g_hash_table_lookup(weights->given, key);
+
+  gint64 count = graft_shape_elements(shape);
+  GraftStoredTensor *sum = g_malloc(sizeof *sum + count * sizeof(float));
+  float *values = (float *) (sum + 1);
+
+  *sum = widened(stored, values);
+  for (gint64 i = 0; i < count; i++)
+    values[i] += 1;
+  g_hash_table_insert(weights->given, g_steal_pointer(&key), sum);
+  return sum;
 }
 
 gboolean

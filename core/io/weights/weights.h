@@ -31,8 +31,8 @@ gboolean graft_weights_has(const GraftWeights *weights, const char *start);
 /* Of rank 0 after an error. */
 GraftShape graft_weights_shape(const GraftWeights *weights, const char *name, GError **error);
 
-/* Lets the file have a tensor @name, in its own key map, that nothing claims. */
-void graft_weights_skip(GraftWeights *weights, const char *name);
+/* Lets the file have tensors that nothing claims, if their names in it match @pattern. */
+void graft_weights_skip(GraftWeights *weights, const char *pattern);
 
 /* The tensor @name, which must have @shape. Sides of 1 at either end do not count. A causal 3D
  * convolution passes for the 2D one that it applies to the present frame, and as "NAME@2" for the
@@ -40,6 +40,10 @@ void graft_weights_skip(GraftWeights *weights, const char *name);
  * (io/weights/repack.h). */
 const GraftStoredTensor *graft_weights_claim(GraftWeights *weights, const char *name,
                                              GraftShape shape, GError **error);
+
+/* The same with 1 added to each value, in fp32. */
+const GraftStoredTensor *graft_weights_claim_plus_one(GraftWeights *weights, const char *name,
+                                                      GraftShape shape, GError **error);
 
 /* The vector @name, in fp32. */
 gboolean graft_weights_read(GraftWeights *weights, const char *name, float *values, gint64 count,

@@ -120,7 +120,7 @@ const GraftFamily graft_family_dreamzero = {
   .task = "robot",
   .networks =
     {
-      {&graft_t5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, .published = GRAFT_BF16},
+      {&graft_umt5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, .published = GRAFT_BF16},
       {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_BF16,
        .class_name = "AutoencoderKLWan"},
       {&graft_vit_class, "image_encoder", GRAFT_NETWORK_IMAGE_ENCODER, .published = GRAFT_BF16},

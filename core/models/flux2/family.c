@@ -42,8 +42,7 @@ is_large(const GraftModel *model)
 static gboolean
 is_klein(const GraftModel *model)
 {
-  return g_strcmp0(graft_json_get_string(model->index->root, "_class_name"),
-                   "Flux2KleinPipeline") == 0;
+  return graft_model_has_pipeline(model, "Flux2KleinPipeline");
 }
 
 /* The distilled models are published as plain "klein". */
@@ -77,6 +76,15 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
   return TRUE;
 }
 
+void
+graft_flux2_configure_latents(GraftModel *model)
+{
+  model->latents = ((GraftVae *) model->vae)->latents;
+  model->latents.channels *= 4;
+  model->latents.patched = TRUE;
+  model->latents.multiple = model->latents.stride *= 2;
+}
+
 static gboolean
 configure(GraftModel *model, GError **error)
 {
@@ -87,8 +95,8 @@ configure(GraftModel *model, GError **error)
   model->defaults =
     (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4};
   model->overflows_fp16 = TRUE; /* diffusers and ComfyUI both clip its streams in fp16 */
-  if (klein && graft_toggle_or(model->overrides.distilled,
-                               graft_config_flag(model->index, "is_distilled", FALSE))) {
+  if (klein &&
+      graft_model_is_distilled(model, graft_config_flag(model->index, "is_distilled", FALSE))) {
     model->distilled =
       large ? "black-forest-labs/FLUX.2-klein-base-9B" : "black-forest-labs/FLUX.2-klein-base-4B";
     model->title = large ? "FLUX.2 Klein 9B distilled" : "FLUX.2 Klein 4B distilled";
@@ -98,21 +106,14 @@ configure(GraftModel *model, GError **error)
   }
   model->guidance.embedded = ((GraftFlux2Transformer *) model->denoiser)->embeds_guidance;
   model->text = (GraftTextSpec){.step = TEXT_ROWS, .capacity = TEXT_ROWS, .max_tokens = TEXT_ROWS};
-
-  /* The latents are patched first, and normalised after. */
-  model->latents = ((GraftVae *) model->vae)->latents;
-  model->latents.channels *= 4;
-  model->latents.patched = TRUE;
-  model->latents.multiple = model->latents.stride *= 2;
-  if (graft_llm_set_format((GraftLlm *) model->text_encoder, klein ? klein_format : dev_format,
-                           &model->text, error))
-    model->scheduler =
-      graft_flow_new(model->scheduler_config, &model->overrides, sampling_shift, error);
-  return model->scheduler != NULL;
+  graft_flux2_configure_latents(model);
+  return graft_llm_set_format((GraftLlm *) model->text_encoder, klein ? klein_format : dev_format,
+                              &model->text, error) &&
+         graft_model_use_flow(model, sampling_shift, error);
 }
 
-static gboolean
-calibrate(GraftModel *model, GError **error)
+gboolean
+graft_flux2_calibrate(GraftModel *model, GError **error)
 {
   const GraftNetwork *vae = model->vae;
   GraftLatentSpec *latents = &model->latents;
@@ -193,9 +194,7 @@ const GraftFamily graft_family_flux2 = {
       {&graft_flux2_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
        .kohya_prefix = "lora_unet"},
     },
-  .inputs = {GRAFT_LATENTS_INPUT,
-             GRAFT_TEXT_INPUT,
-             {"references", GRAFT_NETWORK_VAE, GRAFT_SOURCE_REFERENCES}},
+  .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT, GRAFT_REFERENCES_INPUT},
   .recognise = recognise,
   .targets = {"\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b", .linear = "transformer_blocks\\."},
   .lora = {.kohya_is_native = TRUE,
@@ -204,7 +203,7 @@ const GraftFamily graft_family_flux2 = {
   .variants = variants,
   .variants_of = "Flux2KleinPipeline",
   .configure = configure,
-  .calibrate = calibrate,
+  .calibrate = graft_flux2_calibrate,
   .describe_lora = describe_lora,
   .aliases = &aliases,
 };

@@ -1,5 +1,7 @@
 #include "models/flux2/transformer.h"
 
+#include "models/flux1/bfl-keys.h"
+
 #define AXES 4
 
 static void
@@ -26,9 +28,9 @@ configure(gpointer network, GraftConfig *config)
   graft_rotary_configure(&self->rotary, config, "axes_dims_rope", AXES, self->head_size);
 }
 
-/* The text is at (0, 0, 0, index). */
-static void
-fill_text_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
+void
+graft_flux2_fill_text_positions(const GraftConditions *conditions, int sample, void *values,
+                                gint64 count)
 {
   for (gint64 i = 0; i < count / AXES; i++)
     memcpy((float *) values + i * AXES, (float[AXES]){0, 0, 0, i}, AXES * sizeof(float));
@@ -39,50 +41,18 @@ static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   const GraftBatchShape *shape = &conditions->shape;
-  float(*position)[AXES] = values;
 
-  for (int i = 0; i <= shape->n_references; i++) {
-    int n = i < shape->n_references ? i + 1 : 0;
-    GraftSize size = n == 0 ? shape->size : shape->references[n - 1];
-
-    for (int row = 0; row < size.height / conditions->grid.stride; row++)
-      for (int column = 0; column < size.width / conditions->grid.stride; column++)
-        memcpy(position++, (float[AXES]){10 * n, row, column}, sizeof *position);
-  }
-}
-
-static void
-fill_guidance(const GraftConditions *conditions, int sample, void *values, gint64 count)
-{
-  *(float *) values = 1000 * conditions->guidance;
+  for (int i = 0; i < shape->n_references; i++)
+    values = graft_put_image_positions(values, conditions, shape->references[i],
+                                       (GraftImagePositions){AXES, 1, {10 * (i + 1)}});
+  graft_put_image_positions(values, conditions, shape->size, (GraftImagePositions){AXES, 1, {0}});
 }
 
 static GraftTensor *
-embed_time(const GraftFlux2Transformer *self, GraftScope scope, const GraftBatchShape *shape)
+mlp(GraftScope scope, GraftTensor *x)
 {
-  gint64 width = (gint64) self->heads * self->head_size;
-  GraftTensor *time = graft_op_sinusoid(graft_derived_timesteps(scope, shape), self->time_channels);
-
-  time = graft_time_mlp(graft_in(scope, "timestep_embedder"), time, width, FALSE);
-  if (self->embeds_guidance) {
-    GraftTensor *h =
-      graft_derived(scope, "guidance", GRAFT_F32, GRAFT_SHAPE(shape->batch), fill_guidance);
-
-    h = graft_op_sinusoid(h, self->time_channels);
-    time =
-      graft_op_add(time, graft_time_mlp(graft_in(scope, "guidance_embedder"), h, width, FALSE));
-  }
-  return graft_op_activate(time, GRAFT_SILU);
-}
-
-static GraftTensor *
-mlp(const void *data, GraftScope scope, GraftTensor *x)
-{
-  const GraftFlux2Transformer *self = data;
-  GraftTensor *h = graft_linear_unbiased(graft_in(scope, "linear_in"), x, 2L * self->hidden_width);
-
-  return graft_linear_unbiased(graft_in(scope, "linear_out"), graft_op_gate(h, GRAFT_SILU, 0),
-                               graft_channels(x));
+  const GraftFlux2Transformer *self = scope.network;
+  return graft_fused_swiglu(scope, x, self->hidden_width, NULL);
 }
 
 /* Attention and the MLP side by side, with one matmul before them and one after. */
@@ -94,17 +64,12 @@ single_block(const GraftFlux2Transformer *self, const GraftMmditSpec *spec, Graf
   GraftTensor *all =
     graft_linear_unbiased(graft_in(scope, "to_qkv_mlp_proj"),
                           graft_adaln(x, modulation, self->epsilon), 3 * width + both);
-  GraftTensor *qk[2];
+  GraftTensor *qkv[3];
 
-  for (int i = 0; i < 2; i++) {
-    qk[i] =
-      graft_head_norm(graft_in(scope, "norm_%c", "qk"[i]), graft_op_channels(all, i * width, width),
-                      self->head_size, self->epsilon);
-    qk[i] = graft_op_rotate(qk[i], angles, FALSE);
-  }
+  for (int i = 0; i < 3; i++)
+    qkv[i] = graft_op_channels(all, i * width, width);
 
-  GraftTensor *h = graft_op_attention(qk[0], qk[1], graft_op_channels(all, 2 * width, width),
-                                      self->heads, spec->attention_mask);
+  GraftTensor *h = graft_mmdit_attend(spec, scope, qkv, angles);
   h = graft_op_concat(h, graft_op_gate(graft_op_channels(all, 3 * width, both), GRAFT_SILU, 0));
   return graft_adaln_gate(x, graft_linear_unbiased(graft_in(scope, "to_out"), h, width),
                           modulation);
@@ -125,20 +90,6 @@ start_stream(const GraftFlux2Transformer *self, GraftScope scope, const char *ki
   return (GraftMmditStream){x, angles, attention, graft_adaln_chunk(vectors, width, 1), mlp_name};
 }
 
-/* The last join is before the @predicted tokens, so that they can be taken without a copy. */
-static GraftTensor *
-merge_streams(GraftTensor *text, GraftTensor *image, gint64 predicted)
-{
-  gint64 batch = graft_batch(image), given = graft_tokens(image) - predicted,
-         width = graft_channels(image);
-
-  if (given > 0) {
-    text = graft_op_join(text, graft_op_tokens(image, 0, GRAFT_SHAPE(batch, given, width)));
-    image = graft_op_tokens(image, given, GRAFT_SHAPE(batch, predicted, width));
-  }
-  return graft_op_join(text, image);
-}
-
 static GraftTensor *
 predict(GraftScope scope, const GraftDenoiserInputs *in)
 {
@@ -148,26 +99,29 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   GraftTensor *references = graft_denoiser_input(in, "references");
   GraftTensor *x = references != NULL ? graft_op_join(references, in->latents) : in->latents;
   GraftMmditSpec spec = {self->heads, self->head_size, .epsilon = self->epsilon};
-  GraftTensor *time = embed_time(self, graft_in(scope, "time_guidance_embed"), in->shape);
+  GraftTensor *time =
+    graft_mmdit_embed_time(graft_in(scope, "time_guidance_embed"), in->shape, self->time_channels,
+                           width, FALSE, self->embeds_guidance);
 
+  time = graft_op_activate(time, GRAFT_SILU);
   x = graft_linear_unbiased(graft_in(scope, "x_embedder"), x, width);
   GraftMmditStream image = start_stream(self, scope, "img", x, time, fill_image_positions, "ff");
   x = graft_linear_unbiased(graft_in(scope, "context_embedder"), in->text.rows, width);
   GraftMmditStream text =
-    start_stream(self, scope, "txt", x, time, fill_text_positions, "ff_context");
+    start_stream(self, scope, "txt", x, time, graft_flux2_fill_text_positions, "ff_context");
 
   for (int i = 0; i < self->double_blocks; i++) {
     graft_graph_begin_block(graph);
-    graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image, mlp, self);
+    graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image, mlp);
     graft_graph_end_block(graph);
   }
 
   GraftAdaLn modulation = graft_adaln_chunk(
     graft_linear_unbiased(graft_in(scope, "single_stream_modulation.linear"), time, 3 * width),
     width, 0);
-  GraftTensor *angles = merge_streams(text.angles, image.angles, predicted);
+  GraftTensor *angles = graft_mmdit_merge(text.angles, image.angles, predicted);
 
-  x = merge_streams(text.x, image.x, predicted);
+  x = graft_mmdit_merge(text.x, image.x, predicted);
   for (int i = 0; i < self->single_blocks; i++) {
     graft_graph_begin_block(graph);
     x = single_block(self, &spec, graft_in(scope, "single_transformer_blocks.%d.attn", i), x,
@@ -181,53 +135,19 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   return graft_mmdit_head(&spec, scope, x, time, self->parent.channels);
 }
 
-/* Single files have Black Forest Labs' keys. */
 static const GraftKeyRule rules[] = {
-  {"^x_embedder.", .to = "^img_in."},
-  {"^context_embedder.", .to = "^txt_in."},
   {"^time_guidance_embed.timestep_embedder.", .to = "^time_in."},
   {"^time_guidance_embed.guidance_embedder.", .to = "^guidance_in."},
-  {"_in.linear_1.", .to = "_in.in_layer."},
-  {"_in.linear_2.", .to = "_in.out_layer."},
   {".linear.", ".lin.", .within = "_stream_modulation"},
-  {"^norm_out.linear.", "^final_layer.adaLN_modulation.1.", .swapped = TRUE},
-  {"^proj_out.", .to = "^final_layer.linear."},
-
-  {"^single_transformer_blocks.", .to = "^single_blocks."},
   {".attn.to_qkv_mlp_proj.", .to = ".linear1."},
-  {".attn.to_out.", ".linear2.", .within = "^single_blocks."},
-  {".attn.norm_", ".norm_", .within = "^single_blocks."},
-
-  {"^transformer_blocks.", .to = "^double_blocks."},
-  {".attn.to_q.", .to = ".img_attn.qkv.", 0, 3},
-  {".attn.to_k.", .to = ".img_attn.qkv.", 1, 3},
-  {".attn.to_v.", .to = ".img_attn.qkv.", 2, 3},
-  {".attn.to_out.0.", .to = ".img_attn.proj."},
-  {".attn.add_q_proj.", .to = ".txt_attn.qkv.", 0, 3},
-  {".attn.add_k_proj.", .to = ".txt_attn.qkv.", 1, 3},
-  {".attn.add_v_proj.", .to = ".txt_attn.qkv.", 2, 3},
-  {".attn.to_add_out.", .to = ".txt_attn.proj."},
-  {".attn.norm_added_", .to = ".txt_attn.norm_"},
-  {".attn.norm_", .to = ".img_attn.norm_"},
-  {".ff.", .to = ".img_mlp."},
-  {".ff_context.", .to = ".txt_mlp."},
+  {".attn.to_out.", ".linear2.", .within = "^single_"},
+  GRAFT_BFL_KEY_RULES,
   {"_mlp.linear_in.", .to = "_mlp.0."},
   {"_mlp.linear_out.", .to = "_mlp.2."},
-
-  {".norm_q.weight", .to = ".norm.query_norm.scale"},
-  {".norm_k.weight", .to = ".norm.key_norm.scale"},
   {0},
 };
 
 static const GraftKeyMap native = {.rules = rules};
-
-/* ComfyUI saves the norms with the usual ending. */
-static void
-rename_keys(GraftWeights *weights)
-{
-  graft_weights_rename(weights, ".query_norm.weight", ".query_norm.scale");
-  graft_weights_rename(weights, ".key_norm.weight", ".key_norm.scale");
-}
 
 static void
 infer_config(GraftConfigInference m)
@@ -248,7 +168,7 @@ infer_config(GraftConfigInference m)
 }
 
 static const GraftNetworkFile single_file = {
-  "double_stream_modulation_img.linear.weight", {&native}, infer_config, rename_keys};
+  "double_stream_modulation_img.linear.weight", {&native}, infer_config, graft_bfl_rename_keys};
 
 const GraftNetworkClass graft_flux2_transformer_class = {
   sizeof(GraftFlux2Transformer), "diffusion_pytorch_model", .file = &single_file,

@@ -1,7 +1,5 @@
 /* Qwen-Image: the language model of Qwen2.5-VL, Wan's VAE, and a double-stream transformer. */
-#include "models/model.h"
-#include "networks/causal-vae.h"
-#include "networks/llm.h"
+#include "models/qwen-image/qwen-image.h"
 
 #define MAX_TOKENS 512
 
@@ -30,16 +28,27 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
   return TRUE;
 }
 
+const GraftPromptFormat graft_qwen_image_template = {
+  "<|im_start|>system\nDescribe the image by detailing the color, shape, size, texture, "
+  "quantity, text, spatial relationships of the objects and background:<|im_end|>\n"
+  "<|im_start|>user\n",
+  "<|im_end|>\n<|im_start|>assistant\n", "<|im_start|>", .dropped = 34};
+
+void
+graft_qwen_image_configure_latents(GraftModel *model)
+{
+  model->latents = ((GraftCausalVae *) model->vae)->latents;
+  model->latents.multiple *= 2;
+  model->latents.sampled = TRUE;
+}
+
 static gboolean
 configure(GraftModel *model, GError **error)
 {
   GraftLlm *llm = (GraftLlm *) model->text_encoder;
-  GraftPromptFormat format = {
-    "<|im_start|>system\nDescribe the image by detailing the color, shape, size, texture, "
-    "quantity, text, spatial relationships of the objects and background:<|im_end|>\n"
-    "<|im_start|>user\n",
-    "<|im_end|>\n<|im_start|>assistant\n", "<|im_start|>", .dropped = 34, .taps = {llm->layers}};
+  GraftPromptFormat format = graft_qwen_image_template;
 
+  format.taps[0] = llm->layers;
   model->name = "qwen-image";
   model->title = "Qwen-Image";
   model->defaults =
@@ -47,9 +56,7 @@ configure(GraftModel *model, GError **error)
   model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;
-  model->latents = ((GraftCausalVae *) model->vae)->latents;
-  model->latents.multiple *= 2;
-  model->latents.sampled = TRUE;
+  graft_qwen_image_configure_latents(model);
   return graft_llm_set_format(llm, format, &model->text, error);
 }
 
@@ -91,14 +98,14 @@ const GraftFamily graft_family_qwen_image = {
     {
       {&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
        .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
-      {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_BF16,
-       .class_name = "AutoencoderKLQwenImage"},
+      GRAFT_QWEN_IMAGE_VAE,
       {&graft_qwen_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
        .kohya_prefix = "lora_unet"},
     },
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
-  .targets = {"\\.attn\\.to_(q|k|v|out)\\b", .linear = "\\.transformer_blocks\\."},
+  .targets = {"\\.attn\\.to_(q|k|v|out)\\b", .linear = "\\.transformer_blocks\\.",
+              .attention_mlp = "\\.(attn|img_mlp|txt_mlp)\\."},
   .lora = {"Qwen-Image/lora", "qwen_image", .kohya_is_native = TRUE, .lists_tags = TRUE},
   .variants = variants,
   .configure = configure,

@@ -59,14 +59,6 @@ fill_text_positions(const GraftConditions *conditions, int sample, void *values,
     memcpy(position++, (float[AXES]){i, i, i}, sizeof *position);
 }
 
-static GraftTensor *
-mlp(const void *data, GraftScope scope, GraftTensor *x)
-{
-  GraftTensor *h = graft_linear(graft_in(scope, "net.0.proj"), x, 4 * graft_channels(x));
-  return graft_linear(graft_in(scope, "net.2"), graft_op_activate(h, GRAFT_TANH_GELU),
-                      graft_channels(x));
-}
-
 /* For each block, the image's six vectors and the text's; then the head's two. */
 static GraftTensor *
 embed_modulations(GraftScope scope, const GraftBatchShape *shape)
@@ -116,7 +108,8 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
     image.mlp = graft_adaln_chunk(in->modulations, width, 4 * i + 1);
     text.attention = graft_adaln_chunk(in->modulations, width, 4 * i + 2);
     text.mlp = graft_adaln_chunk(in->modulations, width, 4 * i + 3);
-    graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image, mlp, NULL);
+    graft_mmdit_block(&spec, graft_in(scope, "transformer_blocks.%d", i), &text, &image,
+                      graft_mmdit_gelu_mlp);
     graft_graph_end_block(graph);
   }
 

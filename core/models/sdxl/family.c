@@ -100,14 +100,9 @@ static void
 fill_end(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   const GraftTokens *tokens = &conditions->tokens[sample];
-  const gint32 *ids = &g_array_index(tokens->ids, gint32, tokens->length);
-  const GraftClip *clip = conditions->network;
-  gint32 end = graft_clip_tokenizer_special_ids(clip->tokenizer).end, at = 0;
 
-  while (ids[at] != end)
-    at++;
-  for (gint64 i = 0; i < count; i++)
-    ((gint32 *) values)[i] = i == at;
+  graft_clip_mark_end(conditions->network, &g_array_index(tokens->ids, gint32, tokens->length),
+                      values, count);
 }
 
 static GraftText
@@ -123,7 +118,9 @@ encode_text(const GraftModel *model, const GraftScope *scopes, const GraftBatchS
   GraftTensor *more = graft_clip_encode(scopes[1], ids);
   GraftTensor *ends =
     graft_derived(scopes[1], "ends", GRAFT_I32, GRAFT_SHAPE(batch, capacity), fill_end);
-  GraftTensor *pooled = graft_clip_pool(scopes[1], more, ends);
+  GraftTensor *pooled =
+    graft_linear_unbiased(graft_in(scopes[1], "text_projection"),
+                          graft_clip_pool(scopes[1], more, ends), model->text.pooled_width);
 
   rows = graft_op_concat(rows, more);
   return (GraftText){graft_op_tokens(rows, 0, GRAFT_SHAPE(batch, capacity, model->text.width)),

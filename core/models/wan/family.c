@@ -33,9 +33,10 @@ gboolean
 graft_wan_configure_model(GraftModel *model, GError **error)
 {
   const GraftCausalVae *vae = (GraftCausalVae *) model->vae;
-  int width = ((GraftT5 *) model->text_encoder)->width;
+  GraftT5 *t5 = (GraftT5 *) model->text_encoder;
 
-  model->text = (GraftTextSpec){width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = TRUE};
+  t5->tidies = TRUE;
+  model->text = (GraftTextSpec){t5->width, 0, 64, MAX_TOKENS, MAX_TOKENS, .is_padded = TRUE};
   model->latents = vae->latents;
   model->latents.multiple *= 2;
   model->video = (GraftVideoSpec){vae->frame_step, .frames = 33, .rate = 16};
@@ -83,10 +84,7 @@ configure(GraftModel *model, GError **error)
 static gboolean
 calibrate(GraftModel *model, GError **error)
 {
-  for (int i = 0; i < ((GraftWanTransformer *) model->denoiser)->blocks; i++) {
-    g_autofree char *name = g_strdup_printf("blocks.%d.attn2.norm_added_q.weight", i);
-    graft_weights_skip(model->denoiser->weights, name);
-  }
+  graft_weights_skip(model->denoiser->weights, "\\.attn2\\.norm_added_q\\.weight$");
   return TRUE;
 }
 
@@ -157,7 +155,7 @@ const GraftFamily graft_family_wan = {
   SHARED_MEMBERS,
   .catalogue = text_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
-  .networks = {{&graft_t5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
+  .networks = {{&graft_umt5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
                 .comfy_prefix = "text_encoders.transformer"},
                {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE,
                 .class_name = "AutoencoderKLWan"},
@@ -173,7 +171,7 @@ const GraftFamily graft_family_wan_i2v = {
   SHARED_MEMBERS,
   .catalogue = image_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanImageToVideoPipeline"),
-  .networks = {{&graft_t5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
+  .networks = {{&graft_umt5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
                 .comfy_prefix = "text_encoders.transformer"},
                {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE,
                 .class_name = "AutoencoderKLWan"},

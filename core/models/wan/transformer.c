@@ -1,5 +1,7 @@
 #include "models/wan/transformer.h"
 
+#include "nn/mlp.h"
+
 #define AXES 3
 #define IMAGE_EPSILON 1e-5F
 
@@ -104,18 +106,10 @@ graft_wan_embed_context(GraftScope scope, const GraftDenoiserInputs *in)
   return (GraftWanContext){text, image};
 }
 
-static GraftTensor *
-add_table(GraftScope scope, GraftTensor *vectors, gint64 count)
-{
-  GraftTensor *table = graft_weight(graft_in(scope, "scale_shift_table"),
-                                    GRAFT_SHAPE(1, count, graft_channels(vectors) / count));
-  return graft_op_modulate(vectors, (GraftModulation){1, .shift = graft_op_fp32_row(table)});
-}
-
 GraftTensor *
 graft_wan_head_vectors(GraftScope scope, GraftWanTime time)
 {
-  return add_table(scope, graft_op_concat(time.embedding, time.embedding), 2);
+  return graft_add_table(scope, graft_op_concat(time.embedding, time.embedding), 2);
 }
 
 /* The norms of queries and keys span all heads. */
@@ -177,16 +171,15 @@ graft_wan_blocks(GraftScope root, GraftTensor *x, const GraftWanPass *pass)
     graft_graph_begin_block(root.graph);
 
     GraftScope scope = graft_in(root, "blocks.%d", i);
-    GraftTensor *vectors = add_table(scope, pass->time.vectors, 6), *h;
+    GraftTensor *vectors = graft_add_table(scope, pass->time.vectors, 6), *h;
     GraftAdaLn attention = graft_adaln_chunk(vectors, self->width, 0),
                mlp = graft_adaln_chunk(vectors, self->width, 1);
 
     h = attend_self(self, scope, graft_adaln(x, attention, self->epsilon), pass);
     x = attend_context(self, scope, graft_adaln_gate(x, h, attention), pass->context);
-    h = graft_adaln(x, mlp, self->epsilon);
-    h = graft_linear(graft_in(scope, "ffn.net.0.proj"), h, self->mlp_width);
-    h = graft_op_activate(h, GRAFT_TANH_GELU);
-    x = graft_adaln_gate(x, graft_linear(graft_in(scope, "ffn.net.2"), h, self->width), mlp);
+    h = graft_feed_forward(graft_in(scope, "ffn"), graft_adaln(x, mlp, self->epsilon),
+                           self->mlp_width, GRAFT_TANH_GELU, TRUE);
+    x = graft_adaln_gate(x, h, mlp);
     graft_graph_end_block(root.graph);
   }
   return x;
@@ -222,9 +215,7 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   x = graft_wan_blocks(scope, x, &pass);
 
   GraftTensor *vectors = graft_wan_head_vectors(scope, pass.time);
-  GraftAdaLn last = {.shift = graft_op_channels(vectors, 0, self->width)};
-  last.scale = graft_op_channels(vectors, self->width, self->width);
-  x = graft_adaln(x, last, self->epsilon);
+  x = graft_adaln(x, graft_adaln_pair(vectors), self->epsilon);
   x = graft_linear(graft_in(scope, "proj_out"), x, 4L * self->parent.channels);
   return graft_op_tokens(graft_op_unpatch(x, TRUE), 0, in->latents->shape);
 }

@@ -1,7 +1,6 @@
 /* Z-Image and Z-Image Turbo: Qwen3, the 2D VAE of FLUX.1, and a single-stream transformer. */
-#include "models/model.h"
+#include "models/flux1/transformer.h"
 #include "networks/llm.h"
-#include "networks/vae.h"
 
 #define MAX_TOKENS 512
 
@@ -25,8 +24,7 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
   *pipeline = (GraftPipelineConfig){
     "Tongyi-MAI/Z-Image",
     .networks = {{"text_encoder", .constants = "{'num_hidden_layers': 36}"},
-                 {"vae", .constants = "{'scaling_factor': 0.3611, 'shift_factor': 0.1159,"
-                                      " 'use_quant_conv': false, 'use_post_quant_conv': false}"},
+                 {"vae", .constants = GRAFT_FLUX1_VAE_CONSTANTS},
                  {"transformer", .constants = "{'axes_dims': [32, 48, 48]}"}},
   };
   return TRUE;
@@ -40,8 +38,8 @@ configure(GraftModel *model, GError **error)
                               "<|im_start|>", .taps = {llm->layers - 1}};
 
   /* Only its scheduler tells the distilled model from its base, which shifts by 6. */
-  gboolean turbo = graft_toggle_or(model->overrides.distilled,
-                                   graft_config_positive(model->scheduler_config, "shift", 1) == 3);
+  gboolean turbo = graft_model_is_distilled(
+    model, graft_config_positive(model->scheduler_config, "shift", 1) == 3);
 
   model->name = turbo ? "z-image-turbo" : "z-image";
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
@@ -103,14 +101,15 @@ const GraftFamily graft_family_z_image = {
     {
       {&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
        .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
-      {&graft_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_BF16, .class_name = "AutoencoderKL"},
+      GRAFT_FLUX1_VAE,
       {&graft_z_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
        .kohya_prefix = "lora_unet"},
     },
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
   .targets = {"\\.attention\\.",
-              .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\."},
+              .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
+              .attention_mlp = MAIN_BLOCKS "\\d+\\.(attention|feed_forward)\\."},
   .lora = {"Z-Image/lora", "z_image", .kohya_is_native = TRUE, .lists_tags = TRUE},
   .variants = variants,
   .configure = configure,

@@ -55,13 +55,9 @@ fill_caption_positions(const GraftConditions *conditions, int sample, void *valu
 static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
-  int side = conditions->grid.patch;
-  float(*position)[AXES] = memset(values, 0, count * sizeof(float));
-
-  for (gint64 row = 0; row < conditions->shape.size.height / side; row++)
-    for (gint64 column = 0; column < conditions->shape.size.width / side; column++)
-      memcpy(position++, (float[AXES]){1 + padded_length(conditions, sample), row, column},
-             sizeof *position);
+  graft_put_image_positions(
+    memset(values, 0, count * sizeof(float)), conditions, conditions->shape.size,
+    (GraftImagePositions){AXES, 1, {1 + padded_length(conditions, sample)}});
 }
 
 /* Rows of a table that has the tokens of every sample, and then the padding. */
@@ -113,27 +109,11 @@ typedef struct {
 static GraftTensor *
 attend(const GraftZTransformer *self, GraftScope scope, GraftTensor *h, const Sequence *sequence)
 {
-  GraftTensor *qkv[3];
+  GraftMmditSpec spec = {self->heads, self->width / self->heads, 1e-5F,
+                         .attention_mask.mask = sequence->mask};
 
-  graft_linears(scope, GRAFT_STRINGS("to_q", "to_k", "to_v"), h, self->width, FALSE, qkv);
-  for (int i = 0; i < 2; i++) {
-    qkv[i] = graft_head_norm(graft_in(scope, "norm_%c", "qk"[i]), qkv[i], self->width / self->heads,
-                             1e-5F);
-    qkv[i] = graft_op_rotate(qkv[i], sequence->angles, FALSE);
-  }
-  h = graft_op_attention(qkv[0], qkv[1], qkv[2], self->heads,
-                         (GraftAttentionMask){.mask = sequence->mask});
+  h = graft_mmdit_self_attention(&spec, scope, h, sequence->angles);
   return graft_linear_unbiased(graft_in(scope, "to_out.0"), h, self->width);
-}
-
-static GraftTensor *
-mlp(const GraftZTransformer *self, GraftScope scope, GraftTensor *h)
-{
-  gint64 hidden = (gint64) (self->width / 3.0 * 8);
-  GraftTensor *gate = graft_linear_unbiased(graft_in(scope, "w1"), h, hidden);
-
-  h = graft_op_gated(gate, graft_linear_unbiased(graft_in(scope, "w3"), h, hidden), GRAFT_SILU);
-  return graft_linear_unbiased(graft_in(scope, "w2"), h, self->width);
 }
 
 /* Each half has a norm before and after it. With a @time, it also has a scale and a gate. */
@@ -155,7 +135,8 @@ block(const GraftZTransformer *self, GraftScope scope, Sequence *sequence, Graft
       h = graft_op_modulate(
         h, (GraftModulation){1, .scale = graft_op_channels(vectors, 2 * half * width, width)});
     h = half == 0 ? attend(self, graft_in(scope, "attention"), h, sequence)
-                  : mlp(self, graft_in(scope, "feed_forward"), h);
+                  : graft_swiglu(graft_in(scope, "feed_forward"), GRAFT_STRINGS("w1", "w3", "w2"),
+                                 h, (gint64) (self->width / 3.0 * 8));
     h = graft_rms_norm(graft_in(scope, "%s_norm2", name), h, self->epsilon);
     if (time == NULL) {
       sequence->x = graft_op_add(x, h);
@@ -258,7 +239,7 @@ static const GraftKeyMap native = {.rules = rules};
 static void
 rename_keys(GraftWeights *weights)
 {
-  graft_weights_skip(weights, "norm_final.weight");
+  graft_weights_skip(weights, "^norm_final\\.weight$");
 }
 
 static void

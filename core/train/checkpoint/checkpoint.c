@@ -38,7 +38,9 @@ digest_sources(const GraftOptions *options)
       g_autofree char *source = graft_options_get(options, option),
                       *name = g_path_get_basename(source);
 
-      digest = graft_digest_add_text(digest, name);
+      /* The first checkpoints' digests have no place for a second text encoder. */
+      if (*source != '\0' || !g_str_equal(option->key, "text-encoder-2"))
+        digest = graft_digest_add_text(digest, name);
     }
   return digest;
 }

@@ -29,5 +29,5 @@ guint64 graft_extras_size(const GraftExtras *extras);
 /* lora-start.c: the LoRA to train, which has values only if it starts from --init-lora. Settles
  * the kind, the layers, the rank and the alpha. */
 GraftLora *graft_extras_start_lora(GraftExtras *extras, GraftOptions *options,
-                                   const GraftModel *model, const GraftProgress *progress,
-                                   GError **error);
+                                   const GraftModel *model, gboolean has_references,
+                                   const GraftProgress *progress, GError **error);

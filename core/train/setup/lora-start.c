@@ -56,7 +56,8 @@ choose_spec(const GraftOptions *options, const GraftLayer *layer, const GraftAda
 }
 
 static GraftLora *
-start_from_scratch(GraftOptions *options, const GraftModel *model, GError **error)
+start_from_scratch(GraftOptions *options, const GraftModel *model, gboolean has_references,
+                   GError **error)
 {
   if (has_auto_layers(options))
     graft_options_set_key(options, "layers", DEFAULT_LAYERS, NULL);
@@ -65,8 +66,8 @@ start_from_scratch(GraftOptions *options, const GraftModel *model, GError **erro
   if (options->alpha == GRAFT_AUTO)
     options->alpha = options->rank;
 
-  g_autoptr(GraftLora) chosen =
-    graft_model_new_lora(model, options->layers, options->train_text_encoder, 1, 1, error);
+  GraftLayerChoice choice = {options->layers, options->train_text_encoder, !has_references};
+  g_autoptr(GraftLora) chosen = graft_model_new_lora(model, choice, 1, 1, error);
   if (chosen == NULL)
     return NULL;
 
@@ -297,27 +298,28 @@ explain(GraftExtras *extras, const GraftOptions *options, const char *path, Laye
 
 static GraftLora *
 start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
-                const GraftProgress *progress, GError **error)
+                gboolean has_references, const GraftProgress *progress, GError **error)
 {
   LayerCounts counts = {0};
+  GraftLayerChoice choice = {"all", .with_text = options->train_text_encoder};
   g_autofree char *path = find_start(options, progress, error);
   g_autoptr(GraftLoraFile) stored = path != NULL ? graft_lora_file_read(path, error) : NULL;
   g_autoptr(GraftLora) file =
     stored != NULL ? graft_lora_bind(stored, model, 1, &counts.skipped, error) : NULL;
   g_autoptr(GraftLora) offered =
-    file != NULL ? graft_model_new_lora(model, "all", options->train_text_encoder, 1, 1, error)
-                 : NULL;
+    file != NULL ? graft_model_new_lora(model, choice, 1, 1, error) : NULL;
   g_autoptr(GraftLora) chosen = NULL;
 
   if (offered == NULL || !resolve_kind(options, file, path, error) ||
       !check_layout(options, model, file, path, error) ||
       !resolve_rank(options, file, offered, path, error))
     return NULL;
-  const char *layers = !has_auto_layers(options)                           ? options->layers
-                       : options->train_text_encoder && !adapts_text(file) ? TEXT_LAYERS
-                                                                           : NULL;
-  if (layers != NULL && (chosen = graft_model_new_lora(model, layers, options->train_text_encoder,
-                                                       1, 1, error)) == NULL) {
+  choice.without_references = !has_references;
+  choice.layers = !has_auto_layers(options)                           ? options->layers
+                  : options->train_text_encoder && !adapts_text(file) ? TEXT_LAYERS
+                                                                      : NULL;
+  if (choice.layers != NULL &&
+      (chosen = graft_model_new_lora(model, choice, 1, 1, error)) == NULL) {
     graft_error_set_option(error, "layers");
     return NULL;
   }
@@ -343,11 +345,12 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
 
 GraftLora *
 graft_extras_start_lora(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
-                        const GraftProgress *progress, GError **error)
+                        gboolean has_references, const GraftProgress *progress, GError **error)
 {
-  g_autoptr(GraftLora) lora = options->init_lora != NULL
-                                ? start_from_file(extras, options, model, progress, error)
-                                : start_from_scratch(options, model, error);
+  g_autoptr(GraftLora) lora =
+    options->init_lora != NULL
+      ? start_from_file(extras, options, model, has_references, progress, error)
+      : start_from_scratch(options, model, has_references, error);
 
   if (lora == NULL) {
     graft_error_set_option(error, options->init_lora != NULL ? "init-lora" : "layers");

@@ -130,7 +130,8 @@ load_and_plan(GraftSetup *setup, const GraftOptions *given, GraftLoadDepth depth
       !prepare_data(setup, progress, error))
     return FALSE;
 
-  setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model, progress, error);
+  setup->lora = graft_extras_start_lora(&setup->extras, options, setup->model,
+                                        has_references(setup), progress, error);
   return setup->lora != NULL &&
          make_plans(setup, !to_run || !has_all_weights(setup), progress, error);
 }

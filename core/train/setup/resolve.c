@@ -8,9 +8,10 @@ GraftModel *
 graft_options_open_model(const GraftOptions *options, const GraftDevice *device,
                          GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
-  GraftModelSource source = {options->model,     options->text_encoder,      options->vae,
-                             options->overrides, options->tokenizer,         options->image_encoder,
-                             options->variant,   .storage = options->weights};
+  GraftModelSource source = {
+    options->model,          options->text_encoder, options->vae,
+    options->overrides,      options->tokenizer,    options->image_encoder,
+    options->text_encoder_2, options->variant,      .storage = options->weights};
 
   if (device != NULL && device->int8)
     source.storage |= GRAFT_STORAGE_FOR_INT8_MATMUL;

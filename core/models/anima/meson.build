@@ -1,0 +1,2 @@
+families += 'anima'
+core_sources += files('conditioner.c', 'family.c', 'transformer.c')

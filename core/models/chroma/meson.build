@@ -1,0 +1,2 @@
+families += 'chroma'
+core_sources += files('family.c', 'transformer.c')

@@ -1,0 +1,2 @@
+families += 'flux1'
+core_sources += files('family.c', 'transformer.c')

@@ -1,0 +1,2 @@
+families += 'flux3'
+core_sources += files('family.c', 'transformer.c')

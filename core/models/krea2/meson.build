@@ -1,0 +1,2 @@
+families += 'krea2'
+core_sources += files('family.c', 'transformer.c')
