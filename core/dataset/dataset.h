@@ -175,5 +175,6 @@ GraftImage *graft_image_file_load(const GraftImageFile *image, GError **error);
 /* Its opacity in all three channels: white where it has no alpha. */
 GraftImage *graft_image_file_load_alpha(const GraftImageFile *image, GError **error);
 /* Writes [frames, height, width, 3] in −1…1. */
-gboolean graft_image_file_load_crop(const GraftImageFile *image, GraftCrop crop, float *pixels,
-                                    GError **error);
+/* With 4 @channels, which only a still may have, the last is its opacity. */
+gboolean graft_image_file_load_crop(const GraftImageFile *image, GraftCrop crop, int channels,
+                                    float *pixels, GError **error);

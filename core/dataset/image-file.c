@@ -154,9 +154,18 @@ graft_image_file_load_alpha(const GraftImageFile *image, GError **error)
 }
 
 gboolean
-graft_image_file_load_crop(const GraftImageFile *image_file, GraftCrop crop, float *pixels,
-                           GError **error)
+graft_image_file_load_crop(const GraftImageFile *image_file, GraftCrop crop, int channels,
+                           float *pixels, GError **error)
 {
+  if (channels == 4) {
+    g_autoptr(GraftImage) image = graft_image_file_load(image_file, error);
+    g_autoptr(GraftImage) opacity =
+      image != NULL ? graft_image_file_load_alpha(image_file, error) : NULL;
+
+    if (opacity != NULL)
+      graft_image_crop_with_alpha(image, opacity, crop, pixels);
+    return opacity != NULL;
+  }
   if (image_file->format != NULL)
     return image_file->format->load(image_file, crop, pixels, error);
   if (image_file->video != NULL) {

@@ -15,6 +15,7 @@ core_sources += files(
   'image/decode-webp.c',
   'image/decode.c',
   'image/image.c',
+  'image/levels.c',
   'image/raster.c',
   'image/resample.c',
   'json.c',

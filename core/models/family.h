@@ -36,6 +36,10 @@ typedef struct {
   {                                                          \
     "references", GRAFT_NETWORK_VAE, GRAFT_SOURCE_REFERENCES \
   }
+#define GRAFT_TEXT_WITH_REFERENCES_INPUT                                               \
+  {                                                                                    \
+    "text", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_SOURCE_CAPTION | GRAFT_SOURCE_REFERENCES \
+  }
 #define GRAFT_TEXT_INPUT                                     \
   {                                                          \
     "text", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_SOURCE_CAPTION \
@@ -82,7 +86,8 @@ typedef struct {
   const char *name;                     /* of its built-in preset */
   const GraftCatalogueEntry *catalogue; /* ends with {0} */
   const char *const *pipeline_classes;  /* how model_index.json names it; ends with NULL */
-  const GraftAliases *aliases;          /* optional: its names in other trainers */
+  const char *index_key; /* optional: must be set there too, where families share a pipeline */
+  const GraftAliases *aliases; /* optional: its names in other trainers */
 
   /* In the order of their roles. A network's place shapes the released checkpoints' digests. */
   GraftNetwork networks[GRAFT_MAX_NETWORKS + 1];

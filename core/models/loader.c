@@ -85,18 +85,34 @@ repository_of(const Loader *loader, int index)
   return loader->own[index] != NULL ? loader->own[index] : loader->main;
 }
 
-/* By a pipeline's class in model_index.json, or by the model type of a native checkpoint. */
-static const GraftFamily *
-find_family(const char *pipeline, const char *model_type)
+static gboolean
+is_set(const json_t *value)
 {
-  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    const GraftNativeCheckpoint *native = (*family)->native_checkpoint;
+  return json_is_true(value) || json_is_number(value);
+}
 
-    if (native != NULL ? g_strcmp0(native->model_type, model_type) == 0
-                       : pipeline != NULL && g_strv_contains((*family)->pipeline_classes, pipeline))
-      return *family;
+/* By the pipeline's class in an index, or by the model type in a native checkpoint's config. A
+ * family that also needs a key in the index comes before one that does not. */
+static const GraftFamily *
+find_family(const GraftConfig *config)
+{
+  const char *pipeline = graft_json_get_string(config->root, "_class_name"),
+             *model_type = graft_json_get_string(config->root, "model_type");
+  const GraftFamily *found = NULL;
+
+  for (const GraftFamily *const *each = graft_families; *each != NULL; each++) {
+    const GraftFamily *family = *each;
+    const GraftNativeCheckpoint *native = family->native_checkpoint;
+
+    if (native != NULL ? g_strcmp0(native->model_type, model_type) != 0
+                       : pipeline == NULL || !g_strv_contains(family->pipeline_classes, pipeline))
+      continue;
+    if (family->index_key == NULL)
+      found = family;
+    else if (is_set(json_object_get(config->root, family->index_key)))
+      return family;
   }
-  return NULL;
+  return found;
 }
 
 static const GraftVariant *
@@ -138,6 +154,9 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
                         model->variant->title);
   json_object_update_new(model->index->root, graft_constants(model->variant->index));
   json_object_update_new(model->scheduler_config->root, graft_constants(model->variant->scheduler));
+  if (model->denoiser->config != NULL) /* of a single file */
+    json_object_update_new(model->denoiser->config->root,
+                           graft_constants(model->variant->denoiser));
   return TRUE;
 }
 
@@ -151,10 +170,9 @@ start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError 
   g_autoptr(GraftConfig) config = !graft_error_is_cancelled(cause)
                                     ? graft_repository_config(loader->main, "", "config.json", NULL)
                                     : NULL;
-  const GraftFamily *family =
-    config != NULL ? find_family(NULL, graft_json_get_string(config->root, "model_type")) : NULL;
+  const GraftFamily *family = config != NULL ? find_family(config) : NULL;
 
-  if (family == NULL) {
+  if (family == NULL || family->native_checkpoint == NULL) {
     g_propagate_error(error, g_error_copy(cause));
     return NULL;
   }
@@ -192,8 +210,8 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
     return start_from_native_checkpoint(loader, depth, cause, error);
 
   const char *pipeline = graft_json_get_string(index->root, "_class_name");
-  const GraftFamily *family = find_family(pipeline, NULL);
-  if (family == NULL)
+  const GraftFamily *family = find_family(index);
+  if (family == NULL || family->native_checkpoint != NULL)
     return graft_refuse_null(error,
                              _("“%s” describes a %s, which Graft cannot train. Choose one of the "
                                "families that the manual lists."),
@@ -275,11 +293,11 @@ usual_config(const Loader *loader, const GraftModel *model, const GraftNetwork *
   if (loader->file != NULL)
     return graft_constants(graft_pipeline_config_find(&loader->pipeline, network->name).constants);
 
-  const char *folder = network->name;
+  const char *folder = graft_network_folder(network);
   g_autoptr(GraftRepository) other = open_elsewhere(loader, model, &folder, "config.json");
   g_autoptr(GraftConfig) whole =
     graft_repository_config(other != NULL ? other : loader->main, folder, "config.json", error);
-  g_autoptr(GraftConfig) config = whole != NULL ? graft_config_within(whole, "text_config") : NULL;
+  g_autoptr(GraftConfig) config = whole != NULL ? graft_network_own_config(network, whole) : NULL;
   return config != NULL ? json_incref(config->root) : NULL;
 }
 
@@ -357,6 +375,9 @@ given_source(const Loader *loader, const GraftModel *model, int index)
              : NULL;
   }
 
+  if (network->folder != NULL) /* the two share their files */
+    return source;
+
   g_autoptr(GraftConfig) config =
     loader->own[index - 1] != NULL && *loader->folders[index - 1] != '\0'
       ? graft_repository_config(loader->own[index - 1], network->name, "config.json", NULL)
@@ -370,7 +391,7 @@ find_network(Loader *loader, GraftModel *model, int index, const char *given, GE
 {
   GraftNetwork *network = model->networks[index];
 
-  loader->folders[index] = network->name;
+  loader->folders[index] = graft_network_folder(network);
   if (is_file(given)) {
     g_autoptr(GraftSafetensors) file = graft_single_file_open(given, network->role, error);
     return file != NULL && read_from_file(loader, model, index, file, error);
@@ -440,8 +461,9 @@ configure(Loader *loader, GraftModel *model, GError **error)
 
 /* It may be the tokenizer's own files, or a whole model. */
 static gboolean
-open_given_tokenizers(Loader *loader, GError **error)
+open_given_tokenizers(Loader *loader, const GraftNetwork *encoder, GError **error)
 {
+  const char *folder = encoder->tokenizer != NULL ? encoder->tokenizer : "tokenizer";
   const char *source = loader->source.tokenizer;
 
   if (is_file(source))
@@ -455,8 +477,8 @@ open_given_tokenizers(Loader *loader, GError **error)
     loader->tokenizers, "", GRAFT_STRINGS(GRAFT_MODEL_INDEX_FILES, "tokenizer_config.json"), NULL,
     NULL);
   if (first != NULL ? !g_str_has_suffix(first, "model_index.json")
-                    : !graft_path_exists(source, "tokenizer"))
-    graft_repository_map_to_root(loader->tokenizers, "tokenizer");
+                    : !graft_path_exists(source, folder))
+    graft_repository_map_to_root(loader->tokenizers, folder);
   return TRUE;
 }
 
@@ -466,6 +488,9 @@ read_tokenizers(const Loader *loader, GraftModel *model, GraftRepository *reposi
                 GError **error)
 {
   for (GraftNetwork **at = model->networks; (*at)->role == GRAFT_NETWORK_TEXT_ENCODER; at++) {
+    if ((*at)->class->load_tokenizer == NULL)
+      continue;
+
     g_autofree char *usual = g_strconcat("tokenizer", (*at)->name + strlen("text_encoder"), NULL);
     const char *folder = (*at)->tokenizer != NULL ? (*at)->tokenizer : usual;
     g_autoptr(GraftRepository) other =
@@ -484,7 +509,7 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
   const GraftPipelineConfig *pipeline = &loader->pipeline;
 
   if (loader->source.tokenizer != NULL) {
-    if (open_given_tokenizers(loader, error) &&
+    if (open_given_tokenizers(loader, model->text_encoder, error) &&
         read_tokenizers(loader, model, loader->tokenizers, error))
       return TRUE;
     g_prefix_error(error, "--tokenizer “%s”: ", loader->source.tokenizer);
@@ -540,12 +565,15 @@ assemble(Loader *loader, GraftLoadDepth depth, GError **error)
                                   : start_from_repository(loader, depth, error);
   if (model == NULL)
     return NULL;
+
+  const GraftFamily *family = find_family(model->index); /* which a variant may have changed */
+  if (family != NULL && family != model->family)
+    model = graft_model_move(model, family, source->lender);
+  family = model->family;
   model->storage = source->storage;
   if (source->lender != NULL && !model->borrows)
     return graft_refuse_null(error, _("“%s” is not of the family of %s."), source->model,
                              source->lender->title);
-
-  const GraftFamily *family = model->family;
   model->overrides = source->overrides;
   if (!configure(loader, model, error) ||
       (depth != GRAFT_LOAD_SHAPES && !model->borrows && !load_tokenizers(loader, model, error)))

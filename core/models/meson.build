@@ -17,6 +17,7 @@ foreach folder : [
   'krea2',
   'flux3',
   'anima',
+  'qwen-image-21',
   'qwen-image',
   'flux1',
   'chroma',

@@ -21,7 +21,6 @@ graft_model_new(const GraftFamily *family, GraftConfig *index, const GraftModel 
 
   model->family = family;
   model->index = index;
-  model->inputs = family->inputs;
   model->borrows = lender != NULL && lender->family == family;
   for (int i = 0; family->networks[i].class != NULL; i++) {
     const GraftNetwork *description = &family->networks[i];
@@ -35,6 +34,20 @@ graft_model_new(const GraftFamily *family, GraftConfig *index, const GraftModel 
   model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
   model->tensors = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
   return model;
+}
+
+GraftModel *
+graft_model_move(GraftModel *model, const GraftFamily *family, const GraftModel *lender)
+{
+  GraftModel *moved = graft_model_new(family, g_steal_pointer(&model->index), lender);
+
+  moved->scheduler_config = g_steal_pointer(&model->scheduler_config);
+  moved->variant = model->variant;
+  moved->variant_reason = g_steal_pointer(&model->variant_reason);
+  moved->denoiser->config = g_steal_pointer(&model->denoiser->config);
+  moved->denoiser->weights = g_steal_pointer(&model->denoiser->weights);
+  graft_model_free(model);
+  return moved;
 }
 
 /* The lender may be gone, so only the family says which networks are borrowed. */
@@ -71,12 +84,21 @@ graft_model_takes(const GraftModel *model, guint sources)
   return FALSE;
 }
 
+int
+graft_model_reference_rows(const GraftModel *model, const GraftBatchShape *shape)
+{
+  const GraftNetwork *encoder = model->text_encoder;
+  return encoder->class->count_image_rows != NULL ? encoder->class->count_image_rows(encoder, shape)
+                                                  : 0;
+}
+
 GraftShape
 graft_pixel_shape(const GraftModel *model, GraftSize size, int batch)
 {
   return graft_model_is_video(model)
-           ? GRAFT_SHAPE(batch, graft_size_frames(size), size.height, size.width, 3)
-           : GRAFT_SHAPE(batch, size.height, size.width, 3);
+           ? GRAFT_SHAPE(batch, graft_size_frames(size), size.height, size.width,
+                         graft_pixel_channels(model))
+           : GRAFT_SHAPE(batch, size.height, size.width, graft_pixel_channels(model));
 }
 
 GraftShape
@@ -97,7 +119,7 @@ graft_latent_count(const GraftModel *model, GraftSize size)
 gint64
 graft_patch_count(const GraftModel *model, GraftSize size)
 {
-  return (gint64) (size.width / model->latents.multiple) * (size.height / model->latents.multiple) *
+  return (gint64) (size.width / graft_patch_side(model)) * (size.height / graft_patch_side(model)) *
          graft_latent_frames(model, size);
 }
 
@@ -233,13 +255,17 @@ graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error)
 {
   /* With enough frames for every weight that looks back in time. */
   GraftSize size = {64, 64, graft_model_is_video(model) ? 1 + 3 * model->video.step : 0};
+  GraftBatchShape shape = {1, size,
+                           .n_references = graft_model_takes(model, GRAFT_SOURCE_REFERENCES),
+                           .references = {size}};
   GraftDenoiserInputs in = {
-    &(GraftBatchShape){1, size, model->text.step, graft_model_takes(model, GRAFT_SOURCE_REFERENCES),
-                       .references = {size}},
+    &shape,
     .latents = graft_graph_input(graph, "latents", GRAFT_F32, graft_latent_shape(model, size, 1))};
   GraftScope scopes[GRAFT_MAX_NETWORKS], *end = scopes;
   guint id = 0;
 
+  shape.text_capacity =
+    graft_text_capacity(&model->text, 1 + graft_model_reference_rows(model, &shape));
   graft_model_add_inputs(model, &in);
   GRAFT_FOR_NETWORKS (network, model) {
     gboolean is_listed = network->role == GRAFT_NETWORK_DENOISER || network->comfy_prefix != NULL;

@@ -39,9 +39,8 @@ struct GraftModel {
   char *variant_reason;        /* why it was guessed, or NULL */
 
   /* The family's configure() fills in these. */
-  const GraftInput *inputs; /* at first the family's */
-  const char *name;         /* for scripts */
-  const char *title;        /* for people */
+  const char *name;  /* for scripts */
+  const char *title; /* for people */
   GraftScheduler *scheduler;
   GraftModelDefaults defaults;
   GraftTextSpec text;
@@ -50,8 +49,9 @@ struct GraftModel {
   GraftImageEmbeddingSpec image_embedding;
   GraftGuidanceSpec guidance;
   gboolean takes_clip_skip;
-  gboolean overflows_fp16; /* its denoiser's activations may pass 65,504 */
-  const char *distilled;   /* if it samples in few steps: the hub id of a better base to train on */
+  gboolean scales_references; /* to the resolution of samples, and not only if they are large */
+  gboolean overflows_fp16;    /* its denoiser's activations may pass 65,504 */
+  const char *distilled; /* if it samples in few steps: the hub id of a better base to train on */
 
   /* graft_model_list_layers() fills in these. */
   GPtrArray *layers;       /* GraftLayer: the text encoders', then the denoiser's */
@@ -68,12 +68,15 @@ struct GraftModel {
        ((network) = *network##_at) != NULL; network##_at++)
 
 #define GRAFT_FOR_INPUTS(input, model) \
-  for (const GraftInput *(input) = (model)->inputs; (input)->port != NULL; (input)++)
+  for (const GraftInput *(input) = (model)->family->inputs; (input)->port != NULL; (input)++)
 
 /* Takes @index. Its networks have no configs yet. If there is a @lender of the same family, all but
  * the denoisers are the lender's. */
 GraftModel *graft_model_new(const GraftFamily *family, GraftConfig *index,
                             const GraftModel *lender);
+/* The same in another @family, with the denoiser, the configs and the variant of @model. */
+GraftModel *graft_model_move(GraftModel *model, const GraftFamily *family,
+                             const GraftModel *lender);
 void graft_model_free(GraftModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftModel, graft_model_free)
 
@@ -107,6 +110,28 @@ static inline int
 graft_latent_frames(const GraftModel *model, GraftSize size)
 {
   return graft_model_is_video(model) ? 1 + (graft_size_frames(size) - 1) / model->video.step : 1;
+}
+
+static inline int
+graft_pixel_channels(const GraftModel *model)
+{
+  return model->latents.has_alpha ? 4 : 3;
+}
+
+static inline int
+graft_patch_side(const GraftModel *model)
+{
+  return model->latents.patch > 0 ? model->latents.patch : model->latents.multiple;
+}
+
+/* The rows that the references in @shape add to a text, where the text encoder reads them. */
+int graft_model_reference_rows(const GraftModel *model, const GraftBatchShape *shape);
+
+/* The rows that the denoiser takes with those references, for a caption of @length. */
+static inline int
+graft_model_text_rows(const GraftModel *model, const GraftBatchShape *shape, int length)
+{
+  return graft_text_rows(&model->text, length + graft_model_reference_rows(model, shape));
 }
 
 /* [batch, [frames], rows, columns, channels] */

@@ -15,8 +15,8 @@ typedef struct {
   const char *pattern, *hint;
   const char *marker; /* or a tensor that only its files have */
 
-  const char *index, *scheduler; /* what its configs say, for graft_constants() */
-  const char *repository;        /* on the hub, if its other networks are not the first's */
+  const char *index, *scheduler, *denoiser; /* what its configs say, for graft_constants() */
+  const char *repository; /* on the hub, if its other networks are not the first's */
   gboolean is_distilled, is_unsupported;
 } GraftVariant;
 

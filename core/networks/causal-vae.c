@@ -17,28 +17,47 @@ configure_time(GraftCausalVae *vae, GraftConfig *config)
 }
 
 static void
+configure_pixels(GraftCausalVae *vae, GraftConfig *config)
+{
+  int channels = graft_config_int(config, "in_channels", 3, 3, 12);
+
+  vae->has_patches = graft_config_int(config, "patch_size", 1, 1, 2) == 2;
+  vae->latents.has_alpha = channels == 4;
+  graft_config_require(config, "in_channels", vae->has_patches ? channels == 12 : channels <= 4);
+  graft_config_int(config, "out_channels", channels, channels, channels);
+}
+
+/* The published shortcuts make twice the channels of two frames, or keep those of one. Going up,
+ * they keep the channels or halve them. */
+static gboolean
+has_shortcuts(const GraftCausalVae *vae, int level)
+{
+  int before = level > 0 ? vae->widths[level - 1] : vae->base_width;
+  return vae->widths[level] == before << vae->halves_time[level];
+}
+
+static void
 configure(gpointer network, GraftConfig *config)
 {
   GraftCausalVae *vae = network;
   GraftLatentSpec *latents = &vae->latents;
-  g_autofree char *expected = g_strdup_printf(
-    "{\"_class_name\": \"%s\", \"attn_scales\": [], \"input_channels\": 3, \"in_channels\": 3,"
-    " \"out_channels\": 3, \"is_residual\": false, \"patch_size\": 1}",
-    vae->parent.class_name);
 
-  graft_config_expect(config, expected);
+  graft_config_choice(config, "_class_name", GRAFT_STRINGS(vae->parent.class_name));
+  graft_config_expect(config, "{\"attn_scales\": [], \"input_channels\": 3}");
+  configure_pixels(vae, config);
+  vae->is_residual = graft_config_flag(config, "is_residual", FALSE);
   vae->base_width = graft_config_int(config, "base_dim", 96, 1, 1024);
-  graft_config_require(config, "decoder_base_dim",
-                       graft_config_int(config, "decoder_base_dim", vae->base_width, 1, 1024) ==
-                         vae->base_width);
-  vae->levels = graft_config_length(config, "dim_mult", 4);
+  vae->decoder_base_width = graft_config_int(config, "decoder_base_dim", vae->base_width, 1, 1024);
+  vae->levels = graft_config_length(config, "dim_mult", vae->is_residual ? 5 : 4);
   for (int level = 0; level < vae->levels; level++)
     vae->widths[level] = vae->base_width * graft_config_int_at(config, "dim_mult", level, 1, 16);
   vae->blocks = graft_config_int(config, "num_res_blocks", 2, 1, 8);
   vae->latents.channels = graft_config_int(config, "z_dim", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
   configure_time(vae, config);
+  for (int level = 0; vae->is_residual && level < vae->levels; level++)
+    graft_config_require(config, "dim_mult", has_shortcuts(vae, level));
 
-  latents->multiple = latents->stride = 1 << (vae->levels - 1);
+  latents->multiple = latents->stride = 1 << (vae->levels - 1 + vae->has_patches);
   graft_config_numbers(config, "latents_mean", latents->mean, latents->channels);
   graft_config_numbers(config, "latents_std", latents->scale, latents->channels);
   for (int c = 0; c < latents->channels; c++) {
@@ -180,54 +199,147 @@ halve_time(Pass *pass, GraftScope scope, GraftTensor *x)
   return layer->seen % 2 == 1 ? apply(layer, scope, kernel_time, graft_channels(x), NULL) : NULL;
 }
 
+static GraftTensor *
+average_patches(GraftTensor *x)
+{
+  gint64 width = graft_channels(x);
+  GraftTensor *corners[4];
+
+  x = graft_op_patch(x, TRUE);
+  for (int i = 0; i < 4; i++)
+    corners[i] = graft_op_channels(x, i * width, width);
+  return graft_op_modulate(graft_fold(graft_op_add, corners, 4),
+                           (GraftModulation){.offset = 0.25F});
+}
+
+/* Where time is halved, the channels of the last frame and of this one alternate. Before the first
+ * frame are zeros. Of two frames only the second has a shortcut, and the other NULL. */
+static GraftTensor *
+shortcut_down(Pass *pass, GraftScope scope, int level, GraftTensor *x)
+{
+  if (level + 1 == pass->vae->levels)
+    return x;
+  x = average_patches(x);
+  if (!pass->vae->halves_time[level])
+    return x;
+
+  const Layer *layer = push_frame(pass, scope, x);
+  if (layer->seen % 2 == 0)
+    return NULL;
+
+  GraftTensor *before =
+    layer->seen > 1 ? layer->inputs[1] : graft_op_modulate(x, (GraftModulation){0});
+  GraftTensor *both = graft_op_concat(before, x);
+  return graft_op_transpose(both, (GraftMatrices){2, graft_channels(x), 1}, both->shape);
+}
+
+/* NULL for a frame that a later one will take in. */
+static GraftTensor *
+encode_level(Pass *pass, GraftScope encoder, int level, GraftTensor *x)
+{
+  const GraftCausalVae *vae = pass->vae;
+  GraftScope own = graft_in(encoder, "down_blocks.%d", level);
+  GraftTensor *shortcut = vae->is_residual ? shortcut_down(pass, own, level, x) : NULL;
+  int first = level * (vae->blocks + 1); /* without shortcuts, all levels' stages are one list */
+
+  for (int i = 0; i < vae->blocks; i++)
+    x = residual(pass,
+                 vae->is_residual ? graft_in(own, "resnets.%d", i)
+                                  : graft_in(encoder, "down_blocks.%d", first + i),
+                 x, vae->widths[level]);
+  if (level + 1 < vae->levels) {
+    GraftScope down = vae->is_residual ? graft_in(own, "downsampler")
+                                       : graft_in(encoder, "down_blocks.%d", first + vae->blocks);
+
+    x = conv(pass, graft_in(down, "resample.1"), x, kernel_down, graft_channels(x));
+    if (vae->halves_time[level])
+      x = halve_time(pass, graft_in(down, "time_conv"), x);
+  }
+  return shortcut != NULL ? graft_op_add(x, shortcut) : x;
+}
+
+/* In each of its patches the column comes before the row. */
+static GraftTensor *
+swap_corners(GraftTensor *patches)
+{
+  return graft_op_transpose(patches, (GraftMatrices){2, 2, 1}, patches->shape);
+}
+
 static void
 encode_frame(Pass *pass, GraftTensor *x)
 {
   const GraftCausalVae *vae = pass->vae;
   GraftScope encoder = graft_in(pass->root, "encoder");
 
+  if (vae->has_patches)
+    x = swap_corners(graft_op_patch(x, FALSE));
   x = conv(pass, graft_in(encoder, "conv_in"), x, kernel_3d, vae->base_width);
-  for (int level = 0, index = 0; level < vae->levels; level++) {
-    for (int i = 0; i < vae->blocks; i++)
-      x = residual(pass, graft_in(encoder, "down_blocks.%d", index++), x, vae->widths[level]);
-    if (level + 1 == vae->levels)
-      break;
-
-    GraftScope down = graft_in(encoder, "down_blocks.%d", index++);
-    x = conv(pass, graft_in(down, "resample.1"), x, kernel_down, graft_channels(x));
-    if (vae->halves_time[level] && (x = halve_time(pass, graft_in(down, "time_conv"), x)) == NULL)
+  for (int level = 0; level < vae->levels; level++)
+    if ((x = encode_level(pass, encoder, level, x)) == NULL)
       return;
-  }
   x = middle(pass, graft_in(encoder, "mid_block"), x);
   x = head(pass, encoder, x, 2 * vae->latents.channels);
   g_ptr_array_add(pass->results,
                   conv(pass, graft_in(pass->root, "quant_conv"), x, kernel_1x1, graft_channels(x)));
 }
 
+static GraftTensor *
+double_sides(GraftTensor *x)
+{
+  return graft_op_upsample(x, 2 * x->shape.dims[1], 2 * x->shape.dims[2]);
+}
+
+/* Where the channels are halved, the even and the odd ones go to the two frames that @x becomes, or
+ * to alternate rows if @frame is −1. */
+static GraftTensor *
+shortcut_up(GraftTensor *x, gint64 width, int frame)
+{
+  if (graft_channels(x) == width)
+    return double_sides(x);
+  x = graft_op_transpose(x, (GraftMatrices){width, 2, 1}, x->shape);
+  if (frame >= 0)
+    return double_sides(graft_op_channels(x, frame * width, width));
+  return graft_op_unpatch(graft_op_repeat_heads(x, width, 2), TRUE);
+}
+
+static int
+decoder_width(const GraftCausalVae *vae, int level)
+{
+  return vae->widths[level] / vae->base_width * vae->decoder_base_width;
+}
+
 /* Where time is doubled, each frame but the first becomes two, side by side in the channels. The
  * first is no part of the others' past. */
 static void
-decode_from(Pass *pass, GraftScope decoder, int level, GraftTensor *x)
+decode_from(Pass *pass, GraftScope decoder, int level, GraftTensor *input)
 {
   const GraftCausalVae *vae = pass->vae;
   GraftScope up = graft_in(decoder, "up_blocks.%d", vae->levels - 1 - level);
-  gint64 width = vae->widths[level];
+  gint64 width = decoder_width(vae, level);
+  GraftTensor *x = input;
 
   for (int i = 0; i <= vae->blocks; i++)
-    x = residual(pass, graft_in(up, "resnets.%d", i), x, vae->widths[level]);
+    x = residual(pass, graft_in(up, "resnets.%d", i), x, (int) width);
   if (level == 0) {
-    g_ptr_array_add(pass->results, head(pass, decoder, x, 3));
+    x = head(pass, decoder, x, vae->has_patches ? 12 : 3 + vae->latents.has_alpha);
+    g_ptr_array_add(pass->results, vae->has_patches ? graft_op_unpatch(swap_corners(x), FALSE) : x);
     return;
   }
 
-  int count = vae->halves_time[level - 1] && pass->results->len > 0 ? 2 : 1;
-  if (count == 2)
-    x = conv(pass, graft_in(up, "upsamplers.0.time_conv"), x, kernel_time, 2 * width);
-  for (int i = 0; i < count; i++) {
-    GraftTensor *h = count == 2 ? graft_op_channels(x, i * width, width) : x;
+  gboolean doubles = vae->halves_time[level - 1];
+  int count = doubles && pass->results->len > 0 ? 2 : 1;
 
-    h = graft_op_upsample(h, 2 * h->shape.dims[1], 2 * h->shape.dims[2]);
-    h = conv(pass, graft_in(up, "upsamplers.0.resample.1"), h, kernel_2d, width / 2);
+  up = graft_in(up, vae->is_residual ? "upsampler" : "upsamplers.0");
+  if (count == 2)
+    x = conv(pass, graft_in(up, "time_conv"), x, kernel_time, 2 * width);
+  for (int i = 0; i < count; i++) {
+    GraftTensor *h = double_sides(count == 2 ? graft_op_channels(x, i * width, width) : x);
+
+    if (vae->is_residual)
+      h = conv_onto(pass, graft_in(up, "resample.1"), h, kernel_2d,
+                    shortcut_up(input, width, doubles ? 2 - count + i : -1));
+    else
+      h = conv(pass, graft_in(up, "resample.1"), h, kernel_2d, width / 2);
     decode_from(pass, decoder, level - 1, h);
   }
 }
@@ -239,7 +351,7 @@ decode_frame(Pass *pass, GraftTensor *x)
   GraftScope decoder = graft_in(pass->root, "decoder");
 
   x = conv(pass, graft_in(pass->root, "post_quant_conv"), x, kernel_1x1, vae->latents.channels);
-  x = conv(pass, graft_in(decoder, "conv_in"), x, kernel_3d, vae->widths[vae->levels - 1]);
+  x = conv(pass, graft_in(decoder, "conv_in"), x, kernel_3d, decoder_width(vae, vae->levels - 1));
   decode_from(pass, decoder, vae->levels - 1, middle(pass, graft_in(decoder, "mid_block"), x));
 }
 
@@ -277,69 +389,6 @@ decode(GraftScope scope, GraftTensor *latents)
   return frame_by_frame(scope, latents, decode_frame);
 }
 
-/* Single files have Wan's keys, which number the decoder's blocks and upsamplers in one list. */
-static void
-renumber(const json_t *config, GString *name)
-{
-  int each = (int) json_integer_value(json_object_get(config, "num_res_blocks")) + 2, n[2];
-
-  if (graft_name_take(name, "decoder.up_blocks.#.resnets.#.", n))
-    graft_name_prepend(name, "decoder.upsamples.%d.", n[0] * each + n[1]);
-  else if (graft_name_take(name, "decoder.up_blocks.#.upsamplers.0.", n))
-    graft_name_prepend(name, "decoder.upsamples.%d.", (n[0] + 1) * each - 1);
-}
-
-static const GraftKeyRule rules[] = {
-  {".down_blocks.", .to = ".downsamples."},
-  {".mid_block.resnets.0.", .to = ".middle.0."},
-  {".mid_block.attentions.0.", .to = ".middle.1."},
-  {".mid_block.resnets.1.", .to = ".middle.2."},
-  {".norm1.", .to = ".residual.0."},
-  {".conv1.", .to = ".residual.2."},
-  {".norm2.", .to = ".residual.3."},
-  {".conv2.", .to = ".residual.6."},
-  {".conv_shortcut.", .to = ".shortcut."},
-  {".conv_in.", .to = ".conv1."},
-  {".norm_out.", .to = ".head.0."},
-  {".conv_out.", .to = ".head.2."},
-  {"^quant_conv.", .to = "^conv1."},
-  {"^post_quant_conv.", .to = "^conv2."},
-  {0},
-};
-
-static const GraftKeyMap native = {rules, renumber};
-
-static void
-infer_config(GraftConfigInference m)
-{
-  int base = graft_infer_dim(m, 0, "encoder.conv_in.weight");
-  int blocks = graft_infer_count(m, "encoder.down_blocks.", ".conv1.");
-  int stages = graft_infer_count(m, "encoder.down_blocks.", ".");
-  json_t *multiples = json_array(), *halvings = json_array();
-
-  for (int i = 0; i < stages; i += blocks + 1)
-    json_array_append_new(
-      multiples,
-      json_integer(graft_infer_dim(m, 0, "encoder.down_blocks.%d.conv1.weight", i) / base));
-  for (int i = blocks; i < stages; i += blocks + 1)
-    json_array_append_new(halvings,
-                          json_boolean(graft_infer_has(m, "encoder.down_blocks.%d.time_conv.", i)));
-  graft_infer_set(m, "temperal_downsample", halvings);
-  graft_infer_set(m, "dim_mult", multiples);
-  graft_infer_set_int(m, "base_dim", base);
-  graft_infer_set_int(m, "num_res_blocks", blocks);
-  graft_infer_set_dim(m, "z_dim", 1, "decoder.conv_in.weight");
-}
-
-static const GraftNetworkFile single_file = {
-  "decoder.norm_out.gamma", {&native}, .infer_config = infer_config};
-
-const char graft_causal_vae_constants[] =
-  "{'latents_mean': [-0.7571, -0.7089, -0.9113, 0.1075, -0.1745, 0.9653, -0.1517, 1.5508,"
-  " 0.4134, -0.0715, 0.5517, -0.3632, -0.1922, -0.9497, 0.2503, -0.2921],"
-  " 'latents_std': [2.8184, 1.4541, 2.3275, 2.6558, 1.2196, 1.7708, 2.6052, 2.0743,"
-  " 3.2687, 2.1526, 2.8652, 1.5579, 1.6382, 1.1253, 2.8251, 1.916]}";
-
-const GraftNetworkClass graft_causal_vae_class = {sizeof(GraftCausalVae), "diffusion_pytorch_model",
-                                                  .file = &single_file,   .configure = configure,
-                                                  .encode = encode,       .decode = decode};
+const GraftNetworkClass graft_causal_vae_class = {
+  sizeof(GraftCausalVae), "diffusion_pytorch_model", .file = &graft_causal_vae_file,
+  .configure = configure, .encode = encode,          .decode = decode};

@@ -42,3 +42,12 @@ GraftTensor *graft_clip_pool(GraftScope scope, GraftTensor *x, GraftTensor *ends
 
 /* Fills one text's @ends: the first end token of its @ids is the one that is pooled. */
 void graft_clip_mark_end(const GraftClip *clip, const gint32 *ids, gint32 *ends, gint64 count);
+
+/* What CLIP's image processor makes of a @level from 0 to 255. */
+static inline float
+graft_clip_normalise(float level, int channel)
+{
+  static const float means[] = {0.48145466F, 0.4578275F, 0.40821073F},
+                     deviations[] = {0.26862954F, 0.26130258F, 0.27577711F};
+  return (level / 255 - means[channel]) / deviations[channel];
+}

@@ -117,8 +117,12 @@ float *
 graft_put_image_positions(float *to, const GraftConditions *conditions, GraftSize size,
                           GraftImagePositions positions)
 {
-  for (int row = 0; row < size.height / conditions->grid.patch; row++) {
-    for (int column = 0; column < size.width / conditions->grid.patch; column++) {
+  int rows = size.height / conditions->grid.patch, columns = size.width / conditions->grid.patch;
+  int top = positions.is_centred ? rows / 2 - rows : 0,
+      left = positions.is_centred ? columns / 2 - columns : 0;
+
+  for (int row = top; row < top + rows; row++) {
+    for (int column = left; column < left + columns; column++) {
       memcpy(to, positions.origin, positions.axes * sizeof(float));
       to[1] += (float) row * positions.spacing;
       to[2] += (float) column * positions.spacing;

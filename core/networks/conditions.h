@@ -48,10 +48,12 @@ graft_text_rows(const GraftTextSpec *spec, int length)
 /* latents = (what the VAE gives − mean) · scale, which has about unit variance */
 typedef struct {
   int channels;
-  int stride;       /* pixels along one side of a latent */
-  int multiple;     /* of an image's sides, in pixels */
-  gboolean patched; /* each four channels in a row are one of the VAE's, at 2×2 places */
-  gboolean sampled; /* from the posterior at each step, rather than its mean */
+  int stride;         /* pixels along one side of a latent */
+  int multiple;       /* of an image's sides, in pixels */
+  int patch;          /* pixels along one side of the denoiser's token, if not @multiple */
+  gboolean has_alpha; /* images have a fourth channel */
+  gboolean patched;   /* each four channels in a row are one of the VAE's, at 2×2 places */
+  gboolean sampled;   /* from the posterior at each step, rather than its mean */
   float mean[GRAFT_MAX_LATENT_CHANNELS], scale[GRAFT_MAX_LATENT_CHANNELS];
 } GraftLatentSpec;
 
@@ -152,6 +154,7 @@ typedef struct {
   int axes;
   float spacing;
   float origin[GRAFT_MAX_AXES];
+  gboolean is_centred; /* the origin is the token in the middle, or just past it */
 } GraftImagePositions;
 
 /* Writes those of an image of @size pixels, and returns their end. */

@@ -13,6 +13,10 @@ read_rotary(GraftLlm *llm, GraftConfig *config)
   /* For text alone, Qwen's three-axis "mrope" is the plain kind. */
   graft_config_require(config, key,
                        type == NULL || g_strv_contains(GRAFT_STRINGS("default", "mrope"), type));
+  for (int axis = 0; axis < 3; axis++)
+    llm->sections[axis] =
+      (int) json_integer_value(json_array_get(json_object_get(rope, "mrope_section"), axis));
+  llm->interleaves = json_is_true(json_object_get(rope, "mrope_interleaved"));
   llm->rotary_base = base > 0 ? base : graft_config_positive(config, "rope_theta", 10000);
 }
 
@@ -98,6 +102,11 @@ load_tokenizer(gpointer network, GraftRepository *repository, const char *folder
   g_autoptr(GArray) ids =
     marker != NULL ? graft_byte_tokenizer_encode(llm->tokenizer, marker) : NULL;
 
+  if (llm->format.dropped_text != NULL) {
+    g_autoptr(GArray) dropped =
+      graft_byte_tokenizer_encode(llm->tokenizer, llm->format.dropped_text);
+    llm->format.dropped = (int) dropped->len;
+  }
   if (side != NULL)
     llm->pads_left = g_str_equal(side, "left") ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
   if (ids != NULL && ids->len != 1)
@@ -127,7 +136,8 @@ tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
 {
   const GraftLlm *llm = network;
   const GraftPromptFormat *format = &llm->format;
-  g_autoptr(GString) prompt = g_string_new(text);
+  g_autoptr(GString) prompt =
+    g_string_new(*text == '\0' && format->empty != NULL ? format->empty : text);
 
   if (format->removed != NULL)
     g_string_replace(prompt, format->removed, "", 0);
@@ -214,6 +224,35 @@ fill_mask(const GraftConditions *conditions, int sample, void *values, gint64 co
       i < conditions->tokens->used;
 }
 
+GraftTensor *
+graft_llm_embed(GraftScope scope, GraftTensor *ids)
+{
+  const GraftLlm *llm = scope.network;
+  GraftShape shape = GRAFT_SHAPE(llm->vocabulary, llm->width);
+
+  return graft_op_embed(ids, graft_weight(graft_in(scope, "embed_tokens.weight"), shape), NULL);
+}
+
+GraftTensor *
+graft_llm_forward(GraftScope scope, GraftTensor *x, const GraftLlmPass *pass)
+{
+  const GraftLlm *llm = scope.network;
+  const GraftPromptFormat *format = &llm->format;
+  GraftTensor *states = NULL;
+
+  for (int tap = 0, done = 0; tap < GRAFT_MAX_TAPS && format->taps[tap] > 0; tap++) {
+    for (; done < format->taps[tap]; done++) {
+      x = decoder_layer(llm, graft_in(scope, "layers.%d", done), x, pass->angles, pass->mask);
+      if (done < GRAFT_MAX_DEEPSTACK && pass->additions[done] != NULL)
+        x = graft_op_add(x, pass->additions[done]);
+    }
+    if (done == llm->layers && !format->skips_norm)
+      x = graft_rms_norm(graft_in(scope, "norm"), x, llm->epsilon);
+    states = states != NULL ? graft_op_concat(states, x) : x;
+  }
+  return states;
+}
+
 /* Padding on the right needs no mask while its own rows do not matter. */
 static GraftText
 encode_text(GraftScope scope, const GraftBatchShape *shape)
@@ -228,19 +267,10 @@ encode_text(GraftScope scope, const GraftBatchShape *shape)
   GraftTensor *angles =
     graft_derived_angles(scope, "positions", 1, count,
                          (GraftRotary){{llm->head_size}, llm->rotary_base}, fill_positions);
-  GraftTensor *table =
-    graft_weight(graft_in(scope, "embed_tokens.weight"), GRAFT_SHAPE(llm->vocabulary, llm->width));
   GraftTensor *x =
-    graft_op_embed(graft_derived(scope, "ids", GRAFT_I32, each, graft_fill_ids), table, NULL);
-  GraftTensor *states = NULL;
+    graft_llm_embed(scope, graft_derived(scope, "ids", GRAFT_I32, each, graft_fill_ids));
+  GraftTensor *states = graft_llm_forward(scope, x, &(GraftLlmPass){angles, .mask = mask});
 
-  for (int tap = 0, done = 0; tap < GRAFT_MAX_TAPS && format->taps[tap] > 0; tap++) {
-    for (; done < format->taps[tap]; done++)
-      x = decoder_layer(llm, graft_in(scope, "layers.%d", done), x, angles, mask);
-    if (done == llm->layers)
-      x = graft_rms_norm(graft_in(scope, "norm"), x, llm->epsilon);
-    states = states != NULL ? graft_op_concat(states, x) : x;
-  }
   if (states != NULL && format->dropped > 0)
     states = graft_op_tokens(states, format->dropped,
                              GRAFT_SHAPE(1, shape->text_capacity, graft_channels(states)));
@@ -289,6 +319,14 @@ infer_config(GraftConfigInference m)
 
 static const GraftNetworkFile single_file = {"embed_tokens.weight", .infer_config = infer_config};
 
-const GraftNetworkClass graft_llm_class = {
-  sizeof(GraftLlm), "model", rename_keys,    &single_file, NULL,
-  configure,        clear,   load_tokenizer, tokenize,     .encode_text = encode_text};
+const GraftNetworkClass graft_llm_class = {sizeof(GraftLlm),
+                                           "model",
+                                           rename_keys,
+                                           &single_file,
+                                           NULL,
+                                           configure,
+                                           clear,
+                                           load_tokenizer,
+                                           tokenize,
+                                           encode_text,
+                                           .count_image_rows = graft_llm_count_image_rows};

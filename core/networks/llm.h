@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/toggle.h"
-#include "networks/network.h"
+#include "networks/vision-tower.h"
 #include "text/byte-tokenizer.h"
 
 /* What ComfyUI has before the keys of any of them. */
@@ -17,6 +17,8 @@ typedef struct {
   const char *marker;         /* a special token in it, which another model's tokenizer lacks */
   const char *removed;        /* from every prompt */
   int dropped;                /* tokens at the start that the denoiser does not see */
+  const char *dropped_text;   /* if set, they are its tokens, once there is a tokenizer */
+  const char *empty;          /* stands for an empty prompt */
   gboolean keeps_ending;      /* a long prompt is cut before the template's end, and not after */
   gboolean keeps_padding;     /* the denoiser sees every row, so the padding's rows matter */
   gboolean pads_left;         /* in that case, unless the tokenizer's config names a side */
@@ -25,6 +27,11 @@ typedef struct {
   /* The hidden states that lie side by side in the embedding: rising, and then 0. State k is the
    * output of k layers, and that of all layers is normalised. */
   int taps[GRAFT_MAX_TAPS];
+  gboolean skips_norm; /* on that last one */
+
+  /* With a vision tower, the references come before the prompt, each after a label. */
+  const char *labels[2]; /* the first's and the others', with # for the number from 1 */
+  gboolean drops_images; /* the embedding has no rows for their tokens */
 } GraftPromptFormat;
 
 typedef struct {
@@ -38,6 +45,11 @@ typedef struct {
   GraftPromptFormat format; /* at first the plain text, and the last hidden state */
   GraftByteTokenizer *tokenizer;
   GraftToggle pads_left; /* as the tokenizer's config says */
+
+  /* For images. */
+  const GraftVisionTower *tower; /* or NULL */
+  int sections[3];               /* the pairs of a head that a frame, a row and a column turn */
+  gboolean interleaves;          /* those three */
 } GraftLlm;
 
 extern const GraftNetworkClass graft_llm_class;
@@ -46,3 +58,27 @@ extern const GraftTokenizerClass graft_llm_tokenizer_class;
 /* Also sets the width in @text. */
 gboolean graft_llm_set_format(GraftLlm *llm, GraftPromptFormat format, GraftTextSpec *text,
                               GError **error);
+
+/* llm-images.c: references in a prompt. */
+
+/* Has @llm read them with @tower, after graft_llm_set_format(). */
+gboolean graft_llm_set_tower(GraftLlm *llm, const GraftVisionTower *tower, GError **error);
+
+/* The rows that they add to the embedding. */
+int graft_llm_count_image_rows(gconstpointer llm, const GraftBatchShape *shape);
+
+/* The row of the embedding that follows the tokens of reference @index, if it drops those. */
+int graft_llm_row_after_image(const GraftLlm *llm, int index);
+
+/* As encode_text() of the class, which reads no references. The second scope is the tower's. */
+GraftText graft_llm_encode_with_images(const GraftScope *scopes, const GraftBatchShape *shape);
+
+/* Between the two files: one pass through the layers. */
+typedef struct {
+  GraftTensor *angles;
+  GraftAttentionMask mask;
+  GraftTensor *additions[GRAFT_MAX_DEEPSTACK]; /* optional: to the results of the first layers */
+} GraftLlmPass;
+
+GraftTensor *graft_llm_embed(GraftScope scope, GraftTensor *ids);
+GraftTensor *graft_llm_forward(GraftScope scope, GraftTensor *x, const GraftLlmPass *pass);

@@ -1,8 +1,10 @@
 core_sources += files(
+  'causal-vae-file.c',
   'causal-vae.c',
   'clip.c',
   'conditions.c',
   'infer-config.c',
+  'llm-images.c',
   'llm.c',
   'mmdit.c',
   'network.c',
@@ -11,5 +13,6 @@ core_sources += files(
   'unet-file.c',
   'unet.c',
   'vae.c',
+  'vision-tower.c',
   'vit.c',
 )

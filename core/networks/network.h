@@ -34,6 +34,8 @@ typedef struct {
   GraftTokens (*tokenize)(gconstpointer network, const GraftTextSpec *spec, const char *text);
   GraftText (*encode_text)(GraftScope scope, const GraftBatchShape *shape);
 
+  int (*count_image_rows)(gconstpointer network, const GraftBatchShape *shape); /* optional */
+
   /* A VAE encodes to the posterior's mean and log-variance, side by side in the channels, and
    * decodes. An image encoder encodes what it has preprocessed on the host. */
   GraftTensor *(*encode)(GraftScope scope, GraftTensor *pixels);
@@ -44,6 +46,8 @@ typedef struct {
    * layers apart, for runtime/modulation-cache.h. */
   GraftTensor *(*predict)(GraftScope scope, const GraftDenoiserInputs *in);
   GraftTensor *(*embed_modulations)(GraftScope scope, const GraftBatchShape *shape);
+
+  const char *config_key; /* optional: where a multimodal model's config has its settings */
 } GraftNetworkClass;
 
 /* What a network does in a model. A model may have several networks in one role. */
@@ -63,6 +67,7 @@ struct GraftNetwork {
   const char *kohya_prefix; /* of its LoRA keys; NULL if Graft does not train it */
   const char *comfy_prefix; /* the same in ComfyUI, for a text encoder that LoRAs may change */
   const char *class_name;   /* in its config, where diffusers has several for one architecture */
+  const char *folder;       /* if it is in the files of another network */
   const char *tokenizer;    /* its folder, unless that follows from the name */
 
   /* Loading fills in the rest. */
@@ -101,6 +106,20 @@ gboolean graft_network_read_file(GraftNetwork *network, GraftNetworkLocation loc
 gboolean graft_network_map_folder(GraftNetwork *network, GraftRepository *repository,
                                   const char *folder, GError **error);
 gboolean graft_network_configure(GraftNetwork *network, GError **error);
+
+static inline const char *
+graft_network_folder(const GraftNetwork *network)
+{
+  return network->folder != NULL ? network->folder : network->name;
+}
+
+/* The part of a folder's config that concerns @network, as a new one. */
+static inline GraftConfig *
+graft_network_own_config(const GraftNetwork *network, const GraftConfig *whole)
+{
+  const char *key = network->class->config_key;
+  return graft_config_within(whole, key != NULL ? key : "text_config");
+}
 
 /* Refuses a text @encoder whose embeddings are not as wide as the model takes them. */
 gboolean graft_network_check_width(const GraftNetwork *encoder, int width, int wanted,

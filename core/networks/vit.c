@@ -1,8 +1,6 @@
 #include "networks/vit.h"
 
-#include <math.h>
-
-#define WEIGHT_STEPS 0x1p22 /* Pillow's weights are fixed-point numbers */
+#include "io/image/levels.h"
 
 static void
 configure(gpointer network, GraftConfig *config)
@@ -27,78 +25,17 @@ rename_keys(GraftWeights *weights)
   graft_weights_rename(weights, "vision_model.", "");
 }
 
-/* Keys' kernel (1981), whose slope at 1 is @a. */
-static double
-cubic(double x, double a)
-{
-  x = fabs(x);
-  if (x < 1)
-    return 1 - (a + 3) * x * x + (a + 2) * x * x * x;
-  return x < 2 ? a * (x - 1) * (x - 2) * (x - 2) : 0;
-}
-
-/* Levels from 0 to 255: [lines, @length, 3] → [@side, lines, 3]. Twice scales both axes. */
-static void
-resize_and_transpose(const float *from, gint64 lines, int length, int side, gboolean antialias,
-                     float *to)
-{
-  double step = (double) length / side, spread = antialias ? MAX(step, 1) : 1;
-  int taps = 2 * (int) ceil(2 * spread) + 1;
-  g_autofree double *weights = g_new(double, taps);
-
-  for (int place = 0; place < side; place++) {
-    double centre = (place + 0.5) * step - 0.5, total = 0;
-    int first = (int) ceil(centre - 2 * spread);
-
-    for (int i = 0; i < taps; i++) {
-      gboolean counts = !antialias || (first + i >= 0 && first + i < length);
-
-      weights[i] = counts ? cubic((first + i - centre) / spread, antialias ? -0.5 : -0.75) : 0;
-      total += weights[i];
-    }
-    for (int i = 0; antialias && i < taps; i++)
-      weights[i] = round(weights[i] / total * WEIGHT_STEPS) / WEIGHT_STEPS;
-    for (gint64 at = 0; at < 3 * lines; at++) {
-      double sum = 0;
-
-      for (int i = 0; i < taps; i++)
-        sum += weights[i] * from[(at / 3 * length + CLAMP(first + i, 0, length - 1)) * 3 + at % 3];
-      *to++ = (float) (antialias ? CLAMP(floor(sum + 0.5), 0, 255) : sum);
-    }
-  }
-}
-
-/* Where value @index of [@lines, @length, 3] is in [@length, @lines, 3]. */
-static gint64
-transposed(gint64 index, gint64 lines, gint64 length)
-{
-  return (index / 3 % length * lines + index / 3 / length) * 3 + index % 3;
-}
-
 static void
 preprocess(gconstpointer network, const float *pixels, GraftSize size, float *result)
 {
-  static const float means[] = {0.48145466F, 0.4578275F, 0.40821073F},
-                     deviations[] = {0.26862954F, 0.26130258F, 0.27577711F};
   const GraftVit *self = network;
-  int side = self->embedding.side;
-  gboolean antialias = self->antialias;
+  GraftSize square = {self->embedding.side, self->embedding.side, 0};
+  g_autofree float *levels = graft_levels_new(pixels, size, 3, self->antialias);
+  g_autofree float *scaled = graft_levels_resize(
+    levels, size, square, self->antialias ? GRAFT_FILTER_BICUBIC : GRAFT_FILTER_ALIASED_BICUBIC);
 
-  /* The order shows in the rounding. Pillow starts with the height if that shrinks far more. */
-  gboolean transposes = size.height - side > MAX(2 * (size.width - side), 0);
-  int lines = transposes ? size.width : size.height, length = transposes ? size.height : size.width;
-  g_autofree float *levels = g_new0(float, 3UL * MAX(lines, side) * MAX(length, side));
-  g_autofree float *halfway = g_new0(float, 3UL * side * lines);
-
-  for (gint64 i = 0; i < 3L * lines * length; i++) {
-    float level = (pixels[transposes ? transposed(i, lines, length) : i] + 1) * 127.5F;
-    levels[i] = antialias ? CLAMP(roundf(level), 0, 255) : level;
-  }
-  resize_and_transpose(levels, lines, length, side, antialias, halfway);
-  resize_and_transpose(halfway, side, lines, side, antialias, levels);
-  for (gint64 i = 0; i < 3L * side * side; i++)
-    result[i] =
-      (levels[transposes ? transposed(i, side, side) : i] / 255 - means[i % 3]) / deviations[i % 3];
+  for (gsize i = 0; i < 3 * graft_size_pixels(square); i++)
+    result[i] = graft_clip_normalise(scaled[i], (int) (i % 3));
 }
 
 static void

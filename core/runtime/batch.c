@@ -36,7 +36,8 @@ GraftBatch *
 graft_batch_new(const GraftModel *model, GraftBatchShape most, gboolean keeps_pixels)
 {
   GraftBatch *batch = g_new0(GraftBatch, 1);
-  gsize latents = graft_latent_count(model, most.size), pixels = 3 * graft_size_pixels(most.size);
+  gsize latents = graft_latent_count(model, most.size),
+        pixels = graft_pixel_channels(model) * graft_size_pixels(most.size);
 
   batch->conditions.shape = most;
   batch->ports = g_array_new(TRUE, TRUE, sizeof(GraftPort));

@@ -5,8 +5,10 @@
 GraftEncoding
 graft_text_encoding(const GraftModel *model, const GraftBatchShape *shape, int length)
 {
+  length += graft_model_reference_rows(model, shape);
+
   GraftEncoding encoding = {
-    model->inputs, .length = length, .count = graft_text_count(model, length),
+    model->family->inputs, .length = length, .count = graft_text_count(model, length),
     .work = {GRAFT_WORK_ENCODE_TEXT,
              {1, .text_capacity = graft_text_capacity(&model->text, length)}}};
 
@@ -163,7 +165,8 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
   const GraftLatentSpec *spec = &pipeline->model->latents;
   gsize count = graft_latent_count(pipeline->model, size);
   g_autofree float *unscaled = g_new(float, count);
-  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(size));
+  gsize values = graft_pixel_channels(pipeline->model) * graft_size_pixels(size);
+  g_autofree float *pixels = g_new(float, values);
   GraftPort ports[] = {{"latents", .input = unscaled}, {"pixels", .output = pixels}, {0}};
 
   if (!are_finite(latents, count))
@@ -174,8 +177,8 @@ graft_pipeline_decode_image(GraftPipeline *pipeline, const float *latents, Graft
   if (!graft_pipeline_run(pipeline, GRAFT_WORK_DECODE_IMAGE, &(GraftConditions){.shape.size = size},
                           ports, cancellable, error))
     return NULL;
-  if (!are_finite(pixels, 3 * graft_size_pixels(size)))
+  if (!are_finite(pixels, values))
     return graft_fail_null(error, _("The VAE’s output is not finite, so there is no image. Check "
                                     "its file, or choose another with --vae."));
-  return graft_image_from_floats(pixels, size);
+  return (spec->has_alpha ? graft_image_from_rgba_floats : graft_image_from_floats)(pixels, size);
 }

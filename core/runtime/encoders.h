@@ -30,7 +30,7 @@ GraftEncodings graft_list_encodings(const GraftModel *model, const GraftBatchSha
 #define GRAFT_FOR_ENCODINGS(encoding, list) \
   for (const GraftEncoding *(encoding) = (list).all; (encoding)->input != NULL; (encoding)++)
 
-/* The one for the text. Of @shape it takes only the references. */
+/* The one for a caption of @length. Of @shape it takes only the references. */
 GraftEncoding graft_text_encoding(const GraftModel *model, const GraftBatchShape *shape,
                                   int length);
 
@@ -46,7 +46,8 @@ graft_text_count(const GraftModel *model, int rows)
   return model->text.pooled_width + (gsize) rows * model->text.width;
 }
 
-/* What an encoding reads; the rest may be NULL. Pixels are [[frames], height, width, 3] in −1…1. */
+/* What an encoding reads; the rest may be NULL. Pixels are as graft_pixel_shape() has them, in
+ * −1…1. */
 typedef struct {
   const GraftTokens *tokens;
   const float *target, *first_frame, *references[GRAFT_MAX_REFERENCES];

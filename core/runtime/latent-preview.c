@@ -61,11 +61,12 @@ graft_latent_previewer_new(GraftPipeline *pipeline, GCancellable *cancellable, G
 {
   GraftSize size = graft_latent_previewer_work(pipeline->model).shape.size;
   gsize side = size.width, channels = pipeline->model->latents.channels;
-  g_autofree float *chart = g_new(float, 3 * side * side);
+  gsize depth = graft_pixel_channels(pipeline->model);
+  g_autofree float *chart = g_new(float, depth *side *side);
   g_autofree float *posterior = g_new(float, 2 * graft_latent_count(pipeline->model, size));
 
-  for (gsize i = 0; i < side * side * 3; i++)
-    chart[i] = chart_colour(i / 3, side, (int) (i % 3));
+  for (gsize i = 0; i < side * side * depth; i++)
+    chart[i] = i % depth < 3 ? chart_colour(i / depth, side, (int) (i % depth)) : 1;
   if (!graft_pipeline_encode_image(pipeline, chart, size, posterior, cancellable, error))
     return NULL;
 

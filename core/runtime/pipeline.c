@@ -179,7 +179,7 @@ graft_pipeline_submit(GraftPipeline *pipeline, GraftWorkKind kind,
   GraftConditions own = *conditions;
 
   own.model = pipeline->model;
-  own.grid = (GraftLatentGrid){own.model->latents.stride, own.model->latents.multiple,
+  own.grid = (GraftLatentGrid){own.model->latents.stride, graft_patch_side(own.model),
                                graft_latent_frames(own.model, own.shape.size)};
   return plan != NULL &&
          graft_runner_submit(pipeline->runner, plan, own, ports, cancellable, error);

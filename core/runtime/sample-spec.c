@@ -19,12 +19,12 @@ fit_reference(GraftSize size, int multiple)
 }
 
 static GraftImage *
-load_reference(const char *path, GError **error)
+load_reference(const char *path, GraftReading reading, GError **error)
 {
   g_autoptr(GBytes) content = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error);
   g_autoptr(GError) cause = NULL;
   GraftImage *image =
-    content != NULL ? graft_image_decode(content, GRAFT_AS_COLOURS, 0, NULL, &cause) : NULL;
+    content != NULL ? graft_image_decode(content, reading, 0, NULL, &cause) : NULL;
 
   if (cause != NULL)
     (void) graft_refuse(error, _("“%s” cannot be read: %s. Give --reference a still image."), path,
@@ -34,10 +34,18 @@ load_reference(const char *path, GError **error)
   return image;
 }
 
+static GraftSize
+size_like(GraftSize image, const GraftOptions *options, const GraftModel *model)
+{
+  GraftSize size =
+    graft_size_round_down(graft_bucket_for(image, options->resolution), model->latents.multiple);
+  return (GraftSize){size.width, size.height, 0};
+}
+
 /* With a @bucket, the reference is scaled to that, as in training. */
 static gboolean
-add_reference(GraftSampleSpec *spec, const GraftModel *model, const char *path,
-              const GraftSize *bucket, GError **error)
+add_reference(GraftSampleSpec *spec, const GraftOptions *options, const GraftModel *model,
+              const char *path, const GraftSize *bucket, GError **error)
 {
   GraftBatchShape *shape = &spec->shape;
 
@@ -51,30 +59,31 @@ add_reference(GraftSampleSpec *spec, const GraftModel *model, const char *path,
                                _("--reference takes at most %d images. Remove some."),
                                GRAFT_MAX_REFERENCES);
 
-  g_autoptr(GraftImage) image = load_reference(path, error);
+  g_autoptr(GraftImage) image = load_reference(path, GRAFT_AS_COLOURS, error);
   if (image == NULL)
     return FALSE;
 
-  GraftCrop crop = bucket != NULL ? graft_bucket_crop(image->size, *bucket, NULL)
-                                  : fit_reference(image->size, model->latents.multiple);
+  GraftSize usual = size_like(image->size, options, model);
+  GraftCrop crop = bucket != NULL             ? graft_bucket_crop(image->size, *bucket, NULL)
+                   : model->scales_references ? graft_bucket_crop(image->size, usual, NULL)
+                                              : fit_reference(image->size, model->latents.multiple);
   if (crop.size.width == 0 || crop.size.height == 0)
     return graft_refuse_option(
       error, "reference",
       _("“%s” is too small or too narrow for a reference. Choose another image."), path);
 
-  float *pixels = g_new(float, 3UL * crop.size.width * crop.size.height);
-  graft_image_crop(image, crop, pixels);
+  g_autoptr(GraftImage) opacity = NULL;
+  if (model->latents.has_alpha && (opacity = load_reference(path, GRAFT_AS_OPACITY, error)) == NULL)
+    return FALSE;
+
+  float *pixels = g_new(float, graft_pixel_channels(model) * graft_size_pixels(crop.size));
+  if (opacity != NULL)
+    graft_image_crop_with_alpha(image, opacity, crop, pixels);
+  else
+    graft_image_crop(image, crop, pixels);
   spec->sources.references[shape->n_references] = pixels;
   shape->references[shape->n_references++] = crop.size;
   return TRUE;
-}
-
-static GraftSize
-size_like(GraftSize image, const GraftOptions *options, const GraftModel *model)
-{
-  GraftSize size =
-    graft_size_round_down(graft_bucket_for(image, options->resolution), model->latents.multiple);
-  return (GraftSize){size.width, size.height, 0};
 }
 
 gboolean
@@ -98,7 +107,7 @@ add_first_frame(GraftSampleSpec *spec, const GraftOptions *options, const GraftM
   }
   if (path != NULL && options->references[1] != NULL)
     return graft_sample_spec_refuse_first_frames(model, error);
-  if (path != NULL && (image = load_reference(path, error)) == NULL)
+  if (path != NULL && (image = load_reference(path, GRAFT_AS_COLOURS, error)) == NULL)
     return FALSE;
 
   GraftSize size = size_like(image != NULL ? image->size : example->image->size, options, model);
@@ -114,7 +123,7 @@ add_first_frame(GraftSampleSpec *spec, const GraftOptions *options, const GraftM
     return TRUE;
   }
   return graft_image_file_load_crop(
-    example->image, graft_bucket_crop(example->image->size, size, NULL), pixels, error);
+    example->image, graft_bucket_crop(example->image->size, size, NULL), 3, pixels, error);
 }
 
 /* A clip has the proportions of the example, since few are square. */
@@ -140,7 +149,7 @@ graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
 
   for (char **path = options->references;
        *path != NULL && !graft_model_takes(model, GRAFT_SOURCE_FIRST_FRAME); path++)
-    if (!add_reference(spec, model, *path, NULL, error))
+    if (!add_reference(spec, options, model, *path, NULL, error))
       return NULL;
 
   gboolean of_example = options->references[0] == NULL && example != NULL;
@@ -148,7 +157,7 @@ graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
     GraftSize size =
       graft_item_reference_size(example, example->image->references[i], graft_item_bucket(example));
 
-    if (!add_reference(spec, model, example->image->references[i]->path, &size, error))
+    if (!add_reference(spec, options, model, example->image->references[i]->path, &size, error))
       return NULL;
   }
 

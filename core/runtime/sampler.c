@@ -60,12 +60,14 @@ graft_sampler_plan(const GraftSampler *self, GError **error)
     return FALSE;
 
   /* Prompts can change during a run, so there are plans for any. */
-  for (int length = model->text.step; length <= model->text.capacity; length += model->text.step)
-    if (graft_pipeline_plan(pipeline, graft_text_encoding(model, shape, length).work, error) ==
-          NULL ||
-        graft_pipeline_plan(
-          pipeline, (GraftWork){GRAFT_WORK_PREDICT, denoising_shape(self, length)}, error) == NULL)
+  for (int length = 0; length <= model->text.capacity; length += model->text.step) {
+    GraftEncoding text = graft_text_encoding(model, shape, MAX(length, 1));
+    GraftWork denoising = {GRAFT_WORK_PREDICT, denoising_shape(self, text.length)};
+
+    if (graft_pipeline_plan(pipeline, text.work, error) == NULL ||
+        graft_pipeline_plan(pipeline, denoising, error) == NULL)
       return FALSE;
+  }
   GRAFT_FOR_ENCODINGS (encoding, encodings)
     if (is_image_condition(encoding) &&
         graft_pipeline_plan(pipeline, encoding->work, error) == NULL)

@@ -139,7 +139,7 @@ save_window(const char *path, int index, int batch, char **settings, GError **er
   *graft_tensor_writer_add_new(file, GRAFT_SHAPE(1), "start") = (float) crop.start;
   if (graft_image_file_segment(item->image) != NULL)
     add_actions(file, graft_image_file_segment(item->image), crop);
-  return graft_image_file_load_crop(item->image, crop,
+  return graft_image_file_load_crop(item->image, crop, 3,
                                     graft_tensor_writer_add_new(file, shape, "pixels"), error) &&
          graft_tensor_writer_save(file, path, error);
 }

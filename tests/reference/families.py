@@ -9,13 +9,14 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from reference import anima, flux1, flux3, krea2, models, native, vocabularies
+from reference import anima, flux1, flux3, krea2, models, native, qwen_edits, vocabularies
 from reference.tiny_parts import (
     TEXT_WIDTH,
     VAE,
     decoder_settings,
     flux1_vae,
     qwen3,
+    qwen_image_scheduler,
     qwen_image_vae,
     randomise,
     vision_tokens,
@@ -96,9 +97,7 @@ def qwen_image(_name: str) -> Any:
         axes_dims_rope=(6, 8, 10),
     )
     vae = qwen_image_vae()
-    scheduler = diffusers.FlowMatchEulerDiscreteScheduler(
-        use_dynamic_shifting=True, max_shift=0.9, max_image_seq_len=8192, shift_terminal=0.02
-    )
+    scheduler = qwen_image_scheduler()
     parts = randomise(vae), randomise(qwen_vl_encoder(tokenizer)), tokenizer, randomise(transformer)
     pipeline = diffusers.QwenImagePipeline(scheduler, *parts)
     prefix = pipeline.prompt_template_encode.split("{}")[0]
@@ -156,15 +155,19 @@ FAMILIES = {
     "chroma": (flux1.build_chroma, ["chroma"]),
     "flux3": (flux3.build, ["flux3", "flux3-distilled"]),
     "anima": (anima.build, ["anima"]),
+    "qwen-image-21": (qwen_edits.build_21, ["qwen-2.1"]),
 }
-VARIANTS = [name for _, names in FAMILIES.values() for name in names]
+# These share a folder with a family above.
+EDITS = {"qwen-image": (qwen_edits.build_edit, ["qwen-edit-2511", "qwen-edit-2509"])}
+BUILDERS = {name: build for build, names in [*FAMILIES.values(), *EDITS.values()] for name in names}
+VARIANTS = list(BUILDERS)
 QUICK_VARIANTS = [names[0] for _, names in FAMILIES.values()]
 
 
 def tiny_pipeline(name: str) -> Any:
     """One of VARIANTS, the same at every call."""
     torch.manual_seed(100 + VARIANTS.index(name))
-    return next(build(name) for build, names in FAMILIES.values() if name in names)
+    return BUILDERS[name](name)
 
 
 def respell_decoder(folder: Path, encoder: Any) -> None:

@@ -64,9 +64,7 @@ class Flux1(ZImage):
 
     def positions(self, latents: Tensor) -> Tensor:
         rows, columns = (side // 2 for side in latents.shape[2:])
-        arguments = (rows, columns, "cpu", torch.float32)
-        takes_batch = not isinstance(self.pipeline, diffusers.ChromaPipeline)
-        return self.pipeline._prepare_latent_image_ids(*[1] * takes_batch, *arguments)
+        return self.pipeline._prepare_latent_image_ids(1, rows, columns, "cpu", torch.float32)
 
     def conditions(self, step: Trace, text: Text) -> dict[str, Any]:
         guided = self.denoiser.config.guidance_embeds

@@ -76,6 +76,7 @@ class Flux3(Modular):
             super().guide(trace)
 
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
+        self.pipeline._blocks.sub_blocks.pop("prompt_upsampler", None)  # it rewrites the prompt
         arguments: dict[str, Any] = {
             "prompt": prompt,
             "image": reference_images(self, trace) or None,

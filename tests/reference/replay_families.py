@@ -51,6 +51,10 @@ class Replay(ABC):
     def residual(self, step: Trace, text: Text) -> Tensor:
         """The prediction less its target."""
 
+    def encode_caption(self, caption: str, step: Trace) -> Text:
+        """For a text encoder that reads the references too."""
+        return self.encode_text(caption)
+
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
         return {"prompt": prompt, "negative_prompt": negative}
 
@@ -319,7 +323,7 @@ def step_errors(replay: Replay, trace: Trace) -> dict[str, float]:
     errors: dict[str, float] = {}
     losses = []
     for index, (caption, step) in enumerate(samples(trace)):
-        text = replay.encode_text(caption)
+        text = replay.encode_caption(caption, step)
         errors |= {f"{k}[{index}]": v for k, v in input_errors(replay, step, text).items()}
         losses.append(step["loss_weights"] * replay.residual(step, text).square().mean())
     loss = torch.cat(losses).mean()

@@ -77,6 +77,12 @@ def qwen_image_vae() -> Any:
     )
 
 
+def qwen_image_scheduler() -> Any:
+    return diffusers.FlowMatchEulerDiscreteScheduler(
+        use_dynamic_shifting=True, max_shift=0.9, max_image_seq_len=8192, shift_terminal=0.02
+    )
+
+
 def vision_tokens(tokenizer: Any) -> dict[str, Any]:
     markers = {"image": "image_pad", "video": "video_pad"}
     markers |= {"vision_start": "vision_start", "vision_end": "vision_end"}
@@ -99,7 +105,7 @@ def qwen3_vl_processor(tokenizer: Any) -> Any:
     sizes = {"patch_size": 16, "size": {"shortest_edge": 32 * 32, "longest_edge": 4096 * 4096}}
     sizes |= {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     return transformers.Qwen3VLProcessor(
-        transformers.Qwen2VLImageProcessor(**sizes),
+        transformers.Qwen2VLImageProcessorPil(**sizes),
         tokenizer,
         transformers.Qwen3VLVideoProcessor(),
         chat_template=tokenizer.chat_template,

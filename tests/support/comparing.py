@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from reference import anima, flux1, flux3, krea2, wan
+from reference import anima, flux1, flux3, krea2, qwen_edits, wan
 from reference.models import load_pipeline
 from reference.replay_families import Flux2, QwenImage, Sd, Sdxl, ZImage, error, step_errors
 from tiny_data import MEDIUM
@@ -16,6 +16,8 @@ REPLAYS = {
     "QwenImagePipeline": QwenImage,
     "StableDiffusionPipeline": Sd,
     "StableDiffusionXLPipeline": Sdxl,
+    "QwenImageEditPlusPipeline": qwen_edits.QwenImageEdit,
+    "QwenImage21Pipeline": qwen_edits.QwenImage21,
     "WanPipeline": wan.Wan,
     "WanImageToVideoPipeline": wan.Wan,
     "Krea2Pipeline": krea2.Krea2,

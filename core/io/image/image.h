@@ -37,6 +37,7 @@ graft_size_bytes(GraftSize size)
 /* Immutable once it is shared, and safe to pass between threads. */
 typedef struct {
   GraftSize size;
+  guint8 *rgba;    /* or NULL: a generated image with its transparency, which a PNG file keeps */
   guint8 pixels[]; /* [frames, height, width, 3] */
 } GraftImage;
 
@@ -44,6 +45,12 @@ GraftImage *graft_image_new(GraftSize size);
 GraftImage *graft_image_ref(GraftImage *image);
 void graft_image_unref(GraftImage *image);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftImage, graft_image_unref)
+
+static inline guint8
+graft_blend(int level, int alpha, int behind)
+{
+  return (level * alpha + behind * (255 - alpha) + 127) / 255;
+}
 
 typedef enum {
   GRAFT_AS_COLOURS, /* in sRGB, with white behind */
@@ -61,8 +68,9 @@ gboolean graft_image_check(GBytes *content, GraftSize *size, GError **error);
 GraftImage *graft_image_load(const char *path, int min_side, GraftSize *full, GError **error);
 gboolean graft_image_save_png(const GraftImage *image, const char *path, GError **error);
 
-/* From [frames, height, width, 3] in −1…1. */
+/* From [frames, height, width, 3] in −1…1, or for the second [height, width, 4]. */
 GraftImage *graft_image_from_floats(const float *values, GraftSize size);
+GraftImage *graft_image_from_rgba_floats(const float *values, GraftSize size);
 
 /* A window on an image that has been scaled. */
 typedef struct {
@@ -78,3 +86,10 @@ typedef struct {
 
 /* Scales by Lanczos' filter, and writes one frame's window as [height, width, 3] in −1…1. */
 void graft_image_crop(const GraftImage *image, GraftCrop crop, float *values);
+
+/* The same as [height, width, 4], from one file's GRAFT_AS_COLOURS and GRAFT_AS_OPACITY. What is
+ * fully transparent is black. */
+void graft_image_crop_with_alpha(const GraftImage *image, const GraftImage *opacity, GraftCrop crop,
+                                 float *values);
+
+double graft_lanczos(double x); /* with three lobes */

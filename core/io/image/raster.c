@@ -108,7 +108,7 @@ flatten_row(const guint8 *from, gssize step, int count, gboolean has_alpha, Graf
       memcpy(to, pixel, 3);
     else
       for (int c = 0; c < 3; c++)
-        to[c] = (pixel[c] * alpha + behind * (255 - alpha) + 127) / 255;
+        to[c] = graft_blend(pixel[c], alpha, behind);
   }
 }
 

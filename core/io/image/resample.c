@@ -19,8 +19,8 @@ filter_clear(Filter *filter)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Filter, filter_clear)
 
-static double
-lanczos(double x)
+double
+graft_lanczos(double x)
 {
   if (x == rint(x) || fabs(x) > 3)
     return x == 0;
@@ -41,7 +41,7 @@ design_filter(int source, int scaled, int start, int count)
 
     filter.first[i] = CLAMP((int) ceil(centre - 3 * width), 0, source - taps);
     for (int tap = 0; tap < taps; tap++) {
-      weights[tap] = (float) lanczos((filter.first[i] + tap - centre) / width);
+      weights[tap] = (float) graft_lanczos((filter.first[i] + tap - centre) / width);
       sum += weights[tap];
     }
     for (int tap = 0; tap < taps; tap++)
@@ -81,5 +81,24 @@ graft_image_crop(const GraftImage *image, GraftCrop crop, float *values)
       for (int c = 0; c < 3; c++)
         *values++ = CLAMP(sums[c], 0, 255) / 127.5F - 1;
     }
+  }
+}
+
+/* Scaling the colours on white weighs each by its opacity, so that hidden ones do not bleed. */
+void
+graft_image_crop_with_alpha(const GraftImage *image, const GraftImage *opacity, GraftCrop crop,
+                            float *values)
+{
+  gsize count = graft_size_pixels(crop.size);
+  g_autofree float *colours = g_new0(float, 3 * count), *alphas = g_new0(float, 3 * count);
+
+  graft_image_crop(image, crop, colours);
+  graft_image_crop(opacity, crop, alphas);
+  for (gsize i = 0; i < count; i++) {
+    float alpha = (alphas[3 * i] + 1) / 2;
+
+    for (gsize c = 3 * i; c < 3 * i + 3; c++)
+      *values++ = alpha < 0.5F / 255 ? -1 : MAX(1 + (colours[c] - 1) / alpha, -1);
+    *values++ = alphas[3 * i];
   }
 }

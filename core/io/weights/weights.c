@@ -148,6 +148,24 @@ graft_weights_rename(GraftWeights *weights, const char *old, const char *replace
 }
 
 void
+graft_weights_narrow(GraftWeights *weights, const char *part)
+{
+  g_autoptr(GPtrArray) before = weights->members;
+
+  weights->members = g_ptr_array_new();
+  g_hash_table_remove_all(weights->by_name);
+  for (guint i = 0; i < before->len; i++) {
+    GraftStoredTensor *tensor = before->pdata[i];
+    const char *found = strstr(tensor->name, part);
+
+    if (found != NULL) {
+      g_ptr_array_add(weights->members, tensor);
+      g_hash_table_insert(weights->by_name, g_strdup(found + strlen(part)), tensor);
+    }
+  }
+}
+
+void
 graft_weights_map_keys(GraftWeights *weights, const GraftKeyMap *key_map, json_t *config)
 {
   weights->key_map = key_map;

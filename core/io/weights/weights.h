@@ -22,6 +22,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftWeights, graft_weights_free)
 /* Replaces @old in every name that contains it. */
 void graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement);
 
+/* Leaves only the tensors whose names have @part in them, and calls them by what follows it. */
+void graft_weights_narrow(GraftWeights *weights, const char *part);
+
 /* From now on, each requested name goes through @key_map, which may be NULL. Call it once. */
 void graft_weights_map_keys(GraftWeights *weights, const GraftKeyMap *key_map, json_t *config);
 

@@ -130,7 +130,7 @@ static void
 fill_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   graft_put_image_positions(values, conditions, conditions->shape.size,
-                            (GraftImagePositions){AXES, 1, {0}});
+                            (GraftImagePositions){AXES, 1, .origin = {0}});
 }
 
 /* One more channel would mark padding. Patches go in by channel, and come out by pixel. */

@@ -10,7 +10,7 @@
 #define KREA "black-forest-labs/FLUX.1-Krea-dev"
 
 static const GraftVariant variants[] = {
-  {"flux1-dev", .title = "FLUX.1 dev"},
+  {"flux1-dev", "FLUX.1 dev", .index = "{'_class_name': 'FluxPipeline'}"},
   {"flux1-kontext", "FLUX.1 Kontext", "kontext", .index = "{'_class_name': 'FluxKontextPipeline'}",
    .repository = KONTEXT},
   {0},
@@ -36,13 +36,11 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
 static gboolean
 configure(GraftModel *model, GError **error)
 {
-  static const GraftInput edit_inputs[] = {
-    GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT, GRAFT_REFERENCES_INPUT, {0}};
   const GraftFlux1Transformer *transformer = (GraftFlux1Transformer *) model->denoiser;
   const GraftClip *clip = (GraftClip *) model->networks[0];
   GraftT5 *t5 = (GraftT5 *) model->networks[1];
   gboolean schnell = !transformer->embeds_guidance && graft_model_is_distilled(model, TRUE);
-  gboolean kontext = graft_model_has_pipeline(model, "FluxKontextPipeline");
+  gboolean kontext = graft_model_takes(model, GRAFT_SOURCE_REFERENCES);
   int rows = schnell ? 256 : 512;
 
   model->name = kontext ? "flux1-kontext" : schnell ? "flux1-schnell" : "flux1-dev";
@@ -54,8 +52,6 @@ configure(GraftModel *model, GError **error)
                                      : kontext ? 2.5
                                                : 3.5,
                          .shift = 1};
-  if (kontext)
-    model->inputs = edit_inputs;
   model->guidance.embedded = transformer->embeds_guidance;
   model->guidance.ignored = schnell;
   model->overflows_fp16 = TRUE;
@@ -126,11 +122,15 @@ static const GraftCatalogueEntry catalogue[] = {
    LICENCE, GRAFT_MODEL_GATED, 33.7, 1, 1, 1},
   {KREA, "FLUX.1 Krea", N_("FLUX.1 dev, tuned for natural photographs."), LICENCE,
    GRAFT_MODEL_GATED | GRAFT_MODEL_MINOR, 33.7, 1, 1, 1},
-  {KONTEXT, "FLUX.1 Kontext", N_("FLUX.1 dev, trained to edit images."), LICENCE,
-   GRAFT_MODEL_GATED | GRAFT_MODEL_EDITS, 33.7, 1, 1, 1},
   {SCHNELL, "FLUX.1 schnell",
    N_("Distilled, so a poor base without a training adapter. Train on FLUX.1 dev instead."),
    "Apache 2.0", GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED, 33.7, 1, 1, 1},
+  {0},
+};
+
+static const GraftCatalogueEntry kontext_catalogue[] = {
+  {KONTEXT, "FLUX.1 Kontext", N_("FLUX.1 dev, trained to edit images."), LICENCE,
+   GRAFT_MODEL_GATED | GRAFT_MODEL_EDITS, 33.7, 1, 1, 1},
   {0},
 };
 
@@ -156,29 +156,33 @@ static const GraftAliases aliases = {
   .flavours = flavours,
 };
 
+#define SHARED_MEMBERS                                                                             \
+  .name = "flux1",                                                                                 \
+  .networks = {{&graft_clip_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,         \
+                .comfy_prefix = "text_encoders.clip_l.transformer"},                               \
+               {&graft_t5_class, "text_encoder_2", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,         \
+                .comfy_prefix = "text_encoders.t5xxl.transformer"},                                \
+               GRAFT_FLUX1_VAE,                                                                    \
+               {&graft_flux1_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16, \
+                .kohya_prefix = "lora_unet"}},                                                     \
+  .recognise = recognise, .targets = GRAFT_FLUX1_TARGETS,                                          \
+  .lora = {.base_version = "flux1", .kohya_is_native = TRUE, .lists_tags = TRUE},                  \
+  .variants = variants, .configure = configure, .tokenize = tokenize, .encode_text = encode_text,  \
+  .describe_lora = describe_lora
+
 const GraftFamily graft_family_flux1 = {
-  .name = "flux1",
+  SHARED_MEMBERS,
   .catalogue = catalogue,
-  .pipeline_classes = GRAFT_STRINGS("FluxPipeline", "FluxKontextPipeline"),
-  .networks =
-    {
-      {&graft_clip_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
-       .comfy_prefix = "text_encoders.clip_l.transformer"},
-      {&graft_t5_class, "text_encoder_2", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
-       .comfy_prefix = "text_encoders.t5xxl.transformer"},
-      GRAFT_FLUX1_VAE,
-      {&graft_flux1_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
-       .kohya_prefix = "lora_unet"},
-    },
+  .pipeline_classes = GRAFT_STRINGS("FluxPipeline"),
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
-  .recognise = recognise,
-  .targets = GRAFT_FLUX1_TARGETS,
-  .lora = {.base_version = "flux1", .kohya_is_native = TRUE, .lists_tags = TRUE},
-  .variants = variants,
   .variants_of = "FluxPipeline",
-  .configure = configure,
-  .tokenize = tokenize,
-  .encode_text = encode_text,
-  .describe_lora = describe_lora,
   .aliases = &aliases,
+};
+
+/* A single file comes here by its variant. */
+const GraftFamily graft_family_flux1_kontext = {
+  SHARED_MEMBERS,
+  .catalogue = kontext_catalogue,
+  .pipeline_classes = GRAFT_STRINGS("FluxKontextPipeline"),
+  .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT, GRAFT_REFERENCES_INPUT},
 };

@@ -1,2 +1,2 @@
-families += 'flux1'
+families += ['flux1', 'flux1_kontext']
 core_sources += files('family.c', 'transformer.c')

@@ -48,8 +48,9 @@ fill_image_positions(const GraftConditions *conditions, int sample, void *values
 
   for (int i = 0; i < shape->n_references; i++)
     values = graft_put_image_positions(values, conditions, shape->references[i],
-                                       (GraftImagePositions){AXES, 1, {i + 1}});
-  graft_put_image_positions(values, conditions, shape->size, (GraftImagePositions){AXES, 1, {0}});
+                                       (GraftImagePositions){AXES, 1, .origin = {i + 1}});
+  graft_put_image_positions(values, conditions, shape->size,
+                            (GraftImagePositions){AXES, 1, .origin = {0}});
 }
 
 /* Attention and the MLP side by side, with one projection after both. */

@@ -44,8 +44,9 @@ fill_image_positions(const GraftConditions *conditions, int sample, void *values
 
   for (int i = 0; i < shape->n_references; i++)
     values = graft_put_image_positions(values, conditions, shape->references[i],
-                                       (GraftImagePositions){AXES, 1, {10 * (i + 1)}});
-  graft_put_image_positions(values, conditions, shape->size, (GraftImagePositions){AXES, 1, {0}});
+                                       (GraftImagePositions){AXES, 1, .origin = {10 * (i + 1)}});
+  graft_put_image_positions(values, conditions, shape->size,
+                            (GraftImagePositions){AXES, 1, .origin = {0}});
 }
 
 static GraftTensor *

@@ -44,7 +44,7 @@ static void
 fill_image_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   graft_put_image_positions(values, conditions, conditions->shape.size,
-                            (GraftImagePositions){AXES, SPACING, {0}});
+                            (GraftImagePositions){AXES, SPACING, .origin = {0}});
 }
 
 /* Reference n, from 1, has −n on the last axis. */
@@ -52,8 +52,9 @@ static void
 fill_reference_positions(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   for (int i = 0; i < conditions->shape.n_references; i++)
-    values = graft_put_image_positions(values, conditions, conditions->shape.references[i],
-                                       (GraftImagePositions){AXES, SPACING, {0, 0, 0, -1 - i}});
+    values =
+      graft_put_image_positions(values, conditions, conditions->shape.references[i],
+                                (GraftImagePositions){AXES, SPACING, .origin = {0, 0, 0, -1 - i}});
 }
 
 /* In training that is the timestep itself, at which a flow map gives the plain velocity. */

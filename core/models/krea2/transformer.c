@@ -171,7 +171,7 @@ fill_positions(const GraftConditions *conditions, int sample, void *values, gint
 
   graft_fill_zeros(conditions, sample, values, count);
   graft_put_image_positions(image, conditions, conditions->shape.size,
-                            (GraftImagePositions){AXES, 1, {0}});
+                            (GraftImagePositions){AXES, 1, .origin = {0}});
 }
 
 static GraftTensor *

@@ -5,10 +5,18 @@
 
 extern const GraftNetworkClass graft_qwen_transformer_class;
 
+#define EDIT_2509 "Qwen/Qwen-Image-Edit-2509"
+#define EDIT_2511 "Qwen/Qwen-Image-Edit-2511"
+#define EDIT_INDEX "{'_class_name': 'QwenImageEditPlusPipeline'}"
+
+/* The first release of Edit has another template. */
 static const GraftVariant variants[] = {
-  {"qwen-image", .title = "Qwen-Image"},
-  {"qwen-image-edit", "Qwen-Image-Edit", "(\\b|image|qwen)edit\\b",
-   .marker = "__index_timestep_zero__", .is_unsupported = TRUE},
+  {"qwen-image", "Qwen-Image", .index = "{'_class_name': 'QwenImagePipeline'}"},
+  {"qwen-image-edit-2511", "Qwen-Image-Edit 2511", "\\b2511\\b", .marker = GRAFT_QWEN_2511_MARKER,
+   .index = EDIT_INDEX, .denoiser = "{'zero_cond_t': true}", .repository = EDIT_2511},
+  {"qwen-image-edit-2509", "Qwen-Image-Edit 2509", "\\b2509\\b|edit ?plus", .index = EDIT_INDEX,
+   .repository = EDIT_2509},
+  {"qwen-image-edit", "Qwen-Image-Edit", "(\\b|image|qwen)edit\\b", .is_unsupported = TRUE},
   {0},
 };
 
@@ -20,8 +28,7 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
     return FALSE;
   *pipeline = (GraftPipelineConfig){
     "Qwen/Qwen-Image",
-    .scheduler = "{'use_dynamic_shifting': true, 'max_shift': 0.9,"
-                 " 'max_image_seq_len': 8192, 'shift_terminal': 0.02}",
+    .scheduler = GRAFT_QWEN_IMAGE_SCHEDULER,
     .networks = {{"vae", .constants = graft_causal_vae_constants},
                  {"transformer", .constants = "{'axes_dims_rope': [16, 56, 56]}"}},
   };
@@ -60,6 +67,55 @@ configure(GraftModel *model, GError **error)
   return graft_llm_set_format(llm, format, &model->text, error);
 }
 
+static gboolean
+configure_edit(GraftModel *model, GError **error)
+{
+  GraftLlm *llm = (GraftLlm *) model->text_encoder;
+  GraftVisionTower *tower = (GraftVisionTower *) model->networks[1];
+  GraftPromptFormat format = {
+    "<|im_start|>system\nDescribe the key features of the input image (color, shape, size, "
+    "texture, "
+    "objects, background), then explain how the user's text instruction should alter or modify the "
+    "image. Generate a new image that meets the user's requirements while maintaining consistency "
+    "with the original input where appropriate.<|im_end|>\n<|im_start|>user\n",
+    graft_qwen_image_template.after,
+    "<|vision_start|>",
+    .dropped = 64,
+    .taps = {llm->layers},
+    .labels = {"Picture #: ", "Picture #: "}};
+
+  if (!configure(model, error))
+    return FALSE;
+  model->name = "qwen-image-edit";
+  model->title = graft_config_flag(model->denoiser->config, "zero_cond_t", FALSE)
+                   ? "Qwen-Image-Edit 2511"
+                   : "Qwen-Image-Edit 2509";
+  model->defaults.shift = 2.2;
+  model->scales_references = TRUE;
+  tower->area = 384 * 384;
+  if (llm->sections[0] == 0) /* a single file does not say */
+    memcpy(llm->sections, (int[]){16, 24, 24}, sizeof llm->sections);
+  return graft_llm_set_format(llm, format, &model->text, error) &&
+         graft_llm_set_tower(llm, tower, error);
+}
+
+GraftText
+graft_qwen_encode_with_images(const GraftModel *model, const GraftScope *scopes,
+                              const GraftBatchShape *shape)
+{
+  return graft_llm_encode_with_images(scopes, shape);
+}
+
+static const GraftCatalogueEntry edit_catalogue[] = {
+  {EDIT_2511, "Qwen-Image-Edit 2511",
+   N_("Large and slow. It edits, and can combine several images."), "Apache 2.0", GRAFT_MODEL_EDITS,
+   57.7, 1, 1, 1},
+  {EDIT_2509, "Qwen-Image-Edit 2509",
+   N_("An earlier release of Qwen-Image-Edit, of the same size."), "Apache 2.0",
+   GRAFT_MODEL_EDITS | GRAFT_MODEL_MINOR, 57.7, 1, 1, 1},
+  {0},
+};
+
 static const GraftCatalogueEntry catalogue[] = {
   {"Qwen/Qwen-Image", "Qwen-Image", N_("Large and slow. Good at lettering and at long prompts."),
    "Apache 2.0", 0, 57.7, 46.4, 42.8, 3.6},
@@ -70,13 +126,13 @@ static const GraftCatalogueEntry catalogue[] = {
 };
 
 static const GraftFlavour flavours[] = {
-  {NULL, "v2.0", "Qwen/Qwen-Image-2512", NULL},
-  {NULL, "v1.0", "Qwen/Qwen-Image", NULL},
-  {0},
+  {NULL, "v2.0", "Qwen/Qwen-Image-2512", NULL}, {NULL, "v1.0", "Qwen/Qwen-Image", NULL},
+  {NULL, "edit-v2", EDIT_2509, NULL},           {NULL, "edit-v2+", EDIT_2509, NULL},
+  {NULL, "edit-v3", EDIT_2511, NULL},           {0},
 };
 
 static const GraftAliases aliases = {
-  .names[GRAFT_TRAINER_AI_TOOLKIT] = "qwen_image",
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "qwen_image qwen_image_edit_plus",
   .names[GRAFT_TRAINER_CIVITAI] = "qwen qwen_image",
   .names[GRAFT_TRAINER_DIFFUSERS] = "*_qwen_image.py",
   .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "qwen_image",
@@ -90,24 +146,43 @@ static const GraftAliases aliases = {
   .flavours = flavours,
 };
 
+#define TRANSFORMER                                                                   \
+  {                                                                                   \
+    &graft_qwen_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16, \
+      .kohya_prefix = "lora_unet"                                                     \
+  }
+
+#define SHARED_MEMBERS                                                                    \
+  .name = "qwen-image", .recognise = recognise,                                           \
+  .targets = {"\\.attn\\.to_(q|k|v|out)\\b", .linear = "\\.transformer_blocks\\.",        \
+              .attention_mlp = "\\.(attn|img_mlp|txt_mlp)\\."},                           \
+  .lora = {"Qwen-Image/lora", "qwen_image", .kohya_is_native = TRUE, .lists_tags = TRUE}, \
+  .variants = variants
+
 const GraftFamily graft_family_qwen_image = {
-  .name = "qwen-image",
+  SHARED_MEMBERS,
   .catalogue = catalogue,
   .pipeline_classes = GRAFT_STRINGS("QwenImagePipeline"),
-  .networks =
-    {
-      {&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
-       .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
-      GRAFT_QWEN_IMAGE_VAE,
-      {&graft_qwen_transformer_class, "transformer", GRAFT_NETWORK_DENOISER, GRAFT_BF16,
-       .kohya_prefix = "lora_unet"},
-    },
+  .networks = {{&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
+                .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
+               GRAFT_QWEN_IMAGE_VAE,
+               TRANSFORMER},
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
-  .recognise = recognise,
-  .targets = {"\\.attn\\.to_(q|k|v|out)\\b", .linear = "\\.transformer_blocks\\.",
-              .attention_mlp = "\\.(attn|img_mlp|txt_mlp)\\."},
-  .lora = {"Qwen-Image/lora", "qwen_image", .kohya_is_native = TRUE, .lists_tags = TRUE},
-  .variants = variants,
   .configure = configure,
   .aliases = &aliases,
+};
+
+/* A single file comes here by its variant. */
+const GraftFamily graft_family_qwen_image_edit = {
+  SHARED_MEMBERS,
+  .catalogue = edit_catalogue,
+  .pipeline_classes = GRAFT_STRINGS("QwenImageEditPlusPipeline"),
+  .networks = {{&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
+                .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
+               GRAFT_QWEN_VISION_TOWER,
+               GRAFT_QWEN_IMAGE_VAE,
+               TRANSFORMER},
+  .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_WITH_REFERENCES_INPUT, GRAFT_REFERENCES_INPUT},
+  .configure = configure_edit,
+  .encode_text = graft_qwen_encode_with_images,
 };

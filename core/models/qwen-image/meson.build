@@ -1,2 +1,2 @@
-families += 'qwen_image'
+families += ['qwen_image', 'qwen_image_edit']
 core_sources += files('family.c', 'transformer.c')

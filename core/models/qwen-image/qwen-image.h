@@ -11,6 +11,22 @@
       .class_name = "AutoencoderKLQwenImage"                       \
   }
 
+#define GRAFT_QWEN_VISION_TOWER                                                        \
+  {                                                                                    \
+    &graft_vision_tower_class, "vision_tower", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16, \
+      .folder = "text_encoder"                                                         \
+  }
+
+#define GRAFT_QWEN_IMAGE_SCHEDULER                                              \
+  "{'use_dynamic_shifting': true, 'max_shift': 0.9, 'max_image_seq_len': 8192," \
+  " 'shift_terminal': 0.02}"
+
+#define GRAFT_QWEN_2511_MARKER "__index_timestep_zero__"
+
+/* For a family whose first two networks are a language model and that tower. */
+GraftText graft_qwen_encode_with_images(const GraftModel *model, const GraftScope *scopes,
+                                        const GraftBatchShape *shape);
+
 extern const GraftPromptFormat graft_qwen_image_template; /* without taps */
 
 /* That VAE's latents, for a transformer that takes them in 2×2 patches. */

@@ -57,7 +57,7 @@ fill_image_positions(const GraftConditions *conditions, int sample, void *values
 {
   graft_put_image_positions(
     memset(values, 0, count * sizeof(float)), conditions, conditions->shape.size,
-    (GraftImagePositions){AXES, 1, {1 + padded_length(conditions, sample)}});
+    (GraftImagePositions){AXES, 1, .origin = {1 + padded_length(conditions, sample)}});
 }
 
 /* Rows of a table that has the tokens of every sample, and then the padding. */

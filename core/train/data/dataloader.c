@@ -30,17 +30,22 @@ new_batch(const GraftDataLoader *self)
 {
   const GraftModel *model = self->pipeline->model;
   gint64 count = 0;
-  int n_references = 0;
+  int n_references = 0, rows = 0;
 
   GRAFT_FOR_EACH (const GraftItem, item, self->collection->items) {
+    for (int b = 0; b < item->n_buckets; b++)
+      rows =
+        MAX(rows, graft_batch_shape_for_item(model, item, item->buckets[b], 1, model->text.capacity)
+                    .text_capacity);
     n_references = MAX(n_references, item->image->n_references);
     count += (gint64) item->repeats * item->n_buckets;
   }
-  return graft_batch_new(model,
-                         graft_batch_shape_for(model, self->collection->largest, n_references,
-                                               (int) MIN(self->options->batch_size, count),
-                                               model->text.capacity),
-                         self->options->trace != NULL);
+
+  GraftBatchShape most =
+    graft_batch_shape_for(model, self->collection->largest, n_references,
+                          (int) MIN(self->options->batch_size, count), model->text.capacity);
+  most.text_capacity = MAX(most.text_capacity, rows);
+  return graft_batch_new(model, most, self->options->trace != NULL);
 }
 
 GraftDataLoader *
@@ -277,14 +282,17 @@ static gboolean
 put_pixels(GraftDataLoader *self, int sample, const GraftAugmentedItem *item, GError **error)
 {
   const GraftImageFile *target = item->bucketed.item->image;
-  gsize room = 3 * graft_size_pixels(item->bucketed.bucket) * self->batch->conditions.shape.batch;
+  int channels = graft_pixel_channels(self->pipeline->model);
+  gsize room =
+    channels * graft_size_pixels(item->bucketed.bucket) * self->batch->conditions.shape.batch;
 
   for (int i = 0; i <= target->n_references; i++) {
     const GraftImageFile *image = i == 0 ? target : target->references[i - 1];
     GraftCrop crop = graft_augmented_crop(item, image, self->options);
-    float *pixels = self->batch->pixels + i * room + 3 * graft_size_pixels(crop.size) * sample;
+    float *pixels =
+      self->batch->pixels + i * room + channels * graft_size_pixels(crop.size) * sample;
 
-    if (!graft_image_file_load_crop(image, crop, pixels, error))
+    if (!graft_image_file_load_crop(image, crop, channels, pixels, error))
       return FALSE;
   }
   return TRUE;

@@ -3,6 +3,7 @@
 struct GraftDecoder {
   const GraftImageFile *image;
   GraftCrop crop;
+  int channels;
   GThread *thread; /* gives the pixels, or NULL */
   float *pixels;
 };
@@ -10,9 +11,9 @@ struct GraftDecoder {
 static float *
 decode(const GraftDecoder *self, GError **error)
 {
-  g_autofree float *pixels = g_new(float, 3 * graft_size_pixels(self->crop.size));
+  g_autofree float *pixels = g_new(float, self->channels *graft_size_pixels(self->crop.size));
 
-  return graft_image_file_load_crop(self->image, self->crop, pixels, error)
+  return graft_image_file_load_crop(self->image, self->crop, self->channels, pixels, error)
            ? g_steal_pointer(&pixels)
            : NULL;
 }
@@ -25,9 +26,9 @@ decode_ahead(gpointer self)
 }
 
 GraftDecoder *
-graft_decoder_new(const GraftImageFile *image, GraftCrop crop, gboolean ahead)
+graft_decoder_new(const GraftImageFile *image, GraftCrop crop, int channels, gboolean ahead)
 {
-  GraftDecoder *self = g_memdup2(&(GraftDecoder){image, .crop = crop}, sizeof *self);
+  GraftDecoder *self = g_memdup2(&(GraftDecoder){image, crop, .channels = channels}, sizeof *self);
 
   if (ahead && image->format == NULL) /* a robot's episodes share their readers */
     self->thread = g_thread_try_new("decoder", decode_ahead, self, NULL);

@@ -24,11 +24,11 @@ GraftBatchShape
 graft_batch_shape_for(const GraftModel *model, GraftSize bucket, int n_references, int count,
                       int length)
 {
-  GraftBatchShape shape = {count, bucket, graft_text_rows(&model->text, length),
-                           .n_references = n_references};
+  GraftBatchShape shape = {count, bucket, .n_references = n_references};
 
   for (int i = 0; i < n_references; i++)
     shape.references[i] = bucket;
+  shape.text_capacity = graft_model_text_rows(model, &shape, length);
   return shape;
 }
 
@@ -41,6 +41,7 @@ graft_batch_shape_for_item(const GraftModel *model, const GraftItem *item, Graft
 
   for (int i = 0; i < shape.n_references; i++)
     shape.references[i] = graft_item_reference_size(item, item->image->references[i], bucket);
+  shape.text_capacity = graft_model_text_rows(model, &shape, length);
   return shape;
 }
 
@@ -170,9 +171,9 @@ find_decoder(GraftEncodeCache *self, const GraftAugmentedItem *item, int number,
   const GraftImageFile *image = image_at(item, number);
 
   if (!g_hash_table_contains(self->decoders, name.text))
-    g_hash_table_insert(
-      self->decoders, g_strdup(name.text),
-      graft_decoder_new(image, graft_augmented_crop(item, image, self->options), ahead));
+    g_hash_table_insert(self->decoders, g_strdup(name.text),
+                        graft_decoder_new(image, graft_augmented_crop(item, image, self->options),
+                                          graft_pixel_channels(self->pipeline->model), ahead));
   return g_hash_table_lookup(self->decoders, name.text);
 }
 

@@ -38,7 +38,7 @@ add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftBatchS
   GraftEncodings encodings = graft_list_encodings(setup->model, &shape, length);
   gboolean trains_text = kind == GRAFT_WORK_TRAIN && setup->options->train_text_encoder;
 
-  shape.text_capacity = graft_text_rows(&setup->model->text, length);
+  shape.text_capacity = graft_model_text_rows(setup->model, &shape, length);
 
   gboolean is_new = add_once(works, &(GraftWork){kind, shape});
   GRAFT_FOR_ENCODINGS (encoding, encodings)

@@ -1,0 +1,2 @@
+families += 'qwen_image_21'
+core_sources += files('family.c', 'transformer.c')
