@@ -30,6 +30,9 @@ void print_option_reference(void);
 /* follow.c: runs a job to its end, showing its events. */
 gboolean follow_job(GraftJobWork work, const Arguments *arguments, GError **error);
 void print_json(json_t *value); /* takes it */
+
+/* Names the files that other programs take of the LoRA at @from, if it is published as @to. */
+void print_saved(const char *from, const char *to);
 json_t *texts_to_json(const GPtrArray *texts);
 
 /* signals.c: if the job @has_events as JSON, even a crash ends them with "failed". */

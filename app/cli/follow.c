@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include "base/format.h"
+#include "lora-files/expert-files.h"
 #include "tools/install-cublas.h"
 #include "train/distributed/mpi.h"
 
@@ -40,6 +41,27 @@ texts_to_json(const GPtrArray *texts)
   GRAFT_FOR_EACH (const char, text, texts)
     json_array_append_new(list, graft_json_string(text));
   return list;
+}
+
+/* The files for other programs, where those are not the run's own @lora. */
+static json_t *
+list_experts(const char *lora)
+{
+  g_auto(GStrv) paths = graft_lora_list_published(lora, lora);
+  json_t *list = !g_str_equal(paths[0], lora) ? json_array() : NULL;
+
+  for (char **path = paths; list != NULL && *path != NULL; path++)
+    json_array_append_new(list, graft_json_string(*path));
+  return list;
+}
+
+void
+print_saved(const char *from, const char *to)
+{
+  g_auto(GStrv) paths = graft_lora_list_published(from, to);
+
+  for (char **path = paths; *path != NULL; path++)
+    printf(_("Saved %s\n"), *path);
 }
 
 static json_t *
@@ -93,9 +115,10 @@ event_to_json(const GraftEvent *event)
                            [GRAFT_EVENT_MOVED] = "moved",
                            [GRAFT_EVENT_FINISHED] = "finished",
                            [GRAFT_EVENT_STOPPED] = "stopped"};
-    return json_pack("{s:s, s:i, s:o, s:o*}", "event", names[event->kind], "step", event->step,
-                     "path", graft_json_string(event->path), "policy",
-                     event->text != NULL ? graft_json_string(event->text) : NULL);
+    return json_pack("{s:s, s:i, s:o, s:o*, s:o*}", "event", names[event->kind], "step",
+                     event->step, "path", graft_json_string(event->path), "policy",
+                     event->text != NULL ? graft_json_string(event->text) : NULL, "experts",
+                     event->kind == GRAFT_EVENT_FINISHED ? list_experts(event->path) : NULL);
   }
   default:
     return json_pack("{s:s, s:s}", "event", event->kind == GRAFT_EVENT_FAILED ? "failed" : "notice",
@@ -210,7 +233,7 @@ print_event(const GraftEvent *event)
   else if (event->kind == GRAFT_EVENT_MOVED)
     printf(_("Step %d: the run folder is now %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_FINISHED)
-    printf(_("Saved %s\n"), event->path);
+    print_saved(event->path, event->path);
   if (event->kind == GRAFT_EVENT_FINISHED && event->text != NULL)
     printf(_("The folder for the robot’s policy server is %s\n"), event->text);
   fflush(stdout);

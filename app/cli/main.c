@@ -1,7 +1,9 @@
 #include "cli.h"
 
+#include "base/file.h"
 #include "base/host.h"
 #include "build-config.h"
+#include "lora-files/expert-files.h"
 #include "tools/example.h"
 #include "train/distributed/mpi.h"
 #include "train/robot/policy-export.h"
@@ -43,11 +45,36 @@ write_example(const Arguments *arguments, GError **error)
 }
 
 static gboolean
-export_policy(const Arguments *arguments, GError **error)
+export_experts(const Arguments *arguments, GError **error)
+{
+  g_autofree char *name = g_path_get_basename(arguments->operand);
+  g_autofree char *to = g_build_filename(arguments->output, name, NULL);
+  g_auto(GStrv) paths = graft_lora_list_published(arguments->operand, to);
+
+  for (char **path = paths; *path != NULL; path++)
+    if (!arguments->options->overwrite && g_file_test(*path, G_FILE_TEST_EXISTS))
+      return graft_refuse(error, _("“%s” exists. Choose another --output, or add --overwrite."),
+                          *path);
+  if (!graft_folder_make(arguments->output, error) ||
+      !graft_lora_publish(arguments->operand, to, error))
+    return FALSE;
+  if (arguments->json)
+    print_json(json_pack("{s:o}", "path", graft_json_string(arguments->output)));
+  else
+    print_saved(arguments->operand, to);
+  return TRUE;
+}
+
+static gboolean
+export_lora(const Arguments *arguments, GError **error)
 {
   if (arguments->operand == NULL || arguments->output == NULL)
     return graft_refuse(
       error, _("Exporting needs a LoRA and an output folder: graft-cli export FILE --output DIR"));
+
+  g_autoptr(GraftLoraFile) file = graft_lora_file_read(arguments->operand, NULL);
+  if (file != NULL && graft_lora_file_names_experts(file))
+    return export_experts(arguments, error);
   if (!graft_policy_export(arguments->operand, arguments->output, arguments->options->overwrite,
                            error))
     return FALSE;
@@ -75,8 +102,9 @@ static const Command commands[] = {
    N_("Converts another trainer’s settings or command line to a preset."), GRAFT_FOR_IMPORT,
    import_settings, N_("The preset to write")},
   {"export", "FILE --output DIR [OPTIONS]",
-   N_("Exports a robot run’s checkpoint as a folder for its policy server."), GRAFT_FOR_EXPORT,
-   export_policy, N_("The folder to write")},
+   N_(
+     "Exports a checkpoint as a file for each expert, or as a folder for a robot’s policy server."),
+   GRAFT_FOR_EXPORT, export_lora, N_("The folder to write")},
   {"doctor", "[OPTIONS]",
    N_("Lists GPUs and libraries, and tests each GPU. It can also install cuBLAS and run a "
       "benchmark."),

@@ -1,5 +1,6 @@
 #include "lora-files/bind.h"
 
+#include "lora-files/expert-files.h"
 #include "lora-files/native-layout.h"
 
 #include <math.h>
@@ -31,6 +32,7 @@ typedef struct {
   GraftLoraBuilder builder;
   GHashTable *taken; /* the tensors that are accounted for */
   guint skipped;     /* modules and differences for what a text encoder never runs */
+  int expert;        /* that the keys which name none are for */
   double scale;      /* of all layers, unless they or peft's config state one */
 } Binder;
 
@@ -185,8 +187,11 @@ is_changed(const Binder *self, const GraftLayer *layer)
 static const GArray *
 find_targets(Binder *self, const char *name, const char *const *tensors, GError **error)
 {
-  const GArray *targets =
-    graft_lora_names_find(self->names, without_native_prefix(self->model, name), tensors);
+  int expert = self->expert;
+  const char *own = graft_model_count_experts(self->model) > 1
+                      ? graft_lora_key_take_expert(name, &expert)
+                      : without_native_prefix(self->model, name);
+  const GArray *targets = graft_lora_names_find(self->names, expert, own, tensors);
   gboolean are_free = targets != NULL || refuse_mismatch(self, name, error);
 
   for (guint i = 0; targets != NULL && are_free && i < targets->len; i++) {
@@ -257,11 +262,57 @@ note_ignored(Binder *self)
       example = count++ == 0 ? tensor->name : example;
     }
   }
-  if (example != NULL)
+  if (example != NULL && self->builder.lora->notice == NULL)
     self->builder.lora->notice =
       g_strdup_printf(_("Tensors in “%s” that are not part of the LoRA, and are left out as in "
                         "ComfyUI: %u, such as “%s”."),
                       self->file->path, count, example);
+}
+
+static gboolean
+bind_file(Binder *self, const GraftLoraFile *file, int expert, GError **error)
+{
+  self->file = file;
+  self->expert = expert;
+  note_ignored(self);
+  if (!refuse_unsupported(file, error) ||
+      !graft_native_layout_bind(file, self->model, &self->builder, self->taken, &self->scale,
+                                error) ||
+      !bind_differences(self, error) || !check_all_are_used(self, error))
+    return FALSE;
+  if (g_strcmp0(graft_lora_file_get(file, GRAFT_MAGNITUDES_KEY), GRAFT_MAGNITUDES_OVER_BASE) == 0)
+    self->builder.norm = GRAFT_DORA_BASE;
+  GRAFT_FOR_EACH (const GraftLoraModule, module, file->modules)
+    if (!bind_module(self, module, error))
+      return FALSE;
+  return TRUE;
+}
+
+/* A file's keys may name their experts. Otherwise its own name does, and the other expert's file
+ * comes with it if there is one. A file that names neither, such as one for an earlier model with
+ * the same shapes, is for both. */
+static gboolean
+bind_experts(Binder *self, const GraftLoraFile *file, GError **error)
+{
+  int expert = 0;
+  g_autofree char *path = graft_expert_partner_path(file->path, &expert);
+
+  if (graft_lora_file_names_experts(file))
+    return bind_file(self, file, GRAFT_HIGH_NOISE, error);
+  if (path == NULL)
+    return bind_file(self, file, GRAFT_HIGH_NOISE, error) &&
+           bind_file(self, file, GRAFT_LOW_NOISE, error);
+  if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
+    self->builder.lora->notice = g_strdup_printf(
+      _("“%s” changes only the expert that it is named for, since there is no “%s”."), file->path,
+      path);
+    return bind_file(self, file, expert, error);
+  }
+
+  g_autoptr(GraftLoraFile) other = graft_lora_file_read(path, error);
+  return other != NULL &&
+         bind_file(self, expert == GRAFT_HIGH_NOISE ? file : other, GRAFT_HIGH_NOISE, error) &&
+         bind_file(self, expert == GRAFT_HIGH_NOISE ? other : file, GRAFT_LOW_NOISE, error);
 }
 
 GraftLora *
@@ -276,16 +327,9 @@ graft_lora_bind(const GraftLoraFile *file, const GraftModel *model, double stren
                          g_hash_table_new(NULL, NULL),
                          .scale = 1};
 
-  note_ignored(&self);
-  if (!refuse_unsupported(file, error) ||
-      !graft_native_layout_bind(file, model, &self.builder, self.taken, &self.scale, error) ||
-      !bind_differences(&self, error) || !check_all_are_used(&self, error))
+  if (graft_model_count_experts(model) > 1 ? !bind_experts(&self, file, error)
+                                           : !bind_file(&self, file, 0, error))
     return NULL;
-  if (g_strcmp0(graft_lora_file_get(file, GRAFT_MAGNITUDES_KEY), GRAFT_MAGNITUDES_OVER_BASE) == 0)
-    self.builder.norm = GRAFT_DORA_BASE;
-  GRAFT_FOR_EACH (const GraftLoraModule, module, file->modules)
-    if (!bind_module(&self, module, error))
-      return NULL;
   if (self.builder.lora->elements == 0)
     return graft_refuse_null(error, _("“%s” changes no layer. Choose a LoRA."), file->path);
   if (skipped != NULL)

@@ -1,5 +1,6 @@
 #include "lora-files/export.h"
 
+#include "lora-files/expert-files.h"
 #include "lora-files/native-layout.h"
 #include "nn/dora-norms.h"
 
@@ -200,6 +201,17 @@ choose_name(const GraftModel *model, Entry *entry, GraftLoraFormat format)
   return graft_lora_unfused_name(model, layer, &entry->target);
 }
 
+static char *
+choose_key(const GraftModel *model, Entry *entry, GraftLoraFormat format)
+{
+  const GraftNetwork *network = graft_layer_network(model, entry->adapter->layer);
+  g_autofree char *name = choose_name(model, entry, format);
+
+  if (graft_model_count_experts(model) == 1 || network->role != GRAFT_NETWORK_DENOISER)
+    return g_steal_pointer(&name);
+  return g_strconcat(graft_expert_names[graft_expert_of(model, network)], ".", name, NULL);
+}
+
 static void
 add_entries(GArray *entries, const GraftModel *model, const GraftLora *lora, const float *values,
             GraftLoraFormat format)
@@ -209,7 +221,7 @@ add_entries(GArray *entries, const GraftModel *model, const GraftLora *lora, con
 
     if (rank_of(&entry) != format.rank || adapter->scale != (float) (format.alpha / format.rank))
       entry.alpha = adapter->scale * (double) rank_of(&entry);
-    entry.name = choose_name(model, &entry, format);
+    entry.name = choose_key(model, &entry, format);
     g_array_append_val(entries, entry);
   }
 }

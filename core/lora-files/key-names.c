@@ -1,7 +1,8 @@
 #include "lora-files/key-names.h"
 
 struct GraftLoraNames {
-  GHashTable *denoiser, *text_encoders[2]; /* by flattened name within the network */
+  GHashTable *denoisers[GRAFT_MAX_EXPERTS],
+    *text_encoders[2]; /* by flattened name within the network */
   GArray *none;
   GRegex *wrappers, *encoder, *block;
 };
@@ -131,19 +132,19 @@ add_all(GraftLoraNames *names, const GraftModel *model, const GPtrArray *layers)
 {
   GRAFT_FOR_EACH (const GraftLayer, layer, layers) {
     const GraftNetwork *network = graft_layer_network(model, layer);
-    GHashTable *table = network == model->denoiser
-                          ? names->denoiser
-                          : names->text_encoders[network != model->text_encoder];
+    gboolean denoises = network->role == GRAFT_NETWORK_DENOISER;
+    GHashTable *table = denoises ? names->denoisers[graft_expert_of(model, network)]
+                                 : names->text_encoders[network != model->text_encoder];
     GraftLoraTarget target;
 
     add(table, within_network(layer), (GraftLoraTarget){layer, .shares = 1, .span = 1});
-    if (network == model->denoiser) {
+    if (denoises) {
       g_autofree char *native = native_name(model, layer, &target);
       add(table, native, target);
     } else if (g_str_has_prefix(network->comfy_prefix, COMFY_DENOISER)) {
       g_autofree char *comfy = graft_lora_comfy_name(model, layer, &target);
-      add(names->denoiser, comfy + strlen(COMFY_DENOISER "."), target);
-      add(names->denoiser, layer->path, target);
+      add(names->denoisers[0], comfy + strlen(COMFY_DENOISER "."), target);
+      add(names->denoisers[0], layer->path, target);
     }
   }
 }
@@ -159,7 +160,8 @@ graft_lora_names_new(const GraftModel *model)
 {
   GraftLoraNames *names = g_new(GraftLoraNames, 1);
 
-  names->denoiser = new_table();
+  names->denoisers[0] = new_table();
+  names->denoisers[1] = new_table();
   names->text_encoders[0] = new_table();
   names->text_encoders[1] = new_table();
   names->none = g_array_new(FALSE, FALSE, sizeof(GraftLoraTarget));
@@ -174,7 +176,8 @@ graft_lora_names_new(const GraftModel *model)
 void
 graft_lora_names_free(GraftLoraNames *names)
 {
-  g_hash_table_unref(names->denoiser);
+  g_hash_table_unref(names->denoisers[0]);
+  g_hash_table_unref(names->denoisers[1]);
   g_hash_table_unref(names->text_encoders[0]);
   g_hash_table_unref(names->text_encoders[1]);
   g_array_unref(names->none);
@@ -232,14 +235,15 @@ find_in_denoiser(GHashTable *table, const char *flat, const char *const *endings
 }
 
 const GArray *
-graft_lora_names_find(const GraftLoraNames *names, const char *name, const char *const *endings)
+graft_lora_names_find(const GraftLoraNames *names, int expert, const char *name,
+                      const char *const *endings)
 {
   g_autofree char *flat = flatten(names, name);
   g_autoptr(GMatchInfo) match = NULL;
   int end = 0;
 
   if (!g_regex_match(names->encoder, flat, 0, &match))
-    return find_in_denoiser(names->denoiser, flat, endings);
+    return find_in_denoiser(names->denoisers[expert], flat, endings);
 
   gboolean is_second = g_match_info_get_match_count(match) > 1;
   g_match_info_fetch_pos(match, 0, NULL, &end);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/array.h"
-#include "models/model.h"
+#include "models/experts.h"
 
 /* The rows of a file's layer that belong to one of the model's: all, or a share of a fused one. */
 typedef struct {
@@ -53,5 +53,5 @@ void graft_lora_names_free(GraftLoraNames *names);
 
 /* The GraftLoraTarget that @name stands for with the first of @endings that fits, or NULL. There
  * are none for what comes after the layer of a text encoder whose output the model takes. */
-const GArray *graft_lora_names_find(const GraftLoraNames *names, const char *name,
+const GArray *graft_lora_names_find(const GraftLoraNames *names, int expert, const char *name,
                                     const char *const *endings);

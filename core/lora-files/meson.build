@@ -1,6 +1,7 @@
 core_sources += files(
   'bind-module.c',
   'bind.c',
+  'expert-files.c',
   'export.c',
   'key-names.c',
   'locate.c',

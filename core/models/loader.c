@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/host.h"
+#include "models/experts.h"
 #include "models/native-checkpoint.h"
 #include "models/single-file.h"
 
@@ -249,6 +250,43 @@ start_from_file(Loader *loader, GError **error)
     pipeline->repository = model->variant->repository;
   loader->main = open_repository(loader, pipeline->repository, error);
   return loader->main != NULL ? g_steal_pointer(&model) : NULL;
+}
+
+/* The file that was given has one expert, which has come into the first one's place. */
+static gboolean
+open_other_expert(const Loader *loader, GraftModel *model, GError **error)
+{
+  const char *given = loader->source.model;
+  int expert = 0;
+  g_autofree char *path = graft_expert_partner_path(given, &expert);
+
+  if (path == NULL)
+    return graft_refuse(error,
+                        _("“%s” is taken for one of two experts, but its name does not say which. "
+                          "Put “high” and “low” in the two files’ names, or set --variant."),
+                        given);
+  if (!is_file(path))
+    return graft_refuse(error,
+                        _("“%s” is taken for one of two experts, and the other is missing. Save "
+                          "that as “%s”, or set --variant."),
+                        given, path);
+
+  g_autoptr(GraftSafetensors) file = graft_single_file_open(path, GRAFT_NETWORK_DENOISER, error);
+  g_autoptr(GraftModel) other =
+    file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, error) : NULL;
+  if (other == NULL)
+    return FALSE;
+  if (other->denoiser->class != model->denoiser->class)
+    return graft_refuse(error, _("“%s” and “%s” are not the two experts of one model."), given,
+                        path);
+
+  GraftNetwork *own = graft_model_expert(model, expert),
+               *partner = graft_model_expert(model, !expert);
+  own->config = g_steal_pointer(&model->denoiser->config);
+  own->weights = g_steal_pointer(&model->denoiser->weights);
+  partner->config = g_steal_pointer(&other->denoiser->config);
+  partner->weights = g_steal_pointer(&other->denoiser->weights);
+  return TRUE;
 }
 
 const GraftVariant *
@@ -575,6 +613,9 @@ assemble(Loader *loader, GraftLoadDepth depth, GError **error)
     return graft_refuse_null(error, _("“%s” is not of the family of %s."), source->model,
                              source->lender->title);
   model->overrides = source->overrides;
+  if (loader->file != NULL && model->low_noise_denoiser != NULL &&
+      !open_other_expert(loader, model, error))
+    return NULL;
   if (!configure(loader, model, error) ||
       (depth != GRAFT_LOAD_SHAPES && !model->borrows && !load_tokenizers(loader, model, error)))
     return NULL;

@@ -1,5 +1,6 @@
 core_sources += files(
   'catalogue.c',
+  'experts.c',
   'family.c',
   'loader.c',
   'model.c',

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "models/experts.h"
 
 gboolean
 graft_is_model_folder(const char *folder)
@@ -30,6 +31,8 @@ graft_model_new(const GraftFamily *family, GraftConfig *index, const GraftModel 
                            : graft_network_new(description);
     if (*first[description->role] == NULL)
       *first[description->role] = model->networks[i];
+    else if (description->role == GRAFT_NETWORK_DENOISER)
+      model->low_noise_denoiser = model->networks[i];
   }
   model->layers = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
   model->tensors = g_ptr_array_new_with_free_func((GDestroyNotify) graft_layer_free);
@@ -160,14 +163,21 @@ graft_model_add_inputs(const GraftModel *model, GraftDenoiserInputs *in)
   }
 }
 
-gboolean
-graft_model_use_flow(GraftModel *model, GraftSamplingShift *sampling_shift, GError **error)
+GraftOverrides *
+graft_model_default_shift(GraftModel *model)
 {
   GraftOverrides *overrides = &model->overrides;
 
   if (overrides->shift <= 0 && overrides->dynamic_shift != GRAFT_TOGGLE_ON)
     overrides->shift = model->defaults.shift;
-  model->scheduler = graft_flow_new(model->scheduler_config, overrides, sampling_shift, error);
+  return overrides;
+}
+
+gboolean
+graft_model_use_flow(GraftModel *model, GraftSamplingShift *sampling_shift, GError **error)
+{
+  model->scheduler = graft_flow_new(model->scheduler_config, graft_model_default_shift(model),
+                                    sampling_shift, error);
   return model->scheduler != NULL;
 }
 
@@ -287,9 +297,13 @@ graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error)
     }
   }
   find_whole_layers(model);
-  return graft_graph_check(graph, error) &&
-         (model->denoiser->weights == NULL ||
-          graft_weights_check_all_claimed(model->denoiser->weights, error));
+  if (!graft_graph_check(graph, error))
+    return FALSE;
+  GRAFT_FOR_NETWORKS (network, model)
+    if (network->role == GRAFT_NETWORK_DENOISER && network->weights != NULL &&
+        !graft_weights_check_all_claimed(network->weights, error))
+      return FALSE;
+  return TRUE;
 }
 
 gboolean
@@ -355,6 +369,15 @@ graft_model_digest_configs(const GraftModel *model, GraftDigest digest)
   return add_config(digest, model->scheduler_config);
 }
 
+static gboolean
+is_in_idle_expert(const GraftModel *model, const GraftLayer *layer)
+{
+  const GraftNetwork *network = graft_layer_network(model, layer);
+
+  return graft_model_count_experts(model) > 1 && network->role == GRAFT_NETWORK_DENOISER &&
+         !graft_model_trains_expert(model, graft_expert_of(model, network));
+}
+
 /* Adds the @offered layers that @pattern matches, and any @excluded does not. Returns the last that
  * was offered. */
 static const char *
@@ -366,7 +389,7 @@ add_layers(GraftLora *lora, const GraftModel *model, const char *offered, const 
   const char *last = "";
 
   GRAFT_FOR_EACH (const GraftLayer, layer, model->layers) {
-    if (!g_regex_match(possible, layer->path, 0, NULL) ||
+    if (!g_regex_match(possible, layer->path, 0, NULL) || is_in_idle_expert(model, layer) ||
         (excluded != NULL && g_regex_match_simple(excluded, layer->path, 0, 0)))
       continue;
     last = layer->path;

@@ -31,6 +31,7 @@ struct GraftModel {
   const GraftFamily *family;
   GraftNetwork *networks[GRAFT_MAX_NETWORKS + 1]; /* as the family lists them; ends with NULL */
   GraftNetwork *text_encoder, *vae, *image_encoder, *denoiser; /* the first of each role, or NULL */
+  GraftNetwork *low_noise_denoiser;                            /* or NULL; see experts.h */
   gboolean borrows;                                            /* all networks but the denoisers */
   GraftConfig *index, *scheduler_config; /* model_index.json and scheduler_config.json */
   GraftOverrides overrides;
@@ -48,6 +49,7 @@ struct GraftModel {
   GraftVideoSpec video; /* zeros for a model of images */
   GraftImageEmbeddingSpec image_embedding;
   GraftGuidanceSpec guidance;
+  int boundary; /* the timestep below which the low-noise denoiser serves, or 0 */
   gboolean takes_clip_skip;
   gboolean scales_references; /* to the resolution of samples, and not only if they are large */
   gboolean overflows_fp16;    /* its denoiser's activations may pass 65,504 */
@@ -152,7 +154,10 @@ GraftShape graft_input_shape(const GraftModel *model, const GraftInput *input,
 /* Gives @in the inputs besides the latents and the text. */
 void graft_model_add_inputs(const GraftModel *model, GraftDenoiserInputs *in);
 
-/* For a family's configure(): flow matching with the default shift, and Euler's method. */
+/* For a family's configure(): the overrides for its scheduler, with the default shift. */
+GraftOverrides *graft_model_default_shift(GraftModel *model);
+
+/* For the same: flow matching with that shift, and Euler's method. */
 gboolean graft_model_use_flow(GraftModel *model, GraftSamplingShift *sampling_shift,
                               GError **error);
 

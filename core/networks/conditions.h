@@ -21,7 +21,8 @@ typedef struct {
   int n_references;
   GraftSize references[GRAFT_MAX_REFERENCES];
   GraftRolloutPass pass;
-  int past; /* frames of latents in the KV cache */
+  int past;   /* frames of latents in the KV cache */
+  int expert; /* which denoiser it is for; see models/experts.h */
 } GraftBatchShape;
 
 /* A text's embedding is a pooled vector, if any, and then rows. */
@@ -102,6 +103,7 @@ GraftTensor *graft_denoiser_input(const GraftDenoiserInputs *in, const char *por
 typedef struct {
   float timestep;
   float step_size; /* how far below that the sampler goes next; 0 in training */
+  float sigma;     /* of a flow sampler's step, whose timestep may be rounded; 0 in training */
   int text_length;
   GraftSize original;                          /* of the image, before it was scaled */
   int top, left;                               /* of its crop */

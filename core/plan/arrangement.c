@@ -170,13 +170,12 @@ add_second_area(GraftArrangement *self, const GraftEntry *entries, guint n_entri
     stage->unpacked *= 2;
 }
 
-/* Spread evenly, as the resident ones are. Pinned pages cannot be taken back, so an eighth of the
- * @room is left for the desktop and for reading files. */
+/* Spread evenly, as the resident ones are. */
 static void
-pin_some(GraftArrangement *self, const GraftWeightSet *weights, gsize room, gsize limit)
+pin_some(GraftArrangement *self, GraftStageMemory *stage, const GraftWeightSet *weights,
+         gsize budget)
 {
-  GraftStageMemory *stage = &self->stages[GRAFT_MAIN_STAGE];
-  gsize budget = MIN(room - room / 8, limit), passed = 0;
+  gsize first = self->pinned.size, passed = 0;
 
   for (guint i = 0; i < weights->buffers->len; i++) {
     const GraftTensor *weight = ((const GraftBuffer *) weights->buffers->pdata[i])->tensor;
@@ -188,13 +187,35 @@ pin_some(GraftArrangement *self, const GraftWeightSet *weights, gsize room, gsiz
     passed += size;
     if (offset / GRAFT_PIN_CHUNK != (offset + size - 1) / GRAFT_PIN_CHUNK)
       offset = graft_round_up((gint64) offset, GRAFT_PIN_CHUNK);
-    if (size > GRAFT_PIN_CHUNK || offset + size > budget ||
-        (double) (offset + size) > (double) budget * (double) passed / (double) stage->streamed)
+    if (size > GRAFT_PIN_CHUNK || offset - first + size > budget ||
+        (double) (offset - first + size) >
+          (double) budget * (double) passed / (double) stage->streamed)
       continue;
     self->pinned.size = offset;
     stage->pageable -= size;
     add_weight(&self->pinned, (GraftBuffer){weight, .size = size});
   }
+}
+
+static gboolean
+is_like_main(int stage, GraftOffload offload)
+{
+  return stage == GRAFT_MAIN_STAGE || offload.stages[stage].is_peer;
+}
+
+/* Pinned pages cannot be taken back, so an eighth of the room is left for the desktop and for
+ * reading files. */
+static void
+pin_streamed(GraftArrangement *self, const GraftWeightSet *weights, GraftOffload offload)
+{
+  gsize room = spare(offload.host_budget, self->stash), count = 0;
+  gsize budget = MIN(room - room / 8, spare(self->backend->pin_limit, self->stash));
+
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
+    count += is_like_main(stage, offload) && self->stages[stage].streamed > 0;
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
+    if (is_like_main(stage, offload))
+      pin_some(self, &self->stages[stage], &weights[stage], budget / MAX(count, 1));
 }
 
 /* Weights are read in a cycle, so a cache that cannot hold all of a stage's holds none in time. */
@@ -212,7 +233,7 @@ is_persistent_stage(int stage, GraftOffload offload)
 {
   if (offload.stages[stage].is_of_main && offload.main == GRAFT_OFFLOAD_ALL)
     return FALSE;
-  return stage != GRAFT_MAIN_STAGE && !offload.swaps_stages;
+  return !is_like_main(stage, offload) && !offload.swaps_stages;
 }
 
 GraftArrangement *
@@ -240,22 +261,28 @@ graft_arrangement_new(const GraftBackend *backend, gint64 n_parameters, const Gr
     self->parameters += graft_align(self->slot_sizes[slot]);
 
   gsize fixed = self->parameters + self->persistent.size, room = spare(offload.budget, fixed);
-  for (int stage = GRAFT_MAX_STAGES; stage-- > 0;) {
-    GraftWeightOffload streaming =
-      offload.stages[stage].is_streamed ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_AS_NEEDED;
-
-    /* Unless the encoders come and go, their arenas must keep clear of the denoiser's weights. */
-    if (stage == GRAFT_MAIN_STAGE && !offload.swaps_stages)
-      self->stages[stage].arena = MAX(self->stages[stage].arena, others);
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++) {
+    if (is_like_main(stage, offload))
+      continue;
     arrange_stage(self, entries, n_entries, stage, &weights[stage],
-                  stage == GRAFT_MAIN_STAGE ? offload.main : streaming, room);
+                  offload.stages[stage].is_streamed ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_AS_NEEDED,
+                  room);
     others = MAX(others, graft_stage_size(&self->stages[stage]));
   }
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++) {
+    if (!is_like_main(stage, offload) ||
+        (stage != GRAFT_MAIN_STAGE && self->stages[stage].arena == 0))
+      continue;
+    /* Unless the encoders come and go, their arenas must keep clear of the denoiser's weights. */
+    if (!offload.swaps_stages)
+      self->stages[stage].arena = MAX(self->stages[stage].arena, others);
+    arrange_stage(self, entries, n_entries, stage, &weights[stage], offload.main, room);
+  }
   add_second_area(self, entries, n_entries, room);
-  self->total = fixed + MAX(others, graft_stage_size(&self->stages[GRAFT_MAIN_STAGE]));
+  for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
+    self->total = MAX(self->total, fixed + graft_stage_size(&self->stages[stage]));
   if (backend->pin != NULL)
-    pin_some(self, &weights[GRAFT_MAIN_STAGE], spare(offload.host_budget, self->stash),
-             spare(backend->pin_limit, self->stash));
+    pin_streamed(self, weights, offload);
   find_cold(self, spare(offload.host_budget, self->stash + self->pinned.size));
   for (int stage = 0; stage < GRAFT_MAX_STAGES; stage++)
     weight_set_clear(&weights[stage]);

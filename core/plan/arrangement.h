@@ -28,6 +28,7 @@ typedef struct {
   struct {
     gboolean is_streamed; /* it runs in every step, so it must not push the main stage out */
     gboolean is_of_main;  /* it does not persist if all of the main stage's weights are offloaded */
+    gboolean is_peer;     /* it takes turns with the main stage, and is arranged like that */
   } stages[GRAFT_MAX_STAGES];
   gsize budget; /* of the device, for all of this */
   gsize

@@ -85,7 +85,7 @@ record_denoising(const GraftPipeline *pipeline, GraftWork work, GraftGraph *grap
 {
   const GraftModel *model = pipeline->model;
   const GraftBatchShape *shape = &work.shape;
-  GraftScope scope = scope_of(pipeline, model->denoiser, graph);
+  GraftScope scope = scope_of(pipeline, graft_model_expert(model, shape->expert), graph);
   GraftDenoiserInputs in = {.shape = shape};
 
   in.latents =

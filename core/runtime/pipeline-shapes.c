@@ -64,7 +64,7 @@ find_greater(const GraftPipeline *pipeline, const GraftWork *work, const GraftPl
 
   g_hash_table_iter_init(&iter, pipeline->plans);
   while (g_hash_table_iter_next(&iter, (gpointer *) &other, (gpointer *) &greater))
-    if (other->kind == work->kind &&
+    if (other->kind == work->kind && other->shape.expert == work->shape.expert &&
         (plan != NULL ? covers(greater, plan)
                       : dwarfs(pipeline->model, &other->shape, &work->shape)))
       return greater;

@@ -70,6 +70,19 @@ graft_pipeline_stage(const GraftPipeline *pipeline, GraftWorkKind kind)
   return pipeline->model->borrows ? GRAFT_STAGE_PREVIEW : GRAFT_STAGE_DENOISER;
 }
 
+int
+graft_pipeline_stage_of(const GraftPipeline *pipeline, const GraftWork *work)
+{
+  int stage = graft_pipeline_stage(pipeline, work->kind);
+  gboolean denoises = work->kind == GRAFT_WORK_PREDICT || work->kind == GRAFT_WORK_EVALUATE ||
+                      work->kind == GRAFT_WORK_TRAIN;
+
+  return stage == GRAFT_STAGE_DENOISER && denoises &&
+             work->shape.expert != graft_model_first_trained_expert(pipeline->model)
+           ? GRAFT_STAGE_OTHER_EXPERT
+           : stage;
+}
+
 void
 graft_pipeline_drop(GraftPipeline *pipeline, GraftWorkKind kind)
 {
@@ -95,7 +108,7 @@ graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error)
     return plan;
 
   /* A CUDA graph takes memory, and long prompts are rare. */
-  GraftEntry entry = {.stage = graft_pipeline_stage(pipeline, work.kind),
+  GraftEntry entry = {.stage = graft_pipeline_stage_of(pipeline, &work),
                       .repeats =
                         work.kind == GRAFT_WORK_TRAIN ||
                         (work.kind == GRAFT_WORK_PREDICT &&
@@ -157,7 +170,7 @@ graft_pipeline_pin(GraftPipeline *pipeline, const GraftProgress *progress, GErro
   if (!graft_engine_pin(pipeline->engine, &unpinned, progress, error))
     return FALSE;
   if (pipeline->device->gpu >= 0)
-    graft_network_evict(pipeline->model->denoiser);
+    graft_model_evict_denoisers(pipeline->model);
 
   g_autofree char *size = g_format_size_full(unpinned, G_FORMAT_SIZE_IEC_UNITS);
   g_autofree char *notice =

@@ -1,7 +1,7 @@
 /* A diffusion model on a device: a plan for each kind and shape of work that a run asks for. */
 #pragma once
 
-#include "models/model.h"
+#include "models/experts.h"
 #include "runtime/device.h"
 #include "runtime/runner.h"
 
@@ -12,6 +12,7 @@ enum {
   GRAFT_STAGE_IMAGES,
   GRAFT_STAGE_MODULATION_CACHE, /* layers of the denoiser that are needed only now and then */
   GRAFT_STAGE_PREVIEW,          /* another denoiser, which only generates samples */
+  GRAFT_STAGE_OTHER_EXPERT,     /* than the first one that is trained */
 };
 
 /* The kinds of work, with their ports. */
@@ -96,7 +97,10 @@ void graft_pipeline_free(GraftPipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftPipeline, graft_pipeline_free)
 
 const GraftPlan *graft_pipeline_plan(GraftPipeline *pipeline, GraftWork work, GError **error);
+
+/* For the denoiser's kinds, that of the first expert that is trained. */
 int graft_pipeline_stage(const GraftPipeline *pipeline, GraftWorkKind kind);
+int graft_pipeline_stage_of(const GraftPipeline *pipeline, const GraftWork *work);
 
 /* Before any work of the denoiser: plans the modulation cache, if that work can use one. */
 gboolean graft_pipeline_plan_modulation_cache(GraftPipeline *pipeline, GError **error);

@@ -64,9 +64,11 @@ graft_sampler_plan(const GraftSampler *self, GError **error)
     GraftEncoding text = graft_text_encoding(model, shape, MAX(length, 1));
     GraftWork denoising = {GRAFT_WORK_PREDICT, denoising_shape(self, text.length)};
 
-    if (graft_pipeline_plan(pipeline, text.work, error) == NULL ||
-        graft_pipeline_plan(pipeline, denoising, error) == NULL)
+    if (graft_pipeline_plan(pipeline, text.work, error) == NULL)
       return FALSE;
+    for (; denoising.shape.expert < graft_model_count_experts(model); denoising.shape.expert++)
+      if (graft_pipeline_plan(pipeline, denoising, error) == NULL)
+        return FALSE;
   }
   GRAFT_FOR_ENCODINGS (encoding, encodings)
     if (is_image_condition(encoding) &&
@@ -152,8 +154,10 @@ denoise(const GraftSampler *self, const GraftSampleRequest *request, GraftBatch 
   for (int index = 0; index < steps; index++) {
     GraftSamplerStep step = step_at(&schedule, index);
 
+    batch->conditions.shape.expert = graft_model_expert_at(model, step.timestep);
     for (int sample = 0; sample < shape->batch; sample++) {
       batch->info[sample].timestep = step.timestep;
+      batch->info[sample].sigma = -step.clean_from_prediction;
       batch->info[sample].step_size =
         step.timestep - (index + 1 < steps ? timestep_at(&schedule, index + 1) : 0);
       if (!graft_modulation_cache_look_up(pipeline, batch, sample, index, timestep_at, &schedule,
@@ -188,7 +192,7 @@ embed(const GraftSampler *self, const char *prompt, GCancellable *cancellable, G
   g_autofree Embedding *embedding = g_malloc(sizeof *embedding + encoding.count * sizeof(float));
   GraftSourceData sources = self->spec->sources;
 
-  graft_network_evict(model->denoiser); /* so that it never fills RAM together with the encoder */
+  graft_model_evict_denoisers(model); /* so that it never fills RAM together with the encoder */
   embedding->encoding = encoding;
   sources.tokens = &tokens;
   return graft_pipeline_encode(self->pipeline, &encoding, &sources, embedding->values, cancellable,

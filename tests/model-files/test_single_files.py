@@ -29,7 +29,7 @@ VARIANTS = ["sd1", "sd2", *families.VARIANTS]
 pytestmark = pytest.mark.usefixtures("no_hub")
 
 
-@pytest.mark.parametrize("variant", ["sd1", "sd2", "sdxl", "flux2-dev", "z-image", "qwen-image"])
+@pytest.mark.parametrize("variant", ["sd1", "sd2", "flux3-distilled", *families.QUICK_VARIANTS])
 def test_diffusers_undoes_the_converters(variant):
     for part, network in networks(variant).items():
         restored = native.back(network, native.convert(network))
@@ -40,7 +40,7 @@ def test_diffusers_undoes_the_converters(variant):
 
 
 @pytest.mark.parametrize(
-    "variant", mostly_full(VARIANTS, "sd1", "sdxl", "klein", "z-image", "qwen-image")
+    "variant", mostly_full(VARIANTS, "sd1", "qwen-edit-2511", *families.QUICK_VARIANTS)
 )
 def test_a_checkpoint_gives_what_its_folder_gives(tiny, variant):
     extras = ["alphas_cumprod", "model_ema.decay", "model_ema.diffusion_modelout2bias"]

@@ -69,9 +69,13 @@ def test_captions_of_nearly_the_same_length(tiny, variant):
     assert_step_matches(tiny(variant), trace)
 
 
+# Qwen-Image 2.1's pipeline has no limit.
+TRUNCATING = [*(variant for variant in QUICK_VARIANTS if variant != "qwen-2.1"), "flux2-dev"]
+
+
 @pytest.mark.parametrize(
     "variant",
-    mostly_full(QUICK_VARIANTS + ["flux2-dev"], "klein", "z-image", "qwen-image", "sdxl", "krea2"),
+    mostly_full(TRUNCATING, "klein", "z-image", "qwen-image", "sdxl", "krea2"),
 )
 def test_a_caption_beyond_the_limit_is_cut(tiny, variant):
     trace = train(tiny(variant), dataset([ENDLESS, SHORT]), batch_size=2)[-1]
@@ -129,6 +133,42 @@ def test_image_to_image(tiny, variant, count, batch):
 
     assert len(references(trace, "pixels")) == len(references(trace, "latents")) == count
     assert all(error(pixels, trace["pixels"]) > 0.5 for pixels in references(trace, "pixels"))
+    assert_step_matches(tiny(variant), trace)
+
+
+@pytest.mark.parametrize("variant", ["qwen-2.1", full("qwen-edit-2511")])
+def test_edits_with_one_caption_share_no_cached_text(tiny, variant):
+    """The second run finds the first one's entries, and one of its sources has changed."""
+    images = dataset([SHORT, SHORT])
+    for index in range(2):
+        save_image(f"sources/image{index}.png", WIDE, 10 + index)
+    options = {"reference_images": "sources", "batch_size": 2, "hold_out": 0}
+    first = train(tiny(variant), images, **options)[-1]
+    assert error(first["text"][0], first["text"][1]) > 0.01
+
+    save_image("sources/image1.png", WIDE, 12)
+    second = train(tiny(variant), images, **options, output="again")[-1]
+    assert_step_matches(tiny(variant), second)
+
+
+def test_transparency_is_learned_and_sampled(tiny):
+    path = Path(dataset([SHORT])) / "image0.png"
+    image = Image.open(path).convert("RGBA")
+    image.putalpha(Image.linear_gradient("L").resize(image.size))
+    image.save(path)
+    trace = train(tiny("qwen-2.1"), path.parent)[-1]
+
+    alpha = trace["pixels"][0, 3]
+    assert alpha[0].max() < -0.8 and alpha[-1].min() > 0.8
+    assert_step_matches(tiny("qwen-2.1"), trace)
+    sample(tiny("qwen-2.1"), resolution=64)
+    assert Image.open("out.png").mode == "RGBA"
+
+
+@pytest.mark.parametrize("variant", mostly_full(QUICK_VARIANTS, "qwen-2.1", "anima"))
+def test_an_empty_caption(tiny, variant):
+    trace = train(tiny(variant), dataset([SHORT]), caption_dropout=1)[-1]
+    assert json.loads(trace.metadata["captions"]) == [""]
     assert_step_matches(tiny(variant), trace)
 
 
@@ -196,7 +236,7 @@ def test_options_override_the_scheduler(tiny):
         ("flux3-distilled", "attention", 1, ""),
         ("anima", "all", 4, ""),
         ("qwen-2.1", "all", 3, ""),
-        full("qwen-2.1", "attention", 1, ""),
+        full("qwen-2.1", "attention-mlp", 1, ""),
         full("klein", "attention", 3, "blue"),
         full("z-image", "linear", 0.5, ""),
         full("qwen-image", "attention", 3, LONG),
@@ -209,6 +249,7 @@ def test_sample_with_the_exported_file(tiny, caplog, variant, layers, guidance, 
     options = {"layers": layers, "learning_rate": 0.01, "checkpoint_every": 2}
     trained = train(folder, dataset([SHORT]), **options)[-1]
     options = {"negative_prompt": negative} if negative else {}
+    options |= {"resolution": 96} if variant == "qwen-2.1" else {}  # a multiple of 32
     trace = sample(folder, lora=lora, guidance=guidance, **options)
     assert float(trace.metadata["guidance_scale"]) == guidance
 
@@ -226,11 +267,14 @@ def test_sample_with_the_exported_file(tiny, caplog, variant, layers, guidance, 
         full("flux2-dev", [(64, 96), (64, 96)]),
         full("flux1-kontext", [(96, 64)]),
         full("flux3", [(64, 96), (96, 64)]),
+        full("qwen-2.1", [(96, 64), (64, 96)]),
+        full("qwen-edit-2511", [(96, 64)]),
+        full("qwen-edit-2509", [(96, 64)]),
     ],
 )
 def test_sample_with_references(tiny, variant, sizes):
     paths = [save_image(f"sources/{index}.png", size, index) for index, size in enumerate(sizes)]
-    trace = sample(tiny(variant), reference=paths)
+    trace = sample(tiny(variant), reference=paths, resolution=96 if "qwen" in variant else 80)
 
     height, width = trace["noise"].shape[2:]
     assert (width > height) == (sizes[0][0] > sizes[0][1]) and width != height

@@ -91,8 +91,16 @@ def wan_vae(model: Any) -> Tensors:
         f"up_blocks.{level}.{kind}.{index}."
         for level, block in enumerate(model.decoder.up_blocks)
         for kind in ("resnets", "upsamplers")
-        for index in range(len(getattr(block, kind) or []))
+        for index in range(len(getattr(block, kind, None) or []))
     ]
+    if model.config.get("is_residual"):  # each level has a list of its own, with its resampler last
+        count = model.config.num_res_blocks
+        tensors = renamed(
+            tensors,
+            (r"(down|up)_blocks\.(\d)\.resnets", r"\1samples.\2.\1samples"),
+            (r"down_blocks\.(\d)\.downsampler", rf"downsamples.\1.downsamples.{count}"),
+            (r"up_blocks\.(\d)\.upsampler", rf"upsamples.\1.upsamples.{count + 1}"),
+        )
     order = {"norm1": 0, "conv1": 2, "norm2": 3, "conv2": 6}
     return renamed(
         tensors,
@@ -136,12 +144,19 @@ def open_clip(model: Any) -> Tensors:
     return tensors | {"logit_scale": torch.tensor(4.6)}
 
 
-def flux2(model: Any) -> Tensors:
-    tensors = fused(model.state_dict(), "attn.to_{}.", "img_attn.qkv.")
-    tensors = fused(tensors, "attn.add_{}_proj.", "txt_attn.qkv.")
-    scale, shift = tensors.pop("norm_out.linear.weight").chunk(2)
-    return {"final_layer.adaLN_modulation.1.weight": torch.cat([shift, scale])} | renamed(
-        tensors,
+def shift_first(tensors: Tensors) -> Tensors:
+    """Black Forest Labs' last modulation has the shift before the scale."""
+    last = {
+        name: x.roll(len(x) // 2, 0) for name, x in tensors.items() if "norm_out.linear" in name
+    }
+    return renamed(dict(tensors) | last, ("^norm_out.linear", "final_layer.adaLN_modulation.1"))
+
+
+def bfl_names(tensors: Tensors) -> Tensors:
+    """FLUX.2's, most of which FLUX.1 has too."""
+    tensors = fused(shift_first(tensors), "attn.to_{}.", "img_attn.qkv.")
+    return renamed(
+        fused(tensors, "attn.add_{}_proj.", "txt_attn.qkv."),
         (r"^single_transformer_blocks\.(\d+)\.attn", r"single_blocks.\1"),
         ("^transformer_blocks", "double_blocks"),
         (r"\.attn\.norm_added_", ".txt_attn.norm_"),
@@ -164,6 +179,103 @@ def flux2(model: Any) -> Tensors:
         ("^x_embedder", "img_in"),
         ("^proj_out", "final_layer.linear"),
     )
+
+
+def flux1(model: Any) -> Tensors:
+    """Chroma's too."""
+    tensors = dict(model.state_dict())
+    for name in [name for name in tensors if ".proj_mlp." in name]:
+        shares = [name.replace("proj_mlp", f"attn.to_{x}") for x in "qkv"] + [name]
+        tensors[name.replace("proj_mlp", "linear1")] = torch.cat([*map(tensors.pop, shares)])
+    return bfl_names(
+        renamed(
+            tensors,
+            (r"^(single.*)\.proj_out", r"\1.linear2"),
+            (r"^(single.*)\.attn\.norm_", r"\1.norm_"),
+            ("^single_transformer_blocks", "single_blocks"),
+            (r"\.norm\.linear", ".modulation.linear"),
+            ("norm1_context", "txt_mod"),
+            ("norm1", "img_mod"),
+            (r"net\.(\d)(\.proj)?", r"\1"),
+            (r"time_text_embed\.text_embedder", "vector_in"),
+            ("time_text_embed", "time_guidance_embed"),
+            (r"(norms\.\d)\.weight", r"\1.scale"),
+        )
+    )
+
+
+def flux3(model: Any) -> Tensors:
+    return renamed(
+        shift_first(model.state_dict()),
+        ("^final_layer", "final_layer.image"),
+        ("^proj_out", "final_layer.image.linear"),
+        (r"(modulations\..*)\.linear\.", r"\1.lin."),
+        (r"attn\.to_([qkv])", r"\1_proj"),
+        ("attn.to_out.0", "attn_out"),
+        ("attn.norm_q.weight", "norm.query_norm.scale"),
+        ("attn.norm_k.weight", "norm.key_norm.scale"),
+        ("ff.linear_", "mlp_"),
+        ("^x_embedders", "emb_in"),
+        ("^context_embedder", "txt_in"),
+        ("^mode_blocks", "content_mode_blocks"),
+        ("^single_transformer_blocks", "single_blocks"),
+        ("^target_timestep_embedder", "ref_time_in"),
+        ("^timestep_embedder", "time_in"),
+        ("linear_1", "in_layer"),
+        ("linear_2", "out_layer"),
+    )
+
+
+def krea2(model: Any) -> Tensors:
+    tensors = renamed(
+        model.state_dict(),
+        ("^img_in", "first"),
+        (r"^time_embed\.linear_(\d)", lambda match: f"tmlp.{2 * int(match[1]) - 2}"),
+        ("^time_mod_proj", "tproj.1"),
+        ("^txt_in.norm.weight", "txtmlp.0.scale"),
+        (r"^txt_in\.linear_(\d)", lambda match: f"txtmlp.{2 * int(match[1]) - 1}"),
+        ("^text_fusion", "txtfusion"),
+        ("^transformer_blocks", "blocks"),
+        ("^final_layer.scale_shift_table", "last.modulation.lin"),
+        ("^final_layer.norm.weight", "last.norm.scale"),
+        ("^final_layer", "last"),
+        ("scale_shift_table", "mod.lin"),
+        ("to_gate", "gate"),
+        (r"to_(q|k|v|o)(ut\.0)?", r"w\1"),
+        (r"norm_([qk])\.weight", r"qknorm.\1norm.scale"),
+        ("norm1.weight", "prenorm.scale"),
+        ("norm2.weight", "postnorm.scale"),
+        (r"\.ff\.", ".mlp."),
+    )
+    return {name: x.flatten() if name.endswith(".mod.lin") else x for name, x in tensors.items()}
+
+
+def cosmos(model: Any) -> Tensors:
+    kinds = {"1": "self_attn", "2": "cross_attn", "3": "mlp"}
+    return renamed(
+        model.state_dict(),
+        ("^patch_embed.proj", "x_embedder.proj.1"),
+        ("^time_embed.t_embedder", "t_embedder.1"),
+        ("^time_embed.norm", "t_embedding_norm"),
+        ("^norm_out.linear_", "final_layer.adaln_modulation."),
+        ("^proj_out", "final_layer.linear"),
+        ("^transformer_blocks", "blocks"),
+        (r"norm(\d)\.linear_", lambda match: f"adaln_modulation_{kinds[match[1]]}."),
+        (r"attn(\d)", lambda match: kinds[match[1]]),
+        ("to_out.0", "output_proj"),
+        (r"to_([qkv])", r"\1_proj"),
+        (r"norm_([qk])", r"\1_norm"),
+        ("ff.net.0.proj", "mlp.layer1"),
+        ("ff.net.2", "mlp.layer2"),
+    )
+
+
+def qwen_image_21(model: Any) -> Tensors:
+    tensors = dict(model.state_dict())
+    for name in [name for name in tensors if ".gate_layer." in name]:
+        halves = [tensors.pop(name), tensors.pop(name.replace("gate_layer", "proj"))]
+        tensors[name.replace("gate_layer", "gate_up")] = torch.cat(halves)
+    return tensors
 
 
 def z_image(model: Any) -> Tensors:
@@ -190,7 +302,16 @@ def convert(model: Any) -> Tensors:
         "AutoencoderKL": vae,
         "AutoencoderKLFlux2": vae,
         "AutoencoderKLQwenImage": wan_vae,
-        "Flux2Transformer2DModel": flux2,
+        "AutoencoderKLQwenImage21": wan_vae,
+        "Flux2Transformer2DModel": lambda model: bfl_names(model.state_dict()),
+        "FluxTransformer2DModel": flux1,
+        "ChromaTransformer2DModel": flux1,
+        "Flux3Transformer2DModel": flux3,
+        "Krea2Transformer2DModel": krea2,
+        "CosmosTransformer3DModel": cosmos,
+        "QwenImage21Transformer2DModel": qwen_image_21,
+        "AnimaTextConditioner": torch.nn.Module.state_dict,
+        "T5EncoderModel": torch.nn.Module.state_dict,
         "ZImageTransformer2DModel": z_image,
         "QwenImageTransformer2DModel": torch.nn.Module.state_dict,
     }
@@ -207,11 +328,20 @@ def back(model: Any, tensors: Tensors) -> Tensors | None:
     if kind in ("AutoencoderKL", "AutoencoderKLFlux2"):
         statistics = {name: x for name, x in tensors.items() if name.startswith("bn.")}
         return dict(theirs.convert_ldm_vae_checkpoint(tensors, model.config)) | statistics
+    if kind == "CosmosTransformer3DModel":
+        tensors = prefixed("net.", tensors)
+        return dict(theirs.convert_cosmos_transformer_checkpoint_to_diffusers(tensors))
+    if kind in ("FluxTransformer2DModel", "ChromaTransformer2DModel") and model.inner_dim == 3072:
+        name = kind.removesuffix("Transformer2DModel").lower()  # these know only that width
+        return dict(getattr(theirs, f"convert_{name}_transformer_checkpoint_to_diffusers")(tensors))
     if "positional_embedding" in tensors:
         return dict(theirs.convert_open_clip_checkpoint(model, prefixed("x.", tensors), "x."))
     converter: Any = {
         "AutoencoderKLQwenImage": theirs.convert_wan_vae_to_diffusers,
         "Flux2Transformer2DModel": theirs.convert_flux2_transformer_checkpoint_to_diffusers,
+        "Flux3Transformer2DModel": theirs.convert_flux3_transformer_checkpoint_to_diffusers,
+        "Krea2Transformer2DModel": theirs.convert_krea2_transformer_checkpoint_to_diffusers,
+        "QwenImage21Transformer2DModel": theirs.convert_qwen_image21_transformer_checkpoint_to_diffusers,
         "ZImageTransformer2DModel": theirs.convert_z_image_transformer_checkpoint_to_diffusers,
     }.get(kind)
     return converter(tensors) if converter else None
@@ -222,6 +352,8 @@ def checkpoint(parts: dict[str, Tensors]) -> Tensors:
     prefixes = {"unet": UNET, "transformer": UNET, "vae": "first_stage_model."}
     if "transformer" in parts:
         prefixes |= {"vae": "vae.", "text_encoder": "text_encoders.llm.transformer."}
+        prefixes["text_encoder_2"] = "text_encoders.t5xxl.transformer."
+        prefixes["text_conditioner"] = UNET + "llm_adapter."
     elif "text_encoder_2" in parts:
         prefixes["text_encoder"] = "conditioner.embedders.0.transformer."
         prefixes["text_encoder_2"] = "conditioner.embedders.1.model."

@@ -124,9 +124,13 @@ class QwenImageEdit(QwenImage):
 
     def generate(self, trace: Trace, prompt: str, negative: str) -> tuple[Tensor, Any]:
         """The pipeline would scale the references to a million pixels."""
-        with mock.patch.object(
-            edit_plus, "VAE_IMAGE_SIZE", trace["reference_pixels.0"][0, 0].numel()
-        ):
+        sizes = {x.width / x.height: x.size for x in reference_images(self, trace)}
+        usual = edit_plus.calculate_dimensions
+
+        def calculate(area: int, ratio: float) -> Any:
+            return sizes[ratio] if area == edit_plus.VAE_IMAGE_SIZE else usual(area, ratio)
+
+        with mock.patch.object(edit_plus, "calculate_dimensions", calculate):
             return super().generate(trace, prompt, negative)
 
 

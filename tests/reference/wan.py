@@ -1,9 +1,12 @@
 """Tiny random Wan models, their native names, and their traces replayed in diffusers."""
 
+import functools
 import json
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import diffusers
 import torch
@@ -17,7 +20,7 @@ from reference import native, tiny_parts, vocabularies
 from reference.replay import Trace
 from reference.replay_families import Flow, Text
 
-VARIANTS = ["wan", "wan-i2v"]
+VARIANTS = ["wan", "wan-i2v", "wan-a14b", "wan-a14b-i2v", "wan-5b", "wan-5b-i2v"]
 TEXT_WIDTH, IMAGE_WIDTH, HEAD_SIZE = 32, 32, 16
 
 
@@ -46,36 +49,52 @@ def image_encoder(width: int, hidden: int, layers: int, heads: int, side: int, p
     return randomise(transformers.CLIPVisionModel(config))
 
 
+def vae_5b(width: int = 4, decoder_width: int = 6) -> Any:
+    sizes = {"base_dim": width, "decoder_base_dim": decoder_width, "z_dim": 48, "patch_size": 2}
+    sizes |= {"in_channels": 12, "out_channels": 12, "scale_factor_spatial": 16}
+    mean, deviation = torch.randn(48, device="cpu") / 4, torch.rand(48, device="cpu") + 0.5
+    statistics = {"latents_mean": mean.tolist(), "latents_std": deviation.tolist()}
+    return diffusers.AutoencoderKLWan(**sizes, **statistics, is_residual=True)
+
+
 def tiny_pipeline(name: str) -> Any:
     """One of VARIANTS, the same at every call."""
     torch.manual_seed(200 + VARIANTS.index(name))
-    is_i2v = name == "wan-i2v"
+    is_i2v, embeds, is_5b = name.endswith("i2v"), name == "wan-i2v", "5b" in name
     tokenizer = vocabularies.t5_tokenizer()
     sizes = {"d_model": TEXT_WIDTH, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 3}
     encoder = transformers.UMT5EncoderModel(
         transformers.UMT5Config(vocab_size=len(tokenizer) + 5, **sizes)
     )
-    transformer = diffusers.WanTransformer3DModel(
+    transformer = functools.partial(
+        diffusers.WanTransformer3DModel,
         num_attention_heads=2,
         attention_head_dim=HEAD_SIZE,
-        in_channels=36 if is_i2v else 16,
+        in_channels=48 if is_5b else 36 if is_i2v else 16,
+        out_channels=48 if is_5b else 16,
         text_dim=TEXT_WIDTH,
         ffn_dim=72,
         num_layers=2,
-        image_dim=IMAGE_WIDTH if is_i2v else None,
-        added_kv_proj_dim=2 * HEAD_SIZE if is_i2v else None,
+        image_dim=IMAGE_WIDTH if embeds else None,
+        added_kv_proj_dim=2 * HEAD_SIZE if embeds else None,
     )
+    first = transformer()
     parts = {
         "tokenizer": tokenizer,
         "text_encoder": randomise(encoder),
-        "vae": randomise(diffusers.AutoencoderKLWan(base_dim=6)),
-        "transformer": randomise(transformer),
+        "vae": randomise(vae_5b() if is_5b else diffusers.AutoencoderKLWan(base_dim=6)),
+        "transformer": randomise(first),
         "scheduler": diffusers.UniPCMultistepScheduler(
             prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
         ),
     }
-    if not is_i2v:
-        return diffusers.WanPipeline(**parts)
+    if "a14b" in name:
+        parts |= {"transformer_2": randomise(transformer())}
+        parts |= {"boundary_ratio": 0.9 if is_i2v else 0.875}
+    if is_5b:
+        parts |= {"expand_timesteps": True}
+    if not embeds:
+        return (diffusers.WanImageToVideoPipeline if is_i2v else diffusers.WanPipeline)(**parts)
 
     parts["image_encoder"] = image_encoder(IMAGE_WIDTH, 40, layers=3, heads=2, side=42, patch=14)
     resizing = {"size": {"height": 42, "width": 42}, "do_center_crop": False}
@@ -168,7 +187,17 @@ def encode(vae: Any, pixels: Tensor) -> Tensor:
     return (vae.encode(pixels).latent_dist.mean - mean) / deviation
 
 
+@dataclass
 class Wan(Flow):
+    in_fp64: bool = False  # over a short text's padding, fp32 gradients can be 1e-4 from these
+
+    def __post_init__(self) -> None:
+        self.latent_scale = self.pipeline.vae_scale_factor_spatial
+
+    def expert(self, timesteps: Tensor) -> Any:
+        boundary = self.pipeline.config.boundary_ratio or 0
+        return self.denoiser if timesteps >= 1000 * boundary else self.pipeline.transformer_2
+
     @property
     def is_i2v(self) -> bool:
         return isinstance(self.pipeline, diffusers.WanImageToVideoPipeline)
@@ -181,16 +210,25 @@ class Wan(Flow):
         return encode(self.pipeline.vae, pixels)
 
     def velocity(self, noisy: Tensor, step: Trace, text: Text) -> Tensor:
-        image = None
+        image, timesteps = None, step["timesteps"]
+        rows = torch.nn.functional.pad(text.rows, (0, 0, 0, 512 - text.rows.shape[1]))
         if self.is_i2v:
             first, (frames, height, width) = step["pixels"][:, :, 0], step["pixels"].shape[2:]
-            _, first_frame = self.pipeline.prepare_latents(
-                first, 1, 16, height, width, frames, torch.float32, "cpu"
+            _, first_frame, *masks = self.pipeline.prepare_latents(
+                first, 1, noisy.shape[1], height, width, frames, torch.float32, "cpu"
             )
+            for mask in masks:  # TI2V is given its first frame, so that has no loss
+                timesteps = (mask[0, 0, :, ::2, ::2] * timesteps).flatten()[None]
+                found = self.denoiser(torch.lerp(first_frame, noisy, mask), timesteps, rows).sample
+                return torch.lerp(step["noise"] - step["latents"], found, mask)
             noisy = torch.cat([noisy, first_frame], 1)
-            image = self.pipeline.encode_image(as_image(first))
-        rows = torch.nn.functional.pad(text.rows, (0, 0, 0, 512 - text.rows.shape[1]))
-        return self.denoiser(noisy, step["timesteps"], rows, image).sample
+            if self.pipeline.image_encoder is not None:
+                image = self.pipeline.encode_image(as_image(first))
+        if self.in_fp64:
+            inputs = noisy.double(), timesteps.double(), rows.double()
+            with mock.patch.object(Tensor, "float", Tensor.double):
+                return self.expert(timesteps).double()(*inputs).sample
+        return self.expert(timesteps)(noisy, timesteps, rows, image).sample
 
     def sample_arguments(self, trace: Trace, prompt: str, negative: str) -> dict[str, Any]:
         arguments = super().sample_arguments(trace, prompt, negative)
@@ -206,4 +244,7 @@ class Wan(Flow):
         stated = type(own).from_config(json.loads(trace.metadata["scheduler_config"])).config
         assert all(stated[key] == own.config[key] for key in stated if re.match("[a-z]", key))
         latents, output = self.generate(trace, prompt, negative)
+        if self.is_i2v and self.pipeline.config.expand_timesteps:  # as the pipeline ends
+            first = self.encode_image(trace["reference_pixels.0"][:, :, None])
+            latents = torch.cat([first, latents[:, :, 1:]], 2)
         return latents, output.frames[0]

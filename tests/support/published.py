@@ -12,10 +12,10 @@ from huggingface_hub import snapshot_download, try_to_load_from_cache
 
 from files import read_json
 from harness import graft
-from reference import dreamzero_files, native
+from reference import dreamzero_files, native, wan
 from reference.hollow import write_hollow
 
-PARTS = ["unet", "transformer", "vae", "text_encoder", "text_encoder_2"]
+PARTS = ["unet", "transformer", "vae", "text_encoder", "text_encoder_2", "text_conditioner"]
 # The folder of each model's configs, its pipeline, and the folders that have what the first lacks.
 MODELS = {
     "sd15": ("sd15", "StableDiffusionPipeline", []),
@@ -83,9 +83,13 @@ def hollow(shared, tiny, name):
 
 def wan_configs(name):
     """A diffusers folder with the configs of a published model. Gives its networks too."""
-    is_i2v = name == "wan-i2v-14b"
+    is_i2v, is_5b = "i2v" in name, name == "wan-5b"
     sizes = {"num_attention_heads": 12, "ffn_dim": 8960, "num_layers": 30} if "1.3" in name else {}
-    sizes |= {"in_channels": 36, "image_dim": 1280, "added_kv_proj_dim": 5120} if is_i2v else {}
+    sizes |= {"in_channels": 36} if is_i2v else {}
+    sizes |= {"image_dim": 1280, "added_kv_proj_dim": 5120} if name == "wan-i2v-14b" else {}
+    if is_5b:
+        sizes = {"num_attention_heads": 24, "ffn_dim": 14336, "num_layers": 30}
+        sizes |= {"in_channels": 48, "out_channels": 48}
     text = {"vocab_size": 256384, "d_model": 4096, "d_ff": 10240, "num_layers": 24, "num_heads": 64}
     vision = {"hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32}
     vision |= {"num_attention_heads": 16, "patch_size": 14, "hidden_act": "gelu"}
@@ -93,7 +97,8 @@ def wan_configs(name):
 
     with torch.device("meta"):
         parts = {"transformer": diffusers.WanTransformer3DModel(**sizes)}
-        parts["vae"] = diffusers.AutoencoderKLWan()
+        parts |= {"transformer_2": parts["transformer"]} if "a14b" in name else {}
+        parts["vae"] = wan.vae_5b(160, 256) if is_5b else diffusers.AutoencoderKLWan()
         for part, network in parts.items():
             network.save_config(folder / part)
         parts["text_encoder"] = transformers.UMT5EncoderModel(transformers.UMT5Config(**text))
@@ -101,6 +106,8 @@ def wan_configs(name):
     transformers.CLIPVisionConfig(**vision).save_pretrained(folder / "image_encoder")
     diffusers.UniPCMultistepScheduler(flow_shift=3.0).save_config(folder / "scheduler")
     index = {"_class_name": "WanImageToVideoPipeline" if is_i2v else "WanPipeline"}
+    index |= {"boundary_ratio": 0.9 if is_i2v else 0.875} if "a14b" in name else {}
+    index |= {"expand_timesteps": is_5b}
     (folder / "model_index.json").write_text(json.dumps(index))
     return folder, parts
 

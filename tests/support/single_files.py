@@ -20,8 +20,12 @@ UNSEEN = {
     "vae": ["norm_num_groups", "latents_mean", "latents_std"],
     "text_encoder": ["num_attention_heads"],
     "text_encoder_2": ["num_attention_heads"],
+    "text_conditioner": [],
 }
+UNSEEN_VISION = ["num_heads", "fullatt_block_indexes", "deepstack_visual_indexes"]
 NAMES = {"klein": "flux-2-klein-base-4b", "klein-distilled": "flux-2-klein-4b"}
+NAMES |= {"krea2": "krea2_raw", "qwen-edit-2509": "qwen_image_edit_2509"}
+NAMES |= {"qwen-edit-2511": "qwen_image_edit_2511"}
 
 
 @functools.cache
@@ -38,8 +42,12 @@ def converted(variant):
 def write_model(name, tensors, variant=None, **metadata):
     config = {}
     for part, network in networks(variant).items() if variant else []:
-        own = network.config.get_text_config().to_dict() if "text" in part else network.config
+        own = network.config.get_text_config().to_dict() if "encoder" in part else network.config
         config[part] = {key: own[key] for key in UNSEEN[part] if own.get(key) is not None}
+        if hasattr(network.config, "vision_config"):
+            vision = network.config.vision_config.to_dict()
+            config["vision_tower"] = {key: vision[key] for key in UNSEEN_VISION if key in vision}
+            config[part]["rope_parameters"] = own["rope_parameters"]
     if variant == "sd2":
         config["text_encoder"]["num_hidden_layers"] = 2
     if variant in ("z-image", "z-image-turbo"):

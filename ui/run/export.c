@@ -1,5 +1,6 @@
 /* Copying a LoRA to where it will be used. */
 #include "base/file.h"
+#include "lora-files/expert-files.h"
 #include "models/catalogue.h"
 #include "run/views.h"
 
@@ -31,14 +32,18 @@ copy_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancel
 static void
 on_copied(GObject *parent, GAsyncResult *result, gpointer application)
 {
-  g_autofree char *path =
-    graft_short_path(((const Copy *) g_task_get_task_data(G_TASK(result)))->to);
+  const Copy *copy = g_task_get_task_data(G_TASK(result));
+  g_auto(GStrv) paths = graft_lora_list_published(copy->from, copy->to);
+  g_autofree char *path = graft_short_path(paths[0]);
+  g_autofree char *second = paths[1] != NULL ? g_path_get_basename(paths[1]) : NULL;
   g_autoptr(GError) error = NULL;
 
-  if (g_task_propagate_boolean(G_TASK(result), &error))
-    graft_toast(GTK_WIDGET(parent), _("Saved %s"), path);
-  else
+  if (!g_task_propagate_boolean(G_TASK(result), &error))
     graft_show_error(GTK_WIDGET(parent), _("The LoRA Was Not Copied"), error);
+  else if (second != NULL)
+    graft_toast(GTK_WIDGET(parent), _("Saved %s and %s"), path, second);
+  else
+    graft_toast(GTK_WIDGET(parent), _("Saved %s"), path);
   g_application_release(application);
 }
 
@@ -46,7 +51,7 @@ on_copied(GObject *parent, GAsyncResult *result, gpointer application)
 static Copy *
 remember(GtkWidget *parent, const char *lora, const char *name)
 {
-  Copy *copy = g_memdup2(&(Copy){g_strdup(lora), g_strdup(name), graft_file_copy}, sizeof(Copy));
+  Copy *copy = g_memdup2(&(Copy){g_strdup(lora), g_strdup(name), graft_lora_publish}, sizeof(Copy));
 
   g_object_set_data_full(G_OBJECT(parent), "export", copy, copy_free);
   return copy;
@@ -72,12 +77,23 @@ graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lor
   graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _(pages->export_title), name, copy_to);
 }
 
+static gboolean
+is_taken(const char *lora, const char *path)
+{
+  g_auto(GStrv) paths = graft_lora_list_published(lora, path);
+
+  for (char **each = paths; *each != NULL; each++)
+    if (g_file_test(*each, G_FILE_TEST_EXISTS))
+      return TRUE;
+  return FALSE;
+}
+
 /* A LoRA of the same name stays, and this one gets a number. */
 static void
 copy_into_comfyui(gpointer parent, const char *comfyui)
 {
-  const char *name = ((const Copy *) g_object_get_data(parent, "export"))->to;
-  g_autofree char *path = g_build_filename(comfyui, "models", "loras", name, NULL);
+  const Copy *copy = g_object_get_data(parent, "export");
+  g_autofree char *path = g_build_filename(comfyui, "models", "loras", copy->to, NULL);
   g_autofree char *stem = g_strndup(path, strrchr(path, '.') - path);
 
   if (!graft_path_exists(comfyui, "models/loras")) {
@@ -85,7 +101,7 @@ copy_into_comfyui(gpointer parent, const char *comfyui)
               _("Choose the folder that has “models/loras” inside it."), NULL, NULL, NULL);
     return;
   }
-  for (int number = 2; g_file_test(path, G_FILE_TEST_EXISTS); number++) {
+  for (int number = 2; is_taken(copy->from, path); number++) {
     g_free(path);
     path = g_strdup_printf("%s (%d).safetensors", stem, number);
   }

@@ -52,7 +52,8 @@ configure(GraftModel *model, GError **error)
                               .taps = {llm->layers},
                               .skips_norm = TRUE,
                               .labels = {"<image#>", " <image#>"},
-                              .drops_images = TRUE};
+                              .drops_images = TRUE,
+                              .keeps_ending = TRUE};
 
   model->name = "qwen-image-2.1";
   model->title = "Qwen-Image 2.1";

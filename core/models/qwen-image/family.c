@@ -82,7 +82,8 @@ configure_edit(GraftModel *model, GError **error)
     "<|vision_start|>",
     .dropped = 64,
     .taps = {llm->layers},
-    .labels = {"Picture #: ", "Picture #: "}};
+    .labels = {"Picture #: ", "Picture #: "},
+    .keeps_ending = TRUE};
 
   if (!configure(model, error))
     return FALSE;

@@ -1,8 +1,7 @@
 /* Wan 2.1: umT5, a causal VAE and a video transformer. For image-to-video it also has
  * CLIP's image encoder, and so a descriptor of its own. */
-#include "models/wan/transformer.h"
-#include "networks/causal-vae.h"
-#include "networks/t5.h"
+#include "models/wan/family.h"
+
 #include "networks/vit.h"
 
 #define MAX_TOKENS 512
@@ -13,14 +12,16 @@ check_first_frame(const GraftModel *model, GError **error)
   const GraftWanTransformer *transformer = (GraftWanTransformer *) model->denoiser;
   GraftConfig *config = model->denoiser->config;
   int channels = model->denoiser->channels;
-  gboolean is_i2v = model->image_encoder != NULL;
+  gboolean embeds = model->image_encoder != NULL;
+  gboolean concatenates = graft_model_takes(model, GRAFT_SOURCE_FIRST_FRAME) &&
+                          !json_is_true(json_object_get(model->index->root, "expand_timesteps"));
 
-  graft_config_require(config, "image_dim", is_i2v == (transformer->image_width > 0));
+  graft_config_require(config, "image_dim", embeds == (transformer->image_width > 0));
   graft_config_require(config, "in_channels",
                        transformer->in_channels ==
-                         (is_i2v ? 2 * channels + model->video.step : channels));
+                         (concatenates ? 2 * channels + model->video.step : channels));
   return graft_config_check(config, error) &&
-         (!is_i2v || model->image_embedding.width == transformer->image_width ||
+         (!embeds || model->image_embedding.width == transformer->image_width ||
           graft_refuse_option(
             error, "image-encoder",
             _("“%s” makes embeddings %d wide, but the denoiser takes %d. Use this model’s own "
@@ -45,20 +46,20 @@ graft_wan_configure_model(GraftModel *model, GError **error)
   return check_first_frame(model, error);
 }
 
-#define WAN_2_2 "wan-2.2", "Wan 2.2", "wan ?2 ?2\\b|\\ba 14 b\\b|(high|low) ?noise"
-
 /* Wan 2.2's text-to-video experts have the very shapes of 2.1's 14B model. Many of their files say
  * only which of the two they are. */
 static const GraftVariant text_variants[] = {
   {"wan-2.1", "Wan 2.1", .hint = "wan ?2 ?1\\b|\\b1 3 b\\b"},
-  {WAN_2_2, "\\b(high|low)\\b(?! (vram|res|quality))", .is_unsupported = TRUE},
+  {"wan-2.2", "Wan 2.2", "wan ?2 ?2\\b|\\ba 14 b\\b|(high|low) ?noise",
+   "\\b(high|low)\\b(?! (vram|res|quality))",
+   .index = "{'_class_name': 'WanPipeline', 'boundary_ratio': 0.875}",
+   .repository = "Wan-AI/Wan2.2-T2V-A14B-Diffusers"},
   {0},
 };
 
 static const GraftVariant image_variants[] = {
   {"wan-2.1-480p", "Wan 2.1 I2V 480p", .hint = "\\b480 p", .scheduler = "{'flow_shift': 3}"},
   {"wan-2.1-720p", "Wan 2.1 I2V 720p", .hint = "\\b720 p", .scheduler = "{'flow_shift': 5}"},
-  {WAN_2_2, .is_unsupported = TRUE},
   {0},
 };
 
@@ -67,11 +68,6 @@ configure(GraftModel *model, GError **error)
 {
   gboolean is_i2v = model->image_encoder != NULL;
 
-  /* Wan 2.2 has the same pipelines, with two denoisers or a timestep for each token. */
-  if (json_is_number(json_object_get(model->index->root, "boundary_ratio")) ||
-      json_is_true(json_object_get(model->index->root, "expand_timesteps")))
-    return graft_refuse(error, _("“%s” is of Wan 2.2, which Graft cannot train. Choose Wan 2.1."),
-                        model->index->path);
   model->name = is_i2v ? "wan-i2v" : "wan";
   model->title = is_i2v ? "Wan 2.1 I2V" : "Wan 2.1";
   model->defaults = (GraftModelDefaults){640, .learning_rate = 1e-4, .sample_steps = 20,
@@ -81,10 +77,12 @@ configure(GraftModel *model, GError **error)
 }
 
 /* Published files have a norm from an older diffusers, which never used it. */
-static gboolean
-calibrate(GraftModel *model, GError **error)
+gboolean
+graft_wan_calibrate(GraftModel *model, GError **error)
 {
-  graft_weights_skip(model->denoiser->weights, "\\.attn2\\.norm_added_q\\.weight$");
+  GRAFT_FOR_NETWORKS (network, model)
+    if (network->role == GRAFT_NETWORK_DENOISER)
+      graft_weights_skip(network->weights, "\\.attn2\\.norm_added_q\\.weight$");
   return TRUE;
 }
 
@@ -125,11 +123,7 @@ static const GraftCatalogueEntry image_catalogue[] = {
   {0},
 };
 
-#define SHARED_MEMBERS                                                                     \
-  .name = "wan", .targets = {"\\.attn[12]\\.to_(q|k|v|out)\\b", .linear = "\\.blocks\\."}, \
-  .lora = {"wan2.1/lora", "wan", .kohya_is_native = TRUE, .all_are_native = TRUE,          \
-           .lists_tags = TRUE},                                                            \
-  .configure = configure, .calibrate = calibrate
+#define SHARED_MEMBERS .name = "wan", GRAFT_WAN_MEMBERS("wan2.1/lora"), .configure = configure
 
 static const GraftFlavour flavours[] = {
   {NULL, "t2v-480p-1.3b-2.1", "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", NULL},
@@ -155,12 +149,7 @@ const GraftFamily graft_family_wan = {
   SHARED_MEMBERS,
   .catalogue = text_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
-  .networks = {{&graft_umt5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
-                .comfy_prefix = "text_encoders.transformer"},
-               {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE,
-                .class_name = "AutoencoderKLWan"},
-               {&graft_wan_transformer_class, "transformer", GRAFT_NETWORK_DENOISER,
-                .kohya_prefix = "lora_unet"}},
+  .networks = {GRAFT_WAN_ENCODERS, GRAFT_WAN_DENOISER("transformer")},
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
   .variants = text_variants,
@@ -171,17 +160,13 @@ const GraftFamily graft_family_wan_i2v = {
   SHARED_MEMBERS,
   .catalogue = image_catalogue,
   .pipeline_classes = GRAFT_STRINGS("WanImageToVideoPipeline"),
-  .networks = {{&graft_umt5_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER,
-                .comfy_prefix = "text_encoders.transformer"},
-               {&graft_causal_vae_class, "vae", GRAFT_NETWORK_VAE,
-                .class_name = "AutoencoderKLWan"},
+  .networks = {GRAFT_WAN_ENCODERS,
                {&graft_vit_class, "image_encoder", GRAFT_NETWORK_IMAGE_ENCODER,
                 .published = GRAFT_F16},
-               {&graft_wan_transformer_class, "transformer", GRAFT_NETWORK_DENOISER,
-                .kohya_prefix = "lora_unet"}},
+               GRAFT_WAN_DENOISER("transformer")},
   .inputs = {GRAFT_LATENTS_INPUT,
              GRAFT_TEXT_INPUT,
-             {"opening_latents", GRAFT_NETWORK_VAE, GRAFT_SOURCE_FIRST_FRAME},
+             GRAFT_WAN_FIRST_FRAME_INPUT,
              {"opening_rows", GRAFT_NETWORK_IMAGE_ENCODER, GRAFT_SOURCE_FIRST_FRAME}},
   .recognise = recognise_i2v,
   .variants = image_variants,

@@ -198,19 +198,52 @@ fill_positions(const GraftConditions *conditions, int sample, void *values, gint
         memcpy(position++, (float[AXES]){frame, row, column}, sizeof *position);
 }
 
+/* TI2V puts the clean first frame in place of the noisy one, at timestep 0. */
+static void
+fill_frame_timesteps(const GraftConditions *conditions, int index, void *values, gint64 count)
+{
+  int frames = conditions->grid.frames;
+  *(float *) values = index % frames == 0 ? 0 : conditions->info[index / frames].timestep;
+}
+
+/* Factors for each frame's channels. */
+enum { NOISY, GIVEN, BY_SIGMA, BY_MINUS_SIGMA, N_FACTORS };
+
+static void
+fill_frame_factors(const GraftConditions *conditions, int sample, void *values, gint64 count)
+{
+  gint64 channels = count / conditions->grid.frames / N_FACTORS;
+  const GraftSampleInfo *info = &conditions->info[sample];
+  float sigma = info->sigma > 0 ? info->sigma : MAX(info->timestep, 0.1F) / GRAFT_N_TIMESTEPS;
+  const float first[N_FACTORS] = {0, 1, 1 / sigma, -1 / sigma}, later[N_FACTORS] = {1};
+
+  for (gint64 i = 0; i < count; i++)
+    ((float *) values)[i] = (i < N_FACTORS * channels ? first : later)[i / channels % N_FACTORS];
+}
+
 static GraftTensor *
-predict(GraftScope scope, const GraftDenoiserInputs *in)
+weigh_frames(GraftTensor *x, GraftTensor *factors, int factor, GraftTensor *addend)
+{
+  GraftTensor *scale = graft_op_channels(factors, factor * graft_channels(x), graft_channels(x));
+  return graft_op_modulate(x, (GraftModulation){0, scale, .addend = addend});
+}
+
+/* @x is what the patches are cut from. There is a timestep for each sample, or for each frame. */
+static GraftTensor *
+transform(GraftScope scope, const GraftDenoiserInputs *in, GraftTensor *x, GraftTensor *timesteps)
 {
   const GraftWanTransformer *self = scope.network;
+  gint64 batch = graft_batch(x), runs = graft_elements(timesteps) / batch;
   GraftWanPass pass = {0};
-  GraftTensor *x = in->latents, *first_frame = graft_denoiser_input(in, "opening_latents");
 
-  if (first_frame != NULL)
-    x = graft_op_concat(graft_op_concat(x, graft_wan_first_frame_mask(scope, in)), first_frame);
   x = graft_wan_embed_video(scope, x);
-  pass.angles = graft_derived_angles(scope, "positions", graft_batch(x), graft_tokens(x),
-                                     self->rotary, fill_positions);
-  pass.time = graft_wan_embed_time(scope, graft_derived_timesteps(scope, in->shape));
+  pass.angles =
+    graft_derived_angles(scope, "positions", batch, graft_tokens(x), self->rotary, fill_positions);
+  pass.time = graft_wan_embed_time(scope, timesteps);
+  if (runs > 1)
+    pass.time = (GraftWanTime){
+      graft_op_reshape(pass.time.embedding, GRAFT_SHAPE(batch, runs, self->width)),
+      graft_op_reshape(pass.time.vectors, GRAFT_SHAPE(batch, runs, 6L * self->width))};
   pass.context = graft_wan_embed_context(scope, in);
   x = graft_wan_blocks(scope, x, &pass);
 
@@ -218,6 +251,40 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   x = graft_adaln(x, graft_adaln_pair(vectors), self->epsilon);
   x = graft_linear(graft_in(scope, "proj_out"), x, 4L * self->parent.channels);
   return graft_op_tokens(graft_op_unpatch(x, TRUE), 0, in->latents->shape);
+}
+
+/* The first frame's velocity is known: (noisy − clean) / σ. With that in the prediction, the frame
+ * has no loss, and a sampler arrives at it. */
+static GraftTensor *
+predict_after(GraftScope scope, const GraftDenoiserInputs *in, GraftTensor *clean)
+{
+  GraftTensor *noisy = in->latents;
+  gint64 batch = graft_batch(noisy), frames = noisy->shape.dims[1];
+  GraftTensor *factors =
+    graft_op_cast(graft_derived(scope, "frame_factors", GRAFT_F32,
+                                GRAFT_SHAPE(batch, frames, N_FACTORS * graft_channels(noisy)),
+                                fill_frame_factors),
+                  noisy->type);
+  GraftTensor *timesteps =
+    graft_derived(scope, "timesteps", GRAFT_F32, GRAFT_SHAPE(batch * frames), fill_frame_timesteps);
+  GraftTensor *x = weigh_frames(noisy, factors, NOISY, weigh_frames(clean, factors, GIVEN, NULL));
+  GraftTensor *known =
+    weigh_frames(noisy, factors, BY_SIGMA, weigh_frames(clean, factors, BY_MINUS_SIGMA, NULL));
+
+  return weigh_frames(transform(scope, in, x, timesteps), factors, NOISY, known);
+}
+
+static GraftTensor *
+predict(GraftScope scope, const GraftDenoiserInputs *in)
+{
+  const GraftWanTransformer *self = scope.network;
+  GraftTensor *x = in->latents, *first_frame = graft_denoiser_input(in, "opening_latents");
+
+  if (first_frame != NULL && self->in_channels == self->parent.channels)
+    return predict_after(scope, in, first_frame);
+  if (first_frame != NULL)
+    x = graft_op_concat(graft_op_concat(x, graft_wan_first_frame_mask(scope, in)), first_frame);
+  return transform(scope, in, x, graft_derived_timesteps(scope, in->shape));
 }
 
 /* Single files have the keys of Wan's own code. */

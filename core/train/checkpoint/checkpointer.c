@@ -1,6 +1,7 @@
 #include "train/checkpoint/checkpointer.h"
 
 #include "base/format.h"
+#include "lora-files/expert-files.h"
 #include "options/relocation.h"
 #include "train/checkpoint/retention.h"
 #include "train/checkpoint/save-lora.h"
@@ -201,7 +202,10 @@ write_results(GraftCheckpointer *self, gboolean finished, gboolean *has_lora, GE
 
   gboolean has_the_rest = self->retry_at == 0 && write_all_but_the_lora(self, NULL);
   *has_lora = *has_lora || graft_checkpoint_save_lora(self->setup, self->state->step, path, error);
-  return *has_lora && (has_the_rest || write_all_but_the_lora(self, error));
+  return *has_lora &&
+         (graft_model_count_experts(self->setup->model) == 1 ||
+          graft_lora_publish(path, path, error)) &&
+         (has_the_rest || write_all_but_the_lora(self, error));
 }
 
 gboolean

@@ -87,7 +87,7 @@ graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path, 
   g_autoptr(GraftTensorWriter) writer = graft_tensor_writer_new();
 
   if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the GPU needs */
-    graft_network_evict(setup->model->denoiser);
+    graft_model_evict_denoisers(setup->model);
   if (!graft_lora_file_fill_writer(file, writer, error))
     return FALSE;
   add_metadata(writer, setup, kohya ? options->alpha : options->rank, step);

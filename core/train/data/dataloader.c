@@ -150,11 +150,37 @@ typedef struct {
 } Position;
 
 static GraftNoiseLevel
-level_at(const GraftDataLoader *self, double quantile, GraftSize bucket)
+level_at(const GraftDataLoader *self, int expert, double quantile, GraftSize bucket)
 {
   const GraftModel *model = self->pipeline->model;
-  return graft_scheduler_level_within(model->scheduler, &model->overrides, quantile,
+  GraftOverrides range = graft_model_expert_overrides(model, expert);
+
+  return graft_scheduler_level_within(model->scheduler, &range, quantile,
                                       graft_patch_count(model, bucket));
+}
+
+/* Each of two experts gets half of every step's batches. A step starts with the one that ended the
+ * last, so they change places on the device once a step. */
+static int
+training_expert(const GraftDataLoader *self, gint64 index)
+{
+  const GraftModel *model = self->pipeline->model;
+
+  if (!graft_model_trains_both_experts(model))
+    return graft_model_first_trained_expert(model);
+  return (int) ((index / (self->options->accumulate / 2) + 1) / 2 % 2);
+}
+
+/* They also get half of the validation samples each. */
+static int
+validation_expert(const GraftDataLoader *self, gint64 index)
+{
+  const GraftModel *model = self->pipeline->model;
+  int count = graft_dataloader_count_validation(self);
+
+  if (!graft_model_trains_both_experts(model))
+    return graft_model_first_trained_expert(model);
+  return index % count < count / 2 ? GRAFT_LOW_NOISE : GRAFT_HIGH_NOISE;
 }
 
 /* Where this replica's @sample is in the batch of all replicas together. */
@@ -180,15 +206,21 @@ noise_rng(const Position *at)
 static GraftNoiseLevel
 validation_level(const GraftDataLoader *self, gint64 index)
 {
-  int count = graft_dataloader_count_validation(self);
-  return level_at(self, ((double) (index % count) + 0.5) / count,
+  int count = graft_dataloader_count_validation(self), expert = validation_expert(self, index);
+  int place = (int) (index % count), half = count / 2;
+
+  if (graft_model_trains_both_experts(self->pipeline->model)) {
+    place -= expert == GRAFT_LOW_NOISE ? 0 : half;
+    count = expert == GRAFT_LOW_NOISE ? half : count - half;
+  }
+  return level_at(self, expert, (place + 0.5) / count,
                   validation_item(self, index).bucketed.bucket);
 }
 
 static GraftNoiseLevel
 training_level(const GraftDataLoader *self, gint64 index, int sample, int number)
 {
-  return level_at(self,
+  return level_at(self, training_expert(self, index),
                   graft_random_uniform(rng_for(self, GRAFT_RANDOM_TIMESTEP, index, sample), number),
                   graft_batch_sampler_get(self->batch_sampler, index).items[0].bucket);
 }
@@ -429,6 +461,7 @@ assemble(GraftDataLoader *self, gint64 index, GError **error)
                                         index * options->batch_size + sample, training_timestep,
                                         self, self->cancellable, error))
       return FALSE;
+  self->batch->conditions.shape.expert = training_expert(self, index);
   self->ready = index;
   return TRUE;
 }
@@ -478,9 +511,10 @@ graft_dataloader_validation_batch(GraftDataLoader *self, int index, GError **err
   GraftAugmentedItem item = validation_item(self, index);
 
   begin_batch(self, &item, 1);
-  return fill_sample(self, &(Position){self, index, 0, TRUE}, &item, error) &&
-             graft_modulation_cache_look_up(self->pipeline, self->batch, 0, index,
-                                            validation_timestep, self, self->cancellable, error)
-           ? self->batch
-           : NULL;
+  if (!fill_sample(self, &(Position){self, index, 0, TRUE}, &item, error) ||
+      !graft_modulation_cache_look_up(self->pipeline, self->batch, 0, index, validation_timestep,
+                                      self, self->cancellable, error))
+    return NULL;
+  self->batch->conditions.shape.expert = validation_expert(self, index);
+  return self->batch;
 }

@@ -62,6 +62,7 @@ graft_budget_arrange(GraftPipeline *pipeline, const GraftEntry *training,
     .stages[GRAFT_STAGE_TEXT].is_streamed = options->cache_text == GRAFT_TOGGLE_OFF,
     .stages[GRAFT_STAGE_IMAGES].is_streamed = TRUE, /* a VAE is small, and has much to compute */
     .stages[GRAFT_STAGE_MODULATION_CACHE] = {.is_streamed = TRUE, .is_of_main = TRUE},
+    .stages[GRAFT_STAGE_OTHER_EXPERT].is_peer = TRUE,
     .main = options->offload_weights == GRAFT_TOGGLE_ON ? GRAFT_OFFLOAD_ALL : GRAFT_OFFLOAD_NONE,
     .budget = budget.device,
     .host_budget = budget.host,

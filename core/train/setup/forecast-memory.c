@@ -134,6 +134,7 @@ list_stages(GraftStageUse *use, const GraftArrangement *arrangement)
     [GRAFT_STAGE_IMAGES] = {.name = "pictures", _("Running the VAE")},
     [GRAFT_STAGE_MODULATION_CACHE] = {.name = "timetable", _("Embedding timesteps")},
     [GRAFT_STAGE_PREVIEW] = {.name = "preview", _("Sampling with the model for samples")},
+    [GRAFT_STAGE_OTHER_EXPERT] = {.name = "other-expert", _("Running the other expert")},
   };
   guint64 fixed =
     arrangement->parameters + arrangement->persistent.size + arrangement->backend->overhead;

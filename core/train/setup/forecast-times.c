@@ -32,20 +32,24 @@ add_to_step(GraftForecast *forecast, const GraftDevice *device, const GraftArran
   forecast->flops_per_step += times * graft_graph_flops(entry.plan->graph);
 }
 
+static void
+add_transfer(GraftForecast *forecast, const GraftDevice *device, double bytes)
+{
+  for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
+    GraftSpeeds speeds = speeds_at(device, i);
+
+    forecast->times[i].seconds += bytes / speeds.link;
+    forecast->times[i].waiting += bytes / speeds.link;
+  }
+}
+
 /* Round a ring, each replica sends nearly all gradients twice. The network is taken to be as fast
  * as a GPU's link. */
 static void
 add_all_reduce(GraftForecast *forecast, const GraftSetup *setup)
 {
-  const GraftDevice *device = setup->device;
-  double sent = 2 * (1 - 1.0 / forecast->replicas) * (double) graft_summed_bytes(setup);
-
-  for (gsize i = 0; i < G_N_ELEMENTS(forecast->times); i++) {
-    GraftSpeeds speeds = speeds_at(device, i);
-
-    forecast->times[i].seconds += sent / speeds.link;
-    forecast->times[i].waiting += sent / speeds.link;
-  }
+  add_transfer(forecast, setup->device,
+               2 * (1 - 1.0 / forecast->replicas) * (double) graft_summed_bytes(setup));
 }
 
 static void
@@ -78,6 +82,12 @@ add_step(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangemen
                 rows[i].times);
     if (rows[i].kind == GRAFT_WORK_TRAIN)
       forecast->blocks = (int) plan->graph->n_blocks;
+  }
+  if (graft_model_trains_both_experts(setup->model)) { /* they change places once */
+    gsize resident = arrangement->stages[GRAFT_STAGE_DENOISER].resident.size;
+
+    add_transfer(forecast, setup->device, (double) resident);
+    forecast->upload_per_step += resident;
   }
 
   GraftPlanSettings settings = setup->pipeline->settings;

@@ -189,9 +189,12 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
     if (!load_and_plan(setup, options, GRAFT_LOAD_ALL, TRUE, progress, error))
       return NULL;
   }
-  if (depth == GRAFT_LOAD_ALL)
-    setup->fingerprint = graft_pipeline_digest_frozen(setup->pipeline, setup->model->denoiser,
-                                                      graft_model_fingerprint(setup->model));
+  if (depth == GRAFT_LOAD_ALL) {
+    setup->fingerprint = graft_model_fingerprint(setup->model);
+    for (int expert = 0; expert < graft_model_count_experts(setup->model); expert++)
+      setup->fingerprint = graft_pipeline_digest_frozen(
+        setup->pipeline, graft_model_expert(setup->model, expert), setup->fingerprint);
+  }
   return g_steal_pointer(&setup);
 }
 

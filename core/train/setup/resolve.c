@@ -1,5 +1,6 @@
 #include "train/setup/resolve.h"
 
+#include "models/experts.h"
 #include "options/dataset-folders.h"
 #include "train/optimizer.h"
 #include "train/task.h"
@@ -52,6 +53,8 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevic
     options->cache_text = GRAFT_TOGGLE_OFF;
   else if (options->cache_text == GRAFT_TOGGLE_AUTO)
     options->cache_text = GRAFT_TOGGLE_ON;
+  if (graft_model_trains_both_experts(model)) /* each takes half of a step's batches */
+    options->accumulate += options->accumulate % 2;
   if (model->overflows_fp16)
     graft_device_avoid_fp16(device, options);
   graft_device_resolve(device, options);

@@ -40,7 +40,10 @@ add_work(GArray *works, const GraftSetup *setup, GraftWorkKind kind, GraftBatchS
 
   shape.text_capacity = graft_model_text_rows(setup->model, &shape, length);
 
-  gboolean is_new = add_once(works, &(GraftWork){kind, shape});
+  gboolean is_new = FALSE;
+  for (; shape.expert < graft_model_count_experts(setup->model); shape.expert++)
+    if (graft_model_trains_expert(setup->model, shape.expert))
+      is_new |= add_once(works, &(GraftWork){kind, shape});
   GRAFT_FOR_ENCODINGS (encoding, encodings)
     if (graft_encodes_text(encoding) ? !trains_text : is_new)
       add_once(works, &encoding->work);

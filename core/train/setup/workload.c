@@ -89,6 +89,7 @@ add_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
     const GraftPlan **largest = &workload->largest[work->kind];
     gboolean samples = work->kind == GRAFT_WORK_PREDICT || work->kind == GRAFT_WORK_DECODE_IMAGE;
     if ((!pipeline->is_view || samples) &&
+        graft_pipeline_stage_of(pipeline, work) != GRAFT_STAGE_OTHER_EXPERT &&
         (*largest == NULL || graft_graph_flops(plan->graph) > graft_graph_flops((*largest)->graph)))
       *largest = plan;
   }
