@@ -45,6 +45,7 @@ foreach name, flags : instruction_sets
       'cpu/kernels/adapters.c',
       'cpu/kernels/attention.c',
       'cpu/kernels/conv.c',
+      'cpu/kernels/delta-rule.c',
       'cpu/kernels/group-norm.c',
       'cpu/kernels/layer-norm.c',
       'cpu/kernels/loss.c',

@@ -65,6 +65,11 @@ typedef struct {
 } GraftSinusoidArguments;
 
 typedef struct {
+  GraftView y, q, k, v, a, b, dt_bias, a_log;
+  int32_t batch, tokens, heads, key_heads, key_size, value_size;
+} GraftDeltaRuleArguments;
+
+typedef struct {
   GraftView pixels, patches;
   int64_t count;
   int32_t columns, channels; /* of the pixels */
@@ -197,7 +202,7 @@ typedef struct {
   X(combine, Combine) X(activate, Activate) X(activate_grad, Activate)                             \
   X(activate_and_quantise, Activate)                                                               \
   X(upsample, Upsample) X(upsample_grad, Upsample) X(embed, Embed) X(sinusoid, Sinusoid)           \
-  X(patch, Patch) X(angles, Angles) X(rotate, Rotate)                                              \
+  X(patch, Patch) X(angles, Angles) X(rotate, Rotate) X(delta_rule, DeltaRule)                     \
   X(layer_norm, LayerNorm) X(layer_norm_grad, LayerNorm)                                           \
   X(sum_columns, Column) X(finish_columns, Column)                                                 \
   X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \

@@ -276,6 +276,23 @@ graft_cuda_sinusoid(GraftLaunchContext *ctx)
 }
 
 void
+graft_cuda_delta_rule(GraftLaunchContext *ctx)
+{
+  const GraftNode *node = ctx->node;
+  const GraftTensor *y = node->result;
+  gint64 heads = graft_channels(node->in[DELTA_RULE_A]), key_heads = node->params.attention.heads;
+
+  launch_delta_rule(ctx, grid_of_warps(graft_batch(y) * graft_channels(y)),
+                    &(GraftDeltaRuleArguments){
+                      output(ctx, RESULT), input(ctx, DELTA_RULE_Q), input(ctx, DELTA_RULE_K),
+                      input(ctx, DELTA_RULE_V), input(ctx, DELTA_RULE_A), input(ctx, DELTA_RULE_B),
+                      input(ctx, DELTA_RULE_DT_BIAS), input(ctx, DELTA_RULE_A_LOG), graft_batch(y),
+                      graft_tokens(y), heads, key_heads,
+                      graft_channels(node->in[DELTA_RULE_K]) / key_heads,
+                      graft_channels(y) / heads});
+}
+
+void
 graft_cuda_dropout(GraftLaunchContext *ctx)
 {
   const GraftParams *params = &ctx->node->params;

@@ -133,6 +133,10 @@
   X(EMBED, embed, "embed", NULL, INPUTS(EMBED_IDS, EMBED_TOKENS, EMBED_POSITIONS), )               \
   /* Cosines, then sines, for each sample's time */                                                \
   X(SINUSOID, sinusoid, "sinusoid", NULL, INPUTS(SINUSOID_TIMES), )                                \
+  /* Linear attention by the gated delta rule. It has no gradient. */                              \
+  X(DELTA_RULE, delta_rule, "delta-rule", NULL,                                                    \
+    INPUTS(DELTA_RULE_Q, DELTA_RULE_K, DELTA_RULE_V, DELTA_RULE_A, DELTA_RULE_B,                   \
+      DELTA_RULE_DT_BIAS, DELTA_RULE_A_LOG), )                                                     \
   /* Each sample's weighted MSE */                                                                 \
   X(LOSS, loss, "loss", NULL, INPUTS(LOSS_PREDICTION, LOSS_TARGET, LOSS_WEIGHTS),                  \
     .frozen = IN(LOSS_TARGET) | IN(LOSS_WEIGHTS),                                                  \

@@ -270,6 +270,24 @@ graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions)
 }
 
 GraftTensor *
+graft_op_delta_rule(GraftDeltaRule rule)
+{
+  gint64 heads = graft_channels(rule.a), key_width = graft_channels(rule.k);
+
+  graft_require_fit(rule.v, GRAFT_OP_DELTA_RULE,
+                    graft_shape_equal(rule.q->shape, rule.k->shape) &&
+                      heads % rule.key_heads == 0 && graft_channels(rule.v) % heads == 0 &&
+                      key_width % rule.key_heads == 0 &&
+                      key_width / rule.key_heads <= GRAFT_MAX_DELTA_KEY_SIZE);
+  return graft_graph_append((GraftNode){
+    .op = GRAFT_OP_DELTA_RULE,
+    .params.attention.heads = rule.key_heads,
+    .in = {rule.q, rule.k, rule.v, rule.a, rule.b, rule.dt_bias, rule.a_log},
+    .out = {like(rule.v)},
+  });
+}
+
+GraftTensor *
 graft_op_sinusoid(GraftTensor *times, gint64 channels)
 {
   GraftTensor *y = activations(times->graph, GRAFT_SHAPE(graft_batch(times), channels));

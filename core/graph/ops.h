@@ -35,6 +35,20 @@ typedef struct {
 GraftTensor *graft_op_attention(GraftTensor *q, GraftTensor *k, GraftTensor *v, int heads,
                                 GraftAttentionMask attention_mask);
 
+#define GRAFT_MAX_DELTA_KEY_SIZE 256
+
+/* Gated DeltaNet's attention (Yang et al., 2024). Each head of the values has a state S, which
+ * every token in turn decays by exp(−exp(a_log)·softplus(a + dt_bias)) and then corrects toward S·k
+ * = v by sigmoid(b). The result is S·q / √size, where q and k are scaled to length 1. */
+typedef struct {
+  GraftTensor *q, *k, *v;       /* each of the keys' heads serves as many of the values' in a row */
+  GraftTensor *a, *b;           /* [batch, tokens, the values' heads] */
+  GraftTensor *dt_bias, *a_log; /* [1, the values' heads] in fp32 */
+  int key_heads;
+} GraftDeltaRule;
+
+GraftTensor *graft_op_delta_rule(GraftDeltaRule rule);
+
 GraftTensor *graft_op_group_norm(GraftTensor *x, GraftTensor *gain, GraftTensor *bias, int groups,
                                  float epsilon, GraftActivation activation);
 /* @gain and @bias may be NULL. */

@@ -50,6 +50,8 @@ typedef enum {
   GRAFT_TANH,
   GRAFT_RELU,
   GRAFT_SIGMOID,
+  GRAFT_SITU,     /* 4·tanh(x / 4)·sigmoid(x) */
+  GRAFT_SOFT_CAP, /* 25·tanh(x / 25), which goes with that */
 } GraftActivation;
 
 #define GRAFT_MAX_AXES 4

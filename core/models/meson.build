@@ -18,6 +18,7 @@ foreach folder : [
   'krea2',
   'flux3',
   'anima',
+  'moss',
   'qwen-image-21',
   'qwen-image',
   'flux1',

@@ -102,8 +102,9 @@ GraftTensor *graft_denoiser_input(const GraftDenoiserInputs *in, const char *por
 
 typedef struct {
   float timestep;
-  float step_size; /* how far below that the sampler goes next; 0 in training */
-  float sigma;     /* of a flow sampler's step, whose timestep may be rounded; 0 in training */
+  float step_size;      /* how far below that the sampler goes next; 0 in training */
+  float sigma;          /* of a flow sampler's step, whose timestep may be rounded; 0 in training */
+  gboolean is_negative; /* it has the negative prompt of a sample with CFG */
   int text_length;
   GraftSize original;                          /* of the image, before it was scaled */
   int top, left;                               /* of its crop */

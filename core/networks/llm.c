@@ -21,14 +21,35 @@ read_rotary(GraftLlm *llm, GraftConfig *config)
 }
 
 static void
+configure_hybrid(GraftLlm *llm, GraftConfig *config)
+{
+  const json_t *types = json_object_get(config->root, "layer_types"), *type;
+  const json_t *share =
+    json_object_get(json_object_get(config->root, "rope_parameters"), "partial_rotary_factor");
+  gsize layer;
+
+  llm->attention_interval = graft_config_int(config, "full_attention_interval", 4, 2, 256);
+  json_array_foreach (types, layer, type)
+    graft_config_require(
+      config, "layer_types",
+      g_strcmp0(json_string_value(type), (layer + 1) % llm->attention_interval == 0
+                                           ? "full_attention"
+                                           : "linear_attention") == 0);
+  llm->rotary_size =
+    (int) (llm->head_size * CLAMP(json_is_number(share) ? json_number_value(share) : 0.25, 0, 1));
+  graft_config_require(config, "rope_parameters", llm->rotary_size >= 2);
+  graft_deltanet_configure(&llm->deltanet, config);
+}
+
+static void
 configure(gpointer network, GraftConfig *whole)
 {
-  enum { QWEN3, QWEN3_VL, MISTRAL, LLAMA };
+  enum { QWEN3_5, QWEN3, QWEN3_VL, MISTRAL, LLAMA };
   GraftLlm *llm = network;
   g_autoptr(GraftConfig) config = graft_config_within(whole, "text_config");
   int kind = graft_config_choice(config, "model_type",
-                                 GRAFT_STRINGS("qwen3", "qwen3_vl_text", "mistral", "llama",
-                                               "qwen2", "qwen2_5_vl", "qwen2_5_vl_text"));
+                                 GRAFT_STRINGS("qwen3_5_text", "qwen3", "qwen3_vl_text", "mistral",
+                                               "llama", "qwen2", "qwen2_5_vl", "qwen2_5_vl_text"));
 
   graft_config_require(config, "_class_name", json_object_get(config->root, "_class_name") == NULL);
   graft_config_expect(
@@ -48,6 +69,9 @@ configure(gpointer network, GraftConfig *whole)
   graft_config_require(config, "num_key_value_heads", llm->heads % llm->key_heads == 0);
   graft_config_require(config, "hidden_size", llm->head_size >= 2);
   read_rotary(llm, config);
+  llm->rotary_size = llm->head_size;
+  if (kind == QWEN3_5)
+    configure_hybrid(llm, config);
   llm->format.taps[0] = llm->layers;
   if (whole->error == NULL)
     whole->error = g_steal_pointer(&config->error);
@@ -167,37 +191,83 @@ project(const GraftLlm *llm, GraftScope scope, const char *name, GraftTensor *x,
                                                               (gint64) heads * llm->head_size);
 }
 
+/* Over each run of @size channels. */
 static GraftTensor *
-attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angles,
-       GraftAttentionMask mask)
+normalise(const GraftLlm *llm, GraftScope scope, GraftTensor *x, gint64 size)
 {
-  int sharing = llm->heads / llm->key_heads;
-  GraftTensor *q = project(llm, scope, "q", x, llm->heads);
-  GraftTensor *k = project(llm, scope, "k", x, llm->key_heads);
-  GraftTensor *v = project(llm, scope, "v", x, llm->key_heads);
+  return (llm->attention_interval > 0 ? graft_zero_centred_rms_norm
+                                      : graft_head_norm)(scope, x, size, llm->epsilon);
+}
 
-  if (llm->head_norm) {
-    q = graft_head_norm(graft_in(scope, "q_norm"), q, llm->head_size, llm->epsilon);
-    k = graft_head_norm(graft_in(scope, "k_norm"), k, llm->head_size, llm->epsilon);
-  }
-  q = graft_op_rotate(q, angles, TRUE);
-  k = graft_op_repeat_heads(graft_op_rotate(k, angles, TRUE), llm->head_size, sharing);
-  v = graft_op_repeat_heads(v, llm->head_size, sharing);
-  return graft_op_attention(q, k, v, llm->heads, mask);
+/* @count channels from the @first of each of @heads. */
+static GraftTensor *
+of_each_head(GraftTensor *x, gint64 heads, gint64 first, gint64 count)
+{
+  GraftTensor *rows =
+    graft_op_reshape(x, GRAFT_SHAPE(1, graft_tokens(x) * heads, graft_channels(x) / heads));
+
+  return graft_op_reshape(graft_op_channels(rows, first, count),
+                          graft_shape_with_channels(x->shape, heads * count));
 }
 
 static GraftTensor *
-decoder_layer(const GraftLlm *llm, GraftScope scope, GraftTensor *x, GraftTensor *angles,
-              GraftAttentionMask mask)
+rotate(const GraftLlm *llm, GraftTensor *x, GraftTensor *angles)
 {
+  gint64 size = llm->head_size, turned = llm->rotary_size, heads = graft_channels(x) / size;
+  gint64 rows = graft_tokens(x) * heads;
+
+  if (turned == size)
+    return graft_op_rotate(x, angles, TRUE);
+
+  GraftTensor *first = graft_op_rotate(of_each_head(x, heads, 0, turned), angles, TRUE);
+  GraftTensor *rest =
+    graft_op_channels(graft_op_reshape(x, GRAFT_SHAPE(1, rows, size)), turned, size - turned);
+  return graft_op_reshape(
+    graft_op_concat(graft_op_reshape(first, GRAFT_SHAPE(1, rows, turned)), rest), x->shape);
+}
+
+static GraftTensor *
+attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, const GraftLlmPass *pass)
+{
+  int sharing = llm->heads / llm->key_heads, size = llm->head_size;
+  gboolean is_gated = llm->attention_interval > 0;
+  GraftTensor *q = project(llm, scope, "q", x, (is_gated ? 2 : 1) * llm->heads);
+  GraftTensor *k = project(llm, scope, "k", x, llm->key_heads);
+  GraftTensor *v = project(llm, scope, "v", x, llm->key_heads);
+  GraftTensor *gate = is_gated ? of_each_head(q, llm->heads, size, size) : NULL;
+
+  if (is_gated)
+    q = of_each_head(q, llm->heads, 0, size);
+  if (llm->head_norm) {
+    q = normalise(llm, graft_in(scope, "q_norm"), q, size);
+    k = normalise(llm, graft_in(scope, "k_norm"), k, size);
+  }
+  q = rotate(llm, q, pass->angles);
+  k = graft_op_repeat_heads(rotate(llm, k, pass->angles), size, sharing);
+  v = graft_op_repeat_heads(v, size, sharing);
+  x = graft_op_attention(q, k, v, llm->heads, pass->mask);
+  return is_gated ? graft_op_gated(gate, x, GRAFT_SIGMOID) : x;
+}
+
+static GraftTensor *
+decoder_layer(GraftScope root, int index, GraftTensor *x, const GraftLlmPass *pass)
+{
+  const GraftLlm *llm = root.network;
+  GraftScope scope = graft_in(root, "layers.%d", index);
   GraftTensor *h;
 
   graft_graph_begin_block(scope.graph);
-  h = graft_rms_norm(graft_in(scope, "input_layernorm"), x, llm->epsilon);
-  h = attend(llm, graft_in(scope, "self_attn"), h, angles, mask);
-  x = graft_linear_unbiased_onto(graft_in(scope, "self_attn.o_proj"), h, x);
+  h = normalise(llm, graft_in(scope, "input_layernorm"), x, llm->width);
+  if (llm->attention_interval > 0 && (index + 1) % llm->attention_interval != 0) {
+    h =
+      graft_deltanet(&llm->deltanet, graft_in(scope, "linear_attn"), h, pass->zeros, llm->epsilon);
+    x = graft_linear_unbiased_onto(graft_in(scope, "linear_attn.out_proj"), h, x);
+  } else {
+    h = attend(llm, graft_in(scope, "self_attn"), h, pass);
+    x = graft_linear_unbiased_onto(graft_in(scope, "self_attn.o_proj"), h, x);
+  }
 
-  h = graft_rms_norm(graft_in(scope, "post_attention_layernorm"), x, llm->epsilon);
+  h = normalise(llm, graft_in(scope, "post_attention_layernorm"), x, llm->width);
   GraftTensor *gate = graft_linear_unbiased(graft_in(scope, "mlp.gate_proj"), h, llm->hidden_width);
   h = graft_op_gated(
     gate, graft_linear_unbiased(graft_in(scope, "mlp.up_proj"), h, llm->hidden_width), GRAFT_SILU);
@@ -242,12 +312,12 @@ graft_llm_forward(GraftScope scope, GraftTensor *x, const GraftLlmPass *pass)
 
   for (int tap = 0, done = 0; tap < GRAFT_MAX_TAPS && format->taps[tap] > 0; tap++) {
     for (; done < format->taps[tap]; done++) {
-      x = decoder_layer(llm, graft_in(scope, "layers.%d", done), x, pass->angles, pass->mask);
+      x = decoder_layer(scope, done, x, pass);
       if (done < GRAFT_MAX_DEEPSTACK && pass->additions[done] != NULL)
         x = graft_op_add(x, pass->additions[done]);
     }
     if (done == llm->layers && !format->skips_norm)
-      x = graft_rms_norm(graft_in(scope, "norm"), x, llm->epsilon);
+      x = normalise(llm, graft_in(scope, "norm"), x, llm->width);
     states = states != NULL ? graft_op_concat(states, x) : x;
   }
   return states;
@@ -266,48 +336,62 @@ encode_text(GraftScope scope, const GraftBatchShape *shape)
                                         : NULL};
   GraftTensor *angles =
     graft_derived_angles(scope, "positions", 1, count,
-                         (GraftRotary){{llm->head_size}, llm->rotary_base}, fill_positions);
+                         (GraftRotary){{llm->rotary_size}, llm->rotary_base}, fill_positions);
   GraftTensor *x =
     graft_llm_embed(scope, graft_derived(scope, "ids", GRAFT_I32, each, graft_fill_ids));
-  GraftTensor *states = graft_llm_forward(scope, x, &(GraftLlmPass){angles, .mask = mask});
+  GraftLlmPass pass = {angles, .mask = mask};
 
+  if (llm->attention_interval > 0)
+    pass.zeros = graft_derived_zeros(
+      scope, "zeros",
+      GRAFT_SHAPE(1, llm->deltanet.taps - 1, graft_deltanet_channels(&llm->deltanet)));
+
+  GraftTensor *states = graft_llm_forward(scope, x, &pass);
   if (states != NULL && format->dropped > 0)
     states = graft_op_tokens(states, format->dropped,
                              GRAFT_SHAPE(1, shape->text_capacity, graft_channels(states)));
   return (GraftText){.rows = states};
 }
 
-#define ATTENTION "layers.0.self_attn."
-
 static int
-infer_head_size(GraftConfigInference m, int all_heads)
+infer_head_size(GraftConfigInference m, const char *attention, int all_heads)
 {
   int heads = graft_config_int(m.config, "num_attention_heads", 0, 1, all_heads);
 
-  if (graft_infer_has(m, ATTENTION "q_norm."))
-    return graft_infer_dim(m, 0, ATTENTION "q_norm.weight");
+  if (graft_infer_has(m, "%s.q_norm.", attention))
+    return graft_infer_dim(m, 0, "%s.q_norm.weight", attention);
   return graft_config_int(m.config, "head_dim", heads > 0 ? all_heads / heads : 128, 1, 1024);
 }
 
 static void
 infer_config(GraftConfigInference m)
 {
+  gboolean is_hybrid = graft_infer_has(m, "layers.0.linear_attn.");
+  const char *attention = is_hybrid ? "layers.3.self_attn" : "layers.0.self_attn";
   int width = graft_infer_dim(m, 1, "embed_tokens.weight");
-  int all_heads = graft_infer_dim(m, 0, ATTENTION "q_proj.weight");
-  int head_size = infer_head_size(m, all_heads);
-  gboolean normed =
-             graft_infer_has(m, ATTENTION "q_norm.") || graft_infer_has(m, ATTENTION "k_norm."),
-           biased = graft_infer_has(m, ATTENTION "q_proj.bias") ||
-                    graft_infer_has(m, ATTENTION "k_proj.bias");
+  int all_heads = graft_infer_dim(m, 0, "%s.q_proj.weight", attention) / (is_hybrid ? 2 : 1);
+  int head_size = infer_head_size(m, attention, all_heads);
+  gboolean normed = graft_infer_has(m, "%s.q_norm.", attention) ||
+                    graft_infer_has(m, "%s.k_norm.", attention),
+           biased = graft_infer_has(m, "%s.q_proj.bias", attention) ||
+                    graft_infer_has(m, "%s.k_proj.bias", attention);
 
-  graft_infer_set(m, "model_type", json_string(normed ? "qwen3" : biased ? "qwen2" : "mistral"));
+  if (is_hybrid) {
+    graft_deltanet_infer_config(m, "layers.0.linear_attn");
+    graft_infer_depth(m, "num_hidden_layers", "layers.", width, GRAFT_DEPTHS({4096, 32}));
+  }
+  graft_infer_set(m, "model_type",
+                  json_string(is_hybrid ? "qwen3_5_text"
+                              : normed  ? "qwen3"
+                              : biased  ? "qwen2"
+                                        : "mistral"));
   graft_infer_set_dim(m, "vocab_size", 0, "embed_tokens.weight");
   graft_infer_set_int(m, "hidden_size", width);
   graft_infer_set_dim(m, "intermediate_size", 0, "layers.0.mlp.gate_proj.weight");
   graft_infer_set_int(m, "head_dim", head_size);
   graft_infer_set_int(m, "num_attention_heads", all_heads / head_size);
   graft_infer_set_int(m, "num_key_value_heads",
-                      graft_infer_dim(m, 0, ATTENTION "k_proj.weight") / head_size);
+                      graft_infer_dim(m, 0, "%s.k_proj.weight", attention) / head_size);
 
   /* A file may end at the last layer that is read, which need not be the model's last. */
   graft_infer_depth(m, "num_hidden_layers", "layers.", width,

@@ -1,8 +1,9 @@
 /* The decoder language model that newer families encode text with: Qwen2.5, Qwen3, Mistral and
- * Llama differ only in what their configs say. */
+ * Llama differ only in what their configs say. Qwen3.5 also has layers of linear attention. */
 #pragma once
 
 #include "base/toggle.h"
+#include "networks/gated-deltanet.h"
 #include "networks/vision-tower.h"
 #include "text/byte-tokenizer.h"
 
@@ -42,6 +43,12 @@ typedef struct {
   gboolean head_norm; /* on q and k */
   float epsilon;
   double rotary_base;
+  int rotary_size; /* of a head's first channels, which are turned */
+
+  /* Qwen3.5. Its attention has an output gate, and its norms have gains of 1 + weight. */
+  int attention_interval; /* every nth layer has attention, and the others @deltanet; or 0 */
+  GraftDeltaNet deltanet;
+
   GraftPromptFormat format; /* at first the plain text, and the last hidden state */
   GraftByteTokenizer *tokenizer;
   GraftToggle pads_left; /* as the tokenizer's config says */
@@ -78,6 +85,7 @@ typedef struct {
   GraftTensor *angles;
   GraftAttentionMask mask;
   GraftTensor *additions[GRAFT_MAX_DEEPSTACK]; /* optional: to the results of the first layers */
+  GraftTensor *zeros;                          /* for graft_deltanet() */
 } GraftLlmPass;
 
 GraftTensor *graft_llm_embed(GraftScope scope, GraftTensor *ids);

@@ -21,8 +21,9 @@ norm_and_rotate(const GraftMmditSpec *spec, GraftScope scope, const Names *names
                 GraftTensor *qk[2], GraftTensor *angles)
 {
   for (int i = 0; i < 2; i++) {
-    qk[i] = graft_head_norm(graft_in(scope, "%s", names->norms[i]), qk[i], spec->head_size,
-                            spec->epsilon);
+    qk[i] =
+      graft_head_norm(graft_in(scope, "%s", (spec->norms != NULL ? spec->norms : names->norms)[i]),
+                      qk[i], spec->head_size, spec->epsilon);
     if (angles != NULL)
       qk[i] = graft_op_rotate(qk[i], angles, spec->rotates_halves);
   }

@@ -12,7 +12,8 @@ typedef struct {
   float epsilon;
   gboolean biased;
   GraftAttentionMask attention_mask;
-  gboolean rotates_halves; /* of a head, and not adjacent pairs */
+  gboolean rotates_halves;  /* of a head, and not adjacent pairs */
+  const char *const *norms; /* optional: what stands for "norm_q" and "norm_k" */
 } GraftMmditSpec;
 
 typedef struct {

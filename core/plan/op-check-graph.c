@@ -530,6 +530,30 @@ embed(Builder *builder, const int *n)
 }
 
 static GraftTensor *
+fixed(Builder *builder, const char *port, GraftShape shape)
+{
+  return graft_op_cast(numbers(builder, port, shape, 0, 1), builder->graph->precision);
+}
+
+static GraftTensor *
+delta_rule(Builder *builder, const int *n)
+{
+  gint64 tokens = n[0], heads = 2L * n[1];
+  GraftDeltaRule rule = {.key_heads = n[1]};
+
+  rule.q = fixed(builder, "q", GRAFT_SHAPE(2, tokens, (gint64) n[1] * n[2]));
+  rule.k = fixed(builder, "k", rule.q->shape);
+  rule.v = fixed(builder, "v", GRAFT_SHAPE(2, tokens, heads * n[3]));
+  rule.a = fixed(builder, "a", GRAFT_SHAPE(2, tokens, heads));
+  rule.b = fixed(builder, "b", rule.a->shape);
+  rule.dt_bias = numbers(builder, "dt_bias", GRAFT_SHAPE(1, heads), 0, 1);
+  rule.a_log = numbers(builder, "a_log", GRAFT_SHAPE(1, heads), -2, 1);
+
+  GraftTensor *y = graft_op_delta_rule(rule);
+  return graft_op_gated(y, trained(builder, y->shape), GRAFT_IDENTITY);
+}
+
+static GraftTensor *
 sinusoid(Builder *builder, const int *n)
 {
   GraftTensor *times = numbers(builder, "times", GRAFT_SHAPE(3), 20, 10);
@@ -608,6 +632,7 @@ static const struct {
   {"skip", skip},               /* rows, columns, channels */
   {"upsample", upsample},       /* rows, columns, channels */
   {"embed", embed},             /* tokens, channels */
+  {"delta-rule", delta_rule},   /* tokens, the keys' heads, their size, the size of the values' */
   {"sinusoid", sinusoid},       /* channels */
   {"dropout", dropout},         /* tokens, channels */
   {"kronecker", kronecker},     /* tokens, parts, channels of each, what those become */
@@ -639,6 +664,7 @@ const GraftOpCheckCase graft_basic_op_checks[] = {
   {"upsampling", "upsample", {5, 6, 8}},
   {"embedding", "embed", {7, 16}},
   {"sinusoid", "sinusoid", {32}},
+  {"gated delta rule", "delta-rule", {3, 1, 40, 2}},
   {"dropout", "dropout", {5, 16}},
   {"Kronecker product", "kronecker", {3, 2, 8, 4}},
   {"magnitudes", "magnitudes", {5, 8, 8, 8}},

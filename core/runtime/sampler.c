@@ -240,8 +240,10 @@ new_batch(const GraftSampler *self, const char *prompt)
   GraftBatch *batch = graft_batch_new(model, shape, FALSE);
 
   graft_batch_put(batch, model, 0, &first->encoding, first->values);
-  if (negative != NULL)
+  if (negative != NULL) {
     graft_batch_put(batch, model, 1, &last->encoding, zeros ? NULL : last->values);
+    batch->info[1].is_negative = TRUE;
+  }
   for (int sample = 0; sample < shape.batch; sample++)
     batch->info[sample].original = shape.size;
   batch->conditions.guidance = (float) self->options->guidance;

@@ -7,6 +7,7 @@ typedef struct {
   GraftScheduler parent;
   GraftOverrides overrides; /* with nothing left to the model */
   GraftSamplingShift *sampling_shift;
+  gboolean snaps;
 
   /* The scheduler's. A dynamic shift's logarithm is linear in the tokens, through two points. */
   gboolean dynamic;
@@ -76,6 +77,16 @@ noise_level(const GraftScheduler *scheduler, double quantile, gint64 tokens)
     timestep, {1 - sigma, sigma}, {-1, 1}, (float) weight_at(self->overrides.weighting, sigma)};
 }
 
+/* Evenly spaced from 1 to the least shifted σ, shifted again, and rounded to a thousandth. */
+static double
+snapped_sigma(double shift, int index, int count)
+{
+  double least = shifted(1.0 / GRAFT_N_TIMESTEPS, shift);
+  double sigma = shifted(1 - (1 - least) * index / MAX(count - 1, 1), shift);
+
+  return index < count ? MAX(round(sigma * GRAFT_N_TIMESTEPS), 1) / GRAFT_N_TIMESTEPS : 0;
+}
+
 /* Evenly spaced from 1 to 1/count, shifted, perhaps stretched to a set end, and then 0. */
 static double
 sampling_sigma(const Flow *self, int index, int count, gint64 tokens)
@@ -85,6 +96,8 @@ sampling_sigma(const Flow *self, int index, int count, gint64 tokens)
                                                 : dynamic_shift(self, tokens);
   double sigma = shifted(1 - (double) index / count, shift), last = shifted(1.0 / count, shift);
 
+  if (self->snaps)
+    return snapped_sigma(shift, index, count);
   if (self->terminal > 0 && index > 0 && index < count)
     sigma = 1 - (1 - sigma) * (1 - self->terminal) / (1 - last);
   return sigma;
@@ -166,6 +179,12 @@ graft_flow_new(GraftConfig *config, GraftOverrides *overrides, GraftSamplingShif
   resolve_overrides(overrides, &self);
   self.overrides = *overrides;
   return g_memdup2(&self, sizeof self);
+}
+
+void
+graft_flow_snap_to_timesteps(GraftScheduler *scheduler)
+{
+  ((Flow *) scheduler)->snaps = TRUE;
 }
 
 static GraftSamplerStep

@@ -71,6 +71,9 @@ typedef double GraftSamplingShift(gint64 tokens, int steps);
 GraftScheduler *graft_flow_new(GraftConfig *config, GraftOverrides *overrides,
                                GraftSamplingShift *sampling_shift, GError **error);
 
+/* Has such a @scheduler sample only at the thousand timesteps of its makers' training. */
+void graft_flow_snap_to_timesteps(GraftScheduler *scheduler);
+
 /* Flow, sampled by UniPC. It takes the shift from the config of either scheduler. */
 GraftScheduler *graft_flow_unipc_new(GraftConfig *config, GraftOverrides *overrides,
                                      GError **error);

@@ -61,6 +61,8 @@ const GraftOpCheckCase test_cases[] = {
   {"gated/relu", "gated", {3, 8, GRAFT_RELU}},
   {"gated/tanh", "gated", {9, 24, GRAFT_TANH}},
   {"gated/sigmoid", "gated", {9, 37, GRAFT_SIGMOID}},
+  {"gated/situ", "gated", {9, 37, GRAFT_SITU}},
+  {"activate/soft-cap", "activate", {9, 37, GRAFT_SOFT_CAP, 10}},
   {"rms-norm/ragged", "rms-norm", {70, 3, 7}},
   {"rms-norm/head-128", "rms-norm", {5, 2, 128}},
   {"rotate/ragged", "rotate", {170, 3, 10, FALSE}},
@@ -93,6 +95,8 @@ const GraftOpCheckCase test_cases[] = {
   {"upsample/odd", "upsample", {5, 7, 16}},
   {"embed", "embed", {7, 21}},
   {"sinusoid", "sinusoid", {22}},
+  {"delta-rule/ragged", "delta-rule", {9, 2, 37, 5}},
+  {"delta-rule/head-128", "delta-rule", {5, 1, 128, 128}},
   {"dropout/ragged", "dropout", {130, 37}},
   {"dropout/whole-packs", "dropout", {9, 24}},
   {"kronecker", "kronecker", {130, 5, 6, 7}},
@@ -126,6 +130,10 @@ activation(double x, GraftActivation kind)
     return fmax(x, 0);
   if (kind == GRAFT_SIGMOID)
     return 1 / (1 + exp(-x));
+  if (kind == GRAFT_SITU)
+    return 4 * tanh(x / 4) / (1 + exp(-x));
+  if (kind == GRAFT_SOFT_CAP)
+    return 25 * tanh(x / 25);
   if (kind == GRAFT_TANH)
     return tanh(x);
   if (kind == GRAFT_TANH_GELU)
@@ -461,6 +469,45 @@ element(const Operands *op, gint64 i)
   }
 }
 
+static double
+inner_product(const double *a, const double *b, gint64 count)
+{
+  double sum = 0;
+
+  for (gint64 i = 0; i < count; i++)
+    sum += a[i] * b[i];
+  return sum;
+}
+
+/* One channel of one sample. */
+static void
+follow_delta_rule(const Operands *op, gint64 sample, gint64 channel, double *y)
+{
+  gint64 heads = graft_channels(op->node->in[DELTA_RULE_A]), head = channel * heads / op->channels;
+  gint64 key_heads = op->node->params.attention.heads, tokens = graft_tokens(op->node->result);
+  gint64 size = graft_channels(op->node->in[DELTA_RULE_K]) / key_heads;
+  g_autofree double *state = g_new0(double, size);
+
+  for (gint64 row = sample * tokens; row < (sample + 1) * tokens; row++) {
+    gint64 key = (row * key_heads + head * key_heads / heads) * size;
+    const double *q = op->in[DELTA_RULE_Q] + key, *k = op->in[DELTA_RULE_K] + key;
+    double dt =
+      log1p(exp(op->in[DELTA_RULE_A][row * heads + head] + op->in[DELTA_RULE_DT_BIAS][head]));
+    double length = sqrt(inner_product(k, k, size) + 1e-6);
+
+    for (gint64 i = 0; i < size; i++)
+      state[i] *= exp(-exp(op->in[DELTA_RULE_A_LOG][head]) * dt);
+
+    double miss =
+      op->in[DELTA_RULE_V][row * op->channels + channel] - inner_product(state, k, size) / length;
+    for (gint64 i = 0; i < size; i++)
+      state[i] +=
+        activation(op->in[DELTA_RULE_B][row * heads + head], GRAFT_SIGMOID) * miss * k[i] / length;
+    y[row * op->channels + channel] =
+      inner_product(state, q, size) / sqrt(inner_product(q, q, size) + 1e-6) / sqrt((double) size);
+  }
+}
+
 static void
 run_node(const Operands *op, double *y)
 {
@@ -480,6 +527,9 @@ run_node(const Operands *op, double *y)
       normalise(op, i, 1, size, y);
       follow_norm(op, i, size, y);
     }
+  } else if (node->op == GRAFT_OP_DELTA_RULE) {
+    for (gint64 i = 0; i < count / tokens; i++)
+      follow_delta_rule(op, i / op->channels, i % op->channels, y);
   } else if (node->op == GRAFT_OP_PATCH) {
     for (gint64 i = 0; i < count; i++)
       y[in_patches(op, node->in[PATCH_X]->shape.dims, i)] = op->in[PATCH_X][i];

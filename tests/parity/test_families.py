@@ -25,15 +25,20 @@ from weight_changes import assert_loads_as_trained, lora_layers
 
 def assert_layers_are(choice, replay):
     """Every q, k, v and out is adapted; beyond `attention`, every feed-forward layer is too."""
-    pattern = r"\.to_(q|k|v|out|out\.0|qkv_mlp_proj)$"
+    pattern = r"\.to_(q|k|v|out|out\.0|qkv_mlp_proj)$|\.proj\.[qkvo]$"
     if choice != "attention":
-        pattern += r"|\.(add_[qkv]_proj|to_add_out)$|\.(ff|ff_context|feed_forward|..._mlp)\."
+        pattern += (
+            r"|\.(add_[qkv]_proj|to_add_out)$|\.(ff|ff_context|feed_forward|..._mlp)\.|\.ffn_"
+        )
     for path, layer in replay.denoiser.named_modules():
         is_idle = re.search(r"image_cond" + r"|text_fusion" * (choice == "attention"), path)
         if isinstance(layer, torch.nn.Linear) and re.search(pattern, path) and not is_idle:
             assert re.search(r"\.(base_layer|lora_[AB]\.default)$", path)
     if choice == "attention":
-        assert all(re.search(r"\.(attn\d?|attention)\.", n) for n in lora_layers(replay.pipeline))
+        assert all(
+            re.search(r"\.(attn\d?|attention)\.|\.proj\.[qkvo]$", n)
+            for n in lora_layers(replay.pipeline)
+        )
 
 
 def test_every_family_has_a_row_or_a_file():
@@ -235,6 +240,8 @@ def test_options_override_the_scheduler(tiny):
         ("flux3", "all", 3.5, "blue"),
         ("flux3-distilled", "attention", 1, ""),
         ("anima", "all", 4, ""),
+        ("moss", "all", 3, "blue"),
+        full("moss", "attention", 1, ""),
         ("qwen-2.1", "all", 3, ""),
         full("qwen-2.1", "attention-mlp", 1, ""),
         full("klein", "attention", 3, "blue"),

@@ -10,12 +10,12 @@ import transformers
 from PIL import Image
 
 from comparing import TOLERANCE, assert_step_matches, replay_of
-from harness import report
+from harness import GIB, report
 from published import assemble, download_smollm, download_vae, skeleton
 from reference import tiny_parts
 from reference.models import load_pipeline
 from reference.replay_families import Sdxl, error
-from tiny_data import LONG, MEDIUM, dataset
+from tiny_data import LONG, MEDIUM, dataset, save_image
 from traced import sample, train
 
 
@@ -68,6 +68,34 @@ def test_plan_counts_the_published_parameters(shared, name, billions, text_layer
     assert counts["vae"] == pytest.approx(still_parameters(skeleton(folder / "vae")), rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "billions", "gib"),
+    [
+        ("anima", 2.0, 3),
+        ("flux3", 5.0, 5),
+        ("moss", 5.1, 5),
+        ("qwen-2.1", 7.1, 5),
+        ("chroma", 8.9, 5),
+        ("flux1-dev", 11.9, 5),
+        ("flux1-schnell", 11.9, 5),
+        ("krea2", 12.8, 5),
+        ("qwen-edit-2511", 20.4, 8),
+    ],
+)
+def test_a_newer_model_has_its_parameters_and_fits_a_small_gpu(shared, name, billions, gib):
+    folder = assemble(shared, name)
+    options = {"resolution": 1024, "layers": "attention-mlp", "sample_prompt": "a cat"}
+    if "edit" in name:
+        options["images"] = dataset([MEDIUM], (1024, 1024))
+        options["reference_images"] = save_image("sources/image0.png", (1024, 1024), 1).parent
+        options["sample_reference"] = "sources/image0.png"
+    plan = report("plan", model=folder, device="cuda", vram=gib, ram=64, **options)
+
+    assert plan["parameters"]["denoiser"] == skeleton(folder / "transformer").num_parameters()
+    assert round(plan["parameters"]["denoiser"] / 1e9, 1) == billions
+    assert plan["fits"] and plan["vram_bytes"] + plan["driver_bytes"] <= gib * GIB
+
+
 def still_parameters(vae):
     """On one frame, a video VAE uses one slice of each 3D kernel, and never resamples time."""
     used = [tensor for name, tensor in vae.named_parameters() if "time_conv" not in name]
@@ -86,6 +114,20 @@ ONE_BLOCK = {
     "klein": ("flux2-klein/4B/transformer", {"num_layers": 1, "num_single_layers": 1}),
     "z-image-turbo": ("z-image/turbo/transformer", {"n_layers": 1, "n_refiner_layers": 1}),
     "qwen-image": ("qwen-image/transformer", {"num_layers": 1}),
+    "qwen-edit-2511": ("qwen-image/edit-2511/transformer", {"num_layers": 1}),
+    "qwen-2.1": (
+        "qwen-image-2.1/transformer",
+        {"num_layers": 1, "in_channels": 8, "out_channels": 8},
+    ),
+    "krea2": (
+        "krea2/raw/transformer",
+        {"num_layers": 1, "text_num_attention_heads": 3, "text_num_key_value_heads": 3},
+    ),
+    "flux1-dev": ("flux1/dev/transformer", {"num_layers": 1, "num_single_layers": 1}),
+    "chroma": ("chroma/transformer", {"num_layers": 1, "num_single_layers": 1}),
+    "flux3": ("flux3-klein/base/transformer", {"num_layers": 1, "num_single_layers": 1}),
+    "anima": ("anima/transformer", {"num_layers": 1}),
+    "moss": ("moss-image/base/transformer", {"num_layers": 1}),
     "sdxl": (
         "sdxl/unet",
         {
@@ -95,6 +137,8 @@ ONE_BLOCK = {
         },
     ),
 }
+TEXT_WIDTHS = {"joint_attention_dim", "cap_feat_dim", "cross_attention_dim", "context_in_dim"}
+TEXT_WIDTHS |= {"text_hidden_dim", "pooled_projection_dim", "text_embed_dim", "text_dim"}
 
 
 @pytest.mark.full
@@ -103,8 +147,7 @@ def test_blocks_of_full_width(shared, tiny, variant):
     source, changes = ONE_BLOCK[variant]
     part = Path(source).name
     small = json.loads((tiny(variant) / part / "config.json").read_text())
-    text_widths = small.keys() & {"joint_attention_dim", "cap_feat_dim", "cross_attention_dim"}
-    changes = changes | {key: small[key] for key in text_widths}
+    changes = changes | {key: small[key] for key in small.keys() & TEXT_WIDTHS}
     denoiser = skeleton(shared / "model-configs" / source, **changes)
     folder = with_denoiser(tiny(variant), part, denoiser)
     try:

@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from reference import anima, flux1, flux3, krea2, models, native, qwen_edits, vocabularies
+from reference import anima, flux1, flux3, krea2, models, moss, native, qwen_edits, vocabularies
 from reference.tiny_parts import (
     TEXT_WIDTH,
     VAE,
@@ -156,6 +156,7 @@ FAMILIES = {
     "flux3": (flux3.build, ["flux3", "flux3-distilled"]),
     "anima": (anima.build, ["anima"]),
     "qwen-image-21": (qwen_edits.build_21, ["qwen-2.1"]),
+    "moss": (moss.build, ["moss"]),
 }
 # These share a folder with a family above.
 EDITS = {"qwen-image": (qwen_edits.build_edit, ["qwen-edit-2511", "qwen-edit-2509"])}

@@ -310,6 +310,7 @@ def convert(model: Any) -> Tensors:
         "Krea2Transformer2DModel": krea2,
         "CosmosTransformer3DModel": cosmos,
         "QwenImage21Transformer2DModel": qwen_image_21,
+        "MOSSImageTransformer": lambda model: fused(model.state_dict(), "proj.{}.", "proj.qkv."),
         "AnimaTextConditioner": torch.nn.Module.state_dict,
         "T5EncoderModel": torch.nn.Module.state_dict,
         "ZImageTransformer2DModel": z_image,
@@ -341,7 +342,9 @@ def back(model: Any, tensors: Tensors) -> Tensors | None:
         "Flux2Transformer2DModel": theirs.convert_flux2_transformer_checkpoint_to_diffusers,
         "Flux3Transformer2DModel": theirs.convert_flux3_transformer_checkpoint_to_diffusers,
         "Krea2Transformer2DModel": theirs.convert_krea2_transformer_checkpoint_to_diffusers,
-        "QwenImage21Transformer2DModel": theirs.convert_qwen_image21_transformer_checkpoint_to_diffusers,
+        "QwenImage21Transformer2DModel": (
+            theirs.convert_qwen_image21_transformer_checkpoint_to_diffusers
+        ),
         "ZImageTransformer2DModel": theirs.convert_z_image_transformer_checkpoint_to_diffusers,
     }.get(kind)
     return converter(tensors) if converter else None

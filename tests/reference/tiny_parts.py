@@ -14,6 +14,7 @@ VAE = models.VAE | {"sample_size": 1024}
 
 SINUSOID_READERS = ["timestep_embedder.linear_1", "guidance_embedder.linear_1"]
 SINUSOID_READERS += ["t_embedder.mlp.0", "time_embedding.linear_1", "time_embed.linear_1"]
+SINUSOID_READERS += ["time_embedding.0"]
 
 
 def damp_fast_sinusoids(weight: torch.Tensor) -> None:

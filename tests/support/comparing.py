@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from reference import anima, flux1, flux3, krea2, qwen_edits, wan
+from reference import anima, flux1, flux3, krea2, moss, qwen_edits, wan
 from reference.models import load_pipeline
 from reference.replay_families import Flux2, QwenImage, Sd, Sdxl, ZImage, error, step_errors
 from tiny_data import MEDIUM
@@ -27,6 +27,7 @@ REPLAYS = {
     "Flux3ModularPipeline": flux3.Flux3,
     "Flux3DistilledModularPipeline": flux3.Flux3,
     "AnimaModularPipeline": anima.Anima,
+    "MOSSImagePipeline": moss.Moss,
 }
 
 

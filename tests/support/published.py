@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download, try_to_load_from_cache
 
 from files import read_json
 from harness import graft
-from reference import dreamzero_files, native, wan
+from reference import dreamzero_files, moss, native, wan
 from reference.hollow import write_hollow
 
 PARTS = ["unet", "transformer", "vae", "text_encoder", "text_encoder_2", "text_conditioner"]
@@ -31,6 +31,31 @@ MODELS = {
         [f"z-image/turbo/{part}" for part in ("text_encoder", "vae", "scheduler")],
     ),
     "qwen-image": ("qwen-image", "QwenImagePipeline", []),
+    "qwen-edit-2511": (
+        "qwen-image/edit-2511",
+        "QwenImageEditPlusPipeline",
+        [f"qwen-image/{part}" for part in ("text_encoder", "vae", "scheduler")],
+    ),
+    "qwen-2.1": ("qwen-image-2.1", "QwenImage21Pipeline", []),
+    "krea2": ("krea2/raw", "Krea2Pipeline", ["qwen-image/vae"]),
+    "flux1-dev": ("flux1/dev", "FluxPipeline", []),
+    "flux1-schnell": ("flux1/schnell", "FluxPipeline", []),
+    "chroma": (
+        "chroma",
+        "ChromaPipeline",
+        [f"flux1/schnell/{part}" for part in ("text_encoder_2", "vae", "scheduler")],
+    ),
+    "flux3": (
+        "flux3-klein/base",
+        "Flux3ModularPipeline",
+        ["krea2/raw/text_encoder", "flux2-klein/4B/vae"],
+    ),
+    "anima": ("anima", "AnimaModularPipeline", ["qwen-image/vae"]),
+    "moss": (
+        "moss-image/base",
+        "MOSSImagePipeline",
+        ["moss-image/sft/text_encoder", "flux2-klein/4B/vae"],
+    ),
 }
 
 
@@ -45,6 +70,13 @@ def assemble(shared, name):
         # The defaults of diffusers are this model's.
         with torch.device("meta"):
             diffusers.Flux2Transformer2DModel().save_config(folder / "transformer")
+    elif name == "chroma":
+        (folder / "text_encoder_2").rename(folder / "text_encoder")
+    elif name == "anima":  # Qwen3 0.6B
+        sizes = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28}
+        sizes |= {"num_attention_heads": 16, "num_key_value_heads": 8, "rope_theta": 1e6}
+        config = transformers.Qwen3Config(**sizes, architectures=["Qwen3Model"])
+        config.save_pretrained(folder / "text_encoder")
 
     if not (folder / "model_index.json").exists():
         index = {"_class_name": pipeline}
@@ -64,7 +96,8 @@ def skeleton(folder, **changes):
             config = transformers.AutoConfig.from_pretrained(folder)
             return getattr(transformers, config.architectures[0])(config)
         config = read_json(folder / "config.json") | changes
-        return getattr(diffusers, config["_class_name"]).from_config(config)
+        library = moss if config["_class_name"].startswith("MOSS") else diffusers
+        return getattr(library, config["_class_name"]).from_config(config)
 
 
 def hollow(shared, tiny, name):

@@ -1,4 +1,4 @@
-/* Activations and their slopes. All but tanh and the sigmoid have the form x·gate(x). */
+/* Activations and their slopes. Most have the form x·gate(x). */
 #pragma once
 
 #include "cpu/kernels/vector.h"
@@ -36,6 +36,25 @@ sigmoid(Vec x)
   return (Activated){y, y * (1 - y)};
 }
 
+/* cap·tanh(x / cap). Near 0 a series keeps the digits that the subtraction would lose. */
+INLINE Activated
+soft_cap(Vec x, float cap)
+{
+  Vec t = x * (1 / cap), square = t * t;
+  Vec y = choose(square < 0.01F, t * (1 - square * (1.0F / 3 - square * (2.0F / 15))),
+                 hyperbolic_tangent(t).value);
+
+  return (Activated){cap * y, 1 - y * y};
+}
+
+INLINE Activated
+situ(Vec x)
+{
+  Activated capped = soft_cap(x, 4), gate = sigmoid(x);
+  return (Activated){capped.value * gate.value,
+                     capped.slope * gate.value + capped.value * gate.slope};
+}
+
 /* The normal distribution's tail by Abramowitz and Stegun's formula 26.2.17, good to 7.5e-8. */
 INLINE Activated
 normal_gate(Vec x)
@@ -64,6 +83,10 @@ activate(Vec x, GraftActivation activation)
     return hyperbolic_tangent(x);
   case GRAFT_SIGMOID:
     return sigmoid(x);
+  case GRAFT_SITU:
+    return situ(x);
+  case GRAFT_SOFT_CAP:
+    return soft_cap(x, 25);
   case GRAFT_RELU: /* a NaN passes */
     return (Activated){choose(x < 0, splat(0), x), choose(x > 0, splat(1), splat(0))};
   case GRAFT_GELU:

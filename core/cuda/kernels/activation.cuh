@@ -1,4 +1,4 @@
-/* Activations and their slopes. All but tanh and the sigmoid have the form x·gate(x). */
+/* Activations and their slopes. Most have the form x·gate(x). */
 #pragma once
 
 #include "cuda/kernels/pack.cuh"
@@ -11,6 +11,14 @@ INLINE float
 logistic(float x)
 {
   return __fdividef(1, 1 + power_of_two(fminf(64, -LOG2_E * x)));
+}
+
+/* Near 0 a series keeps the digits that the subtraction would lose. */
+INLINE float
+precise_tanh(float x)
+{
+  return x * x < 0.01F ? x * (1 - x * x * (1.0F / 3 - x * x * (2.0F / 15)))
+                       : 2 * logistic(2 * x) - 1;
 }
 
 INLINE Activated
@@ -34,6 +42,16 @@ apply(const Pack &x, GraftActivation activation)
     FOR_PACK (i) {
       y.value[i] = logistic(x[i]);
       y.slope[i] = y.value[i] * (1 - y.value[i]);
+    }
+  } else if (activation == GRAFT_SITU || activation == GRAFT_SOFT_CAP) {
+    float cap = activation == GRAFT_SITU ? 4 : 25;
+
+    FOR_PACK (i) {
+      float t = precise_tanh(x[i] * (activation == GRAFT_SITU ? 0.25F : 0.04F));
+      float gate = activation == GRAFT_SITU ? logistic(x[i]) : 1;
+
+      y.value[i] = cap * t * gate;
+      y.slope[i] = (1 - t * t) * gate + y.value[i] * (1 - gate);
     }
   } else if (activation == GRAFT_RELU) {
     FOR_PACK (i) {

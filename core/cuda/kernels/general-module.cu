@@ -2,6 +2,7 @@
 #include "cuda/kernels/adapters.cu"
 #include "cuda/kernels/columns.cu"
 #include "cuda/kernels/conv.cu"
+#include "cuda/kernels/delta-rule.cu"
 #include "cuda/kernels/int8.cu"
 #include "cuda/kernels/layer-norm.cu"
 #include "cuda/kernels/lora.cu"

@@ -1,0 +1,2 @@
+families += ['moss']
+core_sources += files('family.c', 'transformer.c')
