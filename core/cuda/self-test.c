@@ -8,7 +8,7 @@
 #include <glib/gstdio.h>
 #include <math.h>
 
-#define VERSION 3       /* of the checks: raising it makes every GPU take them again */
+#define VERSION 4       /* of the checks: raising it makes every GPU take them again */
 #define CHUNK (1 << 12) /* so that small tensors too are cut up */
 
 /* Rounding alone now and then reaches twice a check's tolerance, and a fault goes far beyond. The
@@ -40,16 +40,22 @@ static const GraftOpCheckCase epilogues[] = {
 static const GraftOpCheckCase loras[] = {
   {"LoRA", "lora-linear", {35, 72, 80, 16, 1}},
   {"stacked LoRAs", "lora-linear", {9, 40, 24, 16, 3}},
+  {"rank 64", "lora-linear", {9, 24, 40, 64, 1}},
+  {"rank 128", "lora-linear", {9, 40, 24, 128, 1}},
   {0},
 };
 
 static const GraftOpCheckCase fused[] = {
   {"stacked LoRAs", "lora-linear", {35, 72, 24, 8, 3}},
+  {"activation", "frozen-mlp", {9, 24, 40, GRAFT_TANH_GELU}},
   {0},
 };
 
 static const GraftOpCheckCase eight_bits[] = {
   {"int8 matmul", "lora-linear", {35, 256, 40, 8, 2, TRUE}},
+  {"quantising activation", "frozen-mlp", {5, 40, 64, GRAFT_TANH_GELU, TRUE}},
+  {"stored codes", "stored-rows", {5, 64, 40}},
+  {"quantised weights", "packed", {2, 32, TRUE}},
   {0},
 };
 

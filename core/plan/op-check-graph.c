@@ -1,6 +1,7 @@
 #include "plan/op-check-graph.h"
 
 #include "base/random.h"
+#include "graph/int8-rows.h"
 #include "graph/ops.h"
 #include "graph/update.h"
 
@@ -221,6 +222,85 @@ unpacking(Builder *builder, const int *n)
     weight->stored = weight->identity = bytes;
     x = graft_op_linear(x, weight, (GraftEpilogue){.scale = 0.5F});
   }
+  return x;
+}
+
+/* Scales lie elsewhere in each type, so random bytes are drawn until their values are about 1. */
+static void
+draw_block(GRand *rng, GraftDataType type, guint8 *block)
+{
+  gint64 count = graft_type_block(type);
+  float values[GRAFT_LARGEST_BLOCK], largest = 0;
+
+  while (largest < 0.25F || largest > 2) {
+    for (gsize i = 0; i < graft_type_size(type); i++)
+      block[i] = (guint8) g_rand_int(rng);
+    graft_type_widen(type, block, values, count);
+    largest = graft_largest_magnitude(values, count);
+  }
+}
+
+static GraftTensor *
+frozen_packed(Builder *builder, GraftDataType type, GraftShape shape)
+{
+  GraftTensor *weight = graft_graph_frozen(builder->graph, type, shape, NULL);
+  guint8 *stored = give_values(builder, weight, graft_bytes(weight));
+  g_autoptr(GRand) rng = g_rand_new_with_seed((guint32) builder->seed + type);
+
+  for (gsize at = 0; at < graft_bytes(weight); at += graft_type_size(type))
+    draw_block(rng, type, stored + at);
+  weight->scale = graft_type_is_fp8(type) ? 0.75F : 1;
+  weight->stored = weight->identity = stored;
+  return weight;
+}
+
+/* One matmul for each packed type. Their gradients would decode the weights in the same way. */
+static GraftTensor *
+packed(Builder *builder, const int *n)
+{
+  GraftGraph *graph = builder->graph;
+  GraftShape shape = GRAFT_SHAPE(2, n[0], n[1]);
+  GraftTensor *x = graft_op_cast(numbers(builder, "x", shape, 0, 1), graph->precision), *sum = NULL;
+
+  graph->int8 = n[2];
+  graft_graph_begin_block(graph);
+  for (GraftDataType type = GRAFT_E4M3; type < GRAFT_INT8_ROWS; type++)
+    sum = graft_op_linear(x, frozen_packed(builder, type, GRAFT_SHAPE(n[1], n[1])),
+                          (GraftEpilogue){.addend = sum, .scale = 1 / sqrtf((float) n[1])});
+  graft_graph_end_block(graph);
+  return graft_op_add(sum, trained(builder, shape));
+}
+
+static GraftTensor *
+frozen_rows(Builder *builder, gint64 rows, gint64 columns)
+{
+  GraftTensor *weight =
+    graft_graph_frozen(builder->graph, GRAFT_INT8_ROWS, GRAFT_SHAPE(rows, columns), NULL);
+  g_autofree float *values = give_normals(builder, weight, 0, 0.5F),
+                   *row = g_new(float, graft_int8_depth(columns));
+  guint8 *stored = give_values(builder, weight, graft_bytes(weight));
+
+  for (gint64 i = 0; i < rows; i++) {
+    memcpy(row, values + i * columns, columns * sizeof(float));
+    graft_int8_encode_row(row, columns, stored + i * graft_int8_pitch(columns));
+  }
+  weight->stored = weight->identity = stored;
+  return weight;
+}
+
+/* A layer takes its weight's stored codes as they are, and its modulation takes their values. */
+static GraftTensor *
+stored_rows(Builder *builder, const int *n)
+{
+  GraftTensor *x = TRAINED(2, n[0], n[1]), *vectors = TRAINED(2, n[1]);
+  GraftEpilogue epilogue = {.scale = 2 / sqrtf((float) n[1])};
+
+  builder->graph->int8 = TRUE;
+  graft_graph_begin_block(builder->graph);
+  vectors = graft_op_linear(vectors, frozen_rows(builder, n[2], n[1]), epilogue);
+  x = graft_op_linear(x, frozen_rows(builder, n[2], n[1]), epilogue);
+  x = graft_op_modulate(x, (GraftModulation){1, .shift = vectors});
+  graft_graph_end_block(builder->graph);
   return x;
 }
 
@@ -616,6 +696,8 @@ static const struct {
   {"lora-linear", lora_linear}, /* tokens, in, the out of each LoRA, rank, LoRAs, whether in int8 */
   {"frozen-mlp", frozen_mlp},   /* tokens, channels, hidden channels, activation, whether in int8 */
   {"unpacking", unpacking},     /* tokens, channels, layers */
+  {"packed", packed},           /* tokens, channels, whether in int8 */
+  {"stored-rows", stored_rows}, /* tokens, in, out */
   {"optimizer", optimized_layers}, /* out, in, its GraftOptimizerKind */
 };
 
@@ -642,6 +724,7 @@ const GraftOpCheckCase graft_basic_op_checks[] = {
   {"dropout", "dropout", {5, 16}},
   {"Kronecker product", "kronecker", {3, 2, 8, 4}},
   {"magnitudes", "magnitudes", {5, 8, 8, 8}},
+  {"quantised weights", "packed", {2, 32}},
   GRAFT_OPTIMIZERS(OPTIMIZER_CASE){0},
 };
 

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "cpu/kernel.h"
+#include "graph/int8-rows.h"
 
 #include <math.h>
 
@@ -254,6 +255,31 @@ TEST(a_bias_moves_out_of_the_matmul)
 
 /* Every 16-bit number survives the round trip, and what lies between two goes to the nearer one, or
  * to the even one from the very middle. */
+/* A type whose values were far smaller than the others' could be decoded wrongly unnoticed. */
+TEST(the_basic_checks_weigh_every_packed_type_alike)
+{
+  g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
+  const GraftOpCheckCase *test = graft_basic_op_checks;
+  float largest[GRAFT_INT8_ROWS] = {0};
+
+  while (!g_str_equal(test->kind, "packed"))
+    test++;
+
+  g_autoptr(GraftOpCheck) check = graft_op_check_run(test, GRAFT_F32, GRAFT_F32, 0, cpu, NULL);
+  for (guint id = 0; id < check->plan->graph->tensors->len; id++) {
+    const GraftTensor *weight = check->plan->graph->tensors->pdata[id];
+
+    if (weight->role != GRAFT_ROLE_FROZEN)
+      continue;
+
+    g_autofree float *values = g_new(float, graft_elements(weight));
+    graft_weight_expand(weight, 0, graft_elements(weight), values);
+    largest[weight->type] = graft_largest_magnitude(values, graft_elements(weight));
+  }
+  for (GraftDataType type = GRAFT_E4M3; type < GRAFT_INT8_ROWS; type++)
+    g_assert_true(largest[type] >= 0.25F && largest[type] <= 2);
+}
+
 TEST(narrowing_rounds_to_nearest_even)
 {
   for (GraftDataType type = GRAFT_F16; type <= GRAFT_BF16; type++) {

@@ -391,6 +391,8 @@ def test_the_forecast_follows_the_measured_rates(brief):
     [
         ("convolve", "implicit-convolution"),
         ("int8_matmul_wide", "int8"),
+        ("activate_and_quantise", "int8"),
+        ("dequantise", "int8"),
         ("int8_matmul_square", "int8-square-tiles"),
         ("lora_", "fused-lora"),
         ("matmul_", "fused-matmul"),
@@ -451,6 +453,59 @@ def test_the_self_test_replays_a_graph_with_a_branch():
     forget_self_tests()
     counts = on_gpu("--card sm_75", "doctor").counts
     assert counts["overlapped_gemms"] > 0 and counts["kernels"]["unpack"]["launches"] > 0
+
+
+def left_out_of_self_test(brief, arch, precision):
+    """The kernels for @precision that it never launches. It comes before the model is opened."""
+    forget_self_tests()
+    brief |= {"model": "absent", "device": "cuda", "precision": precision}
+    kernels = on_gpu(f"--card {arch}", "train", status=2, **brief).counts["kernels"]
+    other = {"bf16": "fp16", "fp16": "bf16", "fp32": "16$|16_"}[precision]
+    idle = {name for name, each in kernels.items() if each["launches"] == 0}
+    assert len(kernels) - len(idle) > 30
+    return {name for name in idle if not re.search(other, name)}
+
+
+@pytest.mark.parametrize(
+    ("arch", "precision"),
+    [
+        ("sm_86", "bf16"),
+        ("sm_75", "fp16"),
+        ("sm_90", "bf16"),
+        full("sm_80", "bf16"),
+        full("sm_86", "fp16"),
+        full("sm_89", "bf16"),
+        full("sm_90", "fp16"),
+        full("sm_120", "bf16"),
+    ],
+)
+def test_the_self_test_launches_every_kernel(brief, arch, precision):
+    for_cudnn = set() if arch == "sm_90" else {"attention_bias"}
+    assert left_out_of_self_test(brief, arch, precision) == for_cudnn
+
+
+# Kernels that only fast paths launch, of those for 16 bits and of the rest.
+FAST_IN_16_BITS = "flash_|convolve_|lora_|matmul_|unfold_packed"
+FAST_IN_16_BITS += "|attention_(add_parts|bias|quantise|round_dq|survey)"
+FOR_INT8 = "int8_matmul_|(de|activate_and_)?quantise|transpose_codes"
+
+
+def test_the_self_test_launches_every_kernel_that_fp32_has(brief):
+    left_out = left_out_of_self_test(brief, "sm_86", "fp32")
+    assert [name for name in left_out if not re.match(FAST_IN_16_BITS, name)] == []
+
+
+def test_no_kernel_of_a_plain_run_is_tested_with_a_fast_path_alone(brief, monkeypatch):
+    """Its fault would turn that path off, and the run would go on using the kernel."""
+    monkeypatch.setenv("GRAFT_CUDA_WITHOUT", "all")
+    left_out = left_out_of_self_test(brief, "sm_86", "bf16")
+    assert [name for name in left_out if not re.match(f"{FAST_IN_16_BITS}|{FOR_INT8}", name)] == []
+
+
+def test_a_gpu_that_unpacks_wrongly_is_refused(brief):
+    forget_self_tests()
+    result = on_gpu("--sabotage unpack", "train", status=1, **brief, weights="nf4")
+    assert "wrong results in bf16 (quantised weights)" in error_message(result)
 
 
 def test_a_gpu_that_multiplies_wrongly_is_refused(brief):
