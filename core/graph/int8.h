@@ -5,7 +5,11 @@
  * way of zero. That is ComfyUI's ConvRot. The forward pass does the same to each row of x, which
  * leaves the product as it is. The backward pass uses the same codes: it multiplies dy by the
  * weight's steps, rounds its rows, and rotates the result. The codes' products are summed exactly,
- * so the order of that sum changes no bit. */
+ * so the order of that sum changes no bit.
+ *
+ * Weights are stored in this form before any graph says how they are used. So a block's modulation
+ * weights are rounded too, which halves their memory, although graft_is_int8() leaves their matmuls
+ * out: those dequantise the weight, and multiply in the graph's precision. */
 #pragma once
 
 #include "graph/graph.h"

@@ -95,7 +95,8 @@ is_worth_converting(GraftDataType type, const char *path, const GraftStoredTenso
          graft_type_bytes(type, count) < stored_size(source);
 }
 
-/* An int8 matmul would round these to the same codes at each use. */
+/* An int8 matmul would round these to the same codes at each use. Modulation weights pass too,
+ * and are rounded only to save memory: see graph/int8.h. */
 static gboolean
 is_worth_storing_as_rows(const char *path, const GraftStoredTensor *source)
 {
