@@ -253,7 +253,7 @@ print_forecast(const GraftSetup *setup)
   if (gpu == NULL && !graft_model_has_weights(setup->model))
     printf("\n%s\n",
            _("The model’s weights are not on disk, so their size is that of the published files."));
-  graft_setup_add_warnings(setup, warnings);
+  graft_setup_add_warnings(setup, graft_setup_compare_int8(setup), warnings);
   GRAFT_FOR_EACH (const char, warning, warnings)
     printf("\n%s\n", warning);
   printf("\n%s\n", graft_setup_check_fit(setup, &shortage) ? _("It fits.") : shortage->message);

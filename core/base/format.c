@@ -63,6 +63,15 @@ graft_format_bytes(guint64 bytes)
   return number;
 }
 
+GraftNumberText
+graft_format_step(double seconds)
+{
+  GraftNumberText result;
+
+  g_snprintf(result.text, sizeof result.text, "%.*f s", seconds < 1 ? 2 : 1, seconds);
+  return result;
+}
+
 char *
 graft_format_duration(double seconds)
 {

@@ -20,6 +20,9 @@ int graft_parse_count(const char *text);
 /* For people: "1.5 GiB". */
 GraftNumberText graft_format_bytes(guint64 bytes);
 
+/* For people, the time of a step: "0.42 s", "3.1 s". */
+GraftNumberText graft_format_step(double seconds);
+
 /* For people: "45 s", "12 min", "3 h 05 min". */
 char *graft_format_duration(double seconds);
 

@@ -6,6 +6,7 @@ static const struct {
   [GRAFT_PHASE_SCANNING] = {"scanning", N_("Scanning the dataset")},
   [GRAFT_PHASE_DOWNLOADING] = {"downloading", N_("Downloading")},
   [GRAFT_PHASE_LOADING] = {"loading", N_("Loading the model")},
+  [GRAFT_PHASE_AUTOTUNING] = {"autotuning", N_("Autotuning for this GPU")},
   [GRAFT_PHASE_CACHING] = {"caching", N_("Caching latents and text embeddings")},
   [GRAFT_PHASE_GENERATING_CLASS] = {"drawing-class", N_("Generating regularisation images")},
   [GRAFT_PHASE_TRAINING] = {"training", N_("Training")},

@@ -1,5 +1,6 @@
 #include "cuda/autotune.h"
 
+#include "base/array.h"
 #include "cuda/gpu.h"
 #include "cuda/stopwatch.h"
 
@@ -66,33 +67,69 @@ graft_autotune_choices(const GraftBackend *backend)
 typedef struct {
   GraftStopwatch stopwatch;
   json_t *choices, *cached;
-  gboolean has_timed;
+  const GraftProgress *progress;
+  int timed, to_time;
 } Autotuner;
+
+/* The first node of each description that has several paths and no choice yet. */
+static GPtrArray *
+list_undecided(Autotuner *self, const GPtrArray *graphs)
+{
+  g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  GPtrArray *undecided = g_ptr_array_new();
+
+  GRAFT_FOR_EACH (const GraftGraph, graph, graphs) {
+    GRAFT_FOR_EACH (GraftNode, node, graph->nodes) {
+      if (!is_worth_timing(node))
+        continue;
+
+      GraftCudaPath usual = 0;
+      guint candidates = graft_cuda_candidates(self->stopwatch.backend, node, &usual);
+      Key key = describe(node);
+
+      if (candidates == usual || json_object_get(self->choices, key.text) != NULL ||
+          !g_hash_table_add(seen, g_strdup(key.text)))
+        continue;
+      g_ptr_array_add(undecided, node);
+      self->to_time += graft_autotune_look_up(self->cached, node) == 0;
+    }
+  }
+  return undecided;
+}
+
+static gboolean
+report(const Autotuner *self, GError **error)
+{
+  return graft_progress_report(self->progress, GRAFT_PHASE_AUTOTUNING, self->timed, self->to_time,
+                               NULL, error);
+}
+
+static gboolean
+time_paths(Autotuner *self, const GraftNode *node, GError **error)
+{
+  GraftCudaPath usual = 0;
+  guint candidates = graft_cuda_candidates(self->stopwatch.backend, node, &usual);
+  int best = g_bit_nth_lsf(usual, -1);
+  double seconds[GRAFT_N_PATHS + 1];
+
+  if (!graft_stopwatch_time(&self->stopwatch, node, candidates, seconds, error))
+    return FALSE;
+  seconds[best] *= MARGIN;
+  for (int i = 0; i <= GRAFT_N_PATHS; i++)
+    best = seconds[i] < seconds[best] ? i : best;
+  json_object_set_new(self->cached, describe(node).text,
+                      json_string(graft_cuda_path_name(1U << best)));
+  self->timed++;
+  return report(self, error);
+}
 
 static gboolean
 choose(Autotuner *self, const GraftNode *node, GError **error)
 {
-  if (!is_worth_timing(node))
-    return TRUE;
-
-  GraftCudaPath usual = 0;
-  guint candidates = graft_cuda_candidates(self->stopwatch.backend, node, &usual);
   Key key = describe(node);
-  double seconds[GRAFT_N_PATHS + 1];
 
-  if (candidates == usual || json_object_get(self->choices, key.text) != NULL)
-    return TRUE;
-  if (graft_autotune_look_up(self->cached, node) == 0) {
-    int best = g_bit_nth_lsf(usual, -1);
-
-    if (!graft_stopwatch_time(&self->stopwatch, node, candidates, seconds, error))
-      return FALSE;
-    seconds[best] *= MARGIN;
-    for (int i = 0; i <= GRAFT_N_PATHS; i++)
-      best = seconds[i] < seconds[best] ? i : best;
-    json_object_set_new(self->cached, key.text, json_string(graft_cuda_path_name(1U << best)));
-    self->has_timed = TRUE;
-  }
+  if (graft_autotune_look_up(self->cached, node) == 0 && !time_paths(self, node, error))
+    return FALSE;
   json_object_set(self->choices, key.text, json_object_get(self->cached, key.text));
   return TRUE;
 }
@@ -135,19 +172,15 @@ graft_autotune(GraftBackend *backend, const GPtrArray *graphs, const GraftProgre
                GError **error)
 {
   g_autofree char *path = cache_path(backend);
-  Autotuner self = {{.backend = backend}, graft_autotune_choices(backend), read_cache(path), FALSE};
-  GCancellable *cancellable = graft_progress_cancellable(progress);
-  gboolean ok = TRUE;
+  Autotuner self = {
+    {.backend = backend}, graft_autotune_choices(backend), read_cache(path), .progress = progress};
+  g_autoptr(GPtrArray) undecided = list_undecided(&self, graphs);
+  gboolean ok = self.to_time == 0 || report(&self, error);
 
-  for (guint g = 0; ok && g < graphs->len; g++) {
-    const GPtrArray *nodes = ((const GraftGraph *) graphs->pdata[g])->nodes;
-
-    for (guint n = 0; ok && n < nodes->len; n++)
-      ok = !g_cancellable_set_error_if_cancelled(cancellable, error) &&
-           choose(&self, nodes->pdata[n], error);
-  }
+  for (guint i = 0; ok && i < undecided->len; i++)
+    ok = choose(&self, undecided->pdata[i], error);
   graft_stopwatch_clear(&self.stopwatch);
-  if (self.has_timed)
+  if (self.timed > 0)
     write_cache(path, self.cached);
   json_decref(self.cached);
   return ok;

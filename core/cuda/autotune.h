@@ -17,6 +17,7 @@ GraftCudaPath graft_autotune_look_up(const json_t *choices, const GraftNode *nod
 json_t *graft_autotune_choices(const GraftBackend *backend);
 
 /* Adds the choices that the autotuned ones of @graphs still lack. It needs memory for the operands
- * of one operation, so it comes before the engine takes its own. */
+ * of one operation, so it comes before the engine takes its own. It reports progress only if there
+ * is something to time. */
 gboolean graft_autotune(GraftBackend *backend, const GPtrArray *graphs,
                         const GraftProgress *progress, GError **error);

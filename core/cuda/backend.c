@@ -176,6 +176,12 @@ graft_cuda_backend_set_rates(GraftBackend *backend, GraftDataType precision, con
          sizeof((GraftCudaBackend *) backend)->rates[precision]);
 }
 
+gboolean
+graft_cuda_backend_has_rate(const GraftBackend *backend, GraftDataType precision, GraftRate kind)
+{
+  return ((const GraftCudaBackend *) backend)->rates[precision][kind] > 0;
+}
+
 static void
 cuda_free(GraftBackend *backend)
 {

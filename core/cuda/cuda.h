@@ -65,6 +65,10 @@ void graft_cuda_backend_configure(GraftBackend *backend, GraftCudaSettings setti
 void graft_cuda_backend_set_rates(GraftBackend *backend, GraftDataType precision,
                                   const double *rates);
 
+/* Whether the rate of this @kind was measured, and is no estimate. */
+gboolean graft_cuda_backend_has_rate(const GraftBackend *backend, GraftDataType precision,
+                                     GraftRate kind);
+
 /* The paths among which @node has the choice, and the one that it takes unless it is autotuned. */
 guint graft_cuda_candidates(const GraftBackend *backend, const GraftNode *node,
                             GraftCudaPath *usual);

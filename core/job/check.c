@@ -74,11 +74,11 @@ adopt_plan(GraftCheck *check, const GraftSetup *setup)
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   GError *error = NULL;
 
-  graft_setup_add_warnings(setup, warnings);
+  check->int8 = graft_setup_compare_int8(setup);
+  graft_setup_add_warnings(setup, check->int8, warnings);
   g_ptr_array_add(warnings, NULL);
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
-  check->int8 = graft_setup_compare_int8(setup);
   check->warnings = g_strjoinv("\n", (char **) warnings->pdata);
   if (!graft_setup_check_fit(setup, &error))
     note_problem(check, "output", error);

@@ -78,6 +78,7 @@ open_gpu(GraftDevice *device, const GraftOptions *options, const GraftCudaSystem
       error, "precision", _("The %s has no bf16. Set --precision to auto or fp16."), gpu->name);
 
   g_clear_pointer(&device->backend, graft_backend_free);
+  device->built_paths = graft_cuda_built_paths(gpu);
   device->allowed_paths = graft_cuda_allowed_paths(gpu);
   device->failed_paths = 0;
   device->driver = graft_driver_memory_recall(system, device->gpu);
@@ -111,6 +112,7 @@ do_without_gpu(GraftDevice *device, const GraftOptions *options, const GraftCuda
     return FALSE;
   }
   device->gpu = 0;
+  device->built_paths = graft_cuda_built_paths(&graft_modelled_gpus[1]);
   device->allowed_paths = graft_cuda_allowed_paths(&graft_modelled_gpus[1]);
   device->driver = graft_driver_memory_recall(NULL, 0);
   device->caveat = system->present ? g_strdup(problem->message) : NULL;
@@ -362,15 +364,12 @@ graft_device_add_warnings(const GraftDevice *device, GPtrArray *warnings)
                       _("Steps could not be captured as CUDA graphs, and so are slower. %s"),
                       device->backend->capture_error);
   if (device->wants_int8 && !device->int8 && !(device->allowed_paths & GRAFT_PATH_INT8))
-    graft_add_message(warnings,
-                      _("This build has no int8 matmul, so --int8-products has no effect. "
-                        "Build Graft with CUTLASS, as build-aux/run does."));
-  if (device->int8 && device->gpu >= 0 &&
-      speeds.rates[GRAFT_RATE_INT8_MATMUL] < speeds.rates[GRAFT_RATE_MATMUL])
-    graft_add_message(warnings,
-                      _("On the %s, int8 matmuls were timed as slower than "
-                        "16-bit ones. Leave out --int8-products."),
-                      device->backend->gpu);
+    graft_add_message(
+      warnings, "%s",
+      device->built_paths & GRAFT_PATH_INT8
+        ? _("GRAFT_CUDA_WITHOUT turns int8 matmul off, so --int8-products has no effect.")
+        : _("This build has no int8 matmul, so --int8-products has no effect. "
+            "Build Graft with CUTLASS, as build-aux/run does."));
   if (device->wants_int8_attention && !device->int8_attention)
     graft_add_message(warnings, _("--int8-attention has no effect here. It needs a GPU that has "
                                   "passed its self-test, and a --precision of bf16 or fp16."));

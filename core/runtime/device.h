@@ -11,9 +11,10 @@ typedef struct {
   int gpu; /* −1 for the CPU */
   GraftDataType precision;
   char *identity; /* the back end's, and the precision */
-  guint allowed_paths;
-  guint failed_paths; /* switched off by the self-test */
-  gboolean int8;      /* the denoiser has int8 matmuls; see graph/int8.h */
+  guint built_paths;
+  guint allowed_paths; /* those of them that GRAFT_CUDA_WITHOUT leaves */
+  guint failed_paths;  /* switched off by the self-test */
+  gboolean int8;       /* the denoiser has int8 matmuls; see graph/int8.h */
   gboolean int8_attention;
   gboolean wants_int8, wants_int8_attention;
   guint64 budget;       /* of a GPU: what Graft may allocate */

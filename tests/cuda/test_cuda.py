@@ -27,7 +27,19 @@ from gpu import (
     on_gpu,
     simulate,
 )
-from harness import BUILD, ROOT, error_message, full, graft, named, notices_of, refusal, report
+from harness import (
+    BUILD,
+    ROOT,
+    error_message,
+    events_of,
+    full,
+    graft,
+    named,
+    notices_of,
+    of_kind,
+    refusal,
+    report,
+)
 from memory_settings import SPARING
 from reference import models
 from reference.hollow import write_sd15
@@ -327,6 +339,11 @@ def choices(folder, step):
     return json.loads(state(folder, step).metadata["autotune"])
 
 
+def autotuning_progress(result):
+    reports = of_kind(events_of(result), "progress")
+    return [(each["done"], each["total"]) for each in reports if each["phase"] == "autotuning"]
+
+
 def test_a_run_keeps_the_paths_that_it_was_autotuned_to(brief):
     """The GPU is timed otherwise after the first step, with every timing forgotten."""
     brief |= {"layers": "up_blocks.2.attentions.1.*to_v", "resolution": 64, "batch_size": 8}
@@ -341,7 +358,9 @@ def test_a_run_keeps_the_paths_that_it_was_autotuned_to(brief):
     SELF_TESTS.unlink()
     shutil.copytree(sound, SELF_TESTS)
     forget_timings()
-    train("--count", brief, output="parts", stop_after=1)
+    first = train("--count", brief, output="parts", stop_after=1)
+    timed = autotuning_progress(first)
+    assert timed[0][0] == 0 and timed[-1] == (len(choices("parts", 1)),) * 2
     assert "implicit-convolution" in choices("parts", 1).values()
     forget_timings()
 
@@ -353,7 +372,8 @@ def test_a_run_keeps_the_paths_that_it_was_autotuned_to(brief):
     train(slow, brief, output="slow", stop_after=1)
     plain = train(slow, {"output": "slow", "resume": True})
     assert launches(resumed.counts, "unfold") < launches(plain.counts, "unfold")
-    train("--count", brief, output="later", recompute="on")  # the timing is remembered
+    later = train("--count", brief, output="later", recompute="on")  # the timing is remembered
+    assert autotuning_progress(later) == autotuning_progress(resumed) == []
     assert choices("later", 2) == choices("slow", 2)
     assert "implicit-convolution" not in choices("later", 2).values()
 

@@ -12,10 +12,10 @@ import transformers
 from safetensors.torch import load_file
 
 from files import lora, metrics
-from gpu import ask, launches, on_gpu
-from harness import BUILD, events, full, graft, notices, report
+from gpu import SELF_TESTS, ask, forget_self_tests, launches, on_gpu, simulate
+from harness import BUILD, ROOT, events, full, graft, notices, report
 from memory_settings import SPARING
-from published import assemble, download_smollm
+from published import assemble, download_smollm, hollow
 
 LEAST_COSINE = 0.99
 
@@ -117,6 +117,65 @@ def test_weights_are_quantised_once_and_take_half_the_vram(shared):
     codes = wide["parameters"]["denoiser"]
     assert narrow["disk_bytes"] - wide["disk_bytes"] == pytest.approx(codes, rel=0.1)
     assert wide["vram_bytes"] - narrow["vram_bytes"] == pytest.approx(codes, rel=0.15)
+
+
+def test_it_is_a_remedy_before_a_lower_resolution(shared):
+    options = {"model": assemble(shared, "flux2-dev"), "device": "cuda", "vram": 4.65, "ram": 80}
+    assert "It would fit with --int8-products." in graft("plan", **options).stdout
+    assert report("plan", **options, int8_products=True)["fits"]
+
+
+def test_it_is_proposed_with_both_times_where_it_is_recommended(shared):
+    options = {"model": assemble(shared, "klein-9b"), "device": "cuda", "vram": 24, "ram": 64}
+    without, narrow = (
+        report("plan", **options, int8_products=on)["estimated_step"]["device"]["seconds"]
+        for on in (False, True)
+    )
+    said = graft("plan", **options).stdout
+    assert f"{narrow:.2f} s with --int8-products, instead of {without:.1f} s" in said
+    assert "--int8-products" not in graft("plan", **options, int8_products=True).stdout
+    assert "--int8-products" not in graft("plan", **options | {"device": "cpu"}).stdout
+
+    # On an H100 it would only save copies, and that depends on the limit.
+    said = on_gpu("--card sm_90 --vram 80", "plan", **options | {"vram": 8}).stdout
+    assert "It fits" in said and "--int8-products" not in said
+
+
+def test_the_warning_that_it_is_slower_follows_the_step_and_names_its_source(brief, shared):
+    gpu = "--card sm_90 --vram 80"
+    options = {"model": assemble(shared, "klein-9b"), "device": "cuda", "ram": 64}
+
+    def said(vram):
+        return on_gpu(gpu, "plan", **options, vram=vram, int8_products=True).stdout
+
+    forget_self_tests()
+    assert "Leave out" not in said(8)
+    assert "By estimate, a step on this GPU takes" in said(80) and "measured on" not in said(80)
+
+    on_gpu(gpu, "train", **brief, device="cuda")
+    (result,) = [path for path in SELF_TESTS.iterdir() if path.suffix != ".json"]
+    tested = result.read_text()
+    result.write_text(tested + "matmul=6e14\nint8-matmul=3e14\n")
+    assert "At the rates measured on this GPU" in said(80)
+    result.write_text(tested + "matmul=6e14\nint8-matmul=12e14\n")
+    assert "Leave out" not in said(80)
+
+
+def test_a_path_that_the_environment_turns_off_is_not_blamed_on_the_build(brief, monkeypatch):
+    monkeypatch.setenv("GRAFT_CUDA_WITHOUT", "int8")
+    said = on_gpu("", "plan", **brief, device="cuda", int8_products=True).stdout
+    assert "GRAFT_CUDA_WITHOUT turns int8 matmul off" in said and "CUTLASS" not in said
+
+
+@pytest.mark.parametrize(("arch", "journey"), [("sm_89", "advised"), ("sm_90", "not-advised")])
+def test_no_memory_setting_changes_the_wizards_advice(shared, tiny, monkeypatch, arch, journey):
+    program = BUILD / "tests/test-gpu"
+    if not program.exists():
+        pytest.skip("this build has no window")
+    monkeypatch.setenv("GRAFT_LARGE_MODEL", str(hollow(shared, tiny, "klein-9b").resolve()))
+    line = [ROOT / "build-aux/headless", program, "-p", f"/gpu/int8-{journey}"]
+    printed = simulate(f"--card {arch} --vram 80 --count", line).stdout
+    assert f"ok 1 /gpu/int8-{journey}" in printed and "SKIP" not in printed
 
 
 def test_a_resumed_run_keeps_it_and_notices_a_change(brief):

@@ -1,6 +1,8 @@
 /* Journeys with a GPU. Each needs build-aux/simulated-gpu with settings of its own. */
 #include "journey.h"
 
+#include "base/format.h"
+
 static void
 open_device_step(void)
 {
@@ -48,6 +50,51 @@ TEST(int8)
   g_assert_cmpfloat(before.without, ==, after.without);
   g_assert_cmpfloat(after.with, ==, settled_draft()->check->forecast.times[0].seconds);
   train_on(settled_draft()->check->device.gpu);
+}
+
+/* tests/cuda/test_int8.py brings the model, and the GPU that the advice is for. */
+static void
+try_memory_settings(gboolean is_advised)
+{
+  static const char *const settings[][2] = {
+    {"vram", "8"},       {"vram", "1.5"},       {"vram", "24"}, {"offload-weights", "on"},
+    {"recompute", "on"}, {"cache-text", "off"}, {"ram", "1"}};
+  const char *model = g_getenv("GRAFT_LARGE_MODEL");
+
+  if (model == NULL) {
+    g_test_skip("GRAFT_LARGE_MODEL is not set");
+    return;
+  }
+  begin();
+  press("_New Project");
+  set("model", model);
+  visit("Device");
+
+  GraftInt8Times first = set("ram", "64")->check->int8;
+  g_assert_cmpfloat(first.with, >, 0);
+  g_assert_cmpint(settled_draft()->options->int8_matmul, ==, is_advised);
+  g_assert_cmpint(
+    screen_says(format("a step takes %s with it and %s without", graft_format_step(first.with).text,
+                       graft_format_step(first.without).text)),
+    ==, is_advised);
+  for (gsize i = 0; i < G_N_ELEMENTS(settings); i++) {
+    set(settings[i][0], settings[i][1]);
+    g_assert_cmpfloat(settled_draft()->check->int8.gain, ==, first.gain);
+    g_assert_cmpint(settled_draft()->options->int8_matmul, ==, is_advised);
+    g_assert_cmpint(screen_says("Int8 matmul is recommended"), ==, is_advised);
+  }
+  g_assert_false(settled_draft()->check->forecast.fits);
+  quit();
+}
+
+TEST(int8_advised)
+{
+  try_memory_settings(TRUE);
+}
+
+TEST(int8_not_advised)
+{
+  try_memory_settings(FALSE);
 }
 
 static void

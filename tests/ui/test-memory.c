@@ -64,6 +64,16 @@ JOURNEY(the_forecast_follows_the_budget)
   see("offload-weights");
 }
 
+JOURNEY(a_missing_forecast_is_explained)
+{
+  drop(write_preset(""));
+  visit("Device");
+  set("model", at("absent"));
+  see("The model cannot be loaded");
+  set("model", "");
+  see("The forecast needs a model");
+}
+
 JOURNEY(measured_steps_replace_the_estimate)
 {
   GraftRun *run = start_preset(write_preset("steps=5000\nsample-steps=50"));

@@ -1,4 +1,5 @@
 /* The forecast stays in sight, whichever row is being changed. */
+#include "base/format.h"
 #include "setup/steps.h"
 #include "tools/install-cublas.h"
 
@@ -23,17 +24,25 @@ static const GraftDownload cublas = {
   .cleared_key = "cuda-libraries",
   .afterwards = N_("Unpacking takes about a minute.")};
 
+static char *
+recommend_int8(GraftInt8Times times)
+{
+  if (!times.is_recommended)
+    return NULL;
+  if (times.with < times.without)
+    return g_strdup_printf(
+      _("Int8 matmul is recommended: by estimate, a step takes %s with it and %s without."),
+      graft_format_step(times.with).text, graft_format_step(times.without).text);
+  return g_strdup_printf(_("Int8 matmul is recommended: by estimate, it makes steps %.1f times as "
+                           "fast on this GPU, given enough memory."),
+                         times.gain);
+}
+
 static void
 show_int8(GraftDeviceStep *self)
 {
   const GraftDraft *draft = self->view.draft;
-  GraftInt8Times times = draft->check->int8;
-  g_autofree char *advice =
-    times.is_recommended && times.with > 0
-      ? g_strdup_printf(_("Int8 matmul is recommended: by estimate, it makes steps %.1f times as "
-                          "fast on this GPU."),
-                        times.without / times.with)
-      : NULL;
+  g_autofree char *advice = recommend_int8(draft->check->int8);
 
   gtk_widget_set_visible(self->eight_bits,
                          draft->check->device.gpu != NULL || draft->options->int8_matmul);

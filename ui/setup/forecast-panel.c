@@ -166,7 +166,7 @@ add_step(GraftForecastPanel *self, const GraftForecast *forecast)
 static char *
 format_step(double seconds)
 {
-  return g_strdup_printf("%.*f s", seconds < 1 ? 2 : 1, seconds);
+  return g_strdup(graft_format_step(seconds).text);
 }
 
 static void
@@ -195,6 +195,18 @@ add_duration(GraftForecastPanel *self, const GraftForecast *forecast)
              graft_format_duration(graft_forecast_seconds(forecast, 0, steps)));
 }
 
+/* Why there is no forecast. */
+static const char *
+explain_absence(const GraftDraft *draft)
+{
+  if (graft_draft_problem(draft, "device") != NULL)
+    return _("The GPU cannot be used");
+  if (draft->check->options->model == NULL)
+    return _("The forecast needs a model");
+  return graft_draft_problem(draft, "model") != NULL ? _("The model cannot be loaded")
+                                                     : _("These settings cannot be planned");
+}
+
 static void
 refresh(GraftForecastPanel *self)
 {
@@ -212,9 +224,7 @@ refresh(GraftForecastPanel *self)
   gtk_widget_set_visible(self->footnote, known && forecast->fits);
   graft_set_style(self->headline, "error", known && !forecast->fits);
   if (!known) {
-    graft_label_show(self->headline, graft_draft_problem(self->view.draft, "device") != NULL
-                                       ? _("The GPU cannot be used")
-                                       : _("The forecast needs a model"));
+    graft_label_show(self->headline, explain_absence(self->view.draft));
     return;
   }
 

@@ -169,6 +169,8 @@ has_phase(const GraftSetup *setup, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
 
+  if (phase == GRAFT_PHASE_AUTOTUNING) /* it is over before the run takes its memory */
+    return FALSE;
   if (phase == GRAFT_PHASE_GENERATING_CLASS)
     return setup->untrained != NULL;
   if (phase == GRAFT_PHASE_CACHING)

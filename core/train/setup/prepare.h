@@ -16,16 +16,17 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSetup, graft_setup_free)
 /* remedy.c: if the forecast does not fit, says what is short and what would help. */
 gboolean graft_setup_check_fit(const GraftSetup *setup, GError **error);
 
-/* A setting that would be much faster, as a sentence; or NULL. */
-char *graft_setup_propose(const GraftSetup *setup);
-
-/* Estimates of a step, in seconds. Both are 0 unless a GPU can run it either way. */
+/* Estimates. */
 typedef struct {
-  double without, with;
-  gboolean is_recommended;
+  double without, with; /* seconds of a step; both are 0 unless it fits on a GPU either way */
+  double gain;          /* in speed, with memory to spare; 0 without a GPU that has int8 matmul */
+  gboolean is_recommended; /* follows from that gain alone, so no memory setting changes it */
 } GraftInt8Times;
 
 GraftInt8Times graft_setup_compare_int8(const GraftSetup *setup);
 
+/* Adds a sentence for each setting that would be much faster. */
+void graft_setup_propose(const GraftSetup *setup, GraftInt8Times int8, GPtrArray *warnings);
+
 /* warnings.c: adds a sentence for each thing that is worth knowing of a run that can go ahead. */
-void graft_setup_add_warnings(const GraftSetup *setup, GPtrArray *warnings);
+void graft_setup_add_warnings(const GraftSetup *setup, GraftInt8Times int8, GPtrArray *warnings);

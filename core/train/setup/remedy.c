@@ -4,6 +4,7 @@
 
 #define MUCH_FASTER 1.25
 #define WORTH_INT8 1.15 /* a smaller gain is within the error of the estimates */
+#define AMPLE_MEMORY ((guint64) 1 << 50)
 
 static gboolean
 fits_with(const GraftSetup *setup, GraftOptions *options)
@@ -46,8 +47,15 @@ largest_that_fits(const GraftSetup *setup, const GraftOptions *base, const char 
 static char *
 find_recipe_change(const GraftSetup *setup, const GraftOptions *base)
 {
-  static const char *const changes[][2] = {
-    {"precision", "auto"}, {"weights", "int8"}, {"weights", "nf4"}};
+  static const struct {
+    const char *key, *value, *flag;
+    gboolean needs_gpu;
+  } changes[] = {
+    {"precision", "auto", "--precision auto", FALSE},
+    {"weights", "int8", "--weights int8", FALSE},
+    {"int8-products", "on", "--int8-products", TRUE},
+    {"weights", "nf4", "--weights nf4", FALSE},
+  };
   const GraftOptions *options = setup->options;
   int value = largest_that_fits(setup, base, "batch-size", options->batch_size, 1, 1);
   int samples = options->batch_size * options->accumulate; /* in a step, which stay as many */
@@ -57,8 +65,9 @@ find_recipe_change(const GraftSetup *setup, const GraftOptions *base)
   if (value > 0)
     return g_strdup_printf("--batch-size %d --accumulate %d", value, samples / value);
   for (gsize i = 0; i < G_N_ELEMENTS(changes); i++)
-    if (fits_if(setup, base, changes[i][0], changes[i][1]))
-      return g_strdup_printf("--%s %s", changes[i][0], changes[i][1]);
+    if ((setup->device->gpu >= 0 || !changes[i].needs_gpu) &&
+        fits_if(setup, base, changes[i].key, changes[i].value))
+      return g_strdup(changes[i].flag);
   if ((value = largest_that_fits(setup, base, "resolution", options->resolution, 256, 64)) > 0)
     return g_strdup_printf("--resolution %d", value);
   if ((value = largest_that_fits(setup, base, "rank", options->rank, 1, 1)) > 0)
@@ -100,44 +109,105 @@ seconds_with(const GraftSetup *setup, const GraftOptions *options)
            : 0;
 }
 
+/* How many times as fast int8 matmul makes a step when no memory is short and none is saved. One
+ * shape stands for the dataset's, which keeps this quick. */
+static double
+find_int8_gain(const GraftSetup *setup)
+{
+  GraftDevice device = *setup->device;
+  GraftSetup roomy = {.device = &device};
+  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+
+  device.budget = device.host_budget = AMPLE_MEMORY;
+  for (const char *const *key =
+         GRAFT_STRINGS("cache-latents", "cache-text", "offload-encoders", "offload-weights",
+                       "offload-activations", "recompute");
+       *key != NULL; key++)
+    graft_options_set_key(options, *key, "auto", NULL);
+  graft_options_set_key(options, "images", "", NULL);
+  graft_options_set_key(options, "concept", "", NULL);
+
+  options->int8_matmul = FALSE;
+  double without = seconds_with(&roomy, options);
+  options->int8_matmul = TRUE;
+  double with = seconds_with(&roomy, options);
+  return with > 0 ? without / with : 0;
+}
+
 GraftInt8Times
 graft_setup_compare_int8(const GraftSetup *setup)
 {
   const GraftDevice *device = setup->device;
+  GraftInt8Times times = {0};
 
-  if (device->gpu < 0 || !(graft_device_paths(device) & GRAFT_PATH_INT8) ||
-      !graft_forecast_memory_fits(&setup->forecast))
-    return (GraftInt8Times){0};
+  if (device->gpu < 0 || !(graft_device_paths(device) & GRAFT_PATH_INT8))
+    return times;
+  times.gain = find_int8_gain(setup);
+  times.is_recommended = times.gain >= WORTH_INT8;
+  if (!graft_forecast_memory_fits(&setup->forecast))
+    return times;
 
   g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
   options->int8_matmul = !device->int8;
 
   double own = setup->forecast.times[0].seconds, other = seconds_with(setup, options);
-  double without = device->int8 ? other : own, with = device->int8 ? own : other;
-  return other > 0 ? (GraftInt8Times){without, with, without >= WORTH_INT8 * with}
-                   : (GraftInt8Times){.is_recommended = device->int8};
+  if (other > 0) {
+    times.without = device->int8 ? other : own;
+    times.with = device->int8 ? own : other;
+  }
+  return times;
 }
 
-char *
-graft_setup_propose(const GraftSetup *setup)
+static void
+propose_int8_matmul(const GraftDevice *device, GraftInt8Times int8, GPtrArray *warnings)
+{
+  GraftNumberText with = graft_format_step(int8.with), without = graft_format_step(int8.without);
+
+  if (!device->int8 && int8.is_recommended && int8.with < int8.without)
+    graft_add_message(warnings,
+                      _("By estimate, a step would take %s with --int8-products, instead of %s. "
+                        "That runs the frozen linear layers in 8 bits, which is less exact."),
+                      with.text, without.text);
+  if (!device->int8 || int8.with <= int8.without || g_str_equal(with.text, without.text))
+    return;
+  graft_add_message(
+    warnings,
+    graft_cuda_backend_has_rate(device->backend, device->precision, GRAFT_RATE_INT8_MATMUL)
+      ? _("At the rates measured on this GPU, a step takes %s with int8 matmul and %s without. "
+          "Leave out --int8-products.")
+      : _("By estimate, a step on this GPU takes %s with int8 matmul and %s without. "
+          "Leave out --int8-products."),
+    with.text, without.text);
+}
+
+static void
+propose_int8_weights(const GraftSetup *setup, GPtrArray *warnings)
 {
   const GraftForecast *forecast = &setup->forecast;
 
-  if (!forecast->fits || forecast->gpu == NULL || setup->device->int8 ||
-      setup->options->weights != GRAFT_STORAGE_AS_STORED ||
+  if (setup->device->int8 || setup->options->weights != GRAFT_STORAGE_AS_STORED ||
       (setup->options->offload_weights != GRAFT_TOGGLE_ON && forecast->recomputed_blocks == 0))
-    return NULL;
+    return;
 
   g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
   options->weights = GRAFT_STORAGE_INT8;
 
   double seconds = seconds_with(setup, options);
   double gain = seconds > 0 ? forecast->times[0].seconds / seconds : 0;
-  return gain >= MUCH_FASTER
-           ? g_strdup_printf(_("By estimate, --weights int8 would be %.1f times as fast. It rounds "
-                               "the model’s frozen weights."),
-                             gain)
-           : NULL;
+  if (gain >= MUCH_FASTER)
+    graft_add_message(warnings,
+                      _("By estimate, --weights int8 would be %.1f times as fast. It rounds "
+                        "the model’s frozen weights."),
+                      gain);
+}
+
+void
+graft_setup_propose(const GraftSetup *setup, GraftInt8Times int8, GPtrArray *warnings)
+{
+  if (!setup->forecast.fits || setup->forecast.gpu == NULL)
+    return;
+  propose_int8_matmul(setup->device, int8, warnings);
+  propose_int8_weights(setup, warnings);
 }
 
 /* No setting helps where decoding one image takes more RAM than is lacking. */

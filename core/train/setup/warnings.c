@@ -354,10 +354,8 @@ warn_of_lora(const GraftSetup *setup, GPtrArray *warnings)
 }
 
 void
-graft_setup_add_warnings(const GraftSetup *setup, GPtrArray *warnings)
+graft_setup_add_warnings(const GraftSetup *setup, GraftInt8Times int8, GPtrArray *warnings)
 {
-  char *proposal = graft_setup_propose(setup);
-
   graft_device_add_warnings(setup->device, warnings);
   if (setup->data.main != NULL)
     warn_of_images(setup, warnings);
@@ -388,6 +386,5 @@ graft_setup_add_warnings(const GraftSetup *setup, GPtrArray *warnings)
   if (setup->forecast.fits && setup->forecast.ram.total > setup->forecast.ram.free)
     graft_add_message(
       warnings, _("The model does not fit in free RAM, so each step reads part of it from disk."));
-  if (proposal != NULL)
-    g_ptr_array_add(warnings, proposal);
+  graft_setup_propose(setup, int8, warnings);
 }
