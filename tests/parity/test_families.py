@@ -296,7 +296,7 @@ def test_sample_sdxl_with_a_long_prompt(tiny):
 
 def one_image(tiny, variant, caption):
     """The model, dataset and options of a run. "image-to-image" is Klein with a reference."""
-    options = {"images": dataset([caption]), "resolution": 48}
+    options = {"images": dataset([caption]), "resolution": 64 if variant == "qwen-2.1" else 48}
     if variant == "image-to-image":
         options["reference_images"] = save_image("sources/image0.png", WIDE, 9).parent
     return tiny(variant.replace("image-to-image", "klein")), options

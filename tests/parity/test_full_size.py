@@ -72,7 +72,7 @@ def test_plan_counts_the_published_parameters(shared, name, billions, text_layer
     ("name", "billions", "gib"),
     [
         ("anima", 2.0, 3),
-        ("flux3", 5.0, 5),
+        ("flux3", 5.5, 5),
         ("moss", 5.1, 5),
         ("qwen-2.1", 7.1, 5),
         ("chroma", 8.9, 5),
@@ -88,7 +88,7 @@ def test_a_newer_model_has_its_parameters_and_fits_a_small_gpu(shared, name, bil
     if "edit" in name:
         options["images"] = dataset([MEDIUM], (1024, 1024))
         options["reference_images"] = save_image("sources/image0.png", (1024, 1024), 1).parent
-        options["sample_reference"] = "sources/image0.png"
+        options["reference"] = "sources/image0.png"
     plan = report("plan", model=folder, device="cuda", vram=gib, ram=64, **options)
 
     assert plan["parameters"]["denoiser"] == skeleton(folder / "transformer").num_parameters()

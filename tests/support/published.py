@@ -59,6 +59,10 @@ MODELS = {
 }
 
 
+def architecture_of(config):
+    return "T5EncoderModel" if config["model_type"] == "t5" else config["architectures"][0]
+
+
 def assemble(shared, name):
     """A diffusers folder with configs alone."""
     source, pipeline, borrowed = MODELS[name]
@@ -83,8 +87,8 @@ def assemble(shared, name):
         for path in folder.glob("*/*config.json"):
             config = json.loads(path.read_text())
             library = "diffusers" if "_class_name" in config else "transformers"
-            name = config.get("_class_name") or config["architectures"][0]
-            index[path.parent.name] = [library, name]
+            kind = config.get("_class_name") or architecture_of(config)
+            index[path.parent.name] = [library, kind]
         (folder / "model_index.json").write_text(json.dumps(index))
     return folder
 
@@ -94,7 +98,7 @@ def skeleton(folder, **changes):
     with torch.device("meta"):
         if folder.name.startswith("text_encoder"):
             config = transformers.AutoConfig.from_pretrained(folder)
-            return getattr(transformers, config.architectures[0])(config)
+            return getattr(transformers, architecture_of(config.to_dict()))(config)
         config = read_json(folder / "config.json") | changes
         library = moss if config["_class_name"].startswith("MOSS") else diffusers
         return getattr(library, config["_class_name"]).from_config(config)

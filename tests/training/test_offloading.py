@@ -14,7 +14,9 @@ from memory_settings import BLIND, EVERY_CASE, PAIRWISE, TOGGLES, assert_all_ide
 from tiny_data import MEDIUM, SHORT, WIDE, dataset, save_image
 
 VARIED = {"flip": True, "caption_dropout": 0.3, "layers": "all", "checkpoint_every": 0}
+EDITS = ["flux1-kontext", "qwen-2.1", "qwen-edit-2511"]
 VARIANTS = ["sd2", "klein", "image-to-image", "flux2-dev", "z-image", "qwen-image", "sdxl"]
+VARIANTS += ["krea2", "flux1-dev", "chroma", "flux3", "anima", "moss", *EDITS]
 FAMILIES = ["klein", "z-image", "qwen-image", "sdxl"]
 ARITHMETIC = {"fp32": {"precision": "fp32"}, "bf16": {"precision": "bf16"}}
 ARITHMETIC["int8"] = ARITHMETIC["bf16"] | {"int8_products": True}
@@ -27,7 +29,8 @@ def test_the_pairwise_cases_hold_every_pair():
 
 def least_run(family, tiny):
     options = {"images": dataset([SHORT, MEDIUM]), "resolution": 48, "steps": 3, "rank": 3}
-    if family == "image-to-image":
+    options |= {"resolution": 64} if family == "qwen-2.1" else {}  # a multiple of 32
+    if family in ("image-to-image", *EDITS):
         for index in range(2):
             save_image(f"sources/image{index}.png", WIDE, 9 + index)
         options["reference_images"] = "sources"
