@@ -32,6 +32,7 @@ carry_model(GraftSection model)
   const char *type = graft_take_text(model, "qtype", "qfloat8");
 
   graft_detect_family(model.importer, GRAFT_TRAINER_AI_TOOLKIT, untagged);
+  graft_detect_release(model.importer, kind);
   if (graft_take_flag(model, "is_v_pred", FALSE))
     graft_carry(model.importer, "prediction", "velocity");
   graft_copy(model, "name_or_path", "model", NULL);
@@ -39,9 +40,9 @@ carry_model(GraftSection model)
   graft_copy(model, "te_name_or_path", "text-encoder", NULL);
   graft_copy(model, "assistant_lora_path", "training-adapter", NULL);
   graft_copy(model, "inference_lora_path", "preview-lora", NULL);
-  graft_carry_variant(model.importer, graft_matches(kind, "qwen_image_edit*") ? "qwen-image-edit"
-                                      : graft_matches(kind, "wan22_14b*")     ? "wan-2.2"
-                                                                              : NULL);
+  if (model.importer->release != NULL && model.importer->release->has_experts)
+    graft_note_rest(graft_take_section(model, "model_kwargs"),
+                    "train_high_noise=true train_low_noise=true", "");
   if (graft_take_flag(model, "quantize", FALSE))
     graft_carry_quantisation(model.importer, type);
   graft_note_rest(model, "layer_offloading_*_percent=* qtype_te=*",

@@ -31,7 +31,6 @@ carry_model(GraftSection root, gboolean is_kohya)
   const char *kind =
     graft_take_text(root, "ecosystem", graft_take_text(root, "baseModelType", NULL));
   const char *base = graft_take_text(root, "baseModel", kind);
-  const char *variant = graft_take_text(root, "modelVariant", "");
   double skip = graft_take_number(root, "clipSkip", 1);
 
   if (base != NULL) {
@@ -39,8 +38,7 @@ carry_model(GraftSection root, gboolean is_kohya)
                         kind != NULL && strchr(base, ':') != NULL ? kind : base);
     graft_note_dropped(importer, _("Choose the model that Civitai calls “%s”."), base);
   }
-  if (g_str_equal(variant, "2.2"))
-    graft_note_untrainable(importer, "Wan 2.2");
+  graft_take(root, "modelVariant"); /* the user chooses the model anyway */
   if (skip > 1 && !importer->family->has_two_clips)
     graft_carry_number(importer, "clip-skip", skip);
 

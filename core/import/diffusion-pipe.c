@@ -117,8 +117,8 @@ carry_model(GraftSection model)
   const char *type = graft_take_text(model, "transformer_dtype",
                                      graft_take_text(model, "diffusion_model_dtype", "bfloat16"));
 
-  if (whole != NULL && graft_matches(whole, "*[Ww]an2[._]2*"))
-    graft_note_untrainable(importer, graft_basename(whole));
+  if (whole != NULL)
+    graft_detect_release(importer, graft_basename(whole));
   graft_carry_denoiser(importer, graft_take_text(model, "transformer_path", NULL), whole);
   graft_copy(encoder, "path", "text-encoder", NULL);
   graft_note_rest(encoder, "type=*", "");

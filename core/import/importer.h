@@ -23,12 +23,13 @@ typedef struct {
   GPtrArray *prompts;
   gsize work; /* the bytes that were taken or read */
   double sample_width, sample_height;
-  gint64 images;              /* in an epoch: 0 if unknown, and −1 until they are counted */
-  double step_scale;          /* Graft's steps for one of the other trainer's */
-  const GraftAliases *family; /* never NULL; all zeros until it is detected */
-  const char *family_name;    /* in Graft, or NULL */
-  const char *name;           /* of the file, in errors */
-  const json_t *start;        /* a command's "folder", if it has left the first one */
+  gint64 images;               /* in an epoch: 0 if unknown, and −1 until they are counted */
+  double step_scale;           /* Graft's steps for one of the other trainer's */
+  const GraftAliases *family;  /* never NULL; all zeros until it is detected */
+  const char *family_name;     /* in Graft, or NULL */
+  const GraftRelease *release; /* or NULL */
+  const char *name;            /* of the file, in errors */
+  const json_t *start;         /* a command's "folder", if it has left the first one */
   GError *refusal; /* the first. Importing goes on after it, but its result is dropped. */
 } GraftImporter;
 
@@ -143,6 +144,15 @@ gboolean graft_looks_like_json(const char *text);
 
 /* Finds the family that the @trainer calls @name. If there is none, that is noted. */
 void graft_detect_family(GraftImporter *importer, GraftTrainer trainer, const char *name);
+
+/* Finds the family's release that a setting calls @name, which may be NULL. Returns whether there
+ * is one. */
+gboolean graft_detect_release(GraftImporter *importer, const char *name);
+
+void graft_note_expert(GraftImporter *importer, const char *name);
+
+/* For a family with CLIP and T5, whose other trainer would train the first. */
+void graft_note_frozen_clip(GraftImporter *importer);
 
 /* The layers that the @trainer targets in this family by default, or else @usual. */
 const char *graft_default_layers(const GraftImporter *importer, GraftTrainer trainer,

@@ -4,12 +4,16 @@
 
 #define SDXL_BASE "stabilityai/stable-diffusion-xl-base-1.0"
 
-/* The fields of models that Graft does not train, and of adapters that it replaces. */
+/* The fields that count for only some models or network types. */
 static const char unused[] =
   "model_list model_type flux1_* sd3_* hunyuan_* anima_* lumina_* ae clip_l clip_g* *t5* "
   "discrete_flow_shift model_prediction_type timestep_sampling guidance_scale train_blocks "
   "train_*_block_indices logit_* mode_scale weighting_scheme ggpo_* unit train_on_input constrain "
   "conv_dim conv_alpha factor dora_wd LyCORIS_preset show_timesteps_resolution";
+
+static const char unprefixed[] =
+  "ae clip_l t5xxl t5xxl_max_token_length apply_t5_attn_mask discrete_flow_shift "
+  "model_prediction_type timestep_sampling guidance_scale model_type";
 
 static void
 put(GraftSection root, const char *key, json_t *value)
@@ -68,9 +72,9 @@ choose_network(GraftSection root)
   const char *type = graft_take_text(root, "LoRA_type", NULL);
   g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "standard", -1);
   gboolean is_lycoris = graft_matches(plain, "lycoris/* locon");
-  const char *kind = graft_matches(plain, "standard flux1 *locon") ? "lora"
-                     : graft_matches(plain, "*lokr")               ? "lokr"
-                                                                   : plain;
+  const char *kind = graft_matches(plain, "standard flux1 anima *locon") ? "lora"
+                     : graft_matches(plain, "*lokr")                     ? "lokr"
+                                                                         : plain;
   json_t *keywords = json_pack("[o]", json_sprintf("algo=%s", kind));
 
   if (type == NULL && json_object_get(root.object, "network_dim") == NULL &&
@@ -121,6 +125,23 @@ choose_learning_rates(GraftSection root)
     put(root, "network_train_text_encoder_only", json_true());
 }
 
+/* A script's own fields start with its name, but for those of the first flow model that it had. */
+static json_t *
+take_own_fields(GraftSection root, const char *script)
+{
+  g_autofree char *prefix = g_strndup(script, strlen(script) - strlen("train_network.py"));
+  json_t *own = graft_importer_keep(root.importer, json_object()), *value;
+  const char *key;
+
+  json_object_foreach (root.object, key, value) {
+    if (g_str_equal(prefix, "flux_") && graft_matches(key, unprefixed))
+      json_object_set(own, key, value);
+    else if (g_str_equal(prefix, "anima_") && g_str_has_prefix(key, prefix))
+      json_object_set(own, key + strlen(prefix), value);
+  }
+  return own;
+}
+
 void
 graft_import_kohya_ss(GraftSection root)
 {
@@ -150,10 +171,12 @@ graft_import_kohya_ss(GraftSection root)
     graft_take(root, g_str_equal(noise, "Original") ? "multires_noise_iterations" : "noise_offset");
   graft_import_prompt_lines(importer, graft_take_text(root, "sample_prompts", ""));
 
+  json_t *own = take_own_fields(root, script);
   g_autoptr(json_t) fields = json_copy(root.object);
   json_object_foreach (fields, key, value)
     if (graft_matches(key, unused))
       json_object_del(root.object, key);
+  json_object_update(root.object, own);
 
   GraftSection more = {
     importer,

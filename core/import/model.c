@@ -41,20 +41,62 @@ graft_note_untrainable(GraftImporter *importer, const char *kind)
   g_ptr_array_insert(result->dropped, 0, g_strdup(result->untrainable));
 }
 
+static const GraftRelease *
+find_release(const char *family, const char *name)
+{
+  for (const GraftRelease *release = graft_releases; name != NULL && release->family != NULL;
+       release++)
+    if ((family == NULL || g_str_equal(family, release->family)) &&
+        graft_matches(name, release->names))
+      return release;
+  return NULL;
+}
+
+gboolean
+graft_detect_release(GraftImporter *importer, const char *name)
+{
+  const GraftRelease *release =
+    importer->family_name != NULL ? find_release(importer->family_name, name) : NULL;
+
+  if (release != NULL)
+    importer->release = release;
+  return release != NULL;
+}
+
 void
 graft_detect_family(GraftImporter *importer, GraftTrainer trainer, const char *name)
 {
   static const GraftAliases untrainable = {.is_flow = TRUE};
+  const GraftRelease *release = importer->release = find_release(NULL, name);
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
-    if ((*family)->aliases != NULL && graft_matches(name, (*family)->aliases->names[trainer])) {
-      importer->family = (*family)->aliases;
+    const GraftAliases *aliases = (*family)->aliases;
+
+    if (aliases != NULL && (release != NULL ? g_str_equal(release->family, (*family)->name)
+                                            : graft_matches(name, aliases->names[trainer]))) {
+      importer->family = aliases;
       importer->family_name = (*family)->name;
+      if (release != NULL && release->is_untrainable)
+        graft_note_untrainable(importer, name);
       return;
     }
   }
   importer->family = &untrainable;
   graft_note_untrainable(importer, name);
+}
+
+void
+graft_note_expert(GraftImporter *importer, const char *name)
+{
+  graft_note_changed(importer, _("“%s” is one of two experts. Graft trains both in one run."),
+                     name);
+}
+
+void
+graft_note_frozen_clip(GraftImporter *importer)
+{
+  if (importer->family->has_clip_and_t5)
+    graft_note_dropped(importer, _("Graft does not train the text encoders of this model."));
 }
 
 const char *
@@ -70,15 +112,37 @@ graft_carry_variant(GraftImporter *importer, const char *variant)
     graft_carry(importer, "variant", variant);
 }
 
+static void
+carry_release(GraftImporter *importer, const GraftRelease *release)
+{
+  const char *model = importer->options->model;
+  gboolean is_expert =
+    release->has_experts && model != NULL &&
+    (is_single_file(model) || graft_matches(graft_basename(model), "*_noise_model"));
+
+  if (release->is_untrainable)
+    graft_note_untrainable(importer, release->variant);
+  if (is_expert) {
+    graft_note_expert(importer, graft_basename(model));
+    graft_note_changed(importer, _("“%s” is taken to be “%s”."), graft_basename(model),
+                       release->model);
+  }
+  if (is_expert || model == NULL)
+    graft_carry(importer, "model", release->model);
+  graft_carry_variant(importer, release->variant);
+}
+
 /* A trainer may take an edit model or a later release under its family's name. */
 void
 graft_importer_check_model(GraftImporter *importer)
 {
+  if (importer->release != NULL)
+    carry_release(importer, importer->release);
+
   const char *model = importer->options->model;
   const char *name = model != NULL ? graft_basename(model) : "";
 
-  if (graft_matches(plain_name(importer, name), "*qwen*edit* *qwen*layered* wan22* wan*vace* "
-                                                "wan*flf2v* wan*fun* flux1* stablediffusion3*"))
+  if (importer->options->variant == NULL && graft_is_untrainable_name(plain_name(importer, name)))
     graft_note_untrainable(importer, name);
 }
 
@@ -108,8 +172,14 @@ graft_importer_source(GraftImporter *importer, const GraftOption *option, const 
 {
   if (g_regex_match_simple("^" HUB "[^/]+/[^/]+(/|/tree/main/?)?$", text, 0, 0))
     return text;
+  for (const GraftRelease *release = graft_releases; release->family != NULL; release++) {
+    if (graft_matches(text, release->copies)) {
+      graft_note_changed(importer, _("“%s” is taken to be “%s”."), text, release->model);
+      return release->model;
+    }
+  }
   if (graft_matches(graft_basename(text),
-                    "Wan2.1_VAE.pth models_t5_umt5-xxl-enc-bf16.pth "
+                    "Wan2.[12]_VAE.pth models_t5_umt5-xxl-enc-bf16.pth "
                     "models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth")) {
     graft_note_changed(importer,
                        _("“%s” is a pickle, so Graft downloads Wan’s own copy from Hugging Face."),
@@ -142,6 +212,8 @@ graft_carry_denoiser(GraftImporter *importer, const char *denoiser, const char *
   for (const char *const *key = GRAFT_STRINGS("text-encoder", "vae", "tokenizer");
        denoiser != NULL && *key != NULL; key++)
     graft_carry(importer, *key, whole);
+  if (denoiser != NULL && importer->family->has_clip_and_t5)
+    graft_carry(importer, "text-encoder-2", whole);
 }
 
 void

@@ -329,8 +329,10 @@ static double
 take_text_encoder(GraftSection encoder, gboolean can_train, double rate)
 {
   GraftImporter *importer = encoder.importer;
-  gboolean trains = graft_take_flag(encoder, "train", TRUE) && can_train;
+  gboolean is_wanted = graft_take_flag(encoder, "train", TRUE), trains = is_wanted && can_train;
 
+  if (is_wanted)
+    graft_note_frozen_clip(importer);
   if (take_early_stop(encoder, 30, "EPOCH") && trains)
     graft_note_changed(importer, _("The text encoder is trained to the end of the run."));
   rate = graft_take_number(encoder, "learning_rate", rate);

@@ -9,6 +9,7 @@ static const char usual[] =
   "save_model_as=safetensors save_precision=float  loss_type=l2 huber_*=* "
   "multires_noise_discount=* noise_offset_type=* num_processes=1 num_machines=1 epoch=* "
   "dynamo_mode=* model_prediction_type=raw v2=* sigmoid_scale=1 wandb_run_name=* "
+  "*_max_token_length=512 "
   " stop_text_encoder_training=0 stop_text_encoder_training=100";
 
 static const char unneeded[] =
@@ -18,11 +19,12 @@ static const char unneeded[] =
   "wandb_* save_state* sample_sampler sample_at_first *_bucket_reso bucket_reso_steps fp8_llm "
   "fp8_t5 fp8_vl fp8_text_encoder fp8_scaled *block_swap* "
   "training_comment launch_config_file multi_gpu cuda_* disable_*map* img_in_txt_in_offloading "
-  "vae_dtype ddp_*";
+  "vae_dtype ddp_* attn_mode vae_chunk_size offload_inactive_dit t5xxl_d* split_mode";
 
 /* Those that are read, and those that would pass for the start of one. */
 const char graft_sd_scripts_flags[] =
-  "pretrained_model_name_or_path dit vae text_encoder t5 clip network_weights base_weights "
+  "pretrained_model_name_or_path dit vae text_encoder t5 clip ae clip_l t5xxl qwen3 text_encoder1 "
+  "text_encoder2 dit_high_noise model_type edit network_weights base_weights "
   "output_dir output_name seed gradient_accumulation_steps max_grad_norm lr_scheduler "
   "lr_scheduler_num_cycles lr_scheduler_power lr_scheduler_type lr_warmup_steps prior_loss_weight "
   "noise_offset "
@@ -138,6 +140,8 @@ carry_learning_rates(GraftSection arguments, gboolean is_flow)
     graft_note_unsupported(keywords, "scale_parameter", "True");
   graft_carry_optimizer(keywords, name, 1e-8);
   graft_copy_number(arguments, "unet_lr", "learning-rate", rate);
+  if (!skips_text && g_str_equal(importer->result->source, "sd-scripts"))
+    graft_note_frozen_clip(importer);
   if (is_flow || skips_text)
     json_array_clear(text_rates);
   if (json_array_size(text_rates) == 0)
@@ -246,11 +250,18 @@ static void
 carry_flow_timesteps(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
-  const char *name = graft_take_text(arguments, "timestep_sampling", "sigma");
-  double shift = graft_take_number(arguments, "discrete_flow_shift", 1);
+  const GraftAliases *family = importer->family;
+  gboolean is_musubi = g_str_equal(importer->result->source, "musubi-tuner");
+  const char *name =
+    graft_take_text(arguments, "timestep_sampling",
+                    family->sd_scripts_sampling != NULL ? family->sd_scripts_sampling : "sigma");
+  double shift = graft_take_number(arguments, "discrete_flow_shift",
+                                   is_musubi ? 1 : MAX(family->sd_scripts_shift, 1));
+  double guidance = graft_take_number(arguments, "guidance_scale", 3.5);
 
   graft_carry_weighting_scheme(arguments);
-  graft_take(arguments, "guidance_scale"); /* FLUX.2 is always told 1 */
+  if (family->embeds_guidance && !is_musubi) /* which always trains with 1 */
+    graft_carry_number(importer, "embedded-guidance", guidance);
   if (g_str_equal(name, "flux_shift"))
     graft_carry_flux_shift(importer);
   else if (graft_matches(name, "*_shift"))
@@ -301,6 +312,8 @@ detect_family(GraftSection arguments, const char *script)
   const char *module = graft_json_get_string(arguments.object, "network_module");
   const char *kind = graft_take_flag(arguments, "sdxl", FALSE) ? "sdxl" : NULL;
   gboolean has_dit = json_object_get(arguments.object, "dit") != NULL;
+  gboolean has_t5 = json_object_get(arguments.object, "t5xxl") != NULL;
+  gboolean has_ae = json_object_get(arguments.object, "ae") != NULL;
 
   if (module != NULL && graft_matches(module, "*.lora_*") && !g_str_has_suffix(module, "_fa"))
     kind = module;
@@ -311,41 +324,66 @@ detect_family(GraftSection arguments, const char *script)
     graft_refuse_fine_tuning(importer);
   if (kind != NULL)
     graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS, kind);
-  else if (has_dit || graft_has_any(arguments.object, GRAFT_STRINGS("t5xxl", "ae")))
-    graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS, has_dit ? "dit" : "t5xxl");
+  else if (has_dit || has_t5 || has_ae)
+    graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS,
+                        has_dit            ? "dit"
+                        : has_t5 && has_ae ? "t5xxl+ae"
+                        : has_t5           ? "t5xxl"
+                                           : "ae");
+  /* One script trains a family and its relative without CLIP. */
+  if (importer->family->has_clip_and_t5 &&
+      g_str_equal(graft_take_text(arguments, "model_type", ""), "chroma"))
+    graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS, "chroma");
   if (has_dit)
     importer->result->source = "musubi-tuner";
 }
 
-/* One script trains all of a family's releases, whose files may have the same shapes. Those of Wan
- * and Qwen-Image that are named here are ones that Graft cannot train. */
+/* One script trains all of a family's releases, whose files may have the same shapes. */
 static void
 carry_release(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
   const char *const(*versions)[2] = importer->family->musubi_versions;
-  gboolean edits = graft_take_flag(arguments, "edit", FALSE);
+  const GraftRelease *usual_release = graft_releases;
+  const char *name = graft_take_flag(arguments, "edit", FALSE) ? "edit" : NULL;
 
-  edits |= graft_take_flag(arguments, "edit_plus", FALSE);
-  if (g_strcmp0(importer->family_name, "wan") == 0) {
-    const char *task = graft_take_text(arguments, "task", "t2v-14B");
-
-    if (!graft_matches(task, "t2v-1.3B t2[vi]-14B i2v-14B"))
+  name = graft_take_flag(arguments, "edit_plus", FALSE) ? "edit-2509" : name;
+  while (usual_release->family != NULL &&
+         (usual_release->musubi_key == NULL ||
+          g_strcmp0(usual_release->family, importer->family_name) != 0))
+    usual_release++;
+  if (usual_release->family != NULL) {
+    name = graft_take_text(arguments, usual_release->musubi_key, name);
+    if (name != NULL && !graft_detect_release(importer, name))
       graft_note_untrainable(importer,
-                             graft_importer_printf(importer, "wan_train_network %s", task));
-    graft_carry_variant(importer, graft_matches(task, "*A14B") ? "wan-2.2" : NULL);
-  } else if (g_strcmp0(importer->family_name, "qwen-image") == 0) {
-    const char *version = graft_take_text(arguments, "model_version", edits ? "edit" : "original");
-
-    if (!g_str_equal(version, "original"))
-      graft_note_untrainable(importer, graft_importer_printf(importer, "qwen-image-%s", version));
-    graft_carry_variant(importer, g_str_has_prefix(version, "edit") ? "qwen-image-edit" : NULL);
+                             graft_importer_printf(importer, "%s-%s", importer->family_name, name));
   } else if ((*versions)[0] != NULL) {
     const char *version = graft_take_text(arguments, "model_version", "");
 
     while ((*versions)[0] != NULL && !graft_matches(version, (*versions)[0]))
       versions++;
     graft_carry_variant(importer, (*versions)[1]);
+  }
+  if (importer->release != NULL && importer->release->has_experts)
+    graft_take(arguments, "dit_high_noise");
+}
+
+static void
+carry_encoders(GraftSection arguments)
+{
+  gboolean has_two = arguments.importer->family->has_clip_and_t5;
+
+  graft_copy(arguments, "vae", "vae", NULL);
+  graft_copy(arguments, "ae", "vae", NULL);
+  graft_copy(arguments, "text_encoder", "text-encoder", NULL);
+  graft_copy(arguments, "t5", "text-encoder", NULL);
+  graft_copy(arguments, "qwen3", "text-encoder", NULL);
+  graft_copy(arguments, "t5xxl", has_two ? "text-encoder-2" : "text-encoder", NULL);
+  graft_copy(arguments, "clip", "image-encoder", NULL);
+  if (has_two) { /* musubi-tuner numbers them the other way round */
+    graft_copy(arguments, "clip_l", "text-encoder", NULL);
+    graft_copy(arguments, "text_encoder1", "text-encoder-2", NULL);
+    graft_copy(arguments, "text_encoder2", "text-encoder", NULL);
   }
 }
 
@@ -358,10 +396,7 @@ carry_training(GraftSection arguments)
 
   graft_copy(arguments, "pretrained_model_name_or_path", "model", NULL);
   graft_copy(arguments, "dit", "model", NULL);
-  graft_copy(arguments, "vae", "vae", NULL);
-  graft_copy(arguments, "text_encoder", "text-encoder", NULL);
-  graft_copy(arguments, "t5", "text-encoder", NULL);
-  graft_copy(arguments, "clip", "image-encoder", NULL);
+  carry_encoders(arguments);
   graft_copy(arguments, "network_weights", "init-lora", NULL);
   graft_copy(arguments, "base_weights", "training-adapter", NULL);
   graft_copy(arguments, "output_dir", "output", NULL);

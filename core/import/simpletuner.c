@@ -87,16 +87,20 @@ carry_model(GraftSection root)
   }
   graft_detect_family(importer, GRAFT_TRAINER_SIMPLETUNER, family);
 
+  gboolean is_release = graft_detect_release(importer, flavour);
   const GraftFlavour *known = find_flavour(importer->family->flavours, family, flavour);
   const char *adapter = known != NULL ? known->training_adapter : NULL;
 
   if (known != NULL && model == NULL)
     model = known->model;
-  if (known == NULL && flavour != NULL &&
-      graft_matches(flavour, "edit* *2.2* vace* flf2v* refiner*"))
-    graft_note_untrainable(importer, flavour);
-  else if (known == NULL && flavour != NULL && importer->family_name != NULL)
-    graft_note_unsupported(root, "model_flavour", flavour);
+  if (is_release && importer->release->has_experts)
+    graft_note_expert(importer, flavour);
+  if (known == NULL && !is_release && flavour != NULL) {
+    if (graft_matches(flavour, "edit* *2.2* vace* flf2v* refiner*"))
+      graft_note_untrainable(importer, flavour);
+    else if (importer->family_name != NULL)
+      graft_note_unsupported(root, "model_flavour", flavour);
+  }
   graft_carry_denoiser(
     importer, graft_take_text(root, "pretrained_transformer_model_name_or_path", NULL), model);
   if (vae != NULL && (importer->family->has_two_clips || strstr(vae, "sdxl") == NULL))

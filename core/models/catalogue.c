@@ -148,6 +148,7 @@ graft_catalogue_list(const char *const *folders)
     for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++)
       add(list, entry->id, entry->title,
           (GraftModelChoice){.entry = entry,
+                             .family = *family,
                              .on_disk = inspect_cached(entry->id).on_disk,
                              .may_edit = (entry->flags & GRAFT_MODEL_EDITS) != 0});
   add(list, practice.id, _(practice.title),
@@ -193,6 +194,65 @@ graft_catalogue_family_of(const char *id)
 }
 
 const GraftCatalogueEntry *
+graft_catalogue_find(const char *id)
+{
+  const GraftFamily *family = graft_catalogue_family_of(id);
+  const GraftCatalogueEntry *entry = family != NULL ? family->catalogue : NULL;
+
+  while (entry != NULL && !g_str_equal(entry->id, id))
+    entry++;
+  return entry;
+}
+
+/* One of the two titles may go on with "base" or "distilled". */
+const GraftCatalogueEntry *
+graft_catalogue_entry_of(const GraftModel *model)
+{
+  for (const GraftCatalogueEntry *entry = model->family->catalogue; entry->id != NULL; entry++)
+    if (((entry->flags & GRAFT_MODEL_DISTILLED) != 0) == (model->distilled != NULL) &&
+        (g_str_has_prefix(entry->title, model->title) ||
+         g_str_has_prefix(model->title, entry->title)))
+      return entry;
+  return NULL;
+}
+
+const GraftCatalogueExtras *
+graft_catalogue_extras(const GraftCatalogueEntry *entry)
+{
+  static const GraftCatalogueExtras none;
+  const GraftFamily *family = entry != NULL ? graft_catalogue_family_of(entry->id) : NULL;
+
+  for (const GraftCatalogueExtras *extras = family != NULL ? family->extras : NULL;
+       extras != NULL && extras->id != NULL; extras++)
+    if (g_str_equal(extras->id, entry->id))
+      return extras;
+  return &none;
+}
+
+/* The length of the whole words that start both @title and the first @length bytes of @other. */
+static gsize
+count_shared_start(const char *title, const char *other, gsize length)
+{
+  while (length > 0 && (strncmp(title, other, length) != 0 || strchr(" -", title[length]) == NULL ||
+                        strchr(" -", other[length]) == NULL))
+    length--;
+  return length;
+}
+
+char *
+graft_catalogue_family_title(const GraftFamily *family)
+{
+  const char *first = family->catalogue->title;
+  gsize length = strlen(first);
+
+  for (const GraftFamily *const *other = graft_families; *other != NULL; other++)
+    for (const GraftCatalogueEntry *entry = (*other)->catalogue;
+         g_str_equal((*other)->name, family->name) && entry->id != NULL; entry++)
+      length = count_shared_start(entry->title, first, length);
+  return length > 0 ? g_strndup(first, length) : g_strdup(first);
+}
+
+const GraftCatalogueEntry *
 graft_catalogue_recommend(GraftModelFlags capability, guint64 vram)
 {
   const GraftCatalogueEntry *best = NULL;
@@ -200,8 +260,10 @@ graft_catalogue_recommend(GraftModelFlags capability, guint64 vram)
 
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
     for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++) {
-      /* Any other flag takes it further from a plain base that anyone may download. */
-      int drawbacks = __builtin_popcount(entry->flags & ~capability & ~GRAFT_MODEL_EDITS);
+      /* Any other flag, or an adapter, takes it further from a plain base that anyone may download.
+       */
+      int drawbacks = __builtin_popcount(entry->flags & ~capability & ~GRAFT_MODEL_EDITS) +
+                      (graft_catalogue_extras(entry)->training_adapter != NULL);
 
       if ((entry->flags & capability) != capability || drawbacks > fewest)
         continue;

@@ -8,6 +8,7 @@ typedef struct {
   char *source; /* what --model takes */
   char *title;
   const GraftCatalogueEntry *entry; /* NULL for one that was only found */
+  const GraftFamily *family;        /* that offers the entry, if any does */
   gboolean on_disk;
   gboolean may_edit; /* a single file is not opened, so there this is a guess */
 } GraftModelChoice;
@@ -29,6 +30,16 @@ const GraftCatalogueEntry *graft_catalogue_recommend(GraftModelFlags capability,
 
 /* The family that offers @id, or NULL. */
 const GraftFamily *graft_catalogue_family_of(const char *id);
+
+/* The entry with this @id, and the one that @model is a copy or a fine-tune of; or NULL. */
+const GraftCatalogueEntry *graft_catalogue_find(const char *id);
+const GraftCatalogueEntry *graft_catalogue_entry_of(const GraftModel *model);
+
+/* Never NULL, although @entry may be. */
+const GraftCatalogueExtras *graft_catalogue_extras(const GraftCatalogueEntry *entry);
+
+/* The words that start the titles of all models whose family has the name of this one. */
+char *graft_catalogue_family_title(const GraftFamily *family);
 
 static inline guint64
 graft_catalogue_memory(const GraftCatalogueEntry *entry, gboolean on_gpu)

@@ -68,6 +68,13 @@ typedef struct {
   double least_vram_gib; /* with everything offloaded */
 } GraftCatalogueEntry;
 
+/* What the window offers with the entry of this id. Either may be NULL. */
+typedef struct {
+  const char *id;
+  const char *training_adapter; /* the published one, if it trains poorly without */
+  const char *preview_model;    /* its distilled twin, which samples in few steps */
+} GraftCatalogueExtras;
+
 /* What a diffusers folder says, and the shapes in a single file do not. */
 typedef struct {
   const char *name;
@@ -85,6 +92,7 @@ typedef struct {
 typedef struct {
   const char *name;                     /* of its built-in preset */
   const GraftCatalogueEntry *catalogue; /* ends with {0} */
+  const GraftCatalogueExtras *extras;   /* optional: ends with {0} */
   const char *const *pipeline_classes;  /* how model_index.json names it; ends with NULL */
   const char *index_key; /* optional: must be set there too, where families share a pipeline */
   const GraftAliases *aliases; /* optional: its names in other trainers */

@@ -6,6 +6,7 @@ core_sources += files(
   'model.c',
   'native-checkpoint.c',
   'policy.c',
+  'releases.c',
   'single-file.c',
   'variant.c',
 )

@@ -72,7 +72,7 @@ PUBLISHED = {
         """ | reference-images=/path/to/control/images/folder2"""
         """ | reference-images=/path/to/control/images/folder3;
         reference=/path/to/image1.png\n/path/to/image2.png""",
-        "qwen_image_edit_plus weighted",
+        "weighted uint3",
     ),
     "kohya_ss-sdxl-characters-v1.1.json": (
         "kohya_ss",
@@ -464,7 +464,8 @@ def test_wan_from_musubi_tuner():
         text-encoder=/m/t5.safetensors; image-encoder=/m/clip.safetensors; shift=3"""
     result = check(Path("settings"), "musubi-tuner", values, "target_frames")
     assert "wan_train_network" not in notes(result)
-    assert "wan_train_network" in notes(from_text(line + "i2v-A14B"))
+    assert options(line + "i2v-A14B", "model") == ("Wan-AI/Wan2.2-I2V-A14B-Diffusers",)
+    assert "“wan-i2v-14B-FC”" in notes(from_text(line + "i2v-14B-FC"))
 
 
 def test_wan_from_ai_toolkit():
@@ -588,9 +589,19 @@ MUSUBI = "_train_network.py --dit m.safetensors --network_dim 2 "
     ("settings", "named", "variant"),
     [
         (f"qwen_image{MUSUBI}--model_version layered", "qwen-image-layered", ""),
-        (f"qwen_image{MUSUBI}--edit_plus", "qwen-image-edit", "qwen-image-edit"),
-        (f"wan{MUSUBI}--task t2v-A14B", "t2v-A14B", "wan-2.2"),
-        (f"krea2{MUSUBI}", "krea2", ""),
+        (f"qwen_image{MUSUBI}--edit", "qwen-image-edit", "qwen-image-edit"),
+        (f"qwen_image{MUSUBI}--edit_plus", None, "qwen-image-edit-2509"),
+        (f"qwen_image{MUSUBI}--model_version edit-2511", None, "qwen-image-edit-2511"),
+        (f"qwen_image_21{MUSUBI}", None, ""),
+        (f"wan{MUSUBI}--task t2v-14B-FC", "t2v-14B-FC", ""),
+        (f"wan{MUSUBI}--task t2v-A14B", None, ""),
+        (f"krea2{MUSUBI}", None, ""),
+        (f"hv{MUSUBI}", "hv_train_network", ""),
+        (f"flux_kontext{MUSUBI}", None, "flux1-kontext"),
+        ("--pretrained_model_name_or_path black-forest-labs/FLUX.1-dev", None, ""),
+        ("--pretrained_model_name_or_path black-forest-labs/FLUX.1-Fill-dev", "Fill", ""),
+        ('{"training_method": "LORA", "model_type": "FLUX_FILL_DEV_1"}', "FLUX_FILL", ""),
+        ("--pretrained_model_name_or_path Qwen/Qwen-Image-Edit-2511", None, ""),
         (f"flux_2{MUSUBI}--model_version klein-4b", None, "klein-distilled"),
         (json.dumps(job("qwen_image_edit")), "qwen_image_edit", ""),
         (json.dumps(job("zimage_l2p")), "zimage_l2p", ""),

@@ -106,15 +106,14 @@ JOURNEY(importing)
 
 JOURNEY(importing_says_what_cannot_be_trained)
 {
-  const char *edit =
-    put("edit.yaml", "config:\n  process:\n  - model: {arch: qwen_image_edit_plus}\n");
+  const char *edit = put("edit.yaml", "config:\n  process:\n  - model: {arch: qwen_image_edit}\n");
   const char *small = put(
     "small.json", "{\"model_type\": \"FLUX_2\", \"training_method\": \"LORA\", \"transformer\": "
                   "{\"weight_dtype\": \"INT_W8A8\"}, \"base_model_name\": \"practice\"}");
 
   drop(edit);
   see("C_ontinue");
-  g_assert_true(screen_says("Graft cannot train models of the kind “qwen_image_edit_plus”"));
+  g_assert_true(screen_says("Graft cannot train models of the kind “qwen_image_edit”"));
   g_assert_true(screen_says("Set “Base model”"));
   press("_Cancel");
 

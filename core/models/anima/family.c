@@ -71,9 +71,12 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_CIVITAI] = "anima",
   .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "anima",
   .names[GRAFT_TRAINER_ONETRAINER] = "ANIMA",
-  .names[GRAFT_TRAINER_SD_SCRIPTS] = "anima_* *_anima",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "anima_* *_anima anima-lora",
   .names[GRAFT_TRAINER_SIMPLETUNER] = "anima",
+  .layers[GRAFT_TRAINER_SD_SCRIPTS] = "attention-mlp",
   .is_flow = TRUE,
+  .sd_scripts_sampling = "sigmoid",
+  .onetrainer_filters = {[1] = "attn1,attn2,ff"},
   .ai_toolkit_shift = 3,
   .flavours = flavours,
 };

@@ -56,6 +56,9 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_SD_SCRIPTS] = "chroma",
   .names[GRAFT_TRAINER_SIMPLETUNER] = "chroma",
   .is_flow = TRUE,
+  .has_bfl_layers = TRUE,
+  .sd_scripts_shift = 3,
+  .onetrainer_filters = {[1] = "attn,ff\\.net,proj_mlp"},
   .ai_toolkit_shift = 3,
   .flavours = flavours,
 };

@@ -135,8 +135,8 @@ static const GraftCatalogueEntry kontext_catalogue[] = {
 };
 
 static const GraftFlavour flavours[] = {
-  {NULL, "dev", DEV, NULL},
   {NULL, "krea", KREA, NULL},
+  {NULL, "dev", DEV, NULL},
   {NULL, "kontext", KONTEXT, NULL},
   {NULL, "schnell", SCHNELL, "ostris/FLUX.1-schnell-training-adapter"},
   {0},
@@ -148,9 +148,15 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_DIFFUSERS] = "*_flux.py *_flux_kontext.py",
   .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "flux",
   .names[GRAFT_TRAINER_ONETRAINER] = "FLUX_DEV_1",
-  .names[GRAFT_TRAINER_SD_SCRIPTS] = "flux_train_network* flux_kontext* *lora_flux",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] =
+    "flux_train_network* flux_kontext* *lora_flux flux-lora t5xxl+ae",
   .names[GRAFT_TRAINER_SIMPLETUNER] = "flux",
+  .layers[GRAFT_TRAINER_DIFFUSERS] = "\\.(attn|ff|ff_context)\\.",
+  .layers[GRAFT_TRAINER_SIMPLETUNER] = "\\.attn\\.",
   .is_flow = TRUE,
+  .has_clip_and_t5 = TRUE,
+  .sd_scripts_shift = 3,
+  .onetrainer_filters = {[1] = "attn,ff\\.net,proj_mlp"},
   .embeds_guidance = TRUE,
   .diffusers_script = {"*flux.1* *flux1*", "_flux"},
   .flavours = flavours,

@@ -158,6 +158,12 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras extras[] = {
+  {"black-forest-labs/FLUX.2-klein-base-4B", .preview_model = "black-forest-labs/FLUX.2-klein-4B"},
+  {"black-forest-labs/FLUX.2-klein-base-9B", .preview_model = "black-forest-labs/FLUX.2-klein-9B"},
+  {0},
+};
+
 static const GraftFlavour flavours[] = {
   {NULL, "klein-9b", "black-forest-labs/FLUX.2-klein-base-9B", NULL},
   {NULL, "klein-4b", "black-forest-labs/FLUX.2-klein-base-4B", NULL},
@@ -185,6 +191,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_flux2 = {
   .name = "flux2",
   .catalogue = catalogue,
+  .extras = extras,
   .pipeline_classes = GRAFT_STRINGS("Flux2Pipeline", "Flux2KleinPipeline"),
   .networks =
     {

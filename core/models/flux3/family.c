@@ -8,6 +8,7 @@
 #define MAX_TOKENS (7 * TEXT_STEP)
 #define BASE "black-forest-labs/flux-3-image-klein-base"
 #define DISTILLED "black-forest-labs/flux-3-image-klein"
+#define ADAPTER "SimpleTuner/flux-3-klein-image-training-assistant"
 #define SCHEDULER "{'shift': 6.93}"
 
 extern const GraftNetworkClass graft_flux3_transformer_class;
@@ -59,9 +60,14 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras extras[] = {
+  {DISTILLED, .training_adapter = ADAPTER},
+  {0},
+};
+
 static const GraftFlavour flavours[] = {
   {NULL, "klein-base", BASE, NULL},
-  {NULL, "klein", DISTILLED, "SimpleTuner/flux-3-klein-image-training-assistant"},
+  {NULL, "klein", DISTILLED, ADAPTER},
   {0},
 };
 
@@ -79,6 +85,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_flux3 = {
   .name = "flux3",
   .catalogue = catalogue,
+  .extras = extras,
   .pipeline_classes = GRAFT_STRINGS("Flux3ModularPipeline", "Flux3DistilledModularPipeline"),
   .networks =
     {

@@ -82,6 +82,11 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras extras[] = {
+  {RAW, .preview_model = TURBO},
+  {0},
+};
+
 static const GraftFlavour flavours[] = {
   {NULL, "raw", RAW, NULL},
   {NULL, "turbo", TURBO, NULL},
@@ -98,6 +103,7 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_SIMPLETUNER] = "krea2",
   .is_flow = TRUE,
   .cfg_is_off_at_0 = TRUE,
+  .onetrainer_filters = {[1] = "attn,ff"},
   .dynamic_shift = "krea2_shift",
   .diffusers_script = {"*krea?2* *krea2*", "_krea2"},
   .flavours = flavours,
@@ -106,6 +112,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_krea2 = {
   .name = "krea2",
   .catalogue = catalogue,
+  .extras = extras,
   .pipeline_classes = GRAFT_STRINGS("Krea2Pipeline"),
   .networks =
     {

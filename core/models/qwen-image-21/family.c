@@ -79,6 +79,12 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras extras[] = {
+  {REPOSITORY, .training_adapter = "ShootTheSound/Fizgig-Qwen-Image-2.1-Training-Adapter/"
+                                   "fizgig_qwen_image_2.1_training_adapter_v2.safetensors"},
+  {0},
+};
+
 static const GraftFlavour flavours[] = {
   {NULL, "v2.1", REPOSITORY, NULL},
   {0},
@@ -98,6 +104,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_qwen_image_21 = {
   .name = "qwen-image-2.1",
   .catalogue = catalogue,
+  .extras = extras,
   .pipeline_classes = GRAFT_STRINGS("QwenImage21Pipeline"),
   .networks =
     {

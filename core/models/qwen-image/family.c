@@ -119,10 +119,10 @@ static const GraftCatalogueEntry edit_catalogue[] = {
 
 static const GraftCatalogueEntry catalogue[] = {
   {"Qwen/Qwen-Image", "Qwen-Image", N_("Large and slow. Good at lettering and at long prompts."),
-   "Apache 2.0", 0, 57.7, 46.4, 42.8, 3.6},
+   "Apache 2.0", 0, 57.7, 45.5, 30.9, 3.0},
   {"Qwen/Qwen-Image-2512", "Qwen-Image 2512",
    N_("A later release of Qwen-Image, of the same size."), "Apache 2.0", GRAFT_MODEL_MINOR, 57.7,
-   46.4, 42.8, 3.6},
+   45.5, 30.9, 3.0},
   {0},
 };
 
@@ -133,7 +133,7 @@ static const GraftFlavour flavours[] = {
 };
 
 static const GraftAliases aliases = {
-  .names[GRAFT_TRAINER_AI_TOOLKIT] = "qwen_image qwen_image_edit_plus",
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "qwen_image",
   .names[GRAFT_TRAINER_CIVITAI] = "qwen qwen_image",
   .names[GRAFT_TRAINER_DIFFUSERS] = "*_qwen_image.py",
   .names[GRAFT_TRAINER_DIFFUSION_PIPE] = "qwen_image",

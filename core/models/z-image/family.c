@@ -57,15 +57,21 @@ configure(GraftModel *model, GError **error)
 
 static const GraftCatalogueEntry catalogue[] = {
   {"Tongyi-MAI/Z-Image", "Z-Image", N_("Good at photographs of people. The base of Z-Image Turbo."),
-   "Apache 2.0", 0, 20.5, 16.6, 14.2, 2.2},
+   "Apache 2.0", 0, 20.5, 16.0, 14.2, 2.0},
   {"Tongyi-MAI/Z-Image-Turbo", "Z-Image Turbo",
-   N_("Distilled, so a poor base without a training adapter. Train on Z-Image instead."),
-   "Apache 2.0", GRAFT_MODEL_DISTILLED, 32.8, 28.1, 14.2, 2.2},
+   N_("Distilled to sample in few steps, so it is trained with a training adapter."), "Apache 2.0",
+   GRAFT_MODEL_DISTILLED, 32.8, 27.5, 14.2, 2.0},
   {0},
 };
 
 #define MAIN_BLOCKS "^transformer\\.layers\\." /* without the refiners */
 #define TURBO_ADAPTER "ostris/zimage_turbo_training_adapter/zimage_turbo_training_adapter_"
+
+static const GraftCatalogueExtras extras[] = {
+  {"Tongyi-MAI/Z-Image", .preview_model = "Tongyi-MAI/Z-Image-Turbo"},
+  {"Tongyi-MAI/Z-Image-Turbo", .training_adapter = TURBO_ADAPTER "v2.safetensors"},
+  {0},
+};
 
 static const GraftFlavour flavours[] = {
   {NULL, "turbo-ostris-v2", "Tongyi-MAI/Z-Image-Turbo", TURBO_ADAPTER "v2.safetensors"},
@@ -96,6 +102,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_z_image = {
   .name = "z-image",
   .catalogue = catalogue,
+  .extras = extras,
   .pipeline_classes = GRAFT_STRINGS("ZImagePipeline"),
   .networks =
     {
