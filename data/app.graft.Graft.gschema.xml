@@ -13,6 +13,10 @@
       <default>[]</default>
       <summary>Folders of ComfyUI or a web UI that are searched for models</summary>
     </key>
+    <key name="last-models" type="a{sa{ss}}">
+      <default>{}</default>
+      <summary>For each kind of goal, the options that name the model that was last chosen</summary>
+    </key>
     <key name="comfyui-folder" type="s">
       <default>''</default>
       <summary>The ComfyUI folder that LoRAs are copied into</summary>

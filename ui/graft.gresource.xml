@@ -27,9 +27,11 @@
     <file>setup/folder-button.ui</file>
     <file>setup/forecast-panel.ui</file>
     <file>setup/goal-step.ui</file>
+    <file>setup/model-extras.ui</file>
     <file>setup/model-list.ui</file>
     <file>setup/model-step.ui</file>
     <file>setup/option-editor.ui</file>
+    <file>setup/resolution-choice.ui</file>
     <file>setup/review-step.ui</file>
     <file>setup/training-step.ui</file>
     <file>setup/wizard.ui</file>

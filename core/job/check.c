@@ -8,6 +8,8 @@
 #include <glib/gstdio.h>
 #include <unistd.h>
 
+#define QUICK_SIDE 512
+
 /* Takes @error. It goes under @key only if it names no option itself. */
 static void
 note_problem(GraftCheck *check, const char *key, GError *error)
@@ -68,6 +70,39 @@ check_device(GraftCheck *check, GError **error)
   return TRUE;
 }
 
+static GraftResolutionOffer
+time_resolution(const GraftSetup *setup, int side)
+{
+  g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
+  gboolean is_own = side == setup->options->resolution;
+
+  options->resolution = side;
+
+  g_autoptr(GraftSetup) other = is_own ? NULL : graft_setup_new_like(setup, options);
+  const GraftSetup *planned = is_own ? setup : other;
+
+  if (planned == NULL || !graft_forecast_memory_fits(&planned->forecast))
+    return (GraftResolutionOffer){.side = side};
+  return (GraftResolutionOffer){
+    side, planned->forecast.times[0].seconds,
+    graft_forecast_seconds(&planned->forecast, 0, planned->options->steps)};
+}
+
+/* The flow models know many sizes. The older ones were tuned at one, and must stay near it. */
+static void
+offer_resolutions(GraftCheck *check, const GraftSetup *setup)
+{
+  const GraftModel *model = setup->model;
+  int full = model->defaults.resolution;
+  int quick = model->scheduler->is_flow ? QUICK_SIDE : MAX(QUICK_SIDE, full * 3 / 4 / 64 * 64);
+
+  if (quick >= full || setup->given->resolutions != NULL ||
+      !graft_modality_of_spec(model->video)->has_files)
+    return;
+  check->quick = time_resolution(setup, quick);
+  check->full = time_resolution(setup, full);
+}
+
 static void
 adopt_plan(GraftCheck *check, const GraftSetup *setup)
 {
@@ -79,6 +114,7 @@ adopt_plan(GraftCheck *check, const GraftSetup *setup)
   g_ptr_array_add(warnings, NULL);
   check->resolved = graft_options_copy(setup->options);
   check->forecast = setup->forecast;
+  offer_resolutions(check, setup);
   check->warnings = g_strjoinv("\n", (char **) warnings->pdata);
   if (!graft_setup_check_fit(setup, &error))
     note_problem(check, "output", error);

@@ -18,6 +18,12 @@ typedef struct {
   double least_share, most_share; /* of an epoch, among the images that are trained on */
 } GraftUsage;
 
+/* The run at a resolution that the wizard offers. */
+typedef struct {
+  int side;                         /* 0 if there is nothing to offer */
+  double step_seconds, run_seconds; /* 0 if it does not fit */
+} GraftResolutionOffer;
+
 typedef struct {
   GraftOptions *options;
   GPtrArray *scans; /* NULL while the folders are being scanned */
@@ -28,6 +34,7 @@ typedef struct {
   char *warnings;               /* one on each line, or NULL */
   GraftForecast forecast;
   GraftInt8Times int8;
+  GraftResolutionOffer quick, full;
   gboolean counted; /* the plan is for the real images, so epochs have become steps */
   GraftUsage usage;
   GraftDeviceFacts device;

@@ -65,6 +65,7 @@ begin(void)
 {
   example = at("example");
   g_unlink(list_path());
+  g_settings_reset(graft_settings(), "last-models");
   g_free(graft_example_write(example, NULL));
   launch();
 }

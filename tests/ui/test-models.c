@@ -1,8 +1,11 @@
 /* Journeys through the catalogue, the goals and an edit from pairs. */
 #include "journey.h"
 
+#include "base/format.h"
 #include "models/catalogue.h"
 #include "train/setup/defaults.h"
+
+#include <glib/gstdio.h>
 
 TEST(every_family_has_catalogue_and_presets)
 {
@@ -15,6 +18,14 @@ TEST(every_family_has_catalogue_and_presets)
 
       g_assert_no_error(error);
       g_assert_true(options->sample_prompts[0] != NULL && options->warmup > 0);
+      if ((*family)->policy == NULL)
+        g_assert_cmpstr(options->layers, ==, "attention-mlp");
+    }
+    for (const GraftCatalogueExtras *extras = (*family)->extras;
+         extras != NULL && extras->id != NULL; extras++) {
+      g_assert_true(graft_catalogue_family_of(extras->id) == *family);
+      g_assert_true(extras->preview_model == NULL ||
+                    graft_catalogue_find(extras->preview_model)->flags & GRAFT_MODEL_DISTILLED);
     }
   }
   g_assert_cmpstr(graft_catalogue_recommend(0, 0)->title, ==, "Stable Diffusion 1.5");
@@ -36,11 +47,14 @@ TEST(the_catalogue)
   begin();
   press("_New Project");
   press("Model");
-  see("FLUX.2 dev");
-  g_assert_true(screen_says("FLUX Non-Commercial · Gated") && screen_says("The CPU has"));
+  see("FLUX.2");
+  g_assert_true(screen_says("Apache 2.0 · FLUX Non-Commercial") && screen_says("The CPU has"));
   g_assert_true(g_str_has_suffix(settled_draft()->options->model, "stable-diffusion-v1-5"));
   g_assert_false(screen_says("a poor base"));
-  press("Distilled and Less Common Models");
+  press("FLUX.2");
+  see("FLUX.2 dev");
+  g_assert_true(screen_says("FLUX Non-Commercial · Gated"));
+  type("search-models", "/");
   for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
     for (const GraftCatalogueEntry *entry = (*family)->catalogue; entry->id != NULL; entry++)
       if (!(entry->flags & GRAFT_MODEL_ROBOT))
@@ -48,8 +62,9 @@ TEST(the_catalogue)
   g_assert_true(screen_says("a poor base"));
 
   /* A model's preset applies before any of its files has come. */
-  press("Z-Image");
+  press("Tongyi-MAI/Z-Image");
   g_assert_cmpfloat(settled_draft()->options->overrides.shift, ==, 2);
+  type("search-models", "");
 
   g_assert_null(find("text-encoder"));
   press("flux/2/klein-Q4_K_M.gguf");
@@ -73,6 +88,137 @@ TEST(the_catalogue)
   type("model", "practice");
   AWAIT(screen_says("cannot edit images"));
   quit();
+}
+
+static gboolean
+is_local(const char *name)
+{
+  return gtk_widget_is_ancestor(see(name), see("local-models"));
+}
+
+JOURNEY(searching_the_catalogue)
+{
+  for (int i = 1; i <= 8; i++)
+    install_file(format("checkpoints/mix-%d.safetensors", i));
+  press("_New Project");
+  press("Model");
+  g_assert_true(is_local("Practice model") && is_local("More Models") && !is_local("FLUX.2"));
+  g_assert_null(find("mix-8.safetensors"));
+  look("catalogue", window());
+
+  type("search-models", "MIX 8");
+  AWAIT(find("mix-8.safetensors") != NULL && find("To download") == NULL);
+  type("search-models", "klein apache");
+  see("FLUX.2 Klein 4B base");
+  g_assert_true(find("FLUX.2 Klein 9B base") == NULL && find("More Models") == NULL);
+  look("catalogue-search", window());
+  press("FLUX.2 Klein 4B base");
+
+  /* The goal still counts. */
+  type("search-models", "dreamzero");
+  see("No model for this goal matches the search.");
+
+  /* Only the chosen model's family stays open. */
+  type("search-models", "");
+  see("FLUX.2 Klein 9B base");
+  g_assert_true(find("Z-Image Turbo") == NULL && find("mix-8.safetensors") == NULL);
+  for (int i = 1; i <= 8; i++)
+    g_unlink(comfyui_path(format("checkpoints/mix-%d.safetensors", i)));
+}
+
+static const GraftOptions *
+start_again(void)
+{
+  quit();
+  launch();
+  press("_New Project");
+  return settled_draft()->options;
+}
+
+JOURNEY(the_last_model_is_remembered)
+{
+  const char *editor = write_tiny_editor(), *vae = format("%s/vae", editor);
+
+  press("_New Project");
+  set("model", "Tongyi-MAI/Z-Image");
+  set("model", "practice");
+  set("model", at("absent"));
+  g_assert_cmpstr(start_again()->model, ==, "Tongyi-MAI/Z-Image");
+  g_assert_cmpfloat(settled_draft()->options->overrides.shift, ==, 2);
+
+  /* An edit has a choice of its own, whose parts go with it. */
+  press("An edit, from pairs of images");
+  g_assert_true(g_str_has_suffix(settled_draft()->options->model, "klein-base-4B"));
+  set("model", editor);
+  set("vae", vae);
+  g_assert_cmpstr(start_again()->model, ==, "Tongyi-MAI/Z-Image");
+  press("An edit, from pairs of images");
+  g_assert_cmpstr(settled_draft()->options->model, ==, editor);
+  g_assert_cmpstr(settled_draft()->options->vae, ==, vae);
+  g_assert_null(set("model", "practice")->options->vae);
+
+  g_assert_cmpint(g_rename(editor, at("moved")), ==, 0);
+  start_again();
+  press("An edit, from pairs of images");
+  g_assert_true(g_str_has_suffix(settled_draft()->options->model, "klein-base-4B"));
+}
+
+JOURNEY(adapters_and_twins_go_with_their_model)
+{
+  press("_New Project");
+  press("Model");
+  g_assert_true(find("use-adapter") == NULL && find("use-twin") == NULL);
+
+  const GraftOptions *options = set("model", "Tongyi-MAI/Z-Image-Turbo")->options;
+  g_assert_true(g_str_has_prefix(options->training_adapter, "ostris/zimage_turbo"));
+  look("training-adapter", window());
+  press("use-adapter");
+  g_assert_null(settled_draft()->options->training_adapter);
+  g_assert_nonnull(strstr(set("model", "Qwen/Qwen-Image-2.1")->options->training_adapter, "2.1"));
+
+  set("model", "Tongyi-MAI/Z-Image");
+  g_assert_true(options->training_adapter == NULL && options->preview_model == NULL);
+  press("Generate samples with Z-Image Turbo");
+  g_assert_cmpstr(settled_draft()->options->preview_model, ==, "Tongyi-MAI/Z-Image-Turbo");
+
+  /* A local copy has the offers of its entry, and what the user has typed stays. */
+  set("training-adapter", "owner/mine");
+  set("model", write_tiny_editor());
+  see("Generate samples with FLUX.2 Klein 4B");
+  look("distilled-twin", window());
+  g_assert_null(options->preview_model);
+  g_assert_cmpstr(options->training_adapter, ==, "owner/mine");
+}
+
+JOURNEY(a_quick_and_a_full_resolution)
+{
+  press("_New Project");
+  set("model", write_tiny_editor());
+  set("images", format("%s/pictures", example));
+
+  const GraftCheck *check = visit("Training")->check;
+  GraftResolutionOffer quick = check->quick, full = check->full;
+  g_autofree char *time = graft_format_duration(quick.run_seconds);
+
+  g_assert_true(gtk_check_button_get_active(GTK_CHECK_BUTTON(see("full-resolution"))));
+  g_assert_true(quick.run_seconds > 0 && full.run_seconds > 2 * quick.run_seconds);
+  see("Full, at 1024 px");
+  see(format("About %s", time));
+  look("resolutions", window());
+
+  /* The time that was offered is the forecast's. */
+  press("Quick, at 512 px");
+  g_assert_cmpstr(text_in("resolution"), ==, "512");
+  g_assert_cmpfloat(graft_forecast_seconds(&check->forecast, 0, check->resolved->steps), ==,
+                    quick.run_seconds);
+  g_assert_cmpfloat(check->full.run_seconds, ==, full.run_seconds);
+
+  set("resolution", "640");
+  g_assert_false(gtk_check_button_get_active(GTK_CHECK_BUTTON(see("quick-resolution"))));
+  press("full-resolution");
+  g_assert_cmpstr(text_in("resolution"), ==, "auto");
+  set("model", "practice");
+  g_assert_null(find("quick-resolution"));
 }
 
 /* @used and @ignored are keys. */

@@ -4,6 +4,7 @@
 #include "dataset/caption.h"
 #include "models/catalogue.h"
 #include "runs/run-folder.h"
+#include "setup/last-model.h"
 #include "train/setup/defaults.h"
 #include "train/setup/resolve.h"
 #include "wording.h"
@@ -27,6 +28,17 @@ set_unless_edited(GraftDraft *draft, const char *key, const char *text, gboolean
     graft_options_set(draft->advised, option, text, NULL, NULL);
   if (!g_hash_table_contains(draft->edited, key) && !g_str_equal(before, text))
     *changed |= graft_options_set(draft->options, option, text, NULL, NULL);
+}
+
+/* The advice decides these again. */
+static void
+forget(GraftDraft *draft, const char *const *keys)
+{
+  for (; *keys != NULL; keys++) {
+    graft_options_set_key(draft->options, *keys, "", NULL);
+    g_hash_table_remove(draft->edited, *keys);
+    g_hash_table_remove(draft->refused, *keys);
+  }
 }
 
 static gboolean
@@ -205,21 +217,38 @@ name_after_folder(const GraftDraft *draft, const char *folder)
            : g_steal_pointer(&name);
 }
 
+/* The last choice for such a goal, or else the catalogue's. */
 static GraftOptions *
-advise(const GraftDraft *draft)
+advise_model(const GraftDraft *draft)
 {
   const GraftGoal *goal = graft_draft_goal(draft);
   const GraftCatalogueEntry *entry = graft_catalogue_recommend(
     goal->capability | goal->modality->capability, MAX(draft->first_budget, 0));
-  const char *model =
-    g_hash_table_contains(draft->edited, "model") ? draft->options->model : entry->id;
-  GraftOptions *advice =
-    graft_default_options(draft->goal, family_of(draft, model), draft->dataset->usable, NULL);
+  GraftOptions *options = graft_options_new();
+
+  graft_options_set_key(options, "model", entry->id, NULL);
+  graft_last_model_recall(draft->last_models, goal, options);
+  return options;
+}
+
+static GraftOptions *
+advise(const GraftDraft *draft)
+{
+  g_autoptr(GraftOptions) usual = advise_model(draft);
+  gboolean is_own = g_hash_table_contains(draft->edited, "model");
+  GraftOptions *advice = graft_default_options(
+    draft->goal, family_of(draft, is_own ? draft->options->model : usual->model),
+    draft->dataset->usable, NULL);
 
   if (advice == NULL)
     return NULL;
-  if (draft->first_budget >= 0)
-    graft_options_set_key(advice, "model", entry->id, NULL);
+  for (const char *const *key = GRAFT_MODEL_KEYS; draft->first_budget >= 0 && *key != NULL; key++) {
+    g_autofree char *text = graft_options_get(usual, graft_option_find(*key, NULL));
+
+    if (!is_own || g_str_equal(*key, "model") ||
+        g_strcmp0(usual->model, draft->options->model) == 0)
+      graft_options_set_key(advice, *key, text, NULL);
+  }
   advice->int8_matmul = draft->check->int8.is_recommended;
   if (graft_optimizers[draft->options->optimizer].finds_rate)
     advice->learning_rate = GRAFT_AUTO; /* the presets' rates are for AdamW */
@@ -229,6 +258,30 @@ advise(const GraftDraft *draft)
   if (graft_draft_is_edit(draft))
     advise_instruction(draft, advice);
   return advice;
+}
+
+/* What was offered for one model does not go with the next. */
+static void
+follow_entry(GraftDraft *draft, gboolean *changed)
+{
+  const GraftOptions *options = draft->options;
+  const GraftCatalogueEntry *named = graft_catalogue_find(options->model);
+  const GraftCatalogueExtras *before = graft_catalogue_extras(draft->entry);
+
+  draft->entry = named != NULL ? named : draft->model_entry;
+
+  const GraftCatalogueExtras *extras = graft_catalogue_extras(draft->entry);
+  if (before->id != NULL && before != extras) {
+    *changed = TRUE;
+    if (options->training_adapter == NULL ||
+        g_strcmp0(options->training_adapter, before->training_adapter) == 0)
+      forget(draft, GRAFT_STRINGS("training-adapter"));
+    if (g_strcmp0(options->preview_model, before->preview_model) == 0)
+      forget(draft, GRAFT_STRINGS("preview-model"));
+  }
+  if (draft->goal != NULL)
+    set_unless_edited(draft, "training-adapter",
+                      extras->training_adapter != NULL ? extras->training_adapter : "", changed);
 }
 
 /* The goal's preset, and a name that follows from the trigger or the images' folder. */
@@ -250,9 +303,11 @@ follow_advice(GraftDraft *draft)
     gboolean clears_epochs = g_str_equal(option->key, "steps") && options->epochs > 0;
 
     if (!clears_epochs &&
-        !g_strv_contains(GRAFT_STRINGS("images", "trigger", "name", "output"), option->key))
+        !g_strv_contains(GRAFT_STRINGS("images", "trigger", "name", "output", "training-adapter"),
+                         option->key))
       set_unless_edited(draft, option->key, text, &changed);
   }
+  follow_entry(draft, &changed);
   if (draft->goal == NULL)
     keep_loaded_scale(draft, &changed);
   if (advice != NULL) {
@@ -270,6 +325,23 @@ follow_advice(GraftDraft *draft)
   g_autofree char *output = graft_queue_unused_folder(draft->queue, wanted);
   set_unless_edited(draft, "output", output, &changed);
   return changed;
+}
+
+/* The practice model is for one try, and a preset's model is no choice. */
+static void
+remember_model(const GraftDraft *draft)
+{
+  const GraftGoal *goal = graft_draft_goal(draft);
+  const GraftCatalogueEntry *entry = graft_catalogue_find(draft->options->model);
+  gboolean is_chosen = FALSE;
+
+  for (const char *const *key = GRAFT_MODEL_KEYS; *key != NULL; key++)
+    is_chosen |= g_hash_table_contains(draft->edited, *key);
+  if (is_chosen && draft->goal != NULL &&
+      g_strcmp0(draft->options->model, GRAFT_PRACTICE_MODEL) != 0 &&
+      (entry != NULL ? graft_goal_suits(goal, entry)
+                     : draft->model_title != NULL && find_model_problem(draft) == NULL))
+    graft_last_model_save(goal, draft->options);
 }
 
 static void
@@ -297,11 +369,13 @@ adopt_check(gpointer owner, gpointer data)
   draft->unused = model != NULL ? graft_list_unused_options(model) : NULL;
   draft->model_edits = model != NULL && graft_model_takes(model, GRAFT_SOURCE_REFERENCES);
   draft->model_title = model != NULL ? model->title : NULL;
+  draft->model_entry = model != NULL ? graft_catalogue_entry_of(model) : NULL;
   draft->model_on_disk = model != NULL && graft_model_has_weights(model);
   if (model != NULL) {
     draft->family = model->family->name;
     draft->model_spec = model->video;
   }
+  remember_model(draft);
   update_folders(draft);
   graft_dataset_store_set_options(
     draft->dataset, draft->check->resolved != NULL ? draft->check->resolved : draft->options,
@@ -341,17 +415,6 @@ graft_draft_is_settled(const GraftDraft *draft)
          graft_dataset_store_is_settled(draft->dataset);
 }
 
-/* The advice decides these again. */
-static void
-forget(GraftDraft *draft, const char *const *keys)
-{
-  for (; *keys != NULL; keys++) {
-    graft_options_set_key(draft->options, *keys, "", NULL);
-    g_hash_table_remove(draft->edited, *keys);
-    g_hash_table_remove(draft->refused, *keys);
-  }
-}
-
 void
 graft_draft_set(GraftDraft *draft, const char *key, const char *text)
 {
@@ -365,8 +428,10 @@ graft_draft_set(GraftDraft *draft, const char *key, const char *text)
     g_hash_table_remove(draft->refused, option->key);
   else
     g_hash_table_insert(draft->refused, (gpointer) option->key, graft_name_fields(error->message));
-  if (g_strcmp0(model, draft->options->model) != 0)
+  if (g_strcmp0(model, draft->options->model) != 0) {
     forget(draft, GRAFT_STRINGS("variant"));
+    draft->model_entry = NULL;
+  }
   draft->has_references = has_references(draft);
   if (draft->goal != NULL && draft->has_references)
     draft->goal = GRAFT_GOAL_EDIT;
@@ -436,7 +501,7 @@ graft_draft_set_goal(GraftDraft *draft, const char *goal)
   draft->goal = goal;
   draft->has_own_goal = TRUE;
   if (find_model_problem(draft) != NULL)
-    forget(draft, GRAFT_STRINGS("model", "text-encoder", "text-encoder-2", "vae", "variant"));
+    forget(draft, GRAFT_MODEL_KEYS);
   follow_advice(draft);
   graft_draft_recheck(draft);
 }
@@ -559,6 +624,7 @@ graft_draft_finalize(GObject *object)
   graft_options_free(draft->advised);
   g_free(draft->unused);
   g_free(draft->dataset_problem);
+  g_variant_unref(draft->last_models);
   g_hash_table_unref(draft->edited);
   g_hash_table_unref(draft->refused);
   graft_check_free(draft->check);
@@ -581,6 +647,7 @@ graft_draft_init(GraftDraft *draft)
   draft->edited = g_hash_table_new(g_str_hash, g_str_equal);
   draft->refused = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
   draft->check = graft_check_new(NULL);
+  draft->last_models = graft_last_models_load();
   draft->first_budget = -1;
   draft->modality = graft_goals->modality;
   draft->dataset = g_object_new(GRAFT_TYPE_DATASET_STORE, NULL);

@@ -27,10 +27,13 @@ struct _GraftDraft {
   char *dataset_problem;         /* its problem, in the window's words */
   GraftVideoSpec spec;           /* to scan for: the model's, or while that is unknown the goal's */
   const GraftModality *modality; /* of that */
+  const GraftCatalogueEntry *entry; /* that the model is, or is a copy of; or NULL */
+  GVariant *last_models;            /* as they were when the draft was made */
 
   /* From the last check, which runs in the background after each change. */
   GraftCheck *check; /* without its model, and with its messages in the window's words */
   const char *model_title, *family;
+  const GraftCatalogueEntry *model_entry; /* NULL once another model is chosen */
   gboolean model_on_disk, model_edits;
   GraftVideoSpec model_spec;
   const char **unused; /* keys of the options that mean nothing to the model; or NULL */

@@ -31,6 +31,15 @@ const GraftGoal graft_goals[] = {
   {0},
 };
 
+gboolean
+graft_goal_suits(const GraftGoal *goal, const GraftCatalogueEntry *entry)
+{
+  const GraftModality *own = graft_modality_of_flags(entry->flags);
+
+  return (entry->flags & goal->capability) == goal->capability &&
+         (own == goal->modality || (!own->is_exclusive && goal->modality->capability == 0));
+}
+
 const GraftGoal *
 graft_goal_find(const char *name)
 {

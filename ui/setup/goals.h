@@ -15,5 +15,7 @@ typedef struct {
 /* Its texts are not yet translated, and it ends with {0}. A new project has the first. */
 extern const GraftGoal graft_goals[];
 
+gboolean graft_goal_suits(const GraftGoal *goal, const GraftCatalogueEntry *entry);
+
 const GraftGoal *graft_goal_find(const char *name);
 const GraftGoal *graft_goal_of_modality(const GraftModality *modality); /* the first */

@@ -1,42 +1,68 @@
-/* The models that suit the draft's goal, and whether each fits its device. */
+/* The models that suit the draft's goal and the search, and whether each fits the device. Those on
+ * this computer come first, and the others follow by family. */
 #include "setup/steps.h"
 
 #include "base/background.h"
 #include "base/host.h"
 #include "models/catalogue.h"
 
+/* Of the models that were only found, those that are shown without unfolding. */
+#define MAX_FOUND 6
+
+typedef enum { FITS, FITS_WITH_SWAP, TOO_LARGE } Fit;
+
+/* Rows that fold away together. */
+typedef struct {
+  const char *family; /* NULL for models that were only found */
+  GtkWidget *row, *fit;
+} Group;
+
 /* Entry i shows choice i. */
 typedef struct {
-  GtkWidget *row, *radio, *result, *memory; /* the last two only for a model of the catalogue */
+  GtkWidget *row, *radio;
+  GtkWidget *fit, *memory; /* only for a model of the catalogue */
+  GtkWidget *group;        /* the row of its group, or NULL */
 } Entry;
 
 typedef struct {
   GraftView view;
   GPtrArray *choices;
-  GArray *entries;
-  GtkWidget *spare, *recommended, *download, *found, *more;
+  GArray *entries, *groups;
+  GtkWidget *search, *spare, *local, *published_section, *published, *nothing;
+  guint64 spare_bytes;
 } GraftModelList;
 
-static gboolean
-is_set_apart(const GraftCatalogueEntry *entry)
+static Fit
+find_fit(const GraftModelList *self, const GraftCatalogueEntry *entry)
 {
-  return entry != NULL && !graft_modality_of_flags(entry->flags)->is_exclusive &&
-         entry->flags & (GRAFT_MODEL_MINOR | GRAFT_MODEL_DISTILLED);
+  gboolean on_gpu = self->view.draft->check->device.gpu != NULL;
+
+  if (graft_catalogue_memory(entry, on_gpu) <= self->spare_bytes)
+    return FITS;
+  return on_gpu && graft_catalogue_least_vram(entry) <= self->spare_bytes ? FITS_WITH_SWAP
+                                                                          : TOO_LARGE;
 }
 
 static void
-show_fit(const Entry *entry, const GraftCatalogueEntry *recommended, gboolean on_gpu, guint64 spare)
+show_fit(GtkWidget *label, Fit fit)
 {
-  guint64 whole = graft_catalogue_memory(recommended, on_gpu);
-  guint64 least = on_gpu ? graft_catalogue_least_vram(recommended) : whole;
-  g_autofree char *size = graft_format_size(whole <= spare ? whole : least);
+  graft_label_show(label, fit == FITS             ? _("Fits")
+                          : fit == FITS_WITH_SWAP ? _("Fits with block swap")
+                                                  : _("Does not fit"));
+  graft_set_style(label, "success", fit != TOO_LARGE);
+  graft_set_style(label, "warning", fit == TOO_LARGE);
+}
 
-  graft_label_printf(entry->memory, whole > spare && on_gpu ? _("at least %s") : "%s", size);
-  graft_label_show(entry->result, whole <= spare   ? _("Fits")
-                                  : least <= spare ? _("Fits with block swap")
-                                                   : _("Does not fit"));
-  graft_set_style(entry->result, "success", least <= spare);
-  graft_set_style(entry->result, "warning", least > spare);
+static void
+show_memory(const GraftModelList *self, const Entry *entry, const GraftCatalogueEntry *model)
+{
+  gboolean on_gpu = self->view.draft->check->device.gpu != NULL;
+  gboolean swaps = on_gpu && find_fit(self, model) != FITS;
+  g_autofree char *size = graft_format_size(swaps ? graft_catalogue_least_vram(model)
+                                                  : graft_catalogue_memory(model, on_gpu));
+
+  graft_label_printf(entry->memory, swaps ? _("at least %s") : "%s", size);
+  show_fit(entry->fit, find_fit(self, model));
 }
 
 /* What was only found is listed for any goal but an edit, since its files may not have been read.
@@ -44,47 +70,130 @@ show_fit(const Entry *entry, const GraftCatalogueEntry *recommended, gboolean on
 static gboolean
 suits(const GraftModelChoice *choice, const GraftDraft *draft)
 {
-  const GraftGoal *goal = graft_draft_goal(draft);
-
   if (graft_draft_is_edit(draft) || choice->entry == NULL)
     return !graft_draft_is_edit(draft) || choice->may_edit;
+  return graft_goal_suits(graft_draft_goal(draft), choice->entry);
+}
 
-  const GraftModality *own = graft_modality_of_flags(choice->entry->flags);
-  return own == goal->modality || (!own->is_exclusive && goal->modality->capability == 0);
+static gboolean
+has_words(const GraftModelChoice *choice, char **words)
+{
+  const GraftCatalogueEntry *entry = choice->entry;
+  g_autofree char *text =
+    entry == NULL ? g_strdup(choice->title)
+                  : g_strjoin(" ", choice->title, entry->id, entry->licence, _(entry->summary),
+                              choice->family != NULL ? choice->family->name : NULL, NULL);
+  g_autofree char *folded = g_utf8_casefold(text, -1);
+
+  while (*words != NULL && strstr(folded, *words) != NULL)
+    words++;
+  return *words == NULL;
+}
+
+static void
+append_once(GPtrArray *texts, const char *text)
+{
+  if (!g_ptr_array_find_with_equal_func(texts, text, g_str_equal, NULL))
+    g_ptr_array_add(texts, (gpointer) text);
+}
+
+/* A folded family still tells its models, their licences and the best fit among them. */
+static void
+show_group(const GraftModelList *self, const Group *group)
+{
+  g_autoptr(GPtrArray) titles = g_ptr_array_new_null_terminated(1, NULL, TRUE),
+                       licences = g_ptr_array_new_null_terminated(1, NULL, TRUE);
+  Fit best = TOO_LARGE;
+
+  for (guint i = 0; i < self->entries->len; i++) {
+    const Entry *entry = &g_array_index(self->entries, Entry, i);
+    const GraftModelChoice *choice = self->choices->pdata[i];
+
+    if (entry->group != group->row || !gtk_widget_get_visible(entry->row))
+      continue;
+    g_ptr_array_add(titles, choice->title);
+    if (choice->entry != NULL) {
+      append_once(licences, choice->entry->licence);
+      best = MIN(best, find_fit(self, choice->entry));
+    }
+  }
+  gtk_widget_set_visible(group->row, titles->len > 0);
+  if (group->family == NULL || titles->len == 0)
+    return;
+
+  g_autofree char *models = g_strjoinv(", ", (char **) titles->pdata),
+                  *terms = g_strjoinv(" · ", (char **) licences->pdata),
+                  *subtitle = g_strconcat(models, "\n", terms, NULL);
+
+  adw_expander_row_set_subtitle(ADW_EXPANDER_ROW(group->row), subtitle);
+  show_fit(group->fit, best);
+}
+
+static void
+show_spare(GraftModelList *self)
+{
+  const GraftDeviceFacts *device = &self->view.draft->check->device;
+
+  self->spare_bytes = device->gpu != NULL ? device->budget : graft_host_free_memory();
+
+  g_autofree char *size = graft_format_size(self->spare_bytes);
+  if (device->gpu != NULL)
+    graft_label_printf(self->spare, _("The %s has %s of VRAM to spare."), device->gpu, size);
+  else
+    graft_label_printf(self->spare,
+                       _("The CPU has %s of RAM to spare. Without a GPU, large "
+                         "models take days."),
+                       size);
 }
 
 static void
 refresh(GraftModelList *self)
 {
   const GraftDraft *draft = self->view.draft;
-  const char *gpu = draft->check->device.gpu;
-  guint64 spare = gpu != NULL ? draft->check->device.budget : graft_host_free_memory();
-  g_autofree char *size = graft_format_size(spare);
+  g_autofree char *query = g_utf8_casefold(gtk_editable_get_text(GTK_EDITABLE(self->search)), -1);
+  g_auto(GStrv) words = g_strsplit(query, " ", -1);
+  guint shown = 0, published = 0;
 
-  if (gpu != NULL)
-    graft_label_printf(self->spare, _("The %s has %s of VRAM to spare."), gpu, size);
-  else
-    graft_label_printf(self->spare,
-                       _("The CPU has %s of RAM to spare. Without a GPU, large "
-                         "models take days."),
-                       size);
-
-  if (self->more != NULL)
-    gtk_widget_set_visible(self->more, !graft_draft_goal(draft)->modality->is_exclusive);
+  show_spare(self);
   for (guint i = 0; i < self->entries->len; i++) {
     const Entry *entry = &g_array_index(self->entries, Entry, i);
     const GraftModelChoice *choice = self->choices->pdata[i];
     gboolean chosen = g_strcmp0(choice->source, draft->options->model) == 0;
+    gboolean visible =
+      has_words(choice, words) && (suits(choice, draft) || (chosen && !graft_draft_is_edit(draft)));
 
-    if (chosen && is_set_apart(choice->entry) &&
+    if (chosen && entry->group != NULL &&
         !gtk_check_button_get_active(GTK_CHECK_BUTTON(entry->radio)))
-      adw_expander_row_set_expanded(ADW_EXPANDER_ROW(self->more), TRUE);
+      adw_expander_row_set_expanded(ADW_EXPANDER_ROW(entry->group), TRUE);
     gtk_check_button_set_active(GTK_CHECK_BUTTON(entry->radio), chosen);
-    gtk_widget_set_visible(entry->row,
-                           suits(choice, draft) || (chosen && !graft_draft_is_edit(draft)));
+    gtk_widget_set_visible(entry->row, visible);
+    shown += visible;
+    published += visible && !choice->on_disk;
     if (choice->entry != NULL)
-      show_fit(entry, choice->entry, gpu != NULL, spare);
+      show_memory(self, entry, choice->entry);
   }
+  for (guint i = 0; i < self->groups->len; i++)
+    show_group(self, &g_array_index(self->groups, Group, i));
+  gtk_widget_set_visible(self->published_section, published > 0);
+  gtk_widget_set_visible(self->nothing, shown == 0 && *query != '\0');
+}
+
+/* A search unfolds all that it finds. Afterwards only the chosen model's group stays open. */
+static void
+on_search_changed(GraftModelList *self)
+{
+  gboolean is_searching = *gtk_editable_get_text(GTK_EDITABLE(self->search)) != '\0';
+
+  for (guint i = 0; i < self->groups->len; i++)
+    adw_expander_row_set_expanded(ADW_EXPANDER_ROW(g_array_index(self->groups, Group, i).row),
+                                  is_searching);
+  for (guint i = 0; i < self->entries->len; i++) {
+    const Entry *entry = &g_array_index(self->entries, Entry, i);
+
+    if (entry->group != NULL && gtk_check_button_get_active(GTK_CHECK_BUTTON(entry->radio)))
+      adw_expander_row_set_expanded(ADW_EXPANDER_ROW(entry->group), TRUE);
+  }
+  refresh(self);
 }
 
 static void
@@ -100,6 +209,7 @@ on_radio_toggled(GraftModelList *self, GtkCheckButton *radio)
   graft_draft_set(self->view.draft, "model", source);
   if (!g_file_test(source, G_FILE_TEST_IS_REGULAR)) {
     graft_draft_set(self->view.draft, "text-encoder", "");
+    graft_draft_set(self->view.draft, "text-encoder-2", "");
     graft_draft_set(self->view.draft, "vae", "");
   }
 }
@@ -113,38 +223,90 @@ describe(const GraftModelChoice *choice)
     return g_path_is_absolute(choice->source) ? graft_short_path(choice->source)
                                               : g_strdup(_("In the Hugging Face cache"));
 
+  if (choice->on_disk)
+    return g_strdup_printf("%s\n%s", _(entry->summary), entry->licence);
+
   g_autofree char *size = g_format_size((guint64) (entry->download_gb * 1e9));
-  g_autofree char *download = choice->on_disk ? g_strdup(_("On this computer"))
-                                              : g_strdup_printf(_("Download of about %s"), size);
-  gboolean gated = entry->flags & GRAFT_MODEL_GATED && !choice->on_disk;
+  g_autofree char *download = g_strdup_printf(_("Download of about %s"), size);
+  gboolean gated = (entry->flags & GRAFT_MODEL_GATED) != 0;
 
   return g_strdup_printf("%s\n%s · %s%s%s", _(entry->summary), download, entry->licence,
                          gated ? " · " : "", gated ? _("Gated") : "");
 }
 
-static void
-add_choice(GraftModelList *self, const GraftModelChoice *choice)
+static GtkWidget *
+new_caption(const char *classes)
 {
+  return graft_styled(g_object_new(GTK_TYPE_LABEL, "xalign", 1.0, NULL), classes);
+}
+
+/* Adds the group of @family, or of the found models for NULL, unless it is there. Returns its row.
+ */
+static GtkWidget *
+ensure_group(GraftModelList *self, const GraftFamily *family)
+{
+  Group group = {.family = family != NULL ? family->name : NULL};
+
+  for (guint i = 0; i < self->groups->len; i++)
+    if (g_strcmp0(g_array_index(self->groups, Group, i).family, group.family) == 0)
+      return g_array_index(self->groups, Group, i).row;
+
+  g_autofree char *title =
+    family != NULL ? graft_catalogue_family_title(family) : g_strdup(_("More Models"));
+  g_autofree char *name = g_strconcat("group-", family != NULL ? family->name : "found", NULL);
+
+  group.row =
+    g_object_new(ADW_TYPE_EXPANDER_ROW, "name", name, "use-markup", FALSE, "title", title, NULL);
+  group.fit = new_caption("caption");
+  adw_expander_row_add_action(ADW_EXPANDER_ROW(group.row), group.fit);
+  gtk_list_box_append(GTK_LIST_BOX(family != NULL ? self->published : self->local), group.row);
+  g_array_append_val(self->groups, group);
+  return group.row;
+}
+
+/* A model that is the only one to download in its family needs no group, and nor do the first few
+ * that were found. */
+static GtkWidget *
+choose_group(GraftModelList *self, guint index)
+{
+  const GraftModelChoice *choice = self->choices->pdata[index];
+  guint found_before = 0, relatives = 0;
+
+  for (guint i = 0; i < self->choices->len; i++) {
+    const GraftModelChoice *other = self->choices->pdata[i];
+
+    found_before += i < index && other->entry == NULL;
+    relatives +=
+      !choice->on_disk && !other->on_disk && g_str_equal(other->family->name, choice->family->name);
+  }
+  return relatives > 1 || (choice->entry == NULL && found_before >= MAX_FOUND)
+           ? ensure_group(self, choice->family)
+           : NULL;
+}
+
+static void
+add_choice(GraftModelList *self, guint index)
+{
+  const GraftModelChoice *choice = self->choices->pdata[index];
   g_autofree char *subtitle = describe(choice);
-  GtkWidget *first = self->entries->len > 0 ? g_array_index(self->entries, Entry, 0).radio : NULL;
+  GtkWidget *first = index > 0 ? g_array_index(self->entries, Entry, 0).radio : NULL;
   Entry entry = {
     graft_row(choice->title, subtitle),
-    .radio = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", choice->source, "group", first, NULL)};
+    .radio = g_object_new(GTK_TYPE_CHECK_BUTTON, "name", choice->source, "group", first, NULL),
+    .group = choose_group(self, index)};
   AdwActionRow *row = ADW_ACTION_ROW(entry.row);
 
   adw_action_row_add_prefix(row, graft_named(graft_centred(entry.radio), choice->title));
   adw_action_row_set_activatable_widget(row, entry.radio);
   if (choice->entry != NULL) {
-    entry.result = graft_styled(g_object_new(GTK_TYPE_LABEL, "xalign", 1.0, NULL), "caption");
-    entry.memory =
-      graft_styled(g_object_new(GTK_TYPE_LABEL, "xalign", 1.0, NULL), "caption dim-label numeric");
-    adw_action_row_add_suffix(row, graft_centred(graft_vbox(2, entry.result, entry.memory, NULL)));
+    entry.fit = new_caption("caption");
+    entry.memory = new_caption("caption dim-label numeric");
+    adw_action_row_add_suffix(row, graft_centred(graft_vbox(2, entry.fit, entry.memory, NULL)));
   }
-  if (is_set_apart(choice->entry))
-    adw_expander_row_add_row(ADW_EXPANDER_ROW(self->more), entry.row);
+  if (entry.group != NULL)
+    adw_expander_row_add_row(ADW_EXPANDER_ROW(entry.group), entry.row);
   else
-    gtk_list_box_append(GTK_LIST_BOX(choice->entry != NULL ? self->recommended : self->found),
-                        entry.row);
+    gtk_list_box_append(GTK_LIST_BOX(choice->on_disk ? self->local : self->published), entry.row);
   graft_on(entry.radio, "toggled", on_radio_toggled, self);
   g_array_append_val(self->entries, entry);
 }
@@ -156,21 +318,19 @@ list_choices(gpointer owner, gpointer choices)
   GtkWidget *look = graft_row(_("Look in a ComfyUI or Web UI Folder…"), NULL);
 
   g_array_set_size(self->entries, 0);
+  g_array_set_size(self->groups, 0);
   g_clear_pointer(&self->choices, g_ptr_array_unref);
   self->choices = choices;
-  graft_remove_children(self->recommended);
-  graft_remove_children(self->found);
-  self->more = g_object_new(ADW_TYPE_EXPANDER_ROW, "name", "more-models", "title",
-                            _("Distilled and Less Common Models"), NULL);
+  graft_remove_children(self->local);
+  graft_remove_children(self->published);
   for (guint i = 0; i < self->choices->len; i++)
-    add_choice(self, self->choices->pdata[i]);
-  gtk_list_box_append(GTK_LIST_BOX(self->recommended), self->more);
+    add_choice(self, i);
 
   g_object_set(look, "activatable", TRUE, "action-name", "model.add-folder", NULL);
   adw_action_row_add_prefix(ADW_ACTION_ROW(look),
                             gtk_image_new_from_icon_name("folder-open-symbolic"));
-  gtk_list_box_append(GTK_LIST_BOX(self->found), look);
-  refresh(self);
+  gtk_list_box_append(GTK_LIST_BOX(self->local), look);
+  on_search_changed(self);
 }
 
 static gpointer
@@ -188,6 +348,12 @@ list_models(GraftModelList *self)
 
   graft_cublas_set_installations((const char *const *) folders);
   graft_background_start(self, &self->view.pending, &kind, folders);
+}
+
+void
+graft_model_list_reload(GtkWidget *list)
+{
+  list_models(GRAFT_CAST(GraftModelList, list));
 }
 
 static void
@@ -212,32 +378,21 @@ add_folder(GraftModelList *self)
   graft_choose(self, GRAFT_CHOOSE_FOLDER, _("ComfyUI or Web UI Folder"), NULL, on_folder_chosen);
 }
 
-static gboolean
-is_missing(const GraftDraft *draft)
-{
-  return draft->model_title != NULL && !draft->model_on_disk;
-}
-
-static const GraftDownload download = {graft_fetch,
-                                       is_missing,
-                                       N_("This model is not on this computer yet"),
-                                       N_("Download it now, or when training starts."),
-                                       N_("_Download"),
-                                       .subject_key = "model"};
-
 static void
 set_up(GraftModelList *self)
 {
   self->entries = g_array_new(FALSE, FALSE, sizeof(Entry));
-  graft_download_panel_offer(self->download, &download);
+  self->groups = g_array_new(FALSE, FALSE, sizeof(Group));
   list_models(self);
 }
 
 GRAFT_DEFINE_VIEW(GraftModelList, "setup/model-list.ui", set_up, refresh, NULL)
 {
-  GRAFT_BIND_CHILDREN(GraftModelList, spare, recommended, download, found);
-  GRAFT_BIND_CALLBACKS(list_models);
+  GRAFT_BIND_CHILDREN(GraftModelList, search, spare, local, published_section, published);
+  GRAFT_BIND_CHILDREN(GraftModelList, nothing);
+  GRAFT_BIND_CALLBACKS(on_search_changed);
   GRAFT_ADD_ACTION("model.add-folder", add_folder, NULL);
   GRAFT_OWN(GraftModelList, choices, g_ptr_array_unref);
   GRAFT_OWN(GraftModelList, entries, g_array_unref);
+  GRAFT_OWN(GraftModelList, groups, g_array_unref);
 }

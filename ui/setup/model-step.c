@@ -1,4 +1,5 @@
-/* Choosing a model: from the catalogue, from this computer, or by name. */
+/* Choosing a model: from the catalogue, from this computer, or by name. The choice stays in
+ * sight, however long the list is. */
 #include "setup/steps.h"
 
 #include "io/hub/hub.h"
@@ -6,7 +7,7 @@
 
 typedef struct {
   GraftView view;
-  GtkWidget *parts, *variant, *variant_row;
+  GtkWidget *list, *title, *download, *parts, *variant, *variant_row;
   GtkDropDown *variant_menu;
   const GraftVariant *listed; /* in that, after "Automatic" */
   gboolean syncing;
@@ -49,6 +50,11 @@ static void
 refresh(GraftModelStep *self)
 {
   const GraftOptions *options = self->view.draft->options;
+  const GraftCatalogueEntry *entry = graft_catalogue_find(options->model);
+  const char *title = entry != NULL ? entry->title : self->view.draft->model_title;
+
+  graft_label_printf(self->title, title != NULL ? _("Chosen: %s") : "%s",
+                     title != NULL ? title : _("Chosen model"));
 
   /* A single file may lack these. They stay while they are being emptied. */
   gtk_widget_set_visible(
@@ -85,8 +91,30 @@ ask_for_token(GtkWidget *widget)
             graft_named(entry, _("Access token")), _("_Save"), on_token_confirmed);
 }
 
-GRAFT_DEFINE_VIEW(GraftModelStep, "setup/model-step.ui", NULL, refresh, NULL)
+static gboolean
+is_missing(const GraftDraft *draft)
 {
-  GRAFT_BIND_CHILDREN(GraftModelStep, variant, variant_row, variant_menu, parts);
+  return draft->model_title != NULL && !draft->model_on_disk;
+}
+
+static const GraftDownload download = {graft_fetch,
+                                       is_missing,
+                                       N_("This model is not on this computer yet"),
+                                       N_("Download it now, or when training starts."),
+                                       N_("_Download"),
+                                       .subject_key = "model"};
+
+static void
+set_up(GraftModelStep *self)
+{
+  graft_download_panel_offer(self->download, &download);
+  graft_on(self->download, "ended", graft_model_list_reload, self->list);
+  graft_lay_out_side_panel(GTK_WIDGET(self));
+}
+
+GRAFT_DEFINE_VIEW(GraftModelStep, "setup/model-step.ui", set_up, refresh, NULL)
+{
+  GRAFT_BIND_CHILDREN(GraftModelStep, list, title, download, parts);
+  GRAFT_BIND_CHILDREN(GraftModelStep, variant, variant_row, variant_menu);
   GRAFT_BIND_CALLBACKS(on_variant_selected, ask_for_token);
 }

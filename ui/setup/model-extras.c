@@ -1,0 +1,66 @@
+/* Offers what is published for the draft's model: its training adapter, and its distilled twin for
+ * samples. */
+#include "setup/steps.h"
+
+#include "models/catalogue.h"
+
+typedef struct {
+  GraftView view;
+  GtkWidget *adapter_row, *adapter, *preview_row, *preview, *problem;
+  gboolean syncing;
+} GraftModelExtras;
+
+static void
+refresh(GraftModelExtras *self)
+{
+  const GraftDraft *draft = self->view.draft;
+  const GraftCatalogueEntry *entry = draft->entry;
+  const char *adapter = graft_catalogue_extras(entry)->training_adapter;
+  const GraftCatalogueEntry *twin =
+    graft_catalogue_find(graft_catalogue_extras(entry)->preview_model);
+  const char *problem = graft_draft_problem(draft, "training-adapter");
+
+  gtk_widget_set_visible(GTK_WIDGET(self), adapter != NULL || twin != NULL);
+  gtk_widget_set_visible(self->adapter_row, adapter != NULL);
+  gtk_widget_set_visible(self->preview_row, twin != NULL);
+  graft_label_show(self->problem,
+                   problem != NULL ? problem : graft_draft_problem(draft, "preview-model"));
+  if (adapter != NULL) {
+    g_autofree char *text = g_strdup_printf(
+      _("%s trains poorly without one. It is downloaded at once, and is no part of your LoRA.\n%s"),
+      entry->title,
+      draft->options->training_adapter != NULL ? draft->options->training_adapter : adapter);
+
+    adw_action_row_set_subtitle(ADW_ACTION_ROW(self->adapter_row), text);
+  }
+  if (twin != NULL) {
+    g_autofree char *title = g_strdup_printf(_("Generate samples with %s"), twin->title);
+
+    adw_preferences_row_set_title(ADW_PREFERENCES_ROW(self->preview_row), title);
+    graft_named(self->preview, title);
+  }
+  self->syncing = TRUE;
+  gtk_switch_set_active(GTK_SWITCH(self->adapter), draft->options->training_adapter != NULL);
+  gtk_switch_set_active(GTK_SWITCH(self->preview),
+                        twin != NULL && g_strcmp0(draft->options->preview_model, twin->id) == 0);
+  self->syncing = FALSE;
+}
+
+static void
+on_switched(GraftModelExtras *self, GParamSpec *property, GtkWidget *toggle)
+{
+  GraftDraft *draft = self->view.draft;
+  const GraftCatalogueExtras *extras = graft_catalogue_extras(draft->entry);
+  gboolean is_adapter = toggle == self->adapter;
+  const char *offered = is_adapter ? extras->training_adapter : extras->preview_model;
+
+  if (!self->syncing && offered != NULL)
+    graft_draft_set(draft, is_adapter ? "training-adapter" : "preview-model",
+                    gtk_switch_get_active(GTK_SWITCH(toggle)) ? offered : "");
+}
+
+GRAFT_DEFINE_VIEW(GraftModelExtras, "setup/model-extras.ui", NULL, refresh, NULL)
+{
+  GRAFT_BIND_CHILDREN(GraftModelExtras, adapter_row, adapter, preview_row, preview, problem);
+  GRAFT_BIND_CALLBACKS(on_switched);
+}
