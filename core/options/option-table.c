@@ -69,7 +69,7 @@ const GraftOption graft_option_table[] = {
   {OPTION("text-encoder-2", SOURCE, text_encoder_2, MODEL), RECIPE | SAMPLE | ADVANCED, "",
    N_("Second text encoder"),
    N_("A second text encoder to use instead of the model’s own, such as a T5 beside a CLIP. Give a "
-      "folder, a file or a Hugging Face id."), .aliases = "t5xxl t5_path text_encoder_2"},
+      "folder, a file or a Hugging Face id."), .aliases = "t5xxl t5_path"},
   {OPTION("vae", SOURCE, vae, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("VAE"),
    N_("A VAE to use instead of the model’s own. Give a folder, a file or a Hugging Face id."),
    .aliases = "vae_path pretrained_vae_model_name_or_path"},
