@@ -50,7 +50,7 @@ static const GraftCatalogueEntry catalogue[] = {
 
 static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_AI_TOOLKIT] = "moss*",
-  .names[GRAFT_TRAINER_ONETRAINER] = "moss*",
+  .names[GRAFT_TRAINER_ONETRAINER] = "MOSS*",
   .is_flow = TRUE,
   .ai_toolkit_shift = 5,
 };
