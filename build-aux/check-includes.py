@@ -22,7 +22,7 @@ HIDDEN_FROM_WINDOW = re.compile(
     r"core/(graph|plan|cpu|cuda|nn|networks|runtime|train/(setup/setup|data|checkpoint|distributed))\b"
 )
 FAMILY = re.compile(r"core/models/([^/]+)/")
-BUILDS_ON = {("dreamzero", "wan")}
+BUILDS_ON = {("dreamzero", "wan"), ("chroma", "flux1")}
 
 
 def list_includes() -> Iterator[tuple[str, str]]:

@@ -7,7 +7,9 @@ core_sources += files(
   'native-checkpoint.c',
   'policy.c',
   'releases.c',
+  'shared-encoders.c',
   'single-file.c',
+  'target-layers.c',
   'variant.c',
 )
 

@@ -201,17 +201,5 @@ GraftDigest graft_model_fingerprint(const GraftModel *model);
 /* Continues @digest with the configs of the networks and the scheduler. */
 GraftDigest graft_model_digest_configs(const GraftModel *model, GraftDigest digest);
 
-/* Which layers get adapters. */
-typedef struct {
-  const char *layers; /* "attention", "attention-mlp", "linear", "all" or a pattern */
-  /* Also the text encoders': those of the same kind, or that the pattern matches, or else their
-   * attention. */
-  gboolean with_text;
-  gboolean without_references; /* so the layers that only those pass through would learn nothing */
-} GraftLayerChoice;
-
-GraftLora *graft_model_new_lora(const GraftModel *model, GraftLayerChoice choice, int rank,
-                                double alpha, GError **error);
-
 /* Adds the metadata by which other programs tell what a LoRA is for. */
 void graft_model_describe_lora(const GraftModel *model, GraftTensorWriter *file);

@@ -131,3 +131,11 @@ graft_put_image_positions(float *to, const GraftConditions *conditions, GraftSiz
   }
   return to;
 }
+
+void
+graft_fill_last_axis(const GraftConditions *conditions, int sample, void *values, gint64 count)
+{
+  for (gint64 i = 0; i < count / GRAFT_MAX_AXES; i++)
+    memcpy((float *) values + i * GRAFT_MAX_AXES, (float[GRAFT_MAX_AXES]){0, 0, 0, i},
+           GRAFT_MAX_AXES * sizeof(float));
+}

@@ -149,7 +149,8 @@ GraftTensor *graft_derived_zeros(GraftScope scope, const char *port, GraftShape 
 GraftFill graft_fill_ids;       /* each text's ids */
 GraftFill graft_fill_text_mask; /* 1 for each row of the text, and for all after its capacity */
 GraftFill graft_fill_zeros;
-GraftFill graft_fill_indices; /* the floats 0, 1, 2 and so on */
+GraftFill graft_fill_indices;   /* the floats 0, 1, 2 and so on */
+GraftFill graft_fill_last_axis; /* (0, 0, 0, index) */
 
 /* Where the tokens of an image are: at @origin, plus their row on axis 1 and their column on axis
  * 2, both times @spacing. */

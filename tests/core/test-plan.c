@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "models/loader.h"
+#include "models/target-layers.h"
 #include "plan/occupancy.h"
 #include "runtime/pipeline.h"
 

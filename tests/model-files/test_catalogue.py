@@ -25,21 +25,38 @@ PLANS = {
     "Wan 2.1 1.3B": ("wan-1.3b", {"rank": 32}),
     "Wan 2.1 14B": ("wan-14b", {"rank": 32}),
     "Wan 2.1 I2V 14B": ("wan-i2v-14b", {"rank": 32}),
+    "Wan 2.2 A14B": ("wan-a14b", {"rank": 32}),
+    "Wan 2.2 I2V A14B": ("wan-a14b-i2v", {"rank": 32}),
+    "Wan 2.2 TI2V 5B": ("wan-5b", {"rank": 32}),
+    "Krea 2 Raw": ("krea2", {}),
+    "FLUX.3 Klein base": ("flux3", {}),
+    "Anima": ("anima", {}),
+    "MOSS-Image base": ("moss", {}),
+    "Qwen-Image 2.1": ("qwen-2.1", {}),
+    "Qwen-Image-Edit 2511": ("qwen-edit-2511", {}),
+    "FLUX.1 dev": ("flux1-dev", {}),
+    "FLUX.1 schnell": ("flux1-schnell", {}),
+    "Chroma1-HD": ("chroma", {}),
 }
 SAME_SHAPE = {
     "FLUX.2 Klein 4B": "FLUX.2 Klein 4B base",
     "FLUX.2 Klein 9B": "FLUX.2 Klein 9B base",
     "Qwen-Image 2512": "Qwen-Image",
+    "Qwen-Image-Edit 2509": "Qwen-Image-Edit 2511",
+    "Krea 2 Turbo": "Krea 2 Raw",
+    "FLUX.3 Klein": "FLUX.3 Klein base",
+    "FLUX.1 Krea": "FLUX.1 dev",
+    "FLUX.1 Kontext": "FLUX.1 dev",
 }
 
 
 def catalogue():
     """For each title, the GiB of RAM, of VRAM, and of that when offloading."""
-    sources = "".join(path.read_text() for path in ROOT.glob("core/models/*/family.c"))
+    sources = "".join(path.read_text() for path in ROOT.glob("core/models/*/family*.c"))
     tables = "".join(
         re.findall(r"GraftCatalogueEntry \w*catalogue\[\] = \{(.*?)\{0\}", sources, re.S)
     )
-    rows = re.findall(r'\{"[^"]+",\s+"([^"]+)".*?([\d.]+),\s+([\d.]+),\s+([\d.]+)\}', tables, re.S)
+    rows = re.findall(r'\{[^,]+,\s+"([^"]+)".*?([\d.]+),\s+([\d.]+),\s+([\d.]+)\}', tables, re.S)
     return {title: [float(size) for size in sizes] for title, *sizes in rows}
 
 

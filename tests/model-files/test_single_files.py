@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors import safe_open
 
 from comparing import assert_same_bytes, assert_small
 from files import read_json
@@ -19,7 +20,16 @@ from reference import families, native
 from reference.hollow import write_hollow
 from reference.replay import read_trace
 from reference.replay_families import error
-from single_files import converted, networks, outcome, write_apart, write_checkpoint, write_model
+from single_files import (
+    NAMES,
+    converted,
+    networks,
+    outcome,
+    write_apart,
+    write_checkpoint,
+    write_gguf,
+    write_model,
+)
 from tiny_data import MEDIUM, dataset
 from traced import training
 
@@ -75,6 +85,27 @@ def test_files_replace_the_parts_of_a_folder(tiny, variant):
     for part in files:
         next((bare / part).glob("*.safetensors")).unlink()
     assert_same_bytes(outcome("files", bare, **files), outcome("folder", tiny(variant)))
+
+
+NEWER = ["krea2", "flux1-dev", "chroma", "flux3", "anima", "moss", "qwen-2.1", "qwen-edit-2511"]
+
+
+@pytest.mark.parametrize("variant", mostly_full(NEWER, "flux1-dev"))
+def test_a_denoiser_in_gguf_gives_what_its_values_give(tiny, variant):
+    """With each encoder in a file of its own, as ComfyUI keeps them."""
+    parts = converted(variant)
+    adapter = native.prefixed("llm_adapter.", parts.get("text_conditioner", {}))
+    files = write_apart(variant, parts) | {"tokenizer": tiny(variant)}
+    if "text_encoder_2" in parts:
+        files["text_encoder_2"] = write_model("t5", parts["text_encoder_2"], variant)
+    with safe_open(files["model"], "pt") as file:
+        config = json.loads(file.metadata()["config"])
+    name = NAMES.get(variant, variant)
+    packed, values = write_gguf(name, "flux", parts["transformer"] | adapter, config)
+
+    found = outcome("gguf", **files | {"model": packed})
+    write_model(name, values, variant)
+    assert_same_bytes(found, outcome("plain", **files))
 
 
 def in_fp8(tensors, dtype, style):

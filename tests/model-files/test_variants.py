@@ -67,11 +67,13 @@ def test_the_option_decides(tiny):
 
 
 def test_qwen_image_edit_is_not_trained_as_qwen_image():
-    edit = checkpoint("qwen-image", "qwen_image_edit_2509_fp8_e4m3fn")
-    assert "taken for Qwen-Image-Edit" in refusal("plan", model=edit)
-    assert report("plan", model=edit, variant="qwen-image")["family"] == "qwen-image"
-    marked = checkpoint("qwen-image", "mine", {"__index_timestep_zero__": torch.zeros(0)})
-    assert "__index_timestep_zero__" in refusal("plan", model=marked)
+    first = checkpoint("qwen-image", "qwen_image_edit_fp8_e4m3fn")
+    assert "taken for Qwen-Image-Edit" in refusal("plan", model=first)
+    assert report("plan", model=first, variant="qwen-image")["family"] == "qwen-image"
+    later = checkpoint("qwen-edit-2509", "qwen_image_edit_2509_fp8_e4m3fn")
+    assert report("plan", model=later)["variant"] == "qwen-image-edit-2509"
+    marked = checkpoint("qwen-edit-2511", "mine", {"__index_timestep_zero__": torch.zeros(0)})
+    assert report("plan", model=marked)["variant"] == "qwen-image-edit-2511"
 
 
 @pytest.mark.parametrize(

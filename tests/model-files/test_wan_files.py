@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from comparing import assert_same_bytes
 from harness import full, refusal, report
-from quantising import rounded_copy, save_gguf
+from quantising import rounded_copy
 from reference import native, wan
-from single_files import step_bytes
+from single_files import step_bytes, write_gguf
 from tiny_data import CLIP_SIZE, MEDIUM, SMALL_CLIPS, clips, save_image
 from traced import train
 
@@ -32,10 +32,10 @@ UNSEEN = {"transformer": {"attention_head_dim": wan.HEAD_SIZE}}
 UNSEEN |= {"image_encoder": {"num_attention_heads": 2}}
 
 
-def write_part(name, tensors):
+def write_part(name, tensors, **configs):
     path = Path(f"{name}.safetensors").absolute()
     tensors = {key: x.contiguous().clone() for key, x in tensors.items()}
-    save_file(tensors, path, {"config": json.dumps(UNSEEN)})
+    save_file(tensors, path, {"config": json.dumps(UNSEEN | configs)})
     return path
 
 
@@ -50,6 +50,9 @@ def single_files(variant, folder, makers=False):
         "vae": write_part("vae", native.wan_vae(pipeline.vae)),
         "tokenizer": folder,
     }
+    if "5b" in variant:
+        statistics = {key: pipeline.vae.config[key] for key in ("latents_mean", "latents_std")}
+        files["vae"] = write_part("vae", native.wan_vae(pipeline.vae), vae=statistics)
     if variant == "wan-i2v":
         vision = load_file(folder / "image_encoder/model.safetensors")
         vision = wan.native_vision(pipeline.image_encoder) if makers else vision
@@ -58,26 +61,35 @@ def single_files(variant, folder, makers=False):
 
 
 @pytest.mark.parametrize(
-    ("variant", "makers"), [("wan", False), ("wan-i2v", True), full("wan-i2v", False)]
+    ("variant", "makers"),
+    [("wan", False), ("wan-i2v", True), full("wan-i2v", False), ("wan-5b", False)],
 )
 def test_single_files_give_what_the_folder_gives(tiny, variant, makers):
     files = single_files(variant, tiny(variant), makers)
     assert_same_bytes(outcome("files", **files), outcome("folder", model=tiny(variant)))
 
 
-def write_gguf(name, architecture, tensors, rename=str):
-    """Matrices in Q8_0, and without leading sides of 1. Gives the path and the exact values."""
-    path, exact = Path(f"{name}.gguf").absolute(), {}
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_string("config", json.dumps(UNSEEN))
-    for key, x in tensors.items():
-        packs = x.dim() == 2 and x.shape[1] % 32 == 0
-        kind = gguf.GGMLQuantizationType.Q8_0 if packs else gguf.GGMLQuantizationType.F32
-        data = gguf.quantize(x.squeeze(0).numpy(), kind)
-        writer.add_tensor(rename(key), data, raw_dtype=kind)
-        exact[key] = torch.tensor(gguf.dequantize(data, kind)).reshape(x.shape)
-    save_gguf(writer)
-    return path, exact
+@pytest.mark.parametrize(
+    ("variant", "high", "low"),
+    [
+        ("wan-a14b", "wan2.2_t2v_high_noise_14B_fp16", "wan2.2_t2v_low_noise_14B_fp16"),
+        full("wan-a14b", "HighNoise/Wan2.2-A14B-HighNoise-Q8", "LowNoise/Wan2.2-A14B-LowNoise-Q8"),
+        full("wan-a14b", "low_poly_t2vHighNoiseV20", "low_poly_t2vLowNoiseV20"),
+        ("wan-a14b-i2v", "Wan2_2-I2V-A14B-HIGH_bf16", "Wan2_2-I2V-A14B-LOW_bf16"),
+    ],
+)
+def test_one_expert_finds_the_other(tiny, variant, high, low):
+    files, paths = single_files(variant, tiny(variant)), []
+    for name, part in ((high, "transformer"), (low, "transformer_2")):
+        Path(name).parent.mkdir(exist_ok=True)
+        expert = getattr(wan.tiny_pipeline(variant), part)
+        paths.append(write_part(name, wan.native_transformer(expert)))
+    expected = outcome("folder", model=tiny(variant))
+    for index, path in enumerate(paths):
+        assert_same_bytes(outcome(f"files{index}", **files | {"model": path}), expected)
+
+    paths[1].unlink()
+    assert paths[1].name in refusal("plan", **files | {"model": paths[0]})
 
 
 def test_gguf_gives_what_its_values_give(tiny):
@@ -86,8 +98,8 @@ def test_gguf_gives_what_its_values_give(tiny):
     rename = functools.partial(names.get_name, try_suffixes=[".weight"])
     text = load_file(files["text_encoder"])
     del text["encoder.embed_tokens.weight"]
-    encoder, text = write_gguf("umt5", "t5encoder", text, rename)
-    denoiser, values = write_gguf("wan", "wan", load_file(files["model"]))
+    encoder, text = write_gguf("umt5", "t5encoder", text, UNSEEN, rename)
+    denoiser, values = write_gguf("wan", "wan", load_file(files["model"]), UNSEEN)
 
     found = outcome("gguf", **files | {"model": denoiser, "text_encoder": encoder})
     exact = {"model": write_part("exact", values), "text_encoder": write_part("exact-umt5", text)}
@@ -127,8 +139,6 @@ def test_what_does_not_fit_is_refused(tiny):
     files = single_files("wan-i2v", tiny("wan-i2v"))
     assert "--image-encoder" in refusal("plan", **files | {"image_encoder": files["vae"]})
     assert "--image-encoder" in refusal("plan", **files | {"image_encoder": []})
-    expert = files["model"].rename("wan2.2_i2v_high_noise.safetensors")
-    assert "Wan 2.2" in refusal("plan", **files | {"model": expert})
 
 
 def test_wan_2_2_is_not_trained_as_2_1(tiny):
@@ -139,8 +149,8 @@ def test_wan_2_2_is_not_trained_as_2_1(tiny):
         return files
 
     for name in ("Wan2_2-T2V-A14B-LOW_fp8_e4m3fn_scaled_KJ", "smoothWan22", "t2vHighV20", "A14B"):
-        assert "taken for Wan 2.2" in refusal("plan", **named(name))
+        assert "one of two experts" in refusal("plan", **named(name))
     assert report("plan", **files, variant="wan-2.1")["family"] == "wan"
-    assert "cannot train Wan 2.2" in refusal("plan", **files, variant="wan-2.2")
+    assert "does not say which" in refusal("plan", **files, variant="wan-2.2")
     for name in ("wan2.1_t2v_14B_fp16", "Wan2_1-T2V-14B_low", "wan_low_vram", "flowers"):
         assert report("plan", **named(name))["variant"] == "wan-2.1"

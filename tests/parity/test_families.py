@@ -14,7 +14,7 @@ from PIL import Image
 from comparing import TOLERANCE, assert_sample_matches, assert_small, assert_step_matches, replay_of
 from files import edit_json
 from gpu import on_cuda
-from harness import ROOT, full, mostly_full
+from harness import ROOT, full, mostly_full, refusal, report
 from reference.families import FAMILIES, QUICK_VARIANTS, VARIANTS
 from reference.replay import relative_error
 from reference.replay_families import error, references
@@ -287,6 +287,17 @@ def test_sample_with_references(tiny, variant, sizes):
     assert (width > height) == (sizes[0][0] > sizes[0][1]) and width != height
     assert len(references(trace, "pixels")) == len(sizes)
     assert_sample_matches(replay_of(tiny(variant)), trace)
+
+
+def test_flux3_takes_its_distilled_twin_for_samples(tiny):
+    """That has one more embedder, and this one fewer blocks too."""
+    twin = shutil.copytree(tiny("flux3-distilled"), Path("twin"))
+    options = {"model": tiny("flux3"), "preview_model": twin, "sample_prompt": SHORT}
+    assert "--preview-model" in refusal("plan", **options)
+    shutil.rmtree(twin / "transformer")
+    deeper = replay_of(tiny("flux3")).denoiser
+    type(deeper).from_config(deeper.config, flow_map=True).save_pretrained(twin / "transformer")
+    assert "preview" in report("plan", **options)["phase_bytes"]
 
 
 def test_sample_sdxl_with_a_long_prompt(tiny):

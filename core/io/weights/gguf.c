@@ -170,7 +170,8 @@ rename_keys(Reader *reader, GString *name, GraftStoredTensor *tensor)
   const char *kind = graft_json_get_string(reader->keys, "general.architecture");
 
   if (kind == NULL ||
-      !g_strv_contains(GRAFT_STRINGS("llama", "mistral3", "qwen2", "qwen2vl", "qwen3"), kind))
+      !g_strv_contains(GRAFT_STRINGS("llama", "mistral3", "qwen2", "qwen2vl", "qwen3", "qwen3vl"),
+                       kind))
     return;
 
   gboolean query = strstr(name->str, ".attn_q.") != NULL;

@@ -1,7 +1,7 @@
 /* Anima: a small Qwen3 and a conditioner for the text, Qwen-Image's VAE, and the transformer of
  * Cosmos-Predict2. */
 #include "models/anima/conditioner.h"
-#include "models/qwen-image/qwen-image.h"
+#include "models/shared-encoders.h"
 
 #define MAX_TOKENS 512
 #define BASE "circlestone-labs/Anima-Base-v1.0-Diffusers"
@@ -57,7 +57,7 @@ encode_text(const GraftModel *model, const GraftScope *scopes, const GraftBatchS
 
 static const GraftCatalogueEntry catalogue[] = {
   {BASE, "Anima", N_("Small and quick. Made for anime and illustration, and it knows tags."),
-   "CircleStone Non-Commercial", 0, 5.6, 1, 1, 1},
+   "CircleStone Non-Commercial", 0, 5.6, 6.2, 4.6, 1.1},
   {0},
 };
 

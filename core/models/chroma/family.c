@@ -38,7 +38,7 @@ configure(GraftModel *model, GError **error)
 
 static const GraftCatalogueEntry catalogue[] = {
   {HD, "Chroma1-HD", N_("A smaller relative of FLUX.1 with a free licence, made to be tuned."),
-   "Apache 2.0", 0, 27.5, 1, 1, 1},
+   "Apache 2.0", 0, 27.5, 23.1, 19.4, 2.5},
   {0},
 };
 

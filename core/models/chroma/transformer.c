@@ -2,7 +2,7 @@
  * modulation vectors from the timestep and the vector's index. */
 #include "models/flux1/transformer.h"
 
-#include "models/flux1/bfl-keys.h"
+#include "networks/bfl-keys.h"
 
 #include <float.h>
 #include <math.h>

@@ -119,18 +119,18 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
 
 static const GraftCatalogueEntry catalogue[] = {
   {DEV, "FLUX.1 dev", N_("Older and large, with a great many community LoRAs and workflows."),
-   LICENCE, GRAFT_MODEL_GATED, 33.7, 1, 1, 1},
+   LICENCE, GRAFT_MODEL_GATED, 33.7, 28.5, 25.6, 2.5},
   {KREA, "FLUX.1 Krea", N_("FLUX.1 dev, tuned for natural photographs."), LICENCE,
-   GRAFT_MODEL_GATED | GRAFT_MODEL_MINOR, 33.7, 1, 1, 1},
+   GRAFT_MODEL_GATED | GRAFT_MODEL_MINOR, 33.7, 28.5, 25.6, 2.5},
   {SCHNELL, "FLUX.1 schnell",
    N_("Distilled, so a poor base without a training adapter. Train on FLUX.1 dev instead."),
-   "Apache 2.0", GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED, 33.7, 1, 1, 1},
+   "Apache 2.0", GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED, 33.7, 28.3, 25.4, 2.5},
   {0},
 };
 
 static const GraftCatalogueEntry kontext_catalogue[] = {
   {KONTEXT, "FLUX.1 Kontext", N_("FLUX.1 dev, trained to edit images."), LICENCE,
-   GRAFT_MODEL_GATED | GRAFT_MODEL_EDITS, 33.7, 1, 1, 1},
+   GRAFT_MODEL_GATED | GRAFT_MODEL_EDITS, 33.7, 28.5, 25.6, 2.5},
   {0},
 };
 

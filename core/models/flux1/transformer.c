@@ -1,6 +1,6 @@
 #include "models/flux1/transformer.h"
 
-#include "models/flux1/bfl-keys.h"
+#include "networks/bfl-keys.h"
 
 #define AXES 3
 #define EPSILON 1e-6F

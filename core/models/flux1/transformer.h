@@ -2,9 +2,8 @@
  * modulation. Chroma has the same blocks, and makes their vectors in another way. */
 #pragma once
 
-#include "models/model.h"
+#include "models/shared-encoders.h"
 #include "networks/mmdit.h"
-#include "networks/vae.h"
 
 typedef struct {
   GraftNetwork parent;
@@ -32,13 +31,6 @@ void graft_flux1_infer_blocks(GraftConfigInference inference);
 extern const GraftKeyMap graft_flux1_key_map;
 extern const GraftNetworkClass graft_flux1_transformer_class;
 
-#define GRAFT_FLUX1_VAE                                                                   \
-  {                                                                                       \
-    &graft_vae_class, "vae", GRAFT_NETWORK_VAE, GRAFT_BF16, .class_name = "AutoencoderKL" \
-  }
-#define GRAFT_FLUX1_VAE_CONSTANTS                                               \
-  "{'scaling_factor': 0.3611, 'shift_factor': 0.1159, 'use_quant_conv': false," \
-  " 'use_post_quant_conv': false}"
 #define GRAFT_FLUX1_TARGETS                                                                \
   {                                                                                        \
     "\\.attn\\.to_(q|k|v|out)\\b", .linear = "transformer_blocks\\.",                      \

@@ -1,5 +1,6 @@
 /* FLUX.2 dev, whose text encoder is Mistral, and FLUX.2 Klein, with Qwen3. Both also edit. */
 #include "models/flux2/transformer.h"
+#include "models/shared-encoders.h"
 #include "networks/llm.h"
 #include "networks/vae.h"
 
@@ -76,15 +77,6 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
   return TRUE;
 }
 
-void
-graft_flux2_configure_latents(GraftModel *model)
-{
-  model->latents = ((GraftVae *) model->vae)->latents;
-  model->latents.channels *= 4;
-  model->latents.patched = TRUE;
-  model->latents.multiple = model->latents.stride *= 2;
-}
-
 static gboolean
 configure(GraftModel *model, GError **error)
 {
@@ -110,22 +102,6 @@ configure(GraftModel *model, GError **error)
   return graft_llm_set_format((GraftLlm *) model->text_encoder, klein ? klein_format : dev_format,
                               &model->text, error) &&
          graft_model_use_flow(model, sampling_shift, error);
-}
-
-gboolean
-graft_flux2_calibrate(GraftModel *model, GError **error)
-{
-  const GraftNetwork *vae = model->vae;
-  GraftLatentSpec *latents = &model->latents;
-  float epsilon = (float) graft_config_positive(vae->config, "batch_norm_eps", 1e-4);
-
-  if (!graft_weights_read(vae->weights, "bn.running_mean", latents->mean, latents->channels,
-                          error) ||
-      !graft_weights_read(vae->weights, "bn.running_var", latents->scale, latents->channels, error))
-    return FALSE;
-  for (int c = 0; c < latents->channels; c++)
-    latents->scale[c] = 1 / sqrtf(latents->scale[c] + epsilon);
-  return TRUE;
 }
 
 static void

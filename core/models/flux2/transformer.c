@@ -1,6 +1,6 @@
 #include "models/flux2/transformer.h"
 
-#include "models/flux1/bfl-keys.h"
+#include "networks/bfl-keys.h"
 
 #define AXES 4
 
@@ -26,14 +26,6 @@ configure(gpointer network, GraftConfig *config)
   self->epsilon = (float) graft_config_positive(config, "eps", 1e-6);
   self->rotary.base = graft_config_positive(config, "rope_theta", 2000);
   graft_rotary_configure(&self->rotary, config, "axes_dims_rope", AXES, self->head_size);
-}
-
-void
-graft_flux2_fill_text_positions(const GraftConditions *conditions, int sample, void *values,
-                                gint64 count)
-{
-  for (gint64 i = 0; i < count / AXES; i++)
-    memcpy((float *) values + i * AXES, (float[AXES]){0, 0, 0, i}, AXES * sizeof(float));
 }
 
 /* Reference n, from 1, is at (10n, row, column, 0). The image comes last, with n = 0. */
@@ -109,7 +101,7 @@ predict(GraftScope scope, const GraftDenoiserInputs *in)
   GraftMmditStream image = start_stream(self, scope, "img", x, time, fill_image_positions, "ff");
   x = graft_linear_unbiased(graft_in(scope, "context_embedder"), in->text.rows, width);
   GraftMmditStream text =
-    start_stream(self, scope, "txt", x, time, graft_flux2_fill_text_positions, "ff_context");
+    start_stream(self, scope, "txt", x, time, graft_fill_last_axis, "ff_context");
 
   for (int i = 0; i < self->double_blocks; i++) {
     graft_graph_begin_block(graph);

@@ -16,10 +16,3 @@ typedef struct {
 } GraftFlux2Transformer;
 
 extern const GraftNetworkClass graft_flux2_transformer_class;
-
-GraftFill graft_flux2_fill_text_positions; /* (0, 0, 0, index) */
-
-/* family.c: the latents of its VAE are patched first, and normalised after. The second of these
- * reads the statistics for that. */
-void graft_flux2_configure_latents(GraftModel *model);
-gboolean graft_flux2_calibrate(GraftModel *model, GError **error);

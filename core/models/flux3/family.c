@@ -1,6 +1,6 @@
 /* FLUX.3 Klein, base and distilled: the language model of Qwen3-VL, FLUX.2's VAE, and a transformer
  * that also edits. */
-#include "models/flux2/transformer.h"
+#include "models/shared-encoders.h"
 #include "networks/llm.h"
 #include "networks/vae.h"
 
@@ -53,14 +53,15 @@ configure(GraftModel *model, GError **error)
 
 static const GraftCatalogueEntry catalogue[] = {
   {BASE, "FLUX.3 Klein base", N_("Light and recent. It also edits."), "FLUX Kommunity", FLAGS, 20.3,
-   1, 1, 1},
+   14.4, 11.1, 2.0},
   {DISTILLED, "FLUX.3 Klein",
    N_("Distilled, so a poor base. Train on FLUX.3 Klein base: its LoRAs work here too."),
-   "FLUX Kommunity", FLAGS | GRAFT_MODEL_DISTILLED, 20.3, 1, 1, 1},
+   "FLUX Kommunity", FLAGS | GRAFT_MODEL_DISTILLED, 20.3, 14.4, 11.1, 2.0},
   {0},
 };
 
 static const GraftCatalogueExtras extras[] = {
+  {BASE, .preview_model = DISTILLED},
   {DISTILLED, .training_adapter = ADAPTER},
   {0},
 };

@@ -1,8 +1,7 @@
 /* FLUX.3's transformer has one kind of block, with attention and the MLP side by side. The text,
  * the references and the image each pass blocks of their own, and then share the rest. */
-#include "models/flux2/transformer.h"
-
-#include "models/flux1/bfl-keys.h"
+#include "networks/bfl-keys.h"
+#include "networks/mmdit.h"
 
 typedef struct {
   GraftNetwork parent;
@@ -133,8 +132,7 @@ typedef struct {
   GraftFill *fill_positions;
 } Mode;
 
-static const Mode text_mode = {"txt", "context_embedder", "txt_mode_blocks",
-                               graft_flux2_fill_text_positions},
+static const Mode text_mode = {"txt", "context_embedder", "txt_mode_blocks", graft_fill_last_axis},
                   reference_mode = {"image_cond", "x_embedders.image_cond",
                                     "mode_blocks.image_cond", fill_reference_positions},
                   image_mode = {"image", "x_embedders.image", "mode_blocks.image",

@@ -1,5 +1,5 @@
 /* Krea 2: the language model of Qwen3-VL, Qwen-Image's VAE, and a single-stream transformer. */
-#include "models/qwen-image/qwen-image.h"
+#include "models/shared-encoders.h"
 
 #include <math.h>
 
@@ -75,10 +75,10 @@ configure(GraftModel *model, GError **error)
 
 static const GraftCatalogueEntry catalogue[] = {
   {RAW, "Krea 2 Raw", N_("Large, with a wide range of styles. The base of Krea 2 Turbo."),
-   "Krea 2 Community", GRAFT_MODEL_GATED, 34.8, 1, 1, 1},
+   "Krea 2 Community", GRAFT_MODEL_GATED, 34.8, 30.8, 27.0, 2.5},
   {TURBO, "Krea 2 Turbo",
    N_("Distilled, so a poor base. Train on Krea 2 Raw: its LoRAs work here too."),
-   "Krea 2 Community", GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED, 34.8, 1, 1, 1},
+   "Krea 2 Community", GRAFT_MODEL_GATED | GRAFT_MODEL_DISTILLED, 34.8, 30.8, 27.0, 2.5},
   {0},
 };
 

@@ -1,5 +1,5 @@
 /* MOSS-Image: Qwen3.5, FLUX.2's VAE, and a single-stream transformer. */
-#include "models/flux2/transformer.h"
+#include "models/shared-encoders.h"
 #include "networks/llm.h"
 #include "networks/vae.h"
 
@@ -43,8 +43,8 @@ configure(GraftModel *model, GError **error)
 
 static const GraftCatalogueEntry catalogue[] = {
   {BASE, "MOSS-Image base",
-   N_("Mid-sized, recent and open. Its LoRAs also work with MOSS-Image SFT."), "Apache 2.0", 0, 1,
-   1, 1, 1},
+   N_("Mid-sized, recent and open. Its LoRAs also work with MOSS-Image SFT."), "Apache 2.0", 0,
+   29.3, 19.7, 12.0, 2.7},
   {0},
 };
 

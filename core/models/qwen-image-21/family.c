@@ -1,6 +1,6 @@
 /* Qwen-Image 2.1: Qwen3-VL, a VAE with transparency, and a single-stream transformer that also
  * edits. */
-#include "models/qwen-image/qwen-image.h"
+#include "models/shared-encoders.h"
 
 #define MAX_TOKENS 512
 #define REPOSITORY "Qwen/Qwen-Image-2.1"
@@ -75,7 +75,7 @@ configure(GraftModel *model, GError **error)
 static const GraftCatalogueEntry catalogue[] = {
   {REPOSITORY, "Qwen-Image 2.1",
    N_("Mid-sized and recent. It also edits, and learns transparency."), "Qwen Research",
-   GRAFT_MODEL_EDITS, 33.1, 1, 1, 1},
+   GRAFT_MODEL_EDITS, 33.1, 19.2, 15.7, 2.5},
   {0},
 };
 

@@ -1,9 +1,7 @@
 /* Qwen-Image: the language model of Qwen2.5-VL, Wan's VAE, and a double-stream transformer. */
-#include "models/qwen-image/qwen-image.h"
+#include "models/qwen-image/transformer.h"
 
 #define MAX_TOKENS 512
-
-extern const GraftNetworkClass graft_qwen_transformer_class;
 
 #define EDIT_2509 "Qwen/Qwen-Image-Edit-2509"
 #define EDIT_2511 "Qwen/Qwen-Image-Edit-2511"
@@ -33,20 +31,6 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
                  {"transformer", .constants = "{'axes_dims_rope': [16, 56, 56]}"}},
   };
   return TRUE;
-}
-
-const GraftPromptFormat graft_qwen_image_template = {
-  "<|im_start|>system\nDescribe the image by detailing the color, shape, size, texture, "
-  "quantity, text, spatial relationships of the objects and background:<|im_end|>\n"
-  "<|im_start|>user\n",
-  "<|im_end|>\n<|im_start|>assistant\n", "<|im_start|>", .dropped = 34};
-
-void
-graft_qwen_image_configure_latents(GraftModel *model)
-{
-  model->latents = ((GraftCausalVae *) model->vae)->latents;
-  model->latents.multiple *= 2;
-  model->latents.sampled = TRUE;
 }
 
 static gboolean
@@ -100,20 +84,13 @@ configure_edit(GraftModel *model, GError **error)
          graft_llm_set_tower(llm, tower, error);
 }
 
-GraftText
-graft_qwen_encode_with_images(const GraftModel *model, const GraftScope *scopes,
-                              const GraftBatchShape *shape)
-{
-  return graft_llm_encode_with_images(scopes, shape);
-}
-
 static const GraftCatalogueEntry edit_catalogue[] = {
   {EDIT_2511, "Qwen-Image-Edit 2511",
    N_("Large and slow. It edits, and can combine several images."), "Apache 2.0", GRAFT_MODEL_EDITS,
-   57.7, 1, 1, 1},
+   57.7, 45.6, 29.3, 3.0},
   {EDIT_2509, "Qwen-Image-Edit 2509",
    N_("An earlier release of Qwen-Image-Edit, of the same size."), "Apache 2.0",
-   GRAFT_MODEL_EDITS | GRAFT_MODEL_MINOR, 57.7, 1, 1, 1},
+   GRAFT_MODEL_EDITS | GRAFT_MODEL_MINOR, 57.7, 45.6, 29.3, 3.0},
   {0},
 };
 

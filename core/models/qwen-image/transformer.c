@@ -1,5 +1,5 @@
 /* Qwen-Image's transformer: double-stream blocks only, each with its own modulation. */
-#include "models/qwen-image/qwen-image.h"
+#include "models/qwen-image/transformer.h"
 #include "networks/mmdit.h"
 
 typedef struct {

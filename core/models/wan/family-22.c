@@ -98,20 +98,20 @@ static const GraftVariant variants_5b[] = {
 static const GraftCatalogueEntry text_catalogue[] = {
   {T2V_A14B, "Wan 2.2 A14B",
    N_("Makes the best videos from a prompt. A run trains a LoRA for each of its two experts."),
-   "Apache 2.0", GRAFT_MODEL_VIDEO, 1, 1, 1, 1},
+   "Apache 2.0", GRAFT_MODEL_VIDEO, 126, 132.6, 40.4, 9.6},
   {0},
 };
 
 static const GraftCatalogueEntry image_catalogue[] = {
   {I2V_A14B, "Wan 2.2 I2V A14B",
    N_("Makes the best videos from an image. A run trains a LoRA for each of its two experts."),
-   "Apache 2.0", GRAFT_MODEL_VIDEO, 1, 1, 1, 1},
+   "Apache 2.0", GRAFT_MODEL_VIDEO, 126, 132.8, 40.5, 9.6},
   {0},
 };
 
-static const GraftCatalogueEntry catalogue_5b[] = {
+static const GraftCatalogueEntry ti2v_catalogue[] = {
   {TI2V_5B, "Wan 2.2 TI2V 5B", N_("Makes videos in 720p from a prompt or an image, and is quick."),
-   "Apache 2.0", GRAFT_MODEL_VIDEO, 1, 1, 1, 1},
+   "Apache 2.0", GRAFT_MODEL_VIDEO, 34.2, 36.8, 14.5, 6.1},
   {0},
 };
 
@@ -124,7 +124,7 @@ static const GraftCatalogueEntry catalogue_5b[] = {
 #define TI2V_MEMBERS                                                                            \
   .name = "wan-2.2", .index_key = "expand_timesteps", GRAFT_WAN_MEMBERS("wan2.2/lora"),         \
   .networks = {GRAFT_WAN_ENCODERS, GRAFT_WAN_DENOISER("transformer")}, .variants = variants_5b, \
-  .recognise = recognise_5b, .configure = configure_5b
+  .catalogue = ti2v_catalogue, .recognise = recognise_5b, .configure = configure_5b
 
 /* Its single files have the shapes of 2.1's, so that family knows them, as a variant. */
 static gboolean
@@ -152,7 +152,6 @@ const GraftFamily graft_family_wan_a14b_i2v = {
 
 const GraftFamily graft_family_wan_5b = {
   TI2V_MEMBERS,
-  .catalogue = catalogue_5b,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
 };

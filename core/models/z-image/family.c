@@ -1,5 +1,5 @@
 /* Z-Image and Z-Image Turbo: Qwen3, the 2D VAE of FLUX.1, and a single-stream transformer. */
-#include "models/flux1/transformer.h"
+#include "models/shared-encoders.h"
 #include "networks/llm.h"
 
 #define MAX_TOKENS 512

@@ -18,18 +18,22 @@ open_lora(GraftExtras *extras, GraftLora **lora, const char *key, const char *so
   return *lora != NULL || graft_error_set_option(error, key);
 }
 
+/* Outside its blocks, a distilled model may have further layers. */
 static gboolean
 has_same_layers(const GraftModel *model, const GraftModel *other)
 {
-  if (model->layers->len != other->layers->len)
-    return FALSE;
-  for (guint i = 0; i < model->layers->len; i++) {
-    const GraftLayer *a = model->layers->pdata[i], *b = other->layers->pdata[i];
+  guint found = 0;
 
-    if (!g_str_equal(a->path, b->path) || !graft_shape_equal(a->shape, b->shape))
+  GRAFT_FOR_EACH (const GraftLayer, layer, other->layers) {
+    const GraftLayer *own = found < model->layers->len ? model->layers->pdata[found] : NULL;
+
+    if (own != NULL && g_str_equal(own->path, layer->path) &&
+        graft_shape_equal(own->shape, layer->shape))
+      found++;
+    else if (g_regex_match_simple(model->family->targets.linear, layer->path, 0, 0))
       return FALSE;
   }
-  return TRUE;
+  return found == model->layers->len;
 }
 
 /* What the options say of the trained model's sampler does not hold for this one. */

@@ -4,6 +4,7 @@
 #include "lora-files/bind.h"
 #include "lora-files/locate.h"
 #include "lora-files/native-layout.h"
+#include "models/target-layers.h"
 #include "nn/dora-norms.h"
 #include "runs/run-folder.h"
 #include "train/setup/setup.h"
