@@ -15,7 +15,7 @@ from gpu import on_cuda
 from harness import PROBE, graft, mostly_full, refusal, report
 from hub_server import Hub
 from published import MODELS, assemble, hollow_parts
-from quantising import E4M3, E5M2, described
+from quantising import E4M3, E5M2, described, write_gguf
 from reference import families, native
 from reference.hollow import write_hollow
 from reference.replay import read_trace
@@ -27,7 +27,6 @@ from single_files import (
     outcome,
     write_apart,
     write_checkpoint,
-    write_gguf,
     write_model,
 )
 from tiny_data import MEDIUM, dataset

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from comparing import assert_same_bytes
 from harness import full, refusal, report
-from quantising import rounded_copy
+from quantising import rounded_copy, write_gguf
 from reference import native, wan
-from single_files import step_bytes, write_gguf
+from single_files import step_bytes
 from tiny_data import CLIP_SIZE, MEDIUM, SMALL_CLIPS, clips, save_image
 from traced import train
 

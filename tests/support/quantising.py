@@ -79,3 +79,18 @@ def save_gguf(writer):
 
 def described(**description):
     return torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
+
+
+def write_gguf(name, architecture, tensors, config, rename=str):
+    """Matrices in Q8_0, and without leading sides of 1. Gives the path and the exact values."""
+    path, exact = Path(f"{name}.gguf").absolute(), {}
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_string("config", json.dumps(config))
+    for key, x in tensors.items():
+        packs = x.dim() == 2 and x.shape[1] % 32 == 0
+        kind = gguf.GGMLQuantizationType.Q8_0 if packs else gguf.GGMLQuantizationType.F32
+        data = gguf.quantize(x.squeeze(0).numpy(), kind)
+        writer.add_tensor(rename(key), data, raw_dtype=kind)
+        exact[key] = torch.tensor(gguf.dequantize(data, kind)).reshape(x.shape)
+    save_gguf(writer)
+    return path, exact

@@ -4,13 +4,11 @@ import functools
 import json
 from pathlib import Path
 
-import gguf
 import torch
 from safetensors.torch import load_file, save_file
 
 from harness import graft
 from published import PARTS
-from quantising import save_gguf
 from reference import families, models, native
 from tiny_data import MEDIUM, dataset
 from traced import training
@@ -59,21 +57,6 @@ def write_model(name, tensors, variant=None, **metadata):
     tensors = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
     save_file(tensors, path, metadata | {"config": json.dumps(config)})
     return path
-
-
-def write_gguf(name, architecture, tensors, config, rename=str):
-    """Matrices in Q8_0, and without leading sides of 1. Gives the path and the exact values."""
-    path, exact = Path(f"{name}.gguf").absolute(), {}
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_string("config", json.dumps(config))
-    for key, x in tensors.items():
-        packs = x.dim() == 2 and x.shape[1] % 32 == 0
-        kind = gguf.GGMLQuantizationType.Q8_0 if packs else gguf.GGMLQuantizationType.F32
-        data = gguf.quantize(x.squeeze(0).numpy(), kind)
-        writer.add_tensor(rename(key), data, raw_dtype=kind)
-        exact[key] = torch.tensor(gguf.dequantize(data, kind)).reshape(x.shape)
-    save_gguf(writer)
-    return path, exact
 
 
 def write_checkpoint(variant, parts=None, extras=None):

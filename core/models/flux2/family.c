@@ -123,7 +123,7 @@ static const GraftCatalogueEntry catalogue[] = {
    GRAFT_MODEL_EDITS | GRAFT_MODEL_GATED, 34.7, 23.1, 20.1, 2.4},
   {"black-forest-labs/FLUX.2-dev", "FLUX.2 dev",
    N_("The largest, and by far the slowest. It also edits."), "FLUX Non-Commercial",
-   GRAFT_MODEL_EDITS | GRAFT_MODEL_GATED, 113, 72.6, 66.6, 4.2},
+   GRAFT_MODEL_EDITS | GRAFT_MODEL_GATED, 113, 72.4, 66.6, 4.4},
   {"black-forest-labs/FLUX.2-klein-4B", "FLUX.2 Klein 4B",
    N_("Distilled, so a poor base. Train on Klein 4B base: its LoRAs work here too."), "Apache 2.0",
    GRAFT_MODEL_EDITS | GRAFT_MODEL_DISTILLED, 16.0, 11.3, 9.3, 1.8},

@@ -260,7 +260,9 @@ infer_config(GraftConfigInference m)
   graft_infer_set_dim(m, "in_channels", 1, "img_in.weight");
   graft_infer_set_dim(m, "timestep_embed_dim", 1, "time_embed.linear_1.weight");
   graft_infer_set_dim(m, "text_hidden_dim", 1, "txt_in.linear_1.weight");
-  graft_infer_set_dim(m, "num_text_layers", 1, "text_fusion.projector.weight");
+  graft_infer_set_int(m, "num_text_layers", /* in GGUF, a single row may be a vector */
+                      graft_infer_dim(m, 0, "text_fusion.projector.weight") *
+                        graft_infer_dim(m, 1, "text_fusion.projector.weight"));
   graft_infer_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({6144, 28}));
   graft_infer_depth(m, "num_layerwise_text_blocks", "text_fusion.layerwise_blocks.", width,
                     GRAFT_DEPTHS({6144, 2}));

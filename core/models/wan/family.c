@@ -112,14 +112,14 @@ static const GraftCatalogueEntry text_catalogue[] = {
    GRAFT_MODEL_VIDEO, 28.9, 28.3, 5.9, 3.3},
   {"Wan-AI/Wan2.1-T2V-14B-Diffusers", "Wan 2.1 14B",
    N_("Makes better videos from a prompt, and takes far longer."), "Apache 2.0", GRAFT_MODEL_VIDEO,
-   80.4, 75.4, 37.8, 6.9},
+   80.4, 75.4, 37.9, 7.1},
   {0},
 };
 
 static const GraftCatalogueEntry image_catalogue[] = {
   {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", "Wan 2.1 I2V 14B",
    N_("Makes a video from an image. Large and slow."), "Apache 2.0", GRAFT_MODEL_VIDEO, 90.1, 85.8,
-   42.4, 7.6},
+   42.5, 7.8},
   {0},
 };
 
