@@ -406,6 +406,12 @@ given_source(const Loader *loader, const GraftModel *model, int index)
     return source;
   if ((source = loader->source.text_encoder) == NULL)
     return NULL;
+  /* One that is published as a part of the denoiser may have been tuned with it. */
+  if (network->comfy_prefix != NULL && g_str_has_prefix(network->comfy_prefix, "diffusion_model"))
+    return loader->file != NULL &&
+               graft_single_file_locate(loader->file, model->family, index, NULL).marker == NULL
+             ? source
+             : NULL;
   if (is_file(source)) {
     g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, NULL);
     return file != NULL && graft_single_file_locate(file, model->family, index, NULL).marker != NULL

@@ -199,7 +199,7 @@ def test_options_may_add_ranks_and_layers_but_take_none_away(tiny):
     assert "has rank 3" in refusal("train", **options | {"rank": 2})
 
     said = notices(events(**options | {"rank": 5}))
-    assert "does not name them: 2" in said and "--layers adds: 2" in said
+    assert "does not name them: 2" in said and "start afresh: 2" in said
     assert_same_changes(changes_of(traced_step(1)), changes)
     second = traced_step(2)
     assert len(second.modules()) == 6 and float(second.metadata["scale"]) == pytest.approx(0.4)

@@ -86,6 +86,18 @@ def test_files_replace_the_parts_of_a_folder(tiny, variant):
     assert_same_bytes(outcome("files", bare, **files), outcome("folder", tiny(variant)))
 
 
+def test_a_conditioner_in_the_file_beats_that_of_a_whole_model(tiny):
+    parts = converted("anima")
+    tuned = {name: 2 * x for name, x in parts["text_conditioner"].items()}
+    tensors = parts["transformer"] | native.prefixed("llm_adapter.", tuned)
+    model, whole = write_model("tuned", tensors, "anima"), tiny("anima")
+    others = {"vae": whole, "tokenizer": whole}
+
+    found = outcome("whole", model, text_encoder=whole, **others)
+    assert_same_bytes(found, outcome("own", model, text_encoder=whole / "text_encoder", **others))
+    assert found["text"] != outcome("base", whole)["text"]
+
+
 NEWER = ["krea2", "flux1-dev", "chroma", "flux3", "anima", "moss", "qwen-2.1", "qwen-edit-2511"]
 
 

@@ -70,6 +70,8 @@ def test_qwen_image_edit_is_not_trained_as_qwen_image():
     first = checkpoint("qwen-image", "qwen_image_edit_fp8_e4m3fn")
     assert "taken for Qwen-Image-Edit" in refusal("plan", model=first)
     assert report("plan", model=first, variant="qwen-image")["family"] == "qwen-image"
+    layered = checkpoint("qwen-image", "qwen_image_layered_bf16")
+    assert "taken for Qwen-Image-Layered" in refusal("plan", model=layered)
     later = checkpoint("qwen-edit-2509", "qwen_image_edit_2509_fp8_e4m3fn")
     assert report("plan", model=later)["variant"] == "qwen-image-edit-2509"
     marked = checkpoint("qwen-edit-2511", "mine", {"__index_timestep_zero__": torch.zeros(0)})

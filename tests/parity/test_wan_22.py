@@ -97,9 +97,14 @@ def test_a_file_for_one_expert_changes_only_that(tiny):
     (path,) = last["experts"]
     assert path.endswith("low poly_high_noise.safetensors")
 
+    more = {"output": "low poly", "resume": True, "steps": 2, "min_timestep": 0}
+    assert "--min-timestep" in refusal("train", **more)
+
     def started(lora, output):
         more = {"init_lora": lora, "output": output, "trace": f"{output}-trace", "steps": 1}
+        more |= {"layers": "auto"}
         (trace,) = train(tiny("wan-a14b"), "clips", **more, **SMALL_CLIPS)
+        assert {name.split(".")[0] for name in trace.modules()} == set(EXPERTS.values())
         return {name.split(".")[0] for name in trace.modules() if trace[f"lora.{name}.B"].any()}
 
     assert started(path, "one") == {"transformer"}

@@ -116,8 +116,8 @@ describe_lora(const GraftModel *model, GraftTensorWriter *file)
 
 static const GraftCatalogueEntry catalogue[] = {
   {"black-forest-labs/FLUX.2-klein-base-4B", "FLUX.2 Klein 4B base",
-   N_("The lightest of today’s models, and it also edits. A good first choice."), "Apache 2.0",
-   GRAFT_MODEL_EDITS, 16.0, 11.3, 9.3, 1.8},
+   N_("One of the lightest of today’s models, and it also edits. A good first choice."),
+   "Apache 2.0", GRAFT_MODEL_EDITS, 16.0, 11.3, 9.3, 1.8},
   {"black-forest-labs/FLUX.2-klein-base-9B", "FLUX.2 Klein 9B base",
    N_("Finer than 4B and about twice as slow. It also edits."), "FLUX Non-Commercial",
    GRAFT_MODEL_EDITS | GRAFT_MODEL_GATED, 34.7, 23.1, 20.1, 2.4},

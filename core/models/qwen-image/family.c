@@ -14,6 +14,7 @@ static const GraftVariant variants[] = {
    .index = EDIT_INDEX, .denoiser = "{'zero_cond_t': true}", .repository = EDIT_2511},
   {"qwen-image-edit-2509", "Qwen-Image-Edit 2509", "\\b2509\\b|edit ?plus", .index = EDIT_INDEX,
    .repository = EDIT_2509},
+  {"qwen-image-layered", "Qwen-Image-Layered", "layered\\b", .is_unsupported = TRUE},
   {"qwen-image-edit", "Qwen-Image-Edit", "(\\b|image|qwen)edit\\b", .is_unsupported = TRUE},
   {0},
 };

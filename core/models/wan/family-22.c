@@ -110,7 +110,7 @@ static const GraftCatalogueEntry image_catalogue[] = {
 };
 
 static const GraftCatalogueEntry ti2v_catalogue[] = {
-  {TI2V_5B, "Wan 2.2 TI2V 5B", N_("Makes videos in 720p from a prompt or an image, and is quick."),
+  {TI2V_5B, "Wan 2.2 TI2V 5B", N_("Makes videos in 720p from a prompt, and is quick."),
    "Apache 2.0", GRAFT_MODEL_VIDEO, 34.2, 36.8, 14.5, 6.1},
   {0},
 };

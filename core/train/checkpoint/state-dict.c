@@ -101,6 +101,12 @@ count_masters(const GraftSafetensors *file)
 gboolean
 graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error)
 {
+  if (graft_model_count_experts(state->pipeline->model) > 1 &&
+      count_masters(file) != state->pipeline->lora->optimizer->tensors->len)
+    return graft_refuse(error,
+                        _("“%s” has other layers than this run. Resume with the run’s own "
+                          "--min-timestep and --max-timestep, which choose the experts."),
+                        file->path);
   if (count_masters(file) > state->pipeline->lora->optimizer->tensors->len)
     return graft_refuse_option(
       error, "init-lora",

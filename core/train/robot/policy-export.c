@@ -38,7 +38,8 @@ read_settings(const char *lora, GError **error)
     return NULL;
   if (graft_lora_file_get(file, SETTINGS_KEY) == NULL)
     return graft_refuse_null(error,
-                             _("“%s” is not from a run of Graft’s on a robot’s episodes. Any other "
+                             _("“%s” is not from a run of Graft’s on a robot’s episodes, and has "
+                               "no two experts. Any other "
                                "LoRA is used as it is."),
                              lora);
 

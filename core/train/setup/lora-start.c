@@ -4,6 +4,7 @@
 #include "lora-files/bind.h"
 #include "lora-files/locate.h"
 #include "lora-files/native-layout.h"
+#include "models/experts.h"
 #include "models/target-layers.h"
 #include "nn/dora-norms.h"
 #include "runs/run-folder.h"
@@ -248,17 +249,35 @@ typedef struct {
   guint taken, unasked, widened, fresh, skipped;
 } LayerCounts;
 
+/* Whether @layer is in an expert that @file leaves alone, and the file has it in the other. */
+static gboolean
+mirrors(const GraftModel *model, const GraftLora *file, const GraftLayer *layer)
+{
+  const GraftNetwork *network = graft_layer_network(model, layer);
+  gboolean found = FALSE;
+
+  if (graft_model_count_experts(model) == 1 || network->role != GRAFT_NETWORK_DENOISER)
+    return FALSE;
+  GRAFT_FOR_EACH (const GraftAdapter, adapter, file->adapters) {
+    if (graft_layer_network(model, adapter->layer) == network)
+      return FALSE;
+    found |= g_str_equal(strchr(adapter->layer->path, '.'), strchr(layer->path, '.'));
+  }
+  return found;
+}
+
 /* The layers of the file, and those that --layers has @chosen, if it has. */
 static GraftLora *
-join_layers(const GraftOptions *options, const GraftLora *offered, const GraftLora *file,
-            const GraftLora *chosen, LayerCounts *counts)
+join_layers(const GraftOptions *options, const GraftModel *model, const GraftLora *offered,
+            const GraftLora *file, const GraftLora *chosen, LayerCounts *counts)
 {
   GraftLora *lora = graft_lora_new();
 
   GRAFT_FOR_EACH (const GraftAdapter, offer, offered->adapters) {
     const GraftLayer *layer = offer->layer;
     const GraftAdapter *learned = graft_lora_find(file, layer->path);
-    gboolean asked = chosen != NULL && graft_lora_find(chosen, layer->path) != NULL;
+    gboolean asked =
+      chosen != NULL ? graft_lora_find(chosen, layer->path) != NULL : mirrors(model, file, layer);
 
     if ((learned == NULL && !asked && !layer->is_whole) ||
         (learned != NULL && learned->layer != layer))
@@ -282,7 +301,7 @@ explain(GraftExtras *extras, const GraftOptions *options, const char *path, Laye
   } remarks[] = {
     {counts.widened, _("Layers that grow to that rank")},
     {counts.unasked, _("Layers that are trained too, although --layers does not name them")},
-    {counts.fresh, _("Layers that --layers adds")},
+    {counts.fresh, _("Layers that start afresh")},
     {extras->carried != NULL ? extras->carried->adapters->len : 0,
      _("Layers that cannot be trained, and are kept as they are")},
     {counts.skipped, _("Layers that are left out, because the text encoder stops before them")},
@@ -325,7 +344,7 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
     return NULL;
   }
 
-  g_autoptr(GraftLora) lora = join_layers(options, offered, file, chosen, &counts);
+  g_autoptr(GraftLora) lora = join_layers(options, model, offered, file, chosen, &counts);
   if (lora->elements == 0)
     return graft_refuse_null(
       error,

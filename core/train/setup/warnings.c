@@ -353,6 +353,25 @@ warn_of_lora(const GraftSetup *setup, GPtrArray *warnings)
       warnings, _("A text encoder that is trained cannot be cached, so --cache-text is off."));
 }
 
+static void
+warn_of_experts(const GraftSetup *setup, GPtrArray *warnings)
+{
+  const GraftModel *model = setup->model;
+  const GraftOverrides *range = &setup->options->overrides;
+
+  if (!graft_model_trains_both_experts(model))
+    return;
+  if (setup->given->accumulate > 1 && setup->given->accumulate != setup->options->accumulate)
+    graft_add_message(warnings,
+                      _("Each expert takes half of a step’s batches, so --accumulate is %d."),
+                      setup->options->accumulate);
+  if (range->min_timestep > 0 || range->max_timestep < GRAFT_N_TIMESTEPS)
+    graft_add_message(warnings,
+                      _("Both experts are trained, each on half of the batches. To train only one, "
+                        "set --min-timestep or --max-timestep to %d."),
+                      model->boundary);
+}
+
 void
 graft_setup_add_warnings(const GraftSetup *setup, GraftInt8Times int8, GPtrArray *warnings)
 {
@@ -366,6 +385,7 @@ graft_setup_add_warnings(const GraftSetup *setup, GraftInt8Times int8, GPtrArray
   if (setup->has_tokenizer)
     warn_of_prompts(setup, warnings);
   warn_of_lora(setup, warnings);
+  warn_of_experts(setup, warnings);
   graft_warn_of_unused_options(setup->given, setup->model, warnings);
   GRAFT_FOR_EACH (const char, notice, setup->extras.notices)
     graft_add_message(warnings, "%s", notice);
