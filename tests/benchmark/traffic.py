@@ -30,15 +30,17 @@ def stored_bytes(tensor: torch.Tensor) -> int:
 
 
 class Counter(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, with_lora: bool) -> None:
         super().__init__()
+        self.with_lora = with_lora
         self.bytes = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
         operands = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
-        is_wide = name.endswith("mm") and not any(RANK in x.shape for x in operands)
+        is_counted = self.with_lora and any(RANK in x.shape for x in operands)
+        is_wide = name.endswith("mm") and not is_counted
         is_matmul = is_wide or "convolution" in name or "attention" in name
         if not (func.is_view or is_matmul or name.startswith(FREE)):
             self.bytes += sum(map(stored_bytes, operands))
@@ -50,7 +52,7 @@ def fused_attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any
     return torch.ops.aten._scaled_dot_product_flash_attention(query, key, value)[0]
 
 
-def count_pytorch(workload: Workload) -> int:
+def count_pytorch(workload: Workload, with_lora: bool = True) -> int:
     """Eager, in bf16 with adapters in bf16 too, which moves least. The update is left out."""
     denoiser = workload.skeleton(shallow=False).bfloat16()
     add_lora(denoiser)
@@ -59,7 +61,7 @@ def count_pytorch(workload: Workload) -> int:
     original = torch.nn.functional.scaled_dot_product_attention
     torch.nn.functional.scaled_dot_product_attention = fused_attention
     try:
-        with Counter() as counter:
+        with Counter(with_lora) as counter:
             prediction = forward()
             torch.nn.functional.mse_loss(prediction, torch.empty_like(prediction)).backward()
     finally:

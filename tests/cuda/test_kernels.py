@@ -27,6 +27,8 @@ def test_every_kernel_runs_and_tensor_cores_meet_no_bank_conflict(arch):
     code = b"".join(path.read_bytes() for path in BUILD.glob("core/cuda/*.fatbin"))
     names = {name.decode() for name in re.findall(rb"\.entry (\w+)", code)}
     idle = {name for name, each in kernels.items() if each["launches"] == 0}
+    if arch == "sm_75":  # which has no bf16, so that these two are empty
+        idle -= {"convolve_bf16", "convolve_grad_bf16"}
     assert idle == {"attention_bias"}  # it serves cuDNN, which test_attention.py runs on sm_90
     assert arch == "sm_75" or kernels.keys() == names
 

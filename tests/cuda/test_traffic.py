@@ -16,7 +16,8 @@ from tiny_data import SHORT, dataset
 pytestmark = needs_kernels
 
 
-# The most that a step may move, as a share of PyTorch's bytes. For the others it is a third.
+# The most that a step may move, as a share of PyTorch's bytes, without the LoRA's matmuls on
+# either side. For the others it is a third.
 SHARES = {"sd15": 0.37}
 UPDATE = ("adamw", "norm")
 
@@ -43,7 +44,9 @@ def test_a_step_moves_far_less_than_in_pytorch(request, tiny, name):
     run = on_gpu("--vram 96 --count", "train", **options, json=True, output="run")
     (profile,) = [event["profile"] for event in of_kind(events_of(run), "profile")]
     moved = outside_matmuls(profile)
-    assert moved / traffic.count_pytorch(WORKLOADS[name]) <= SHARES.get(name, 1 / 3)
+    thin = sum(row["bytes"] for row in profile if row["operation"].startswith("lora"))
+    theirs = traffic.count_pytorch(WORKLOADS[name], with_lora=False)
+    assert thin > 0 and (moved - thin) / theirs <= SHARES.get(name, 1 / 3)
     planned = outside_matmuls(ask("--vram 96", "plan", **options)["profile"])
     assert moved == pytest.approx(planned, rel=0.01)
 

@@ -131,8 +131,8 @@ const GraftFamily graft_family_dreamzero = {
              GRAFT_TEXT_INPUT,
              {"opening_latents", GRAFT_NETWORK_VAE, GRAFT_SOURCE_FIRST_FRAME},
              {"opening_rows", GRAFT_NETWORK_IMAGE_ENCODER, GRAFT_SOURCE_FIRST_FRAME}},
-  .targets = {ATTENTION, ATTENTION "|\\.ffn\\.", "\\.blocks\\.",
-              "\\.(action_encoder|state_encoder|action_decoder)\\."},
+  .targets = {ATTENTION, .linear = ATTENTION "|\\.ffn\\.", .all = "\\.blocks\\.",
+              .whole = "\\.(action_encoder|state_encoder|action_decoder)\\."},
   .lora = {"dreamzero/lora", .native_prefix = "action_head.model.base_model.model."},
   .configure = configure,
 };
