@@ -297,8 +297,12 @@ def test_files_of_full_size_plan_as_their_folders_do(shared, name):
         assert found[key] == expected[key]
 
     for part, config in configs.items():
-        published = json.loads(next((source / part).glob("*config.json")).read_text())
-        published = published.get("text_config", published)
+        if part == "scheduler" and name in ("chroma", "flux3"):
+            continue  # their own is not among the configs
+        is_tower = part == "vision_tower"
+        folder = source / ("text_encoder" if is_tower else part)
+        published = json.loads(next(folder.glob("*config.json")).read_text())
+        published = published.get("vision_config" if is_tower else "text_config", published)
         for key in config.keys() & published.keys() - UNREAD.get(part, set()):
             value = published[key]
             if isinstance(value, list) and not isinstance(config[key], list):

@@ -31,7 +31,8 @@ recognise(GraftConfigInference transformer, const GraftSafetensors *file,
     .scheduler = GRAFT_QWEN_IMAGE_SCHEDULER,
     .networks = {{"text_encoder", .constants =
                                     "{'rope_theta': 5e6, 'rope_scaling':"
-                                    " {'mrope_section': [24, 20, 20], 'mrope_interleaved': true}}"},
+                                    " {'mrope_section': [24, 20, 20], 'mrope_interleaved': true,"
+                                    " 'rope_type': 'default'}}"},
                  {"vae", .constants = vae_constants},
                  {"transformer", .constants = "{'axes_dims_rope': [16, 56, 56]}"}},
   };
