@@ -305,6 +305,8 @@ def test_files_of_full_size_plan_as_their_folders_do(shared, name):
         published = published.get("vision_config" if is_tower else "text_config", published)
         for key in config.keys() & published.keys() - UNREAD.get(part, set()):
             value = published[key]
+            if value is None:  # it stands for a default
+                continue
             if isinstance(value, list) and not isinstance(config[key], list):
                 value = value[0] if len(set(value)) == 1 else value
             elif isinstance(config[key], list) and not isinstance(value, list):
