@@ -109,14 +109,14 @@ def levels_of(plan):
     return plan["elementwise_blocks"] > 0, plan["recomputed_blocks"] > 0
 
 
-def assert_budgets_change_nothing(options, memory, plan, train, reserved=0):
+def assert_budgets_change_nothing(options, memory, plan, train, reserved=0, very=0.85):
     """With @memory a little short, and very short, of what keeping everything takes."""
     most, least = (plan(**options, recompute=state)[f"{memory}_bytes"] for state in ("off", "on"))
     roomy = plan(**options)
     assert least < most and not any(roomy[key] for key in TOGGLES[2:])
     train("train", **options, output="roomy")
 
-    for share, levels in ((0.1, (True, False)), (0.85, (True, True))):
+    for share, levels in ((0.1, (True, False)), (very, (True, True))):
         budget = {memory: f"{(reserved + most - share * (most - least)) / GIB:.9f}"}
         tight = plan(**options | budget)
         assert tight["fits"] and tight["recompute"] and levels_of(tight) == levels
@@ -149,7 +149,10 @@ def level_cases(families, arithmetics, *quick):
 )
 def test_every_level_of_recomputation_in_a_family(family, arithmetic, tiny):
     options = crowded_run(family, arithmetic, tiny, 512 if family == "qwen-image" else 384)
-    assert_budgets_change_nothing(options, "ram", functools.partial(report, "plan"), graft)
+    # In that case, repeating elementwise work alone saves nine tenths of what can be saved.
+    very = 0.95 if (family, arithmetic) == ("qwen-image", "bf16") else 0.85
+    plan = functools.partial(report, "plan")
+    assert_budgets_change_nothing(options, "ram", plan, graft, very=very)
 
 
 @pytest.mark.parametrize(
