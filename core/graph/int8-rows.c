@@ -2,6 +2,11 @@
 
 #include "graph/blocks.h"
 
+#define SMALL_COLUMN 4 /* its mean square is under the median's by this factor */
+#define LARGEST_PENALTY 16
+#define LARGEST_MEAN_PENALTY 0.25F /* which bounds what the other columns can lose */
+#define MOST_CHANGES 12            /* in a span, which bounds the time */
+
 /* Magnitudes are in the order of their bits, with NaN last. */
 float
 graft_largest_magnitude(const float *values, gint64 count)
@@ -54,15 +59,89 @@ graft_int8_round(float *values, gint64 columns, int divisor)
   return graft_int8_step(largest, divisor);
 }
 
+static int
+compare_floats(const void *a, const void *b)
+{
+  return (*(const float *) a > *(const float *) b) - (*(const float *) a < *(const float *) b);
+}
+
+float *
+graft_int8_penalties(const float *rows, gint64 count, gint64 columns)
+{
+  g_autofree float *squares = g_new0(float, columns);
+  float total = 0;
+
+  for (const float *row = rows; row < rows + count * columns; row += columns) {
+    float gain = graft_int8_gain(graft_largest_magnitude(row, columns));
+
+    for (gint64 i = 0; gain > 0 && i < columns; i++)
+      squares[i] += (gain * row[i]) * (gain * row[i]);
+  }
+
+  g_autofree float *sorted = g_memdup2(squares, columns * sizeof(float));
+  qsort(sorted, columns, sizeof(float), compare_floats);
+  for (gint64 i = 0; i < columns; i++) {
+    float usual = sorted[columns / 2];
+
+    squares[i] = SMALL_COLUMN * squares[i] < usual ? MIN(usual / squares[i], LARGEST_PENALTY) : 0;
+    total += squares[i];
+  }
+  for (gint64 i = 0; total > LARGEST_MEAN_PENALTY * (float) columns && i < columns; i++)
+    squares[i] *= LARGEST_MEAN_PENALTY * (float) columns / total;
+  return total > 0 ? g_steal_pointer(&squares) : NULL;
+}
+
+/* Rounds a few of one span's @codes the other way, always the one that does the most to lower
+ *
+ *   Σ errors² + Σ penalties · (rotated errors)² / span.
+ *
+ * Those were near halfway, so the other columns lose next to nothing. */
+static void
+protect_small_columns(float *codes, float *errors, const float *penalties, int span)
+{
+  float slopes[GRAFT_INT8_LONGEST_SPAN], curvature = 0;
+
+  for (int i = 0; i < span; i++)
+    curvature += penalties[i] / (float) span;
+  for (int change = 0; curvature > 0 && change < MOST_CHANGES; change++) {
+    int best = 0;
+
+    memcpy(slopes, errors, span * sizeof(float));
+    graft_int8_rotate(slopes, span);
+    for (int i = 0; i < span; i++)
+      slopes[i] *= penalties[i] / (float) span;
+    graft_int8_rotate(slopes, span);
+    for (int i = 0; i < span; i++)
+      slopes[i] = copysignf(1, errors[i]) * (errors[i] + slopes[i]);
+    for (int i = 1; i < span; i++)
+      best = slopes[i] > slopes[best] ? i : best;
+
+    float move = copysignf(1, errors[best]);
+    if (2 * slopes[best] <= 1 + curvature || fabsf(codes[best] - move) > 127)
+      return;
+    codes[best] -= move;
+    errors[best] -= move;
+  }
+}
+
 void
-graft_int8_encode_row(float *values, gint64 columns, guint8 *row)
+graft_int8_encode_row(float *values, gint64 columns, const float *penalties, guint8 *row)
 {
   gint64 depth = graft_int8_depth(columns);
+  int span = graft_int8_span(columns);
 
   memset(values + columns, 0, (depth - columns) * sizeof(float));
   graft_int8_rotate(values, columns);
 
-  float step = graft_int8_round(values, columns, graft_int8_span(columns));
+  g_autofree float *errors = penalties != NULL ? g_memdup2(values, columns * sizeof(float)) : NULL;
+  float step = graft_int8_round(values, columns, span);
+
+  if (errors != NULL && isnormal(step)) {
+    for (gint64 i = 0; i < columns; i++)
+      errors[i] = values[i] - errors[i] / (step * (float) span);
+    for (gint64 i = 0; i < columns; i += span)
+      protect_small_columns(values + i, errors + i, penalties + i, span);
+  }
   memset(row, 0, graft_int8_pitch(columns));
   if (!isfinite(step)) /* and so the codes are not numbers */
     memset(values, 0, depth * sizeof(float));

@@ -282,7 +282,7 @@ frozen_rows(Builder *builder, gint64 rows, gint64 columns)
 
   for (gint64 i = 0; i < rows; i++) {
     memcpy(row, values + i * columns, columns * sizeof(float));
-    graft_int8_encode_row(row, columns, stored + i * graft_int8_pitch(columns));
+    graft_int8_encode_row(row, columns, NULL, stored + i * graft_int8_pitch(columns));
   }
   weight->stored = weight->identity = stored;
   return weight;

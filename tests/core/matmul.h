@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/backend.h"
+#include "graph/int8-rows.h"
 #include "graph/int8.h"
 
 typedef struct {
@@ -10,6 +11,20 @@ typedef struct {
   GraftDataType type; /* that the weight is stored in */
   const void *weight; /* [out, in] */
 } Matmul;
+
+/* In GRAFT_INT8_ROWS, as a run stores a weight before its first step. */
+static inline guint8 *
+store_rows(const float *weight, gint64 out, gint64 in)
+{
+  g_autofree float *penalties = graft_int8_penalties(weight, out, in);
+  g_autofree float *row = g_new(float, graft_int8_depth(in));
+  guint8 *stored = g_malloc(out * graft_int8_pitch(in));
+
+  for (gint64 i = 0; i < out; i++)
+    graft_int8_encode_row(memcpy(row, weight + i * in, in * sizeof(float)), in, penalties,
+                          stored + i * graft_int8_pitch(in));
+  return stored;
+}
 
 static inline float *
 run_matmul(GraftBackend *backend, Matmul matmul, const float *x)

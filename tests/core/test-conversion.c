@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/file.h"
+#include "graph/int8-rows.h"
 #include "io/weights/conversion.h"
 
 #define ROWS 2051
@@ -53,6 +54,37 @@ TEST(every_row_is_close)
     g_assert_cmpuint(graft_conversion_disk_need(conversion), ==, 0);
     graft_conversion_free(conversion);
   }
+}
+
+TEST(small_columns_keep_their_values_in_int8_rows)
+{
+  enum { SIDE = 512, SMALL = 77 };
+  g_autoptr(GraftTensorWriter) writer = graft_tensor_writer_new();
+  g_autofree char *path = test_path("small.safetensors");
+  float *values = graft_tensor_writer_add_new(writer, GRAFT_SHAPE(SIDE, SIDE), "matrix");
+  double squares[2] = {0};
+
+  test_fill(values, (gint64) SIDE * SIDE, 0, 0.02);
+  for (int row = 0; row < SIDE; row++)
+    values[row * SIDE + SMALL] /= 20;
+  g_assert_true(graft_tensor_writer_save(writer, path, NULL));
+
+  g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
+  GraftConversion *conversion = graft_conversion_new(GRAFT_STORAGE_FOR_INT8_MATMUL);
+  const GraftStoredTensor *result =
+    graft_conversion_replace(conversion, "layers.0", graft_safetensors_find(file, "matrix"));
+
+  g_assert_true(graft_conversion_run(conversion, NULL, NULL));
+  for (int row = 0; row < SIDE; row++) {
+    float found[SIDE];
+
+    graft_int8_decode_row((const guint8 *) result->data + row * graft_int8_pitch(SIDE), SIDE,
+                          found);
+    for (int i = 0; i < 2; i++)
+      squares[i] += pow(found[SMALL + i] - values[row * SIDE + SMALL + i], 2);
+  }
+  g_assert_cmpfloat(squares[0], <, squares[1] / 16);
+  graft_conversion_free(conversion);
 }
 
 static void

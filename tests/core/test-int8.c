@@ -15,12 +15,11 @@ typedef struct {
 } Case;
 
 /* Rounding a normal operand to 8 bits costs 0.75%, so two cost just over 1%. The outliers make x
- * seven times as long, and the weight's 0.75% with it. With x's own share, the definition gives 6
- * to 6.6% in exact arithmetic. Without the rotation they would cost 23%. */
+ * seven times as long, and its own rounding with it. Without the rotation they would cost 23%. */
 static const Case cases[] = {
   {"/int8/whole-groups", 512, 256, 1, 0, 0.011},
   {"/int8/ragged", 328, 104, 1, 0, 0.011},
-  {"/int8/outliers", 768, 512, 100, 0, 0.07},
+  {"/int8/outliers", 768, 512, 100, 0, 0.06},
   {"/int8/common-mean", 512, 320, 1, 5, 0.011},
 };
 
@@ -48,8 +47,9 @@ error_of(const Case *test, gboolean backward)
     for (gint64 column = 0; column < n; column++)
       weight[column * across + i * along] /= test->outlier;
 
+  g_autofree guint8 *stored = store_rows(weight, test->out, test->in);
   g_autofree float *y =
-    run_matmul(cpu, (Matmul){ROWS, test->in, test->out, backward, GRAFT_F32, weight}, x);
+    run_matmul(cpu, (Matmul){ROWS, test->in, test->out, backward, GRAFT_INT8_ROWS, stored}, x);
   for (gint64 at = 0; at < ROWS * n; at++) {
     double sum = 0;
 
@@ -72,6 +72,37 @@ test_case(const void *data)
     g_test_message("%s: %.2e", backward ? "backward" : "forward", error);
     g_assert_cmpfloat(error, <, test->bound);
     g_assert_cmpfloat(error, >, 0.002); /* or it was not taken in 8 bits */
+  }
+}
+
+/* Whatever share of the columns is small, those gain, and the others lose little. */
+TEST(small_columns)
+{
+  enum { OUT = 64, IN = 512 };
+
+  for (int every = 3; every < IN; every *= 4) {
+    g_autofree float *weight = normals((gint64) OUT * IN, every);
+    double squares[2][2] = {0}; /* [is protected][is small] */
+
+    for (int i = 0; i < OUT * IN; i++)
+      weight[i] /= i % IN % every == 0 ? 10 : 1;
+
+    g_autofree float *penalties = graft_int8_penalties(weight, OUT, IN);
+    for (int i = 0; i < 2 * OUT; i++) {
+      const float *row = weight + (gsize) i / 2 * IN;
+      guint8 stored[IN + GRAFT_INT8_TRAILER];
+      float values[IN];
+
+      graft_int8_encode_row(memcpy(values, row, sizeof values), IN, i % 2 ? penalties : NULL,
+                            stored);
+      graft_int8_decode_row(stored, IN, values);
+      for (int j = 0; j < IN; j++)
+        squares[i % 2][j % every == 0] += pow(values[j] - row[j], 2);
+    }
+    g_test_message("one in %d: %.2f and %.2f", every, sqrt(squares[1][1] / squares[0][1]),
+                   sqrt(squares[1][0] / squares[0][0]));
+    g_assert_cmpfloat(sqrt(squares[1][1] / squares[0][1]), <, 0.9);
+    g_assert_cmpfloat(sqrt(squares[1][0] / squares[0][0]), <, 1.15);
   }
 }
 

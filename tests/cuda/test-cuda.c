@@ -231,7 +231,7 @@ TEST(int8_rows)
   for (int i = 0; i < OUT * IN; i++)
     x[i % (ROWS * IN)] = weight[i / IN][i % IN] = (float) g_test_rand_double_range(-1, 1);
   for (int i = 0; i < OUT; i++)
-    graft_int8_encode_row(memcpy(row, weight[i], sizeof weight[i]), IN,
+    graft_int8_encode_row(memcpy(row, weight[i], sizeof weight[i]), IN, NULL,
                           stored + i * graft_int8_pitch(IN));
   for (gboolean backward = FALSE; backward <= TRUE; backward++) {
     g_autofree float *direct =

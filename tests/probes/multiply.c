@@ -26,7 +26,9 @@ main(void)
     gboolean backward = sizes[3] != 0;
     g_autofree float *x = read_floats(rows * (backward ? out : in));
     g_autofree float *weight = read_floats(out * in);
-    g_autofree float *y = run_matmul(cpu, (Matmul){rows, in, out, backward, GRAFT_F32, weight}, x);
+    g_autofree guint8 *stored = store_rows(weight, out, in);
+    g_autofree float *y =
+      run_matmul(cpu, (Matmul){rows, in, out, backward, GRAFT_INT8_ROWS, stored}, x);
 
     if (fwrite(y, rows * (backward ? in : out) * sizeof(float), 1, stdout) != 1 ||
         fflush(stdout) != 0)

@@ -14,6 +14,7 @@
 #include <sys/mman.h>
 
 #define MAGIC "Graft weights 1" /* counts up when the file or the rounding changes */
+#define SAMPLED_ROWS 64         /* that show which columns are small */
 #define SMALLEST 1024           /* values in a matrix that is worth converting */
 #define PIECE (1 << 22)         /* values that are in memory at a time */
 #define GRAIN 4096              /* values that a thread takes at a time */
@@ -95,8 +96,8 @@ is_worth_converting(GraftDataType type, const char *path, const GraftStoredTenso
          graft_type_bytes(type, count) < stored_size(source);
 }
 
-/* An int8 matmul would round these to the same codes at each use. Modulation weights pass too,
- * and are rounded only to save memory: see graph/int8.h. */
+/* An int8 matmul would otherwise round these at each use, and less well. Modulation weights pass
+ * too, and are rounded only to save memory: see graph/int8.h. */
 static gboolean
 is_worth_storing_as_rows(const char *path, const GraftStoredTensor *source)
 {
@@ -182,7 +183,7 @@ find_path(const GraftConversion *self)
   GraftDigest key = graft_conversion_digest(self, (GraftDigest){0});
 
   if (self->makes_rows)
-    key = graft_digest_add_text(key, "int8 rows");
+    key = graft_digest_add_text(key, "int8 rows, small columns protected");
   for (guint i = 0; i < self->matrices->len; i++) {
     const GraftStoredTensor *source = &((const Matrix *) self->matrices->pdata[i])->source;
 
@@ -391,6 +392,7 @@ append(Writer *writer, const void *data, gsize size, GError **error)
 typedef struct {
   const GraftStoredTensor *source;
   gint64 first; /* row of the piece */
+  const float *penalties;
   guint8 *bytes;
   int is_damaged;
 } Rows;
@@ -410,15 +412,28 @@ convert_rows(const void *data, gint64 begin, gint64 end, int thread)
     graft_stored_expand(rows->source, (rows->first + i) * columns, columns, values);
     if (graft_largest_magnitude(values, columns) > GRAFT_QUANTISER_LIMIT)
       g_atomic_int_set(&rows->is_damaged, TRUE);
-    graft_int8_encode_row(values, columns, row);
+    graft_int8_encode_row(values, columns, rows->penalties, row);
   }
+}
+
+static float *
+find_penalties(const GraftStoredTensor *source)
+{
+  gint64 total = source->shape.dims[0], columns = source->shape.dims[1];
+  gint64 count = MIN(total, SAMPLED_ROWS);
+  g_autofree float *rows = g_new(float, (count * columns));
+
+  for (gint64 i = 0; i < count; i++)
+    graft_stored_expand(source, i * total / count * columns, columns, rows + i * columns);
+  return graft_int8_penalties(rows, count, columns);
 }
 
 static gboolean
 write_int8_rows(Writer *writer, const GraftStoredTensor *source, GError **error)
 {
   gint64 total = source->shape.dims[0], pitch = graft_int8_pitch(source->shape.dims[1]);
-  Rows rows = {source, .bytes = writer->bytes};
+  g_autofree float *penalties = find_penalties(source);
+  Rows rows = {source, .penalties = penalties, .bytes = writer->bytes};
 
   for (; rows.first < total; rows.first += PIECE / pitch) {
     gint64 count = MIN(PIECE / pitch, total - rows.first);
