@@ -34,6 +34,15 @@ toggle(gboolean on)
   return on ? GRAFT_TOGGLE_ON : GRAFT_TOGGLE_OFF;
 }
 
+static gboolean
+has_work_like(const GArray *works, const GraftWork *work)
+{
+  GRAFT_FOR_ELEMENTS (const GraftWork, other, works)
+    if (other->kind == work->kind && other->shape.expert == work->shape.expert)
+      return TRUE;
+  return FALSE;
+}
+
 /* Training comes last, and takes the memory that the rest leaves. */
 static gboolean
 make_plans(GraftSetup *setup, gboolean only_forecasts, const GraftProgress *progress,
@@ -48,8 +57,12 @@ make_plans(GraftSetup *setup, gboolean only_forecasts, const GraftProgress *prog
   make_pipelines(setup);
   setup->pipeline->only_forecasts = only_forecasts;
   graft_works_sort(works, setup->model);
-  GRAFT_FOR_ELEMENTS (const GraftWork, work, works)
-    g_array_append_vals(work->kind == GRAFT_WORK_TRAIN ? training : others, work, 1);
+  GRAFT_FOR_ELEMENTS (const GraftWork, work, works) {
+    GArray *list = work->kind == GRAFT_WORK_TRAIN ? training : others;
+
+    if (!setup->is_one_shape || !has_work_like(list, work))
+      g_array_append_vals(list, work, 1);
+  }
   if (!graft_pipeline_plan_modulation_cache(setup->pipeline, error) ||
       !graft_pipeline_plan_all(setup->pipeline, others, cancellable, error) ||
       (graft_options_can_sample(options) && !setup->task->plan_samples(setup, error)) ||
@@ -198,11 +211,12 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
   return g_steal_pointer(&setup);
 }
 
-GraftSetup *
-graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
+static GraftSetup *
+plan_like(const GraftSetup *setup, const GraftOptions *options, gboolean is_one_shape)
 {
   g_autoptr(GraftSetup) other = g_new0(GraftSetup, 1);
 
+  other->is_one_shape = is_one_shape;
   other->device = graft_device_new_like(setup->device, options);
   other->data = setup->data;
 
@@ -212,6 +226,22 @@ graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
                                         setup->model->latents.multiple, NULL);
   other->data = (GraftTrainingData){0};
   return planned ? g_steal_pointer(&other) : NULL;
+}
+
+GraftSetup *
+graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options)
+{
+  return plan_like(setup, options, FALSE);
+}
+
+double
+graft_setup_estimate_step(const GraftSetup *setup, const GraftOptions *options)
+{
+  g_autoptr(GraftSetup) other = plan_like(setup, options, TRUE);
+
+  return other != NULL && graft_forecast_memory_fits(&other->forecast)
+           ? other->forecast.times[0].seconds
+           : 0;
 }
 
 void

@@ -10,6 +10,8 @@ GraftSetup *graft_setup_new(const GraftOptions *options, GraftLoadDepth depth,
 /* Plans @options for the same device and dataset, which is bucketed otherwise meanwhile. Only the
  * result's forecast is of use. NULL if the options make no sense. */
 GraftSetup *graft_setup_new_like(const GraftSetup *setup, const GraftOptions *options);
+/* Quicker, since it plans the largest shape alone: the seconds of a step, or 0 if it cannot fit. */
+double graft_setup_estimate_step(const GraftSetup *setup, const GraftOptions *options);
 void graft_setup_free(GraftSetup *setup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSetup, graft_setup_free)
 

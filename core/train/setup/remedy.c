@@ -98,17 +98,6 @@ find_change(const GraftSetup *setup)
   return change != NULL ? g_strconcat(flags->str, change, NULL) : NULL;
 }
 
-/* An estimate for a step with other @options; 0 if they do not fit. */
-static double
-seconds_with(const GraftSetup *setup, const GraftOptions *options)
-{
-  g_autoptr(GraftSetup) other = graft_setup_new_like(setup, options);
-
-  return other != NULL && graft_forecast_memory_fits(&other->forecast)
-           ? other->forecast.times[0].seconds
-           : 0;
-}
-
 /* How many times as fast int8 matmul makes a step when no memory is short and none is saved. One
  * shape stands for the dataset's, which keeps this quick. */
 static double
@@ -128,9 +117,9 @@ find_int8_gain(const GraftSetup *setup)
   graft_options_set_key(options, "concept", "", NULL);
 
   options->int8_matmul = FALSE;
-  double without = seconds_with(&roomy, options);
+  double without = graft_setup_estimate_step(&roomy, options);
   options->int8_matmul = TRUE;
-  double with = seconds_with(&roomy, options);
+  double with = graft_setup_estimate_step(&roomy, options);
   return with > 0 ? without / with : 0;
 }
 
@@ -150,7 +139,7 @@ graft_setup_compare_int8(const GraftSetup *setup)
   g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
   options->int8_matmul = !device->int8;
 
-  double own = setup->forecast.times[0].seconds, other = seconds_with(setup, options);
+  double own = setup->forecast.times[0].seconds, other = graft_setup_estimate_step(setup, options);
   if (other > 0) {
     times.without = device->int8 ? other : own;
     times.with = device->int8 ? own : other;
@@ -192,7 +181,7 @@ propose_int8_weights(const GraftSetup *setup, GPtrArray *warnings)
   g_autoptr(GraftOptions) options = graft_options_copy(setup->given);
   options->weights = GRAFT_STORAGE_INT8;
 
-  double seconds = seconds_with(setup, options);
+  double seconds = graft_setup_estimate_step(setup, options);
   double gain = seconds > 0 ? forecast->times[0].seconds / seconds : 0;
   if (gain >= MUCH_FASTER)
     graft_add_message(warnings,

@@ -24,6 +24,7 @@ struct GraftSetup {
   GraftPipeline *untrained; /* another, if regularisation images are generated */
   GraftForecast forecast;
   gboolean has_tokenizer; /* without it, plans are for the longest text */
+  gboolean is_one_shape;  /* only the largest shape of each kind of work is planned */
 };
 
 static inline GraftPipeline *
