@@ -1,6 +1,9 @@
 /* One image's file: checked by the scan, and loaded for training. */
 #include "base/file.h"
+#include "dataset/cache.h"
 #include "dataset/dataset.h"
+
+#define WORTH_REMEMBERING (GRAFT_MIB / 4) /* a smaller file is decoded in a few milliseconds */
 
 GraftImageFile *
 graft_image_file_new(const char *path)
@@ -68,7 +71,29 @@ inspect_video(GraftImageFile *image, GCancellable *cancellable, GError **error)
   if (image->video == NULL)
     return FALSE;
   image->size = image->video->size;
+  image->digest = (GraftDigest){0};
   return digest_video(image, cancellable, error);
+}
+
+/* Decoding a photograph takes twenty times as long as reading it, and every start of a run scans.
+ */
+static gboolean
+check_once(GraftImageFile *image, GBytes *content, GError **error)
+{
+  if (g_bytes_get_size(content) < WORTH_REMEMBERING)
+    return graft_image_check(content, &image->size, error);
+
+  GraftDigest key = graft_digest_add_text(image->digest, "upright size");
+  float sides[2];
+
+  if (graft_cache_read(key, sides, 2)) {
+    image->size = (GraftSize){(int) sides[0], (int) sides[1], 0};
+    return TRUE;
+  }
+  if (!graft_image_check(content, &image->size, error))
+    return FALSE;
+  graft_cache_write(key, (float[]){(float) image->size.width, (float) image->size.height}, 2, NULL);
+  return TRUE;
 }
 
 gboolean
@@ -80,7 +105,10 @@ graft_image_file_inspect(GraftImageFile *image, gboolean as_clip, GCancellable *
 
   g_autoptr(GBytes) content = graft_file_read(image->path, GRAFT_MAX_IMAGE_BYTES, error);
 
-  if (content == NULL || !graft_image_check(content, &image->size, error))
+  if (content == NULL)
+    return FALSE;
+  image->digest = digest_of(image, content);
+  if (!check_once(image, content, error))
     return FALSE;
   image->is_animation = graft_animation_kind(g_bytes_get_data(content, NULL),
                                              g_bytes_get_size(content)) != GRAFT_ANIMATION_NONE;
@@ -89,8 +117,8 @@ graft_image_file_inspect(GraftImageFile *image, gboolean as_clip, GCancellable *
   if (image->is_mask && is_flat(content, GRAFT_AS_WEIGHTS, 0)) {
     image->is_blank = is_flat(content, GRAFT_AS_OPACITY, -1);
     image->is_in_alpha = !image->is_blank;
+    image->digest = digest_of(image, content);
   }
-  image->digest = digest_of(image, content);
   return TRUE;
 }
 

@@ -1,72 +1,22 @@
 """Times Graft and diffusers + peft, in turn, on the same work, as docs/performance.md describes."""
 
 import argparse
-import json
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from PIL import Image
 
-from benchmark import traffic
+from benchmark import host, traffic
+from benchmark.events import Run
 from benchmark.workloads import DTYPES, PROMPT, RANK, WORKLOADS, Workload, choose_dtype
 
 GIB = 2**30
-
-
-@dataclass
-class Run:
-    """A program's events, each with the seconds since its launch as "at"."""
-
-    events: list[dict[str, Any]] = field(default_factory=list)
-    peak_bytes: int = 0
-
-    @classmethod
-    def of(cls, command: list[str]) -> "Run | None":
-        run, launched = cls(), time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            for line in process.stdout or []:
-                run.events.append(json.loads(line) | {"at": time.perf_counter() - launched})
-                for status in Path(f"/proc/{process.pid}/status").read_text().splitlines():
-                    if status.startswith("VmHWM"):
-                        run.peak_bytes = int(status.split()[1]) * 1024
-        return run if process.returncode == 0 else None
-
-    def all(self, kind: str) -> list[dict[str, Any]]:
-        return [event for event in self.events if kind in (event["event"], event.get("phase"))]
-
-    def step(self) -> float:
-        """The first is a warm-up."""
-        return float(statistics.median(event["seconds"] for event in self.all("step")[1:]))
-
-    def launch(self) -> float:
-        """Until the first step begins."""
-        return float(self.all("step")[0]["at"] - self.all("step")[0]["seconds"])
-
-    def trained(self) -> int:
-        return int(self.all("started")[0]["trained_parameters"])
-
-    def vram(self) -> int:
-        return max(int(event.get("vram_bytes", 0)) for event in self.events)
-
-    def encoding(self, images: int) -> float:
-        events = self.all("caching")
-        after = self.events[self.events.index(events[-1]) + 1]
-        return float(after["at"] - events[0]["at"]) / images
-
-    def sampling(self) -> float:
-        events = self.all("sampling")
-        last = max(events, key=lambda event: event["done"])
-        return float((last["at"] - events[0]["at"]) / last["done"])
 
 
 def best_seconds(matmul: Callable[[], object]) -> float:
@@ -179,9 +129,14 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--traffic", action="store_true", help="count bytes instead of timing")
+    parser.add_argument("--host", action="store_true", help="time the work around a GPU's steps")
     arguments = parser.parse_args()
     if unknown := set(arguments.models) - set(WORKLOADS):
         parser.error(f"there is no model {unknown.pop()}")
+
+    if arguments.host:
+        host.measure(arguments.cli, arguments.folder)
+        return
 
     limit = 0 if arguments.traffic else peak_flops(arguments.device, arguments.precision)
     if arguments.traffic:

@@ -8,7 +8,9 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from files import contents, lora, write
 from harness import GIB, command, events, graft, notices, refusal, report
@@ -218,3 +220,20 @@ def test_caches_follow_content_and_survive_damage(run, tmp_path, tiny):
 def test_an_unwritable_cache_does_not_end_the_run(run, tmp_path):
     (tmp_path / "cache").write_text("a file")
     assert "without that cache" in notices(events(**run))
+
+
+def test_a_large_image_is_checked_once_by_its_content():
+    def scan():
+        found = report("dataset", images="photos", prompt="a")
+        return [(each["width"], each["height"]) for each in found["images"]], len(found["skipped"])
+
+    Path("photos").mkdir()
+    grain = np.random.default_rng(0).integers(0, 256, (400, 640, 3), np.uint8)
+    Image.fromarray(grain).save("photos/a.png")
+    Image.fromarray(grain[:40, :64]).save("photos/small.png")
+    assert scan() == ([(640, 400), (64, 40)], 0) and len(first := entries()) == 1
+
+    Path("photos/a.png").rename("photos/b.png")
+    assert scan() == ([(640, 400), (64, 40)], 0) and entries() == first
+    Path("photos/b.png").write_bytes(Path("photos/b.png").read_bytes()[:-100_000])
+    assert scan() == ([(64, 40)], 1)
