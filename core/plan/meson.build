@@ -7,6 +7,8 @@ core_sources += files(
   'memory.c',
   'occupancy.c',
   'op-check-graph.c',
+  'op-check-layers.c',
+  'op-check-matmuls.c',
   'op-check-timing.c',
   'op-check.c',
   'part-tracker.c',
