@@ -41,6 +41,7 @@ replacement_of(const GraftModel *model, int index)
 
 typedef struct {
   GraftModelSource source;
+  GraftLoadDepth depth;
   const GraftProgress *progress;
 
   GraftSafetensors *file; /* the model, if it is a single file; and then what it implies */
@@ -76,8 +77,17 @@ open_repository(const Loader *loader, const char *source, GError **error)
 {
   g_autofree char *place =
     g_str_equal(source, GRAFT_PRACTICE_MODEL) ? graft_host_data_path(source) : g_strdup(source);
+  GraftRepository *repository = graft_repository_open(place, loader->progress, error);
 
-  return graft_repository_open(place, loader->progress, error);
+  if (repository != NULL && loader->depth == GRAFT_LOAD_HEADERS)
+    graft_repository_fetch_only_headers(repository);
+  return repository;
+}
+
+static gboolean
+needs_weights(const Loader *loader)
+{
+  return loader->depth == GRAFT_LOAD_ALL || loader->depth == GRAFT_LOAD_HEADERS;
 }
 
 static GraftRepository *
@@ -164,8 +174,7 @@ choose_variant(const Loader *loader, GraftModel *model, GError **error)
 /* For a repository without an index. If it is no native checkpoint either, @cause is what went
  * wrong. */
 static GraftModel *
-start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError *cause,
-                             GError **error)
+start_from_native_checkpoint(Loader *loader, const GError *cause, GError **error)
 {
   const GraftModelSource *source = &loader->source;
   g_autoptr(GraftConfig) config = !graft_error_is_cancelled(cause)
@@ -190,13 +199,13 @@ start_from_native_checkpoint(Loader *loader, GraftLoadDepth depth, const GError 
     return NULL;
   if (!graft_path_exists(source->model, "tokenizer"))
     loader->pipeline.tokenizers = family->native_checkpoint->tokenizers;
-  return graft_native_checkpoint_open(model, loader->main, depth == GRAFT_LOAD_ALL, error)
+  return graft_native_checkpoint_open(model, loader->main, needs_weights(loader), error)
            ? g_steal_pointer(&model)
            : NULL;
 }
 
 static GraftModel *
-start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
+start_from_repository(Loader *loader, GError **error)
 {
   g_autoptr(GError) cause = NULL;
 
@@ -208,7 +217,7 @@ start_from_repository(Loader *loader, GraftLoadDepth depth, GError **error)
     graft_repository_find(loader->main, "", GRAFT_STRINGS(GRAFT_MODEL_INDEX_FILES), NULL, &cause);
   g_autoptr(GraftConfig) index = path != NULL ? graft_config_read(path, &cause) : NULL;
   if (index == NULL)
-    return start_from_native_checkpoint(loader, depth, cause, error);
+    return start_from_native_checkpoint(loader, cause, error);
 
   const char *pipeline = graft_json_get_string(index->root, "_class_name");
   const GraftFamily *family = find_family(index);
@@ -582,8 +591,7 @@ storage_of(const GraftNetwork *network, GraftStorage storage)
 }
 
 static gboolean
-map_weights(const Loader *loader, GraftModel *model, int index, GraftLoadDepth depth,
-            GError **error)
+map_weights(const Loader *loader, GraftModel *model, int index, GError **error)
 {
   GraftNetwork *network = model->networks[index];
   GraftRepository *repository = repository_of(loader, index);
@@ -591,7 +599,7 @@ map_weights(const Loader *loader, GraftModel *model, int index, GraftLoadDepth d
   network->conversion = graft_conversion_new(storage_of(network, loader->source.storage));
   if (network->weights != NULL || model->family->native_checkpoint != NULL)
     return TRUE;
-  if (depth == GRAFT_LOAD_ALL)
+  if (needs_weights(loader))
     return graft_network_map_folder(network, repository, loader->folders[index], error) ||
            explain_download(loader, model, index, error);
   graft_repository_stay_offline(repository);
@@ -601,12 +609,11 @@ map_weights(const Loader *loader, GraftModel *model, int index, GraftLoadDepth d
 
 /* Small files come first, so that a wrong model is refused before gigabytes are downloaded. */
 static GraftModel *
-assemble(Loader *loader, GraftLoadDepth depth, GError **error)
+assemble(Loader *loader, GError **error)
 {
   const GraftModelSource *source = &loader->source;
-  g_autoptr(GraftModel) model = is_file(source->model)
-                                  ? start_from_file(loader, error)
-                                  : start_from_repository(loader, depth, error);
+  g_autoptr(GraftModel) model =
+    is_file(source->model) ? start_from_file(loader, error) : start_from_repository(loader, error);
   if (model == NULL)
     return NULL;
 
@@ -622,11 +629,11 @@ assemble(Loader *loader, GraftLoadDepth depth, GError **error)
   if (loader->file != NULL && model->low_noise_denoiser != NULL &&
       !open_other_expert(loader, model, error))
     return NULL;
-  if (!configure(loader, model, error) ||
-      (depth != GRAFT_LOAD_SHAPES && !model->borrows && !load_tokenizers(loader, model, error)))
+  if (!configure(loader, model, error) || (loader->depth != GRAFT_LOAD_SHAPES && !model->borrows &&
+                                           !load_tokenizers(loader, model, error)))
     return NULL;
   for (int i = 0; model->networks[i] != NULL; i++)
-    if (graft_model_owns(model, model->networks[i]) && !map_weights(loader, model, i, depth, error))
+    if (graft_model_owns(model, model->networks[i]) && !map_weights(loader, model, i, error))
       return NULL;
   /* --distilled or the file's own config may have overruled the guess. */
   if (model->variant != NULL && model->variant->is_distilled != (model->distilled != NULL)) {
@@ -643,19 +650,39 @@ assemble(Loader *loader, GraftLoadDepth depth, GError **error)
   return graft_model_list_layers(model, graph, error) ? g_steal_pointer(&model) : NULL;
 }
 
+static gboolean
+has_met_newer_commit(const Loader *loader)
+{
+  gboolean changed = loader->main != NULL && graft_repository_changed(loader->main);
+
+  for (int i = 0; i < GRAFT_MAX_NETWORKS; i++)
+    changed |= loader->own[i] != NULL && graft_repository_changed(loader->own[i]);
+  return changed;
+}
+
+/* Two commits are never mixed, and what is wrong with such a mixture is no error. */
 static GraftModel *
 load(GraftModelSource source, GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
-  g_auto(Loader) loader = {source, .progress = progress};
-  g_autoptr(GraftModel) model = assemble(&loader, depth, error);
+  g_auto(Loader) loader = {source, depth, .progress = progress};
+  g_auto(Loader) again = {source, depth, .progress = progress};
+  g_autoptr(GError) cause = NULL;
+  g_autoptr(GraftModel) model = assemble(&loader, &cause);
 
-  for (int i = 0; model != NULL && model->networks[i] != NULL; i++) {
-    if (graft_repository_changed(repository_of(&loader, i))) { /* never mix two commits */
-      g_auto(Loader) again = {source, .progress = progress};
-      return assemble(&again, depth, error);
-    }
-  }
+  if (has_met_newer_commit(&loader) && (cause == NULL || !graft_error_is_cancelled(cause)))
+    return assemble(&again, error);
+  if (cause != NULL)
+    g_propagate_error(error, g_steal_pointer(&cause));
   return g_steal_pointer(&model);
+}
+
+static gboolean
+has_values(const GraftModel *model)
+{
+  GRAFT_FOR_NETWORKS (network, model)
+    if (network->weights == NULL || !graft_weights_have_values(network->weights))
+      return FALSE;
+  return TRUE;
 }
 
 GraftModel *
@@ -667,15 +694,18 @@ graft_model_open(GraftModelSource source, GraftLoadDepth depth, const GraftProgr
   if (depth != GRAFT_LOAD_ALL)
     return load(source, depth, progress, error);
 
-  /* Every tensor of the files that are here is checked before the rest is downloaded. */
+  /* The tensors of the files that are here are checked first, and then the others by their headers.
+   * Only then are weights downloaded. */
   gboolean has_files = is_file(source.model) || is_file(source.text_encoder) ||
                        is_file(source.text_encoder_2) || is_file(source.vae) ||
                        is_file(source.image_encoder);
-  g_autoptr(GraftModel) model = load(source, has_files ? GRAFT_LOAD_TEXT : depth, progress, error);
+  static const GraftLoadDepth stages[] = {GRAFT_LOAD_TEXT, GRAFT_LOAD_HEADERS, GRAFT_LOAD_ALL};
+  gsize stage = has_files ? 0 : 1;
+  g_autoptr(GraftModel) model = load(source, stages[stage], progress, error);
 
-  if (model != NULL && !graft_model_has_weights(model)) {
+  while (model != NULL && !has_values(model) && ++stage < G_N_ELEMENTS(stages)) {
     graft_model_free(model);
-    model = load(source, depth, progress, error);
+    model = load(source, stages[stage], progress, error);
   }
   for (int i = 0; model != NULL && model->networks[i] != NULL; i++)
     if (!graft_conversion_run(model->networks[i]->conversion, progress, error))

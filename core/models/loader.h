@@ -23,8 +23,9 @@ typedef struct {
 
 typedef enum {
   GRAFT_LOAD_ALL,
-  GRAFT_LOAD_SHAPES, /* config files, and weights only if they are on disk: enough to plan */
-  GRAFT_LOAD_TEXT,   /* the same and the tokenizer */
+  GRAFT_LOAD_SHAPES,  /* config files, and weights only if they are on disk: enough to plan */
+  GRAFT_LOAD_TEXT,    /* the same and the tokenizer */
+  GRAFT_LOAD_HEADERS, /* the same and the headers of all other weights: enough to check them */
 } GraftLoadDepth;
 
 /* Every tensor of a model that this returns has been found, in the right shape. */

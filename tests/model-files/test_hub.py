@@ -1,5 +1,6 @@
 """Downloads, from a hub and a file server of the test's own on this computer."""
 
+import json
 import signal
 import subprocess
 import time
@@ -7,7 +8,9 @@ from email.utils import formatdate
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import try_to_load_from_cache
+from safetensors.torch import load_file, save_file
 
 from files import edit_json, write
 from harness import command, events, full, graft, notices, refusal, report
@@ -176,6 +179,63 @@ def test_mistakes_are_found_before_weights_are_fetched(hub, run):
     assert "--hold-out" in refusal("train", **run, hold_out=99)
     assert "typo" in refusal("sample", model=ID, lora="typo.safetensors", output="x.png")
     assert not any(name.endswith(".safetensors") for name in hub.fetched())
+
+
+def edit_tensors(path, **changes):
+    tensors = {name: x.clone() for name, x in load_file(path).items()} | changes
+    save_file({name: x for name, x in tensors.items() if x is not None}, path)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "tensor", "words"),
+    [
+        (UNET, "conv_out.bias", None, "lacks the tensor"),
+        (UNET, "conv_out.weight", torch.ones(3, 5), "instead of"),
+        (UNET, "unheard.weight", torch.ones(3), "unknown tensor"),
+        ("vae/diffusion_pytorch_model.safetensors", "decoder.conv_in.bias", None, "lacks"),
+    ],
+)
+def test_a_wrong_tensor_is_refused_from_the_headers(hub, run, file, name, tensor, words):
+    edit_tensors(hub.folder / file, **{name: tensor})
+    for message in (refusal("train", **run), refusal("sample", model=ID, output="x.png")):
+        assert f"“{ID}/{file}”" in message and f"“{name}”" in message and words in message
+    assert hub.gave_only_headers() and not list(Path("hf").rglob("*.safetensors"))
+
+
+def test_the_last_shard_is_checked_before_the_first_is_downloaded(hub, run):
+    tensors = {name: x.clone() for name, x in load_file(hub.folder / UNET).items()}
+    shards = {name: f"{int('conv_out' in name)}.safetensors" for name in tensors}
+    for shard in set(shards.values()):
+        own = {name: x for name, x in tensors.items() if shards[name] == shard}
+        save_file(own, hub.folder / "unet" / shard)
+    (hub.folder / UNET).unlink()
+    write({hub.folder / f"{UNET}.index.json": json.dumps({"weight_map": shards})})
+
+    edit_tensors(hub.folder / "unet/1.safetensors", **{"conv_out.bias": torch.ones(99)})
+    assert "“conv_out.bias”" in refusal("train", **run) and hub.gave_only_headers()
+    edit_tensors(hub.folder / "unet/1.safetensors", **{"conv_out.bias": tensors["conv_out.bias"]})
+    graft("train", **run)
+
+
+@pytest.mark.parametrize("content", [b"", b"abc", b"\xff" * 99, b"\xff" + bytes(7) + b"{"])
+def test_what_is_no_safetensors_file_is_refused(hub, run, content):
+    (hub.folder / UNET).write_bytes(content)
+    assert f"“{ID}/{UNET}” is" in refusal("train", **run) and not hub.unet_ranges()
+
+
+def test_scales_are_not_judged_from_a_header(hub, run):
+    edit_tensors(hub.folder / UNET, **{"conv_out.scale_weight": torch.tensor(1.0)})
+    graft("train", **run)
+
+
+def test_old_configs_do_not_refuse_a_new_commit(hub, run):
+    config = hub.folder / "unet/config.json"
+    right = config.read_text()
+    edit_json(config, layers_per_block=3)
+    report("plan", model=ID)
+    hub.commit = "b" * 40
+    config.write_text(right)
+    graft("train", **run)
 
 
 def test_a_component_from_a_whole_repository(hub, run, tiny):

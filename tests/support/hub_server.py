@@ -24,8 +24,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, hub, name):
         data = hub.spoil.get(name) or (hub.folder / name).read_bytes()
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
-        cut = hub.cuts.pop(0) if name == UNET and hub.cuts else None
+        start, last = self.headers.get("Range", "bytes=0-")[6:].split("-")
+        if last and hub.ranges:
+            span = f"bytes {start}-{last}/{len(data)}"
+            return self.answer(206, data[int(start) : int(last) + 1], Content_Range=span)
+        start = int(start) if hub.ranges else 0
+        cut = hub.cuts.pop(0) if name == UNET and hub.cuts and not last else None
         if start:
             span = f"bytes {start}-{len(data) - 1}/{len(data)}"
             return self.answer(206, data[start:], cut, Content_Range=span)
@@ -98,5 +102,21 @@ class Hub:
     def fetched(self):
         return {path.split(self.commit)[1][1:] for _, path, _ in self.log if "/resolve/" in path}
 
+    def weight_ranges(self):
+        """Each request to the file server: the file, and the bytes that were asked for."""
+        asked = [(path, own.get("Range")) for front, path, own in self.log if not front]
+        return [(path[1:].split("?")[0], span) for path, span in asked]
+
     def unet_ranges(self):
-        return [own.get("Range") for front, path, own in self.log if not front and UNET in path]
+        """Without the requests for its header, which are those that have an end."""
+        spans = [span for name, span in self.weight_ranges() if name == UNET]
+        return [span for span in spans if span is None or span.endswith("-")]
+
+    def gave_only_headers(self):
+        def header_end(name):
+            return 7 + int.from_bytes((self.folder / name).read_bytes()[:8], "little")
+
+        asked = self.weight_ranges()
+        return asked and all(
+            span in ("bytes=0-7", f"bytes=0-{header_end(name)}") for name, span in asked
+        )

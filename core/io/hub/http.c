@@ -82,8 +82,11 @@ is_origin(const GraftHttp *http, GUri *uri)
          g_uri_get_port(uri) == g_uri_get_port(http->origin);
 }
 
+/* Of bytes, with both ends. A last one of -1 is the file's last. */
+#define WHOLE ((SoupRange){0, -1})
+
 static SoupMessage *
-new_request(const GraftHttp *http, const char *url, gint64 from)
+new_request(const GraftHttp *http, const char *url, SoupRange range)
 {
   gboolean web = g_str_has_prefix(url, "https://") || g_str_has_prefix(url, "http://");
   SoupMessage *message = web ? soup_message_new(SOUP_METHOD_GET, url) : NULL;
@@ -95,8 +98,8 @@ new_request(const GraftHttp *http, const char *url, gint64 from)
   soup_message_add_flags(message, SOUP_MESSAGE_NO_REDIRECT);
   if (http->authorization != NULL && is_origin(http, soup_message_get_uri(message)))
     soup_message_headers_replace(headers, "Authorization", http->authorization);
-  if (from > 0)
-    soup_message_headers_set_range(headers, from, -1);
+  if (range.start > 0 || range.end >= 0)
+    soup_message_headers_set_range(headers, range.start, range.end);
   return message;
 }
 
@@ -170,10 +173,10 @@ resolve(const char *base, const char *reference)
                                 NULL);
 }
 
-/* The body of @url from byte @from on, or from its start if the status is 200. @answered gets the
+/* A @range of the body of @url, or all of it if the status is 200. @answered gets the
  * message that it belongs to. */
 static GInputStream *
-open_body(GraftHttp *http, const char *url, gint64 from, SoupMessage **answered, GError **error)
+open_body(GraftHttp *http, const char *url, SoupRange range, SoupMessage **answered, GError **error)
 {
   g_autofree char *address = g_strdup(url);
 
@@ -182,7 +185,7 @@ open_body(GraftHttp *http, const char *url, gint64 from, SoupMessage **answered,
   if (http->outage != NULL)
     return graft_fail_null(error, "%s", http->outage->message);
   for (int hop = 0; address != NULL && hop <= MAX_REDIRECTS; hop++) {
-    g_autoptr(SoupMessage) message = new_request(http, address, from);
+    g_autoptr(SoupMessage) message = new_request(http, address, range);
 
     http->status = 0;
     http->is_from_storage = FALSE;
@@ -304,7 +307,7 @@ static GBytes *
 read_page(GraftHttp *http, const char *url, gsize limit, char **next, GError **error)
 {
   g_autoptr(SoupMessage) message = NULL;
-  g_autoptr(GInputStream) body = open_body(http, url, 0, &message, error);
+  g_autoptr(GInputStream) body = open_body(http, url, WHOLE, &message, error);
   g_autofree char *data = g_malloc(limit + 1);
   gsize size = 0;
 
@@ -337,11 +340,38 @@ graft_http_get(GraftHttp *http, const char *url, gsize limit, char **next, GErro
 }
 
 static gboolean
+read_start(GraftHttp *http, const char *url, void *data, gsize size, GError **error)
+{
+  g_autoptr(SoupMessage) message = NULL;
+  g_autoptr(GInputStream) body =
+    open_body(http, url, (SoupRange){0, (goffset) size - 1}, &message, error);
+  gsize count = 0;
+
+  return body != NULL &&
+         g_input_stream_read_all(body, data, size, &count,
+                                 graft_progress_cancellable(http->progress), error) &&
+         (count == size || graft_fail(error, _("the connection closed early")));
+}
+
+gboolean
+graft_http_get_start(GraftHttp *http, const char *url, void *data, gsize size, GError **error)
+{
+  for (Retries retries = {0};;) {
+    g_autoptr(GError) cause = NULL;
+
+    if (read_start(http, url, data, size, &cause))
+      return TRUE;
+    if (!back_off(http, &retries, cause, error))
+      return FALSE;
+  }
+}
+
+static gboolean
 receive(GraftHttp *http, const char *url, int fd, gint64 size, const char *label, GError **error)
 {
   gint64 have = lseek(fd, 0, SEEK_END);
   g_autoptr(SoupMessage) message = NULL;
-  g_autoptr(GInputStream) body = open_body(http, url, have, &message, error);
+  g_autoptr(GInputStream) body = open_body(http, url, (SoupRange){have, -1}, &message, error);
   g_autofree char *chunk = g_malloc(CHUNK);
 
   if (body == NULL)

@@ -19,6 +19,10 @@ const char *graft_http_token_rejection(const GraftHttp *http);
 /* @next (or NULL) gets the address of the next page, or NULL if this is the last. */
 GBytes *graft_http_get(GraftHttp *http, const char *url, gsize limit, char **next, GError **error);
 
+/* Fills @data with the first @size bytes of a file, and asks for no others. */
+gboolean graft_http_get_start(GraftHttp *http, const char *url, void *data, gsize size,
+                              GError **error);
+
 /* Appends to the open file @fd what it lacks of its @size bytes. @label names it in progress. */
 gboolean graft_http_complete_file(GraftHttp *http, const char *url, int fd, gint64 size,
                                   const char *label, GError **error);

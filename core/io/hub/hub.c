@@ -324,31 +324,70 @@ explain_withheld(GraftHub *hub, const char *url, const char *path, GError **erro
                       path, hub->endpoint, hub->id);
 }
 
+/* A listed file that the hub gives, or NULL. In either case @url gets its address. */
+static const RemoteFile *
+find_file(GraftHub *hub, const char *path, char **url, GError **error)
+{
+  g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
+  const RemoteFile *file = g_hash_table_lookup(hub->files, path);
+
+  *url = g_strjoin("/", hub->endpoint, hub->id, "resolve", hub->commit, escaped, NULL);
+  if (file != NULL && file->hash[0] != '\0')
+    return file;
+  explain_withheld(hub, *url, path, error);
+  return NULL;
+}
+
+static gboolean
+write_ref(const GraftHub *hub, GError **error)
+{
+  g_autofree char *refs = g_build_filename(hub->storage, "refs", NULL);
+  g_autofree char *ref = g_build_filename(refs, "main", NULL);
+
+  return graft_folder_make(refs, error) &&
+         graft_file_write(ref, hub->commit, strlen(hub->commit), error);
+}
+
 gboolean
 graft_hub_fetch(GraftHub *hub, const char *folder, const char *name, GError **error)
 {
-  g_autofree char *path = g_build_path("/", folder, name, NULL);
-  g_autofree char *escaped = g_uri_escape_string(path, "/", FALSE);
-  g_autofree char *url =
-    g_strjoin("/", hub->endpoint, hub->id, "resolve", hub->commit, escaped, NULL);
-  const RemoteFile *file = g_hash_table_lookup(hub->files, path);
+  g_autofree char *path = g_build_path("/", folder, name, NULL), *url = NULL;
+  const RemoteFile *file = find_file(hub, path, &url, error);
 
-  if (file == NULL || file->hash[0] == '\0')
-    return explain_withheld(hub, url, path, error);
+  if (file == NULL)
+    return FALSE;
 
   g_autofree char *blobs = g_build_filename(hub->storage, "blobs", NULL);
   g_autofree char *blob = g_build_filename(blobs, file->hash, NULL);
   g_autofree char *lock = g_strdup_printf("%s/%s.lock", hub->locks, file->hash);
-  g_autofree char *refs = g_build_filename(hub->storage, "refs", NULL);
-  g_autofree char *ref = g_build_filename(refs, "main", NULL);
   g_autoptr(GError) cause = NULL;
 
-  if (!graft_folder_make(blobs, error) || !graft_folder_make(hub->locks, error) ||
-      !graft_folder_make(refs, error))
+  if (!graft_folder_make(blobs, error) || !graft_folder_make(hub->locks, error))
     return FALSE;
   if (!graft_download(hub->http, (GraftDownload){url, path, file->size, file->hash}, blob, lock,
                       hub->progress, &cause))
     return explain(hub, cause, error);
-  return link_snapshot(hub, path, blob, error) &&
-         graft_file_write(ref, hub->commit, strlen(hub->commit), error);
+  return link_snapshot(hub, path, blob, error) && write_ref(hub, error);
+}
+
+GBytes *
+graft_hub_fetch_start(GraftHub *hub, const char *folder, const char *name, gsize count,
+                      gint64 *size, GError **error)
+{
+  g_autofree char *path = g_build_path("/", folder, name, NULL), *url = NULL;
+  const RemoteFile *file = find_file(hub, path, &url, error);
+
+  if (file == NULL)
+    return NULL;
+  *size = file->size;
+  count = MIN(count, (gsize) file->size);
+
+  g_autofree char *data = g_malloc(count);
+  g_autoptr(GError) cause = NULL;
+
+  if (count > 0 && !graft_http_get_start(hub->http, url, data, count, &cause)) {
+    explain(hub, cause, error);
+    return NULL;
+  }
+  return write_ref(hub, error) ? g_bytes_new_take(g_steal_pointer(&data), count) : NULL;
 }

@@ -23,3 +23,7 @@ GPtrArray *graft_hub_list(GraftHub *hub, const char *folder, GError **error);
 
 /* Brings a listed file into the cached snapshot. It resumes, and checks the file's hash. */
 gboolean graft_hub_fetch(GraftHub *hub, const char *folder, const char *name, GError **error);
+
+/* At most the first @count bytes of a listed file, which are not kept, and the file's @size. */
+GBytes *graft_hub_fetch_start(GraftHub *hub, const char *folder, const char *name, gsize count,
+                              gint64 *size, GError **error);

@@ -2,7 +2,12 @@
 
 #include "base/file.h"
 #include "io/hub/hub.h"
-#include "io/weights/safetensors.h"
+#include "io/weights/quantised.h"
+
+typedef struct {
+  GBytes *bytes;
+  gint64 file_size;
+} Header;
 
 struct GraftRepository {
   char *source;
@@ -10,7 +15,15 @@ struct GraftRepository {
   GraftHub *hub; /* NULL for a folder */
   const char *root_folder;
   gboolean changed;
+  GHashTable *headers; /* name → Header; NULL if weights are downloaded */
 };
+
+static void
+header_free(Header *header)
+{
+  g_clear_pointer(&header->bytes, g_bytes_unref);
+  g_free(header);
+}
 
 gboolean
 graft_is_hub_id(const char *text)
@@ -65,6 +78,7 @@ void
 graft_repository_free(GraftRepository *repository)
 {
   g_clear_pointer(&repository->hub, graft_hub_free);
+  g_clear_pointer(&repository->headers, g_hash_table_unref);
   g_free(repository->source);
   g_free(repository->root);
   g_free(repository);
@@ -86,6 +100,24 @@ void
 graft_repository_stay_offline(GraftRepository *repository)
 {
   g_clear_pointer(&repository->hub, graft_hub_free);
+}
+
+void
+graft_repository_fetch_only_headers(GraftRepository *repository)
+{
+  repository->headers =
+    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) header_free);
+}
+
+GraftSafetensors *
+graft_repository_open_tensors(const GraftRepository *repository, const char *path, GError **error)
+{
+  const Header *header =
+    repository->headers != NULL ? g_hash_table_lookup(repository->headers, path) : NULL;
+
+  return header != NULL
+           ? graft_safetensors_open_header(path, header->bytes, header->file_size, error)
+           : graft_safetensors_open(path, error);
 }
 
 /* The hub has a good copy, so the user need not be sent to look for one. */
@@ -137,6 +169,39 @@ is_listed(GPtrArray *present, const char *name)
   return g_ptr_array_find_with_equal_func(present, name, g_str_equal, NULL);
 }
 
+/* Keeps it under the name @key. The first request is for its length. */
+static gboolean
+fetch_header(GraftRepository *repository, const char *folder, const char *name, const char *key,
+             GError **error)
+{
+  if (g_hash_table_contains(repository->headers, key))
+    return TRUE;
+
+  Header header = {0};
+  g_autoptr(GBytes) start =
+    graft_hub_fetch_start(repository->hub, folder, name, sizeof(guint64), &header.file_size, error);
+
+  if (start != NULL)
+    header.bytes =
+      graft_hub_fetch_start(repository->hub, folder, name, graft_safetensors_header_size(start),
+                            &header.file_size, error);
+  if (header.bytes != NULL)
+    g_hash_table_insert(repository->headers, g_strdup(key), g_memdup2(&header, sizeof header));
+  return header.bytes != NULL;
+}
+
+/* Quantised layers keep their scales and formats in tensors, and so take more than a header. */
+static gboolean
+needs_values(const GraftRepository *repository, const char *key)
+{
+  g_autoptr(GraftSafetensors) file = graft_repository_open_tensors(repository, key, NULL);
+
+  for (guint i = 0; file != NULL && i < file->tensors->len; i++)
+    if (graft_quantised_is_note(file->tensors->pdata[i]))
+      return TRUE;
+  return FALSE;
+}
+
 static char *
 download(GraftRepository *repository, const char *folder, const char *const *names,
          const char *const *extras, GError **error)
@@ -156,13 +221,21 @@ download(GraftRepository *repository, const char *folder, const char *const *nam
   for (; extras != NULL && *extras != NULL; extras++)
     if (is_listed(present, *extras) && !graft_hub_fetch(repository->hub, folder, *extras, error))
       return NULL;
-  if (!graft_hub_fetch(repository->hub, folder, *name, error))
+
+  g_autofree char *key = g_build_path("/", repository->source, folder, *name, NULL);
+  gboolean is_header = repository->headers != NULL && g_str_has_suffix(*name, ".safetensors");
+
+  if (is_header && !fetch_header(repository, folder, *name, key, error))
+    return NULL;
+  is_header = is_header && !needs_values(repository, key);
+  if (!is_header && !graft_hub_fetch(repository->hub, folder, *name, error))
     return NULL;
 
   g_autofree char *before = repository->root;
   repository->root = graft_hub_cached_snapshot(repository->hub);
   repository->changed |= before != NULL && g_strcmp0(before, repository->root) != 0;
-  return g_build_filename(repository->root, folder, *name, NULL);
+  return is_header ? g_steal_pointer(&key)
+                   : g_build_filename(repository->root, folder, *name, NULL);
 }
 
 char *

@@ -4,6 +4,7 @@
 
 #include "base/progress.h"
 #include "io/config.h"
+#include "io/weights/safetensors.h"
 
 typedef struct GraftRepository GraftRepository;
 
@@ -28,6 +29,14 @@ void graft_repository_map_to_root(GraftRepository *repository, const char *folde
 
 /* From now on, looks only at what is on disk. */
 void graft_repository_stay_offline(GraftRepository *repository);
+
+/* From now on, a safetensors file that is not on disk is found as its header alone, under a name
+ * that only graft_repository_open_tensors() can open. Call it once. */
+void graft_repository_fetch_only_headers(GraftRepository *repository);
+
+/* Opens a safetensors file that graft_repository_find() has given. */
+GraftSafetensors *graft_repository_open_tensors(const GraftRepository *repository, const char *path,
+                                                GError **error);
 
 /* Whether @text has the form OWNER/NAME. */
 gboolean graft_is_hub_id(const char *text);

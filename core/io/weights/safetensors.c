@@ -3,7 +3,9 @@
 #include "base/file.h"
 #include "io/weights/gguf.h"
 
+#include <errno.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define MAX_HEADER_BYTES (100 * GRAFT_MIB)
 
@@ -112,16 +114,55 @@ read_header(GraftSafetensors *file, GError **error)
   return TRUE;
 }
 
-GraftSafetensors *
-graft_safetensors_open(const char *path, GError **error)
+/* Takes the @mapping, which is NULL after an error. */
+static GraftSafetensors *
+open_mapped(const char *path, GMappedFile *mapping, GError **error)
 {
   g_autoptr(GraftSafetensors) file = g_new0(GraftSafetensors, 1);
 
   file->path = g_strdup(path);
   file->tensors = g_ptr_array_new_with_free_func(g_free);
   file->by_name = g_hash_table_new(g_str_hash, g_str_equal);
-  file->mapping = graft_file_map(path, error);
+  file->mapping = mapping;
   return file->mapping != NULL && read_header(file, error) ? g_steal_pointer(&file) : NULL;
+}
+
+GraftSafetensors *
+graft_safetensors_open(const char *path, GError **error)
+{
+  return open_mapped(path, graft_file_map(path, error), error);
+}
+
+gsize
+graft_safetensors_header_size(GBytes *start)
+{
+  guint64 length = 0;
+
+  if (g_bytes_get_size(start) >= sizeof length)
+    memcpy(&length, g_bytes_get_data(start, NULL), sizeof length);
+  return sizeof length + (length <= MAX_HEADER_BYTES ? length : 0);
+}
+
+/* The rest of the file is a hole, which takes no memory. */
+GraftSafetensors *
+graft_safetensors_open_header(const char *name, GBytes *header, gint64 size, GError **error)
+{
+  int fd = memfd_create("header", MFD_CLOEXEC);
+  gsize length = g_bytes_get_size(header);
+  GMappedFile *mapping = NULL;
+
+  if (fd >= 0 && write(fd, g_bytes_get_data(header, NULL), length) == (gssize) length &&
+      ftruncate(fd, size) == 0)
+    mapping = g_mapped_file_new_from_fd(fd, FALSE, error);
+  else
+    (void) graft_fail(error, _("Cannot check the header of “%s”: %s"), name, g_strerror(errno));
+  if (fd >= 0)
+    close(fd);
+
+  GraftSafetensors *file = open_mapped(name, mapping, error);
+  if (file != NULL)
+    file->is_only_header = TRUE;
+  return file;
 }
 
 void

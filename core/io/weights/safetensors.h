@@ -8,6 +8,13 @@ GraftSafetensors *graft_safetensors_open(const char *path, GError **error);
 void graft_safetensors_free(GraftSafetensors *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSafetensors, graft_safetensors_free)
 
+/* The bytes before the first tensor, as the first eight of a file give them. */
+gsize graft_safetensors_header_size(GBytes *start);
+
+/* Stands for a file of @size bytes of which only the @header is here. All its values are 0. */
+GraftSafetensors *graft_safetensors_open_header(const char *name, GBytes *header, gint64 size,
+                                                GError **error);
+
 const GraftStoredTensor *graft_safetensors_find(const GraftSafetensors *file, const char *name);
 const char *graft_safetensors_metadata(const GraftSafetensors *file, const char *key);
 

@@ -38,6 +38,7 @@ struct GraftSafetensors {
   json_t *header;
   GPtrArray *tensors; /* in the header's order */
   GHashTable *by_name;
+  gboolean is_only_header;
 };
 
 /* Fails if a side of @shape is negative, or if any product of sides is above GRAFT_MAX_BYTES. */

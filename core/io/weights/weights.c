@@ -29,10 +29,10 @@ weights_new(void)
   return weights;
 }
 
+/* Takes the @file, which is NULL after an error. */
 static gboolean
-add_file(GraftWeights *weights, const char *path, GError **error)
+add_file(GraftWeights *weights, GraftSafetensors *file, GError **error)
 {
-  GraftSafetensors *file = graft_safetensors_open(path, error);
   const char *prefix = weights->prefix != NULL ? weights->prefix : "";
 
   if (file == NULL)
@@ -76,7 +76,8 @@ add_shards(GraftWeights *weights, GraftRepository *repository, const char *folde
 
     g_autofree char *path =
       graft_repository_find(repository, folder, GRAFT_STRINGS(shard), NULL, error);
-    if (path == NULL || !add_file(weights, path, error))
+    if (path == NULL ||
+        !add_file(weights, graft_repository_open_tensors(repository, path, error), error))
       return FALSE;
   }
   return TRUE;
@@ -100,9 +101,10 @@ graft_weights_open(GraftRepository *repository, const char *folder, const char *
   if (weights->path == NULL)
     return NULL;
 
-  gboolean ok = g_str_has_suffix(weights->path, ".json")
-                  ? add_shards(weights, repository, folder, error)
-                  : add_file(weights, weights->path, error);
+  gboolean ok =
+    g_str_has_suffix(weights->path, ".json")
+      ? add_shards(weights, repository, folder, error)
+      : add_file(weights, graft_repository_open_tensors(repository, weights->path, error), error);
   return ok ? g_steal_pointer(&weights) : NULL;
 }
 
@@ -113,7 +115,8 @@ graft_weights_open_within(const char *path, const char *prefix, GError **error)
 
   weights->path = g_strdup(path);
   weights->prefix = g_strdup(prefix);
-  return add_file(weights, path, error) ? g_steal_pointer(&weights) : NULL;
+  return add_file(weights, graft_safetensors_open(path, error), error) ? g_steal_pointer(&weights)
+                                                                       : NULL;
 }
 
 void
@@ -128,6 +131,15 @@ graft_weights_free(GraftWeights *weights)
   g_ptr_array_unref(weights->files);
   g_free(weights->path);
   g_free(weights);
+}
+
+gboolean
+graft_weights_have_values(const GraftWeights *weights)
+{
+  for (guint f = 0; f < weights->files->len; f++)
+    if (((const GraftSafetensors *) weights->files->pdata[f])->is_only_header)
+      return FALSE;
+  return TRUE;
 }
 
 void

@@ -19,6 +19,9 @@ GraftWeights *graft_weights_open_within(const char *path, const char *prefix, GE
 void graft_weights_free(GraftWeights *weights);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftWeights, graft_weights_free)
 
+/* FALSE if only the header of any of its files is here. */
+gboolean graft_weights_have_values(const GraftWeights *weights);
+
 /* Replaces @old in every name that contains it. */
 void graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement);
 
