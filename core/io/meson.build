@@ -32,6 +32,7 @@ core_sources += files(
   'weights/conversion.c',
   'weights/gguf.c',
   'weights/key-map.c',
+  'weights/llama-cpp.c',
   'weights/quantised.c',
   'weights/quantiser.c',
   'weights/repack.c',

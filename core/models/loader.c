@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/host.h"
+#include "io/weights/llama-cpp.h"
 #include "models/experts.h"
 #include "models/native-checkpoint.h"
 #include "models/single-file.h"
@@ -51,12 +52,14 @@ typedef struct {
    * in a single file, that is the published model's on the hub. */
   GraftRepository *main, *own[GRAFT_MAX_NETWORKS], *tokenizers;
   const char *folders[GRAFT_MAX_NETWORKS];
+  char *mmproj; /* the vision tower beside a text encoder in GGUF, or NULL */
 } Loader;
 
 static void
 loader_clear(Loader *loader)
 {
   g_clear_pointer(&loader->file, graft_safetensors_free);
+  g_free(loader->mmproj);
   g_clear_pointer(&loader->main, graft_repository_free);
   g_clear_pointer(&loader->tokenizers, graft_repository_free);
   for (int i = 0; i < GRAFT_MAX_NETWORKS; i++)
@@ -400,6 +403,13 @@ keep_latent_scale(const Loader *loader, const GraftModel *model, GError **error)
   return TRUE;
 }
 
+static gboolean
+file_has_network(const char *path, const GraftModel *model, int index)
+{
+  g_autoptr(GraftSafetensors) file = graft_safetensors_open(path, NULL);
+  return file != NULL && graft_single_file_locate(file, model->family, index, NULL).marker != NULL;
+}
+
 /* What an option gives in place of network @index, or NULL. The source of the first text encoder
  * gives the second too, if it has that. */
 static const char *
@@ -421,13 +431,10 @@ given_source(const Loader *loader, const GraftModel *model, int index)
                graft_single_file_locate(loader->file, model->family, index, NULL).marker == NULL
              ? source
              : NULL;
-  if (is_file(source)) {
-    g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, NULL);
-    return file != NULL && graft_single_file_locate(file, model->family, index, NULL).marker != NULL
-             ? source
-             : NULL;
-  }
-
+  if (is_file(source))
+    return file_has_network(source, model, index) ? source
+           : network->folder != NULL              ? loader->mmproj
+                                                  : NULL;
   if (network->folder != NULL) /* the two share their files */
     return source;
 
@@ -498,6 +505,8 @@ configure(Loader *loader, GraftModel *model, GError **error)
     return graft_refuse_option(error, "text-encoder-2",
                                _("“%s” has only one text encoder. Leave out --text-encoder-2."),
                                loader->source.model);
+  if (is_file(loader->source.text_encoder))
+    loader->mmproj = graft_llama_cpp_find_mmproj(loader->source.text_encoder);
   for (int i = 0; model->networks[i] != NULL; i++) {
     GraftNetwork *network = model->networks[i];
     const char *given = given_source(loader, model, i);

@@ -1,5 +1,7 @@
 #include "networks/gated-deltanet.h"
 
+#define TILED "linear_value_heads_are_tiled"
+
 void
 graft_deltanet_configure(GraftDeltaNet *net, GraftConfig *config)
 {
@@ -8,6 +10,7 @@ graft_deltanet_configure(GraftDeltaNet *net, GraftConfig *config)
   net->value_heads = graft_config_int(config, "linear_num_value_heads", 32, 1, 256);
   net->value_size = graft_config_int(config, "linear_value_head_dim", 128, 1, 1024);
   net->taps = graft_config_int(config, "linear_conv_kernel_dim", 4, 2, 16);
+  net->is_tiled = graft_config_flag(config, TILED, FALSE);
   graft_config_require(config, "linear_num_value_heads", net->value_heads % net->key_heads == 0);
 }
 
@@ -26,6 +29,8 @@ graft_deltanet_infer_config(GraftConfigInference m, const char *layer)
   graft_infer_set_int(m, "linear_num_key_heads", (channels / size - heads) / 2);
   graft_infer_set_int(m, "linear_conv_kernel_dim",
                       graft_infer_dim(m, 2, "%s.conv1d.weight", layer));
+  if (g_strcmp0(graft_weights_metadata(m.weights, "general.architecture"), "qwen35") == 0)
+    graft_infer_set(m, TILED, json_true());
 }
 
 /* Each channel on its own, over a token and those just before it. */
@@ -54,6 +59,17 @@ for_each_head(const GraftDeltaNet *net, GraftScope scope, const char *name)
     graft_weight(graft_in(scope, "%s", name), GRAFT_SHAPE(net->value_heads)));
 }
 
+/* Repeating the queries and keys costs less than reordering quantised matrices. */
+static GraftTensor *
+tile(const GraftDeltaNet *net, GraftTensor *heads)
+{
+  GraftTensor *all = heads;
+
+  for (int i = 1; net->is_tiled && i < net->value_heads / net->key_heads; i++)
+    all = graft_op_concat(all, heads);
+  return all;
+}
+
 GraftTensor *
 graft_deltanet(const GraftDeltaNet *net, GraftScope scope, GraftTensor *x, GraftTensor *zeros,
                float epsilon)
@@ -61,11 +77,11 @@ graft_deltanet(const GraftDeltaNet *net, GraftScope scope, GraftTensor *x, Graft
   gint64 keys = (gint64) net->key_heads * net->key_size,
          values = (gint64) net->value_heads * net->value_size;
   GraftTensor *qkv = graft_linear_unbiased(graft_in(scope, "in_proj_qkv"), x, 2 * keys + values);
-  GraftDeltaRule rule = {.key_heads = net->key_heads};
+  GraftDeltaRule rule = {.key_heads = net->is_tiled ? net->value_heads : net->key_heads};
 
   qkv = graft_op_activate(convolve(net, scope, qkv, zeros), GRAFT_SILU);
-  rule.q = graft_op_channels(qkv, 0, keys);
-  rule.k = graft_op_channels(qkv, keys, keys);
+  rule.q = tile(net, graft_op_channels(qkv, 0, keys));
+  rule.k = tile(net, graft_op_channels(qkv, keys, keys));
   rule.v = graft_op_channels(qkv, 2 * keys, values);
   rule.a = graft_linear_unbiased(graft_in(scope, "in_proj_a"), x, net->value_heads);
   rule.b = graft_linear_unbiased(graft_in(scope, "in_proj_b"), x, net->value_heads);

@@ -7,6 +7,10 @@
 typedef struct {
   int key_heads, key_size, value_heads, value_size;
   int taps; /* of the causal convolution */
+
+  /* In transformers, the value heads of one key head are neighbours. In llama.cpp's files they are
+   * tiled: value head i has key head i modulo their number. */
+  gboolean is_tiled;
 } GraftDeltaNet;
 
 void graft_deltanet_configure(GraftDeltaNet *net, GraftConfig *config);

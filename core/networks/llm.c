@@ -259,9 +259,12 @@ decoder_layer(GraftScope root, int index, GraftTensor *x, const GraftLlmPass *pa
   graft_graph_begin_block(scope.graph);
   h = normalise(llm, graft_in(scope, "input_layernorm"), x, llm->width);
   if (llm->attention_interval > 0 && (index + 1) % llm->attention_interval != 0) {
-    h =
-      graft_deltanet(&llm->deltanet, graft_in(scope, "linear_attn"), h, pass->zeros, llm->epsilon);
-    x = graft_linear_unbiased_onto(graft_in(scope, "linear_attn.out_proj"), h, x);
+    GraftScope linear = graft_in(scope, "linear_attn");
+
+    if (llm->deltanet.is_tiled) /* a LoRA has its heads in another order, so none may match */
+      linear.layers = linear.tensors = NULL;
+    h = graft_deltanet(&llm->deltanet, linear, h, pass->zeros, llm->epsilon);
+    x = graft_linear_unbiased_onto(graft_in(linear, "out_proj"), h, x);
   } else {
     h = attend(llm, graft_in(scope, "self_attn"), h, pass);
     x = graft_linear_unbiased_onto(graft_in(scope, "self_attn.o_proj"), h, x);

@@ -9,6 +9,8 @@
 #define EPSILON 1e-6F
 #define FRAMES 2 /* that a patch spans; a still is both */
 #define TABLE "pos_embed.weight"
+#define KERNEL "patch_embed.proj.weight"
+#define SECOND_KERNEL KERNEL ".1"
 
 static void
 configure_qwen3(GraftVisionTower *self, GraftConfig *config)
@@ -56,6 +58,7 @@ configure(gpointer network, GraftConfig *whole)
   self->out_width = graft_config_int(config, "out_hidden_size", 3584, 1, 32768);
   self->patch = graft_config_int(config, "patch_size", self->is_qwen3 ? 16 : 14, 1, 64);
   self->channels = 3;
+  self->is_mmproj = graft_config_flag(config, "is_mmproj", FALSE);
   graft_config_require(config, "num_heads", self->width % (4 * self->heads) == 0);
   (self->is_qwen3 ? configure_qwen3 : configure_qwen2)(self, config);
   if (whole->error == NULL)
@@ -151,21 +154,29 @@ typedef struct {
   float *levels[GRAFT_MAX_REFERENCES], *values;
 } Pixels;
 
+/* The frames that one kernel of the patch embedding takes. */
+static int
+count_frames(const GraftVisionTower *self)
+{
+  return self->is_mmproj ? 1 : FRAMES;
+}
+
 /* [3, frames, side, side] */
 static void
 put_pixels(const Patch *patch, void *data)
 {
   const Pixels *pixels = data;
   gint64 side = patch->tower->patch, line = 2 * side * patch->grid.width;
+  int frames = count_frames(patch->tower);
   const float *corner =
     pixels->levels[patch->reference] + 3 * side * (patch->row * line + patch->column);
-  float *to = pixels->values + patch->index * 3 * FRAMES * side * side;
+  float *to = pixels->values + patch->index * 3 * frames * side * side;
 
-  for (int plane = 0; plane < 3 * FRAMES; plane++) {
+  for (int plane = 0; plane < 3 * frames; plane++) {
     for (gint64 i = 0; i < side * side; i++) {
-      float level = corner[3 * (i / side * line + i % side) + plane / FRAMES];
+      float level = corner[3 * (i / side * line + i % side) + plane / frames];
       *to++ =
-        patch->tower->is_qwen3 ? level / 127.5F - 1 : graft_clip_normalise(level, plane / FRAMES);
+        patch->tower->is_qwen3 ? level / 127.5F - 1 : graft_clip_normalise(level, plane / frames);
     }
   }
 }
@@ -284,7 +295,9 @@ static GraftTensor *
 embed_patches(GraftScope scope, gint64 patches)
 {
   const GraftVisionTower *self = scope.network;
-  GraftShape kernel = GRAFT_SHAPE(self->width, 3, FRAMES, self->patch, self->patch);
+  GraftShape kernel = self->is_mmproj
+                        ? GRAFT_SHAPE(self->width, 3, self->patch, self->patch)
+                        : GRAFT_SHAPE(self->width, 3, FRAMES, self->patch, self->patch);
   GraftTensor *x =
     floats(scope, "patches", patches, graft_shape_elements(kernel) / self->width, fill_pixels);
   GraftEpilogue epilogue = {.scale = 1};
@@ -296,8 +309,10 @@ embed_patches(GraftScope scope, gint64 patches)
       graft_weight(graft_in(scope, "patch_embed.proj.bias"), GRAFT_SHAPE(self->width));
     epilogue.addend = floats(scope, "patch_embeddings", patches, self->width, fill_embeddings);
   }
-  return graft_op_linear(x, graft_weight(graft_in(scope, "patch_embed.proj.weight"), kernel),
-                         epilogue);
+  if (self->is_mmproj)
+    epilogue.addend = graft_op_linear(x, graft_weight(graft_in(scope, SECOND_KERNEL), kernel),
+                                      (GraftEpilogue){.scale = 1, .addend = epilogue.addend});
+  return graft_op_linear(x, graft_weight(graft_in(scope, KERNEL), kernel), epilogue);
 }
 
 static GraftTensor *
@@ -312,12 +327,16 @@ block(GraftScope scope, GraftTensor *x, GraftTensor *angles, GraftTensor *ranges
 {
   const GraftVisionTower *self = scope.network;
   gint64 width = self->width;
+  gboolean is_fused = self->is_qwen3 || !self->is_mmproj;
   GraftTensor *h, *qkv[3];
 
   graft_graph_begin_block(scope.graph);
-  h = graft_linear(graft_in(scope, "attn.qkv"), norm(graft_in(scope, "norm1"), x), 3 * width);
+  h = norm(graft_in(scope, "norm1"), x);
+  if (is_fused)
+    h = graft_linear(graft_in(scope, "attn.qkv"), h, 3 * width);
   for (int i = 0; i < 3; i++)
-    qkv[i] = graft_op_channels(h, i * width, width);
+    qkv[i] = is_fused ? graft_op_channels(h, i * width, width)
+                      : graft_linear(graft_in(scope, "attn.%c", "qkv"[i]), h, width);
   for (int i = 0; i < 2; i++)
     qkv[i] = graft_op_rotate(qkv[i], angles, TRUE);
   h =
@@ -381,7 +400,8 @@ graft_vision_tower_encode(GraftScope scope, const GraftBatchShape *shape)
               self->sees_whole_image >> i & 1 ? images : windows);
     for (int k = 0; k < self->n_deepstack; k++)
       if (self->deepstack[k] == i)
-        features.deepstack[k] = merge(graft_in(scope, "deepstack_merger_list.%d", k), x, TRUE);
+        features.deepstack[k] =
+          merge(graft_in(scope, "deepstack_merger_list.%d", self->is_mmproj ? i : k), x, TRUE);
   }
   features.tokens = merge(graft_in(scope, "merger"), x, FALSE);
   return features;
@@ -394,14 +414,25 @@ rename_keys(GraftWeights *weights)
   graft_weights_narrow(weights, "visual.");
 }
 
+static json_t *
+list_deepstack_blocks(GraftConfigInference m)
+{
+  json_t *blocks = json_array();
+
+  for (int i = 0; i < GRAFT_MAX_TOWER_BLOCKS; i++)
+    if (graft_infer_has(m, "deepstack_merger_list.%d.", i))
+      json_array_append_new(blocks, json_integer(i));
+  return blocks;
+}
+
 static void
 infer_config(GraftConfigInference m)
 {
-  gboolean is_qwen3 = graft_infer_has(m, TABLE);
-  int width = graft_infer_dim(m, 0, "patch_embed.proj.weight");
+  gboolean is_qwen3 = graft_infer_has(m, TABLE), is_mmproj = graft_infer_has(m, SECOND_KERNEL);
+  int width = graft_infer_dim(m, 0, KERNEL);
 
   graft_infer_set_int(m, "hidden_size", width);
-  graft_infer_set_dim(m, "patch_size", 4, "patch_embed.proj.weight");
+  graft_infer_set_dim(m, "patch_size", 3, KERNEL);
   graft_infer_set_dim(m, "intermediate_size", 1,
                       is_qwen3 ? "blocks.0.mlp.linear_fc2.weight"
                                : "blocks.0.mlp.down_proj.weight");
@@ -410,14 +441,17 @@ infer_config(GraftConfigInference m)
   graft_infer_depth(m, "depth", "blocks.", width, GRAFT_DEPTHS({1024, 24}, {1152, 27}, {1280, 32}));
   if (is_qwen3)
     graft_infer_set_dim(m, "num_position_embeddings", 0, TABLE);
+  if (is_mmproj)
+    graft_infer_set(m, "is_mmproj", json_true());
+  if (is_mmproj && is_qwen3)
+    graft_infer_assume(m, json_pack("{s:o}", "deepstack_visual_indexes", list_deepstack_blocks(m)));
   graft_infer_assume(m, graft_constants(!is_qwen3 ? "{'fullatt_block_indexes': [7, 15, 23, 31]}"
                                         : width == 1024
                                           ? "{'deepstack_visual_indexes': [5, 11, 17]}"
                                           : "{'deepstack_visual_indexes': [8, 16, 24]}"));
 }
 
-static const GraftNetworkFile single_file = {"patch_embed.proj.weight",
-                                             .infer_config = infer_config};
+static const GraftNetworkFile single_file = {KERNEL, .infer_config = infer_config};
 
 const GraftNetworkClass graft_vision_tower_class = {
   sizeof(GraftVisionTower),     "model", rename_keys, &single_file, .configure = configure,

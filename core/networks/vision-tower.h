@@ -18,6 +18,10 @@ typedef struct {
   int table_side;           /* of the table of positions, or 0 */
   int deepstack[GRAFT_MAX_DEEPSTACK], n_deepstack;
 
+  /* llama.cpp's file has a patch embedding for each frame, numbers DeepStack's mergers by their
+   * blocks, and keeps Qwen2.5-VL's q, k and v apart. */
+  gboolean is_mmproj;
+
   /* A family sets these. */
   int channels; /* of the pixels that it is given */
   int area;     /* if not 0, each image is first scaled to about so many pixels */

@@ -1,13 +1,13 @@
 #include "io/weights/gguf.h"
 
 #include "base/file.h"
-#include "io/config.h"
+#include "io/weights/llama-cpp.h"
 
 #define MAX_ENTRIES 100000 /* keys, and tensors */
 #define MAX_HEADER_BYTES (100 * GRAFT_MIB)
 #define MAX_NAME_BYTES 1024
 #define MAX_TEXT_BYTES GRAFT_MIB /* longer values are passed over */
-#define MAX_NUMBER (1 << 24)     /* of heads, or as the alignment */
+#define MAX_ALIGNMENT (1 << 24)
 
 /* Kinds of values. The others are whole numbers. */
 enum { FLOAT32 = 6, STRING = 8, ARRAY = 9, FLOAT64 = 12, N_KINDS };
@@ -19,24 +19,6 @@ static const struct {
   {0, GRAFT_F32},   {1, GRAFT_F16},   {2, GRAFT_Q4_0},  {3, GRAFT_Q4_1},  {6, GRAFT_Q5_0},
   {7, GRAFT_Q5_1},  {8, GRAFT_Q8_0},  {10, GRAFT_Q2_K}, {11, GRAFT_Q3_K}, {12, GRAFT_Q4_K},
   {13, GRAFT_Q5_K}, {14, GRAFT_Q6_K}, {28, GRAFT_F64},  {30, GRAFT_BF16},
-};
-
-/* llama.cpp's names, and those of transformers. */
-static const char *const names[][2] = {
-  {"token_embd.", "model.embed_tokens."},
-  {"output_norm.", "model.norm."},
-  {"blk.", "model.layers."},
-  {".attn_norm.", ".input_layernorm."},
-  {".attn_q.", ".self_attn.q_proj."},
-  {".attn_k.", ".self_attn.k_proj."},
-  {".attn_v.", ".self_attn.v_proj."},
-  {".attn_output.", ".self_attn.o_proj."},
-  {".attn_q_norm.", ".self_attn.q_norm."},
-  {".attn_k_norm.", ".self_attn.k_norm."},
-  {".ffn_norm.", ".post_attention_layernorm."},
-  {".ffn_gate.", ".mlp.gate_proj."},
-  {".ffn_up.", ".mlp.up_proj."},
-  {".ffn_down.", ".mlp.down_proj."},
 };
 
 /* After a fault, it reads only zeros. */
@@ -128,16 +110,6 @@ read_keys(Reader *reader, guint64 count)
   }
 }
 
-static int
-number_at(Reader *reader, const char *key, int absent)
-{
-  const json_t *value = json_object_get(reader->keys, key);
-  json_int_t number = value != NULL ? json_integer_value(value) : absent;
-
-  reader->damaged |= number < 1 || number > MAX_NUMBER;
-  return reader->damaged ? 1 : (int) number;
-}
-
 /* GGUF lists sides from the innermost on. ComfyUI-GGUF folds tensors to fit the blocks, and keeps
  * the shape that they had in a key. Returns the number of values. */
 static gint64
@@ -161,30 +133,6 @@ read_shape(Reader *reader, const char *name, GraftShape *shape)
     shape->dims[i] = json_integer_value(json_array_get(original, i));
   reader->damaged |= !graft_stored_shape_count(*shape, &unfolded) || unfolded != count;
   return count;
-}
-
-/* For Llama and Mistral, llama.cpp also reorders the rows of queries and keys. */
-static void
-rename_keys(Reader *reader, GString *name, GraftStoredTensor *tensor)
-{
-  const char *kind = graft_json_get_string(reader->keys, "general.architecture");
-
-  if (kind == NULL ||
-      !g_strv_contains(GRAFT_STRINGS("llama", "mistral3", "qwen2", "qwen2vl", "qwen3", "qwen3vl"),
-                       kind))
-    return;
-
-  gboolean query = strstr(name->str, ".attn_q.") != NULL;
-  if (!g_str_has_prefix(kind, "qwen") && (query || strstr(name->str, ".attn_k.") != NULL)) {
-    g_autofree char *all = g_strconcat(kind, ".attention.head_count", NULL);
-    g_autofree char *shared = g_strconcat(all, "_kv", NULL);
-    int heads = number_at(reader, all, 0);
-
-    tensor->paired_heads = query ? heads : number_at(reader, shared, heads);
-    reader->damaged |= tensor->shape.dims[0] % (2 * (gint64) tensor->paired_heads) != 0;
-  }
-  for (gsize i = 0; i < G_N_ELEMENTS(names); i++)
-    g_string_replace(name, names[i][0], names[i][1], 1);
 }
 
 static gboolean
@@ -215,7 +163,7 @@ read_tensor(Reader *reader, GraftSafetensors *file, GArray *offsets, GError **er
       tensor.type = types[i].type;
     }
   }
-  rename_keys(reader, name, &tensor);
+  reader->damaged |= !graft_llama_cpp_adapt(reader->keys, name, &tensor);
   if (reader->damaged || count % graft_type_block(tensor.type) != 0 ||
       json_object_get(file->header, name->str) != NULL)
     return refuse_header(file, error);
@@ -257,8 +205,9 @@ graft_gguf_read(GraftSafetensors *file, GError **error)
     return graft_refuse(error, _("“%s” is one part of a split GGUF file. Merge the parts first."),
                         file->path);
 
-  int alignment = number_at(&reader, "general.alignment", 32);
-  if (reader.damaged)
+  const json_t *stated = json_object_get(reader.keys, "general.alignment");
+  json_int_t alignment = stated != NULL ? json_integer_value(stated) : 32;
+  if (reader.damaged || alignment < 1 || alignment > MAX_ALIGNMENT)
     return refuse_header(file, error);
   for (guint64 i = 0; i < n_tensors; i++)
     if (!read_tensor(&reader, file, offsets, error))

@@ -29,6 +29,7 @@ struct GraftStoredTensor {
   gsize size;
   const GraftSafetensors *file;
   int paired_heads; /* if not 0: its rows are so many heads, each with its halves interleaved */
+  float (*restore)(float value); /* if not NULL: gives what each stored value stands for */
   GraftSeparateScales separate;
 };
 

@@ -142,6 +142,12 @@ graft_weights_have_values(const GraftWeights *weights)
   return TRUE;
 }
 
+const char *
+graft_weights_metadata(const GraftWeights *weights, const char *key)
+{
+  return weights->files->len > 0 ? graft_safetensors_metadata(weights->files->pdata[0], key) : NULL;
+}
+
 void
 graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement)
 {
@@ -371,7 +377,8 @@ widened(const GraftStoredTensor *tensor, float *values)
   return wide;
 }
 
-/* What cannot be cut or reordered in whole blocks is widened first, and fp64 is narrowed. */
+/* What cannot be cut or reordered in whole blocks is widened first, as is what has to be restored,
+ * and fp64 is narrowed. */
 static GraftStoredTensor *
 extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *native, GraftShape shape,
                     gsize lag)
@@ -388,13 +395,16 @@ extract_from_blocks(const GraftStoredTensor *whole, const GraftNativeName *nativ
   if (graft_needs_repacking(whole)) {
     if (together == graft_shape_elements(shape) && graft_can_repack(whole->type, shape))
       return extract_rows(whole, native, shape);
-  } else if (whole->type != GRAFT_F64 && together % graft_type_block(whole->type) == 0) {
+  } else if (whole->type != GRAFT_F64 && whole->restore == NULL &&
+             together % graft_type_block(whole->type) == 0) {
     return extract(whole, native, shape, lag, FALSE);
   }
 
   g_autofree float *values = g_new(float, count);
   GraftStoredTensor wide = widened(whole, values);
 
+  for (gint64 i = 0; whole->restore != NULL && i < count; i++)
+    values[i] = whole->restore(values[i]);
   return extract(&wide, native, shape, lag, TRUE);
 }
 

@@ -22,6 +22,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftWeights, graft_weights_free)
 /* FALSE if only the header of any of its files is here. */
 gboolean graft_weights_have_values(const GraftWeights *weights);
 
+/* Of its first file, or NULL. */
+const char *graft_weights_metadata(const GraftWeights *weights, const char *key);
+
 /* Replaces @old in every name that contains it. */
 void graft_weights_rename(GraftWeights *weights, const char *old, const char *replacement);
 
