@@ -160,6 +160,30 @@ graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x, G
                 graft_adaln(x, (GraftAdaLn){shift, .scale = scale}, spec->epsilon), channels);
 }
 
+int
+graft_mmdit_channels(GraftConfig *config, const char *twin, int absent)
+{
+  int channels = graft_config_int(config, "in_channels", absent, 1, GRAFT_MAX_LATENT_CHANNELS);
+
+  graft_config_int(config, twin, channels, channels, channels);
+  return channels;
+}
+
+int
+graft_mmdit_mlp_width(GraftConfig *config, int width, double absent)
+{
+  return (int) (width * MIN(graft_config_positive(config, "mlp_ratio", absent), 64));
+}
+
+void
+graft_mmdit_infer_heads(GraftConfigInference inference, const char *attention, int width)
+{
+  int head_size = graft_infer_dim(inference, 0, "%s.norm_q.weight", attention);
+
+  graft_infer_set_int(inference, "attention_head_dim", head_size);
+  graft_infer_set_int(inference, "num_attention_heads", width / head_size);
+}
+
 void
 graft_rotary_configure(GraftRotary *rotary, GraftConfig *config, const char *key, int axes,
                        int head_size)

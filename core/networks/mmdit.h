@@ -51,6 +51,15 @@ GraftTensor *graft_mmdit_patches(const GraftDenoiserInputs *in);
 GraftTensor *graft_mmdit_head(const GraftMmditSpec *spec, GraftScope scope, GraftTensor *x,
                               GraftTensor *vectors, gint64 channels);
 
+/* The config's "in_channels", which its key @twin must repeat if it has that. */
+int graft_mmdit_channels(GraftConfig *config, const char *twin, int absent);
+
+/* @width times the config's "mlp_ratio". */
+int graft_mmdit_mlp_width(GraftConfig *config, int width, double absent);
+
+/* Tells the heads of a transformer of @width from the "norm_q" of one @attention layer. */
+void graft_mmdit_infer_heads(GraftConfigInference inference, const char *attention, int width);
+
 /* Reads a list of @axes even numbers that add up to @head_size. */
 void graft_rotary_configure(GraftRotary *rotary, GraftConfig *config, const char *key, int axes,
                             int head_size);

@@ -33,19 +33,17 @@ static void
 configure(gpointer network, GraftConfig *config)
 {
   GraftAnimaTransformer *self = network;
-  int channels = graft_config_int(config, "in_channels", 16, 1, GRAFT_MAX_LATENT_CHANNELS);
 
   graft_config_expect(config,
                       "{\"_class_name\": \"CosmosTransformer3DModel\", \"patch_size\": [1, 2, 2],"
                       " \"concat_padding_mask\": true, \"extra_pos_embed_type\": null,"
                       " \"use_crossattn_projection\": false, \"img_context_dim_in\": null}");
-  graft_config_int(config, "out_channels", channels, channels, channels);
-  self->parent.channels = channels;
+  self->parent.channels = graft_mmdit_channels(config, "out_channels", 16);
   self->parent.text_width = graft_config_int(config, "text_embed_dim", 1024, 1, 1 << 17);
   self->heads = graft_config_int(config, "num_attention_heads", 32, 1, 256);
   self->head_size = graft_config_int(config, "attention_head_dim", 128, 12, 1024);
   self->width = self->heads * self->head_size;
-  self->hidden_width = (int) (self->width * MIN(graft_config_positive(config, "mlp_ratio", 4), 64));
+  self->hidden_width = graft_mmdit_mlp_width(config, self->width, 4);
   self->blocks = graft_config_int(config, "num_layers", 28, 1, 256);
   self->bottleneck = graft_config_int(config, "adaln_lora_dim", 256, 1, 32768);
   configure_rotary(self, config);
@@ -193,11 +191,9 @@ static void
 infer_config(GraftConfigInference m)
 {
   int width = graft_infer_dim(m, 0, "patch_embed.proj.weight");
-  int head_size = graft_infer_dim(m, 0, "transformer_blocks.0.attn1.norm_q.weight");
 
   graft_infer_set_int(m, "in_channels", graft_infer_dim(m, 1, "patch_embed.proj.weight") / 4 - 1);
-  graft_infer_set_int(m, "attention_head_dim", head_size);
-  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_mmdit_infer_heads(m, "transformer_blocks.0.attn1", width);
   graft_infer_set_dim(m, "text_embed_dim", 1, "transformer_blocks.0.attn2.to_k.weight");
   graft_infer_set_dim(m, "adaln_lora_dim", 0, "norm_out.linear_1.weight");
   graft_infer_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({2048, 28}));

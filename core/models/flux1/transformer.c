@@ -178,13 +178,11 @@ void
 graft_flux1_infer_blocks(GraftConfigInference m)
 {
   int width = graft_infer_dim(m, 0, "x_embedder.weight");
-  int head_size = graft_infer_dim(m, 0, "transformer_blocks.0.attn.norm_q.weight");
 
   graft_infer_set_dim(m, "in_channels", 1, "x_embedder.weight");
   graft_infer_set_dim(m, "out_channels", 0, "proj_out.weight");
   graft_infer_set_dim(m, "joint_attention_dim", 1, "context_embedder.weight");
-  graft_infer_set_int(m, "attention_head_dim", head_size);
-  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_mmdit_infer_heads(m, "transformer_blocks.0.attn", width);
   graft_infer_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({3072, 19}));
   graft_infer_depth(m, "num_single_layers", "single_transformer_blocks.", width,
                     GRAFT_DEPTHS({3072, 38}));

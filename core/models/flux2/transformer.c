@@ -10,16 +10,12 @@ configure(gpointer network, GraftConfig *config)
   GraftFlux2Transformer *self = network;
 
   graft_config_expect(config, "{\"_class_name\": \"Flux2Transformer2DModel\", \"patch_size\": 1}");
-  self->parent.channels =
-    graft_config_int(config, "in_channels", 128, 1, GRAFT_MAX_LATENT_CHANNELS);
-  graft_config_int(config, "out_channels", self->parent.channels, self->parent.channels,
-                   self->parent.channels);
+  self->parent.channels = graft_mmdit_channels(config, "out_channels", 128);
   self->parent.text_width = graft_config_int(config, "joint_attention_dim", 15360, 1, 1 << 17);
   self->time_channels = graft_config_int(config, "timestep_guidance_channels", 256, 2, 4096);
   self->heads = graft_config_int(config, "num_attention_heads", 48, 1, 256);
   self->head_size = graft_config_int(config, "attention_head_dim", 128, 2, 1024);
-  self->hidden_width =
-    (int) (self->heads * self->head_size * MIN(graft_config_positive(config, "mlp_ratio", 3), 64));
+  self->hidden_width = graft_mmdit_mlp_width(config, self->heads * self->head_size, 3);
   self->double_blocks = graft_config_int(config, "num_layers", 8, 0, 256);
   self->single_blocks = graft_config_int(config, "num_single_layers", 48, 0, 256);
   self->embeds_guidance = graft_config_flag(config, "guidance_embeds", TRUE);
@@ -146,12 +142,10 @@ static void
 infer_config(GraftConfigInference m)
 {
   int width = graft_infer_dim(m, 0, "x_embedder.weight");
-  int head_size = graft_infer_dim(m, 0, "transformer_blocks.0.attn.norm_q.weight");
 
   graft_infer_set_dim(m, "in_channels", 1, "x_embedder.weight");
   graft_infer_set_dim(m, "joint_attention_dim", 1, "context_embedder.weight");
-  graft_infer_set_int(m, "attention_head_dim", head_size);
-  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_mmdit_infer_heads(m, "transformer_blocks.0.attn", width);
   graft_infer_depth(m, "num_layers", "transformer_blocks.", width,
                     GRAFT_DEPTHS({3072, 5}, {4096, 8}, {6144, 8}));
   graft_infer_depth(m, "num_single_layers", "single_transformer_blocks.", width,

@@ -20,16 +20,14 @@ static void
 configure(gpointer network, GraftConfig *config)
 {
   GraftFlux3Transformer *self = network;
-  int channels = graft_config_int(config, "in_channels", 128, 1, GRAFT_MAX_LATENT_CHANNELS);
 
   graft_config_expect(config, "{\"_class_name\": \"Flux3Transformer2DModel\"}");
-  graft_config_int(config, "cond_in_channels", channels, channels, channels);
-  self->parent.channels = channels;
+  self->parent.channels = graft_mmdit_channels(config, "cond_in_channels", 128);
   self->parent.text_width = graft_config_int(config, "joint_attention_dim", 20480, 1, 1 << 17);
   self->heads = graft_config_int(config, "num_attention_heads", 24, 1, 256);
   self->head_size = graft_config_int(config, "attention_head_dim", 128, 2, 1024);
   self->width = self->heads * self->head_size;
-  self->hidden_width = (int) (self->width * MIN(graft_config_positive(config, "mlp_ratio", 3), 64));
+  self->hidden_width = graft_mmdit_mlp_width(config, self->width, 3);
   self->own_blocks = graft_config_int(config, "num_layers", 5, 0, 256);
   self->joint_blocks = graft_config_int(config, "num_single_layers", 28, 0, 256);
   self->time_channels = graft_config_int(config, "timestep_channels", 256, 2, 4096);
@@ -253,12 +251,10 @@ static void
 infer_config(GraftConfigInference m)
 {
   int width = graft_infer_dim(m, 0, "x_embedders.image.weight");
-  int head_size = graft_infer_dim(m, 0, "txt_mode_blocks.0.attn.norm_q.weight");
 
   graft_infer_set_dim(m, "in_channels", 1, "x_embedders.image.weight");
   graft_infer_set_dim(m, "joint_attention_dim", 1, "context_embedder.weight");
-  graft_infer_set_int(m, "attention_head_dim", head_size);
-  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_mmdit_infer_heads(m, "txt_mode_blocks.0.attn", width);
   graft_infer_depth(m, "num_layers", "txt_mode_blocks.", width, GRAFT_DEPTHS({3072, 5}));
   graft_infer_depth(m, "num_single_layers", "single_transformer_blocks.", width,
                     GRAFT_DEPTHS({3072, 28}));

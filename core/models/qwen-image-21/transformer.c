@@ -19,12 +19,10 @@ static void
 configure(gpointer network, GraftConfig *config)
 {
   GraftQwen21Transformer *self = network;
-  int channels = graft_config_int(config, "in_channels", 64, 1, GRAFT_MAX_LATENT_CHANNELS);
 
   graft_config_expect(config, "{\"_class_name\": \"QwenImage21Transformer2DModel\","
                               " \"patch_size\": 1, \"causal_condition\": true}");
-  graft_config_int(config, "out_channels", channels, channels, channels);
-  self->parent.channels = channels;
+  self->parent.channels = graft_mmdit_channels(config, "out_channels", 64);
   self->parent.text_width = graft_config_int(config, "context_in_dim", 4096, 1, 1 << 17);
   self->heads = graft_config_int(config, "num_attention_heads", 32, 1, 256);
   self->head_size = graft_config_int(config, "attention_head_dim", 128, 2, 1024);
@@ -211,12 +209,10 @@ static void
 infer_config(GraftConfigInference m)
 {
   int width = graft_infer_dim(m, 0, "img_in.weight");
-  int head_size = graft_infer_dim(m, 0, "transformer_blocks.0.attn.norm_q.weight");
 
   graft_infer_set_dim(m, "in_channels", 1, "img_in.weight");
   graft_infer_set_dim(m, "context_in_dim", 1, "txt_in.in_layer.weight");
-  graft_infer_set_int(m, "attention_head_dim", head_size);
-  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_mmdit_infer_heads(m, "transformer_blocks.0.attn", width);
   graft_infer_set_int(m, "mlp_ratio", graft_infer_dim(m, 0, GATE) / width);
   graft_infer_depth(m, "num_layers", "transformer_blocks.", width, GRAFT_DEPTHS({4096, 32}));
 }

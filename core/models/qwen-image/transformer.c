@@ -165,10 +165,8 @@ static void
 infer_config(GraftConfigInference m)
 {
   int width = graft_infer_dim(m, 0, "img_in.weight");
-  int head_size = graft_infer_dim(m, 0, "transformer_blocks.0.attn.norm_q.weight");
 
-  graft_infer_set_int(m, "attention_head_dim", head_size);
-  graft_infer_set_int(m, "num_attention_heads", width / head_size);
+  graft_mmdit_infer_heads(m, "transformer_blocks.0.attn", width);
   graft_infer_set_dim(m, "in_channels", 1, "img_in.weight");
   graft_infer_set_int(m, "out_channels", graft_infer_dim(m, 0, "proj_out.weight") / 4);
   graft_infer_set_dim(m, "joint_attention_dim", 0, "txt_norm.weight");
