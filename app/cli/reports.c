@@ -209,6 +209,17 @@ print_replicas(const GraftForecast *forecast)
 }
 
 static void
+print_variant(const GraftModel *model, const char *path)
+{
+  g_autofree char *reason = NULL;
+  const GraftVariant *variants = graft_model_list_variants(path, &reason);
+  g_autofree char *names =
+    graft_variant_list_supported(variants != NULL ? variants : model->variant);
+
+  printf(_("%s If that is wrong, set --variant (%s).\n"), model->variant_reason, names);
+}
+
+static void
 print_forecast(const GraftSetup *setup)
 {
   const GraftForecast *forecast = &setup->forecast;
@@ -221,7 +232,9 @@ print_forecast(const GraftSetup *setup)
          gpu != NULL ? gpu : _("the CPU"), graft_type_name(setup->device->precision),
          options->resolution, options->batch_size);
   if (setup->model->variant_reason != NULL)
-    printf(_("%s If that is wrong, set --variant.\n"), setup->model->variant_reason);
+    print_variant(setup->model, options->model);
+  if (setup->model->stand_in_reason != NULL)
+    puts(setup->model->stand_in_reason);
   if (setup->device->int8)
     puts(_("Frozen linear layers use int8 matmuls."));
   if (setup->device->int8_attention)

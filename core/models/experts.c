@@ -25,7 +25,8 @@ gboolean
 graft_model_trains_expert(const GraftModel *model, int expert)
 {
   GraftOverrides own = graft_model_expert_overrides(model, expert);
-  return own.min_timestep < own.max_timestep;
+  return own.min_timestep < own.max_timestep &&
+         (model->stand_in == NULL || model->stand_in != graft_model_expert(model, expert));
 }
 
 gboolean

@@ -36,7 +36,7 @@ graft_model_expert_at(const GraftModel *model, float timestep)
 /* The model's overrides, with their range of timesteps narrowed to what @expert serves. */
 GraftOverrides graft_model_expert_overrides(const GraftModel *model, int expert);
 
-/* Whether that leaves any timestep to train on. */
+/* Whether that leaves any timestep to train on, and the expert has a file. */
 gboolean graft_model_trains_expert(const GraftModel *model, int expert);
 gboolean graft_model_trains_both_experts(const GraftModel *model);
 int graft_model_first_trained_expert(const GraftModel *model);

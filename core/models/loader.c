@@ -264,26 +264,43 @@ start_from_file(Loader *loader, GError **error)
   return loader->main != NULL ? g_steal_pointer(&model) : NULL;
 }
 
-/* The file that was given has one expert, which has come into the first one's place. */
 static gboolean
-open_other_expert(const Loader *loader, GraftModel *model, GError **error)
+refuse_unnamed_expert(const char *path, const GraftVariant *variants, GError **error)
+{
+  g_autofree char *names = variants != NULL ? graft_variant_list_supported(variants) : NULL;
+
+  if (names == NULL)
+    return graft_refuse(error,
+                        _("“%s” is one of two experts, but its name does not say which. Put “high” "
+                          "or “low” in the name."),
+                        path);
+  return graft_refuse(
+    error,
+    _("“%s” is taken for one of two experts, but its name does not say which. "
+      "Put “high” or “low” in the name. If it is another model, set --variant (%s)."),
+    path, names);
+}
+
+/* The file that was given has one expert, which has come into the first one's place. It could be
+ * any of @variants, which may be NULL. */
+static gboolean
+open_other_expert(const Loader *loader, GraftModel *model, const GraftVariant *variants,
+                  GError **error)
 {
   const char *given = loader->source.model;
   int expert = 0;
   g_autofree char *path = graft_expert_partner_path(given, &expert);
 
   if (path == NULL)
-    return graft_refuse(error,
-                        _("“%s” is taken for one of two experts, but its name does not say which. "
-                          "Put “high” and “low” in the two files’ names, or set --variant."),
-                        given);
-  if (!is_file(path))
-    return graft_refuse(error,
-                        _("“%s” is taken for one of two experts, and the other is missing. Save "
-                          "that as “%s”, or set --variant."),
-                        given, path);
+    return refuse_unnamed_expert(given, variants, error);
+  if (!is_file(path)) {
+    model->stand_in = graft_model_expert(model, !expert);
+    model->stand_in_reason =
+      g_strdup_printf(_("Only one of two experts is loaded, because there is no file “%s”."), path);
+  }
 
-  g_autoptr(GraftSafetensors) file = graft_single_file_open(path, GRAFT_NETWORK_DENOISER, error);
+  g_autoptr(GraftSafetensors) file =
+    graft_single_file_open(model->stand_in != NULL ? given : path, GRAFT_NETWORK_DENOISER, error);
   g_autoptr(GraftModel) other =
     file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, error) : NULL;
   if (other == NULL)
@@ -299,6 +316,17 @@ open_other_expert(const Loader *loader, GraftModel *model, GError **error)
   partner->config = g_steal_pointer(&other->denoiser->config);
   partner->weights = g_steal_pointer(&other->denoiser->weights);
   return TRUE;
+}
+
+static gboolean
+check_trains_lone_expert(const GraftModel *model, GError **error)
+{
+  return model->stand_in == NULL ||
+         graft_model_trains_expert(model, !graft_expert_of(model, model->stand_in)) ||
+         graft_refuse(error,
+                      _("%s That one serves the chosen timesteps. Give it as --model, or leave out "
+                        "--min-timestep and --max-timestep."),
+                      model->stand_in_reason);
 }
 
 const GraftVariant *
@@ -518,7 +546,7 @@ configure(Loader *loader, GraftModel *model, GError **error)
   }
   return model->family->configure(model, error) &&
          (model->scheduler != NULL || graft_model_use_flow(model, NULL, error)) &&
-         check_widths(model, error);
+         check_widths(model, error) && check_trains_lone_expert(model, error);
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -591,9 +619,9 @@ load_tokenizers(Loader *loader, GraftModel *model, GError **error)
 }
 
 static GraftStorage
-storage_of(const GraftNetwork *network, GraftStorage storage)
+storage_of(const GraftModel *model, const GraftNetwork *network, GraftStorage storage)
 {
-  if (network->role == GRAFT_NETWORK_VAE)
+  if (network->role == GRAFT_NETWORK_VAE || network == model->stand_in)
     return GRAFT_STORAGE_AS_STORED;
   return network->role == GRAFT_NETWORK_DENOISER ? storage
                                                  : storage & ~GRAFT_STORAGE_FOR_INT8_MATMUL;
@@ -605,7 +633,7 @@ map_weights(const Loader *loader, GraftModel *model, int index, GError **error)
   GraftNetwork *network = model->networks[index];
   GraftRepository *repository = repository_of(loader, index);
 
-  network->conversion = graft_conversion_new(storage_of(network, loader->source.storage));
+  network->conversion = graft_conversion_new(storage_of(model, network, loader->source.storage));
   if (network->weights != NULL || model->family->native_checkpoint != NULL)
     return TRUE;
   if (needs_weights(loader))
@@ -626,6 +654,7 @@ assemble(Loader *loader, GError **error)
   if (model == NULL)
     return NULL;
 
+  const GraftVariant *variants = list_variants(model);
   const GraftFamily *family = find_family(model->index); /* which a variant may have changed */
   if (family != NULL && family != model->family)
     model = graft_model_move(model, family, source->lender);
@@ -636,7 +665,7 @@ assemble(Loader *loader, GError **error)
                              source->lender->title);
   model->overrides = source->overrides;
   if (loader->file != NULL && model->low_noise_denoiser != NULL &&
-      !open_other_expert(loader, model, error))
+      !open_other_expert(loader, model, variants, error))
     return NULL;
   if (!configure(loader, model, error) || (loader->depth != GRAFT_LOAD_SHAPES && !model->borrows &&
                                            !load_tokenizers(loader, model, error)))

@@ -65,6 +65,7 @@ graft_model_free(GraftModel *model)
   g_ptr_array_unref(model->layers);
   g_ptr_array_unref(model->tensors);
   g_free(model->variant_reason);
+  g_free(model->stand_in_reason);
   g_free(model->scheduler);
   g_free(model);
 }
@@ -286,14 +287,15 @@ graft_model_list_layers(GraftModel *model, GraftGraph *graph, GError **error)
     end++->tensors = is_listed ? model->tensors : NULL;
   }
   for (const GraftScope *scope = scopes; scope < end; scope++) {
-    GraftNetworkRole role = model->networks[scope - scopes]->role;
+    const GraftNetwork *network = scope->network;
 
     for (record_network(model, scope, &in); id < graph->tensors->len; id++) {
       const GraftTensor *tensor = graph->tensors->pdata[id];
 
-      model->sizes[role].parameters +=
-        tensor->role == GRAFT_ROLE_FROZEN ? graft_elements(tensor) : 0;
-      model->sizes[role].bytes += tensor->role == GRAFT_ROLE_FROZEN ? graft_bytes(tensor) : 0;
+      if (tensor->role == GRAFT_ROLE_FROZEN && network != model->stand_in) {
+        model->sizes[network->role].parameters += graft_elements(tensor);
+        model->sizes[network->role].bytes += graft_bytes(tensor);
+      }
     }
   }
   find_whole_layers(model);

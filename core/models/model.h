@@ -32,7 +32,10 @@ struct GraftModel {
   GraftNetwork *networks[GRAFT_MAX_NETWORKS + 1]; /* as the family lists them; ends with NULL */
   GraftNetwork *text_encoder, *vae, *image_encoder, *denoiser; /* the first of each role, or NULL */
   GraftNetwork *low_noise_denoiser;                            /* or NULL; see experts.h */
-  gboolean borrows;                                            /* all networks but the denoisers */
+  GraftNetwork
+    *stand_in; /* or NULL: an expert without a file, which has the other's weights and never runs */
+  char *stand_in_reason;                 /* a sentence that names the missing file */
+  gboolean borrows;                      /* all networks but the denoisers */
   GraftConfig *index, *scheduler_config; /* model_index.json and scheduler_config.json */
   GraftOverrides overrides;
   GraftStorage storage;        /* as it was asked for */

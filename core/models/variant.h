@@ -18,6 +18,7 @@ typedef struct {
   const char *index, *scheduler, *denoiser; /* what its configs say, for graft_constants() */
   const char *repository; /* on the hub, if its other networks are not the first's */
   gboolean is_distilled, is_unsupported;
+  gboolean adds_reference; /* it runs the others' very weights, and takes a --reference */
 } GraftVariant;
 
 /* Tells which of @variants is in @file. @reason is a full sentence for people. */

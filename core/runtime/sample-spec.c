@@ -42,6 +42,22 @@ size_like(GraftSize image, const GraftOptions *options, const GraftModel *model)
   return (GraftSize){size.width, size.height, 0};
 }
 
+static gboolean
+refuse_reference(const GraftModel *model, GError **error)
+{
+  for (const GraftVariant *variant = model->family->variants;
+       variant != NULL && variant->name != NULL; variant++)
+    if (variant->adds_reference)
+      return graft_refuse_option(
+        error, "reference",
+        _("%s starts from an image only with --variant %s. Set that, or leave out --reference."),
+        model->title, variant->name);
+  return graft_refuse_option(
+    error, "reference",
+    _("%s takes no reference images. Leave out --reference, or choose a model that edits."),
+    model->title);
+}
+
 /* With a @bucket, the reference is scaled to that, as in training. */
 static gboolean
 add_reference(GraftSampleSpec *spec, const GraftOptions *options, const GraftModel *model,
@@ -50,10 +66,7 @@ add_reference(GraftSampleSpec *spec, const GraftOptions *options, const GraftMod
   GraftBatchShape *shape = &spec->shape;
 
   if (!graft_model_takes(model, GRAFT_SOURCE_REFERENCES))
-    return graft_refuse_option(
-      error, "reference",
-      _("%s takes no reference images. Leave out --reference, or choose a model that edits."),
-      model->title);
+    return refuse_reference(model, error);
   if (shape->n_references == GRAFT_MAX_REFERENCES)
     return graft_refuse_option(error, "reference",
                                _("--reference takes at most %d images. Remove some."),

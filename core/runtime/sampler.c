@@ -56,6 +56,11 @@ graft_sampler_plan(const GraftSampler *self, GError **error)
   const GraftBatchShape *shape = &self->spec->shape;
   GraftEncodings encodings = graft_list_encodings(model, shape, 0);
 
+  if (model->stand_in != NULL)
+    return graft_refuse(error,
+                        _("%s A sample takes both. Add that file, or train without samples, with "
+                          "--sample-every 0."),
+                        model->stand_in_reason);
   if (!graft_pipeline_plan_modulation_cache(pipeline, error))
     return FALSE;
 

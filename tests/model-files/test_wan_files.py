@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from comparing import assert_same_bytes
-from harness import full, refusal, report
+from harness import events, full, graft, notices, refusal, report
 from quantising import rounded_copy, write_gguf
 from reference import native, wan
 from single_files import step_bytes
@@ -88,8 +88,37 @@ def test_one_expert_finds_the_other(tiny, variant, high, low):
     for index, path in enumerate(paths):
         assert_same_bytes(outcome(f"files{index}", **files | {"model": path}), expected)
 
-    paths[1].unlink()
-    assert paths[1].name in refusal("plan", **files | {"model": paths[0]})
+
+@pytest.mark.parametrize(
+    ("own", "other", "part", "own_range", "other_range"),
+    [
+        ("low", "high", "transformer_2", "max_timestep", "min_timestep"),
+        full("high", "low", "transformer", "min_timestep", "max_timestep"),
+    ],
+)
+def test_one_file_trains_its_expert_alone(tiny, own, other, part, own_range, other_range):
+    expert = wan.native_transformer(getattr(wan.tiny_pipeline("wan-a14b"), part))
+    files = single_files("wan-a14b", tiny("wan-a14b"))
+    files["model"], missing = write_part(f"{own}_noise", expert), f"{other}_noise.safetensors"
+
+    expected = outcome("folder", model=tiny("wan-a14b"), **{own_range: 875})
+    assert_same_bytes(outcome("alone", **files), expected)
+    assert [path.name for path in Path("alone").glob("*_noise*")] == [
+        f"lora_{own}_noise.safetensors"
+    ]
+    assert missing in notices(
+        events(**files, images="clips", output="told", steps=1, **SMALL_CLIPS)
+    )
+    count = sum(x.numel() for x in expert.values())
+    assert report("plan", **files)["parameters"]["denoiser"] == count
+
+    for message in (
+        refusal("plan", **files, **{other_range: 875}),
+        refusal("plan", **files, sample_prompt="a cat"),
+        refusal("sample", **files, output="out.webp", **SMALL_CLIPS),
+    ):
+        assert missing in message
+    assert report("plan", **files, sample_prompt="a cat", preview_model=tiny("wan-a14b"))["fits"]
 
 
 def test_gguf_gives_what_its_values_give(tiny):
@@ -134,6 +163,8 @@ def test_what_does_not_fit_is_refused(tiny):
     assert "--reference" in refusal("sample", model=tiny("wan-i2v"), **sampling)
     image = save_image("first.png", CLIP_SIZE, 0)
     assert "--reference" in refusal("sample", model=tiny("wan"), reference=image, **sampling)
+    message = refusal("sample", model=tiny("wan-5b"), reference=image, **sampling)
+    assert "--variant wan-2.2-5b-i2v" in message
     assert ".webp" in refusal("sample", model=tiny("wan"), **sampling | {"output": "out.png"})
 
     files = single_files("wan-i2v", tiny("wan-i2v"))
@@ -148,8 +179,11 @@ def test_wan_2_2_is_not_trained_as_2_1(tiny):
         files["model"] = files["model"].rename(Path(f"{name}.safetensors").absolute())
         return files
 
-    for name in ("Wan2_2-T2V-A14B-LOW_fp8_e4m3fn_scaled_KJ", "smoothWan22", "t2vHighV20", "A14B"):
-        assert "one of two experts" in refusal("plan", **named(name))
+    for name in ("Wan2_2-T2V-A14B-LOW_fp8_e4m3fn_scaled_KJ", "t2vHighV20"):
+        told = graft("plan", **named(name)).stdout
+        assert "one of two experts" in told and "--variant (wan-2.1, wan-2.2)" in told
+    for name in ("smoothWan22", "A14B"):
+        assert "--variant (wan-2.1, wan-2.2)" in refusal("plan", **named(name))
     assert report("plan", **files, variant="wan-2.1")["family"] == "wan"
     assert "does not say which" in refusal("plan", **files, variant="wan-2.2")
     for name in ("wan2.1_t2v_14B_fp16", "Wan2_1-T2V-14B_low", "wan_low_vram", "flowers"):

@@ -90,8 +90,8 @@ recognise_5b(GraftConfigInference transformer, const GraftSafetensors *file,
 /* The same weights serve both. */
 static const GraftVariant variants_5b[] = {
   {"wan-2.2-5b", "Wan 2.2 TI2V 5B", .hint = "\\b5 b\\b", .index = "{'_class_name': 'WanPipeline'}"},
-  {"wan-2.2-5b-i2v", "Wan 2.2 TI2V 5B (I2V)",
-   .index = "{'_class_name': 'WanImageToVideoPipeline'}"},
+  {"wan-2.2-5b-i2v", "Wan 2.2 TI2V 5B (I2V)", .index = "{'_class_name': 'WanImageToVideoPipeline'}",
+   .adds_reference = TRUE},
   {0},
 };
 
