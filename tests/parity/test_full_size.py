@@ -10,12 +10,13 @@ import transformers
 from PIL import Image
 
 from comparing import TOLERANCE, assert_step_matches, replay_of
+from files import read_json
 from harness import GIB, report
 from published import assemble, download_smollm, download_vae, skeleton
-from reference import tiny_parts
+from reference import tiny_parts, wan
 from reference.models import load_pipeline
 from reference.replay_families import Sdxl, error
-from tiny_data import LONG, MEDIUM, dataset, save_image
+from tiny_data import LONG, MEDIUM, clips, dataset, save_image
 from traced import sample, train
 
 
@@ -102,11 +103,11 @@ def still_parameters(vae):
     return sum((tensor[:, :, -1] if tensor.dim() == 5 else tensor).numel() for tensor in used)
 
 
-def with_denoiser(base, part, denoiser):
+def with_denoiser(base, part, denoiser, randomise=tiny_parts.randomise):
     """A copy of a tiny model around another denoiser, which gets random weights in bf16."""
     folder = shutil.copytree(base, Path("changed"), ignore=shutil.ignore_patterns(part))
     torch.manual_seed(0)
-    tiny_parts.randomise(denoiser.to_empty(device="cpu")).bfloat16().save_pretrained(folder / part)
+    randomise(denoiser.to_empty(device="cpu")).bfloat16().save_pretrained(folder / part)
     return folder
 
 
@@ -153,6 +154,32 @@ def test_blocks_of_full_width(shared, tiny, variant):
     try:
         options = {"steps": 2, "learning_rate": 1e-3, "layers": "linear", "precision": "fp32"}
         assert_step_matches(folder, train(folder, dataset([MEDIUM]), **options)[-1])
+    finally:
+        shutil.rmtree(folder)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("variant", "source", "part", "timesteps"),
+    [
+        ("wan-a14b", "t2v-A14B", "transformer_2", {"max_timestep": 875}),
+        ("wan-5b-i2v", "ti2v-5B", "transformer", {}),
+    ],
+)
+def test_wan_blocks_of_full_width(shared, tiny, variant, source, part, timesteps):
+    sizes = read_json(shared / f"model-configs/wan2.2/native/{source}.json")
+    changes = {"num_layers": 1, "num_attention_heads": sizes["num_heads"]}
+    changes |= {
+        "attention_head_dim": sizes["dim"] // sizes["num_heads"],
+        "ffn_dim": sizes["ffn_dim"],
+    }
+    denoiser = skeleton(tiny(variant) / part, **changes)
+    folder = with_denoiser(tiny(variant), part, denoiser, wan.randomise)
+    try:
+        options = {"steps": 2, "learning_rate": 1e-3, "layers": "linear", "precision": "fp32"}
+        trace = train(folder, clips([MEDIUM]), **options, frames=5, resolution=64, **timesteps)[-1]
+        assert {name.split(".")[0] for name in trace.modules()} == {part}
+        assert_step_matches(folder, trace)
     finally:
         shutil.rmtree(folder)
 
