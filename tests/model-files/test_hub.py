@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub import try_to_load_from_cache
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from files import edit_json, write
 from harness import command, events, full, graft, notices, refusal, report
-from hub_server import ID, UNET
+from hub_server import ID, UNET, Hub
 
 
 def cached(name):
@@ -221,6 +222,16 @@ def test_the_last_shard_is_checked_before_the_first_is_downloaded(hub, run):
 def test_what_is_no_safetensors_file_is_refused(hub, run, content):
     (hub.folder / UNET).write_bytes(content)
     assert f"“{ID}/{UNET}” is" in refusal("train", **run) and not hub.unet_ranges()
+
+
+@pytest.mark.parametrize("variant", ["klein", full("qwen-2.1"), full("anima"), full("wan-a14b")])
+def test_values_are_read_once_they_are_downloaded(tiny, variant, monkeypatch):
+    """Klein takes the statistics of its latents from tensors, which a header lacks."""
+    options = {"prompt": "a cat", "resolution": 32, "sample_steps": 1, "frames": 1}
+    with Hub(tiny(variant)).serving(monkeypatch):
+        graft("sample", model=ID, output="hub.png", **options)
+    graft("sample", model=tiny(variant), output="folder.png", **options)
+    assert Image.open("hub.png").tobytes() == Image.open("folder.png").tobytes()
 
 
 def test_scales_are_not_judged_from_a_header(hub, run):

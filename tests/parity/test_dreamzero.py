@@ -16,6 +16,7 @@ from comparing import TOLERANCE
 from files import column, lora, metrics, read_json
 from gpu import on_gpu, simulate
 from harness import BUILD, GIB, ROOT, events, full, graft, named, notices, of_kind, refusal, report
+from hub_server import ID, Hub
 from memory_settings import SPARING
 from published import dreamzero_config
 from reference import dreamzero, dreamzero_files, vocabularies, wan
@@ -154,6 +155,19 @@ def test_an_unknown_tensor_of_the_denoiser_is_refused(model):
     name = dreamzero.BASE + "blocks.2.modulation"
     folder = altered(model, lambda own: own | {name: np.zeros(1, np.float32)})
     assert f"unknown tensor “{name}”" in refusal("plan", model=folder)
+
+
+def test_a_native_checkpoint_on_the_hub_is_checked_from_its_headers(model, monkeypatch):
+    """A run first plans from the config, which implies the published encoders."""
+    options = {"model": ID, "tokenizer": model, "prompt": "a", "output": "a.webp"}
+    name = dreamzero.BASE + "blocks.2.modulation"
+    folder = altered(model, lambda own: own | {name: np.zeros(1, np.float32)})
+    with Hub(Path(folder)).serving(monkeypatch) as hub:
+        assert f"unknown tensor “{name}”" in refusal("sample", **options)
+        assert hub.gave_only_headers()
+        hub.folder, hub.commit = Path(model), "b" * 40
+        assert "--rollouts" in refusal("sample", **options)
+        assert list(Path("hf").rglob("*.safetensors"))
 
 
 @pytest.mark.parametrize(
