@@ -207,6 +207,8 @@ carry_timesteps(GraftSection train)
     graft_carry_shift(importer, 1);
   else if (importer->family->ai_toolkit_shift > 0)
     graft_carry_shift(importer, importer->family->ai_toolkit_shift);
+  else
+    graft_carry_flag(importer, "dynamic-shift", TRUE);
   if (!graft_matches(type, "sigmoid linear *shift"))
     graft_note_replaced(importer, graft_importer_printf(importer, "timestep_type=%s", type), ours);
 }

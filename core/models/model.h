@@ -53,6 +53,7 @@ struct GraftModel {
   GraftImageEmbeddingSpec image_embedding;
   GraftGuidanceSpec guidance;
   int boundary; /* the timestep below which the low-noise denoiser serves, or 0 */
+  gboolean has_default_shift; /* the overrides have left it to defaults.shift */
   gboolean takes_clip_skip;
   gboolean scales_references; /* to the resolution of samples, and not only if they are large */
   gboolean overflows_fp16;    /* its denoiser's activations may pass 65,504 */

@@ -450,12 +450,13 @@ const GraftOption graft_option_table[] = {
       "the extremes."), .range = {-1, 1.75}, .applies = is_mode},
   {OPTION("dynamic-shift", CHOICE, overrides.dynamic_shift, NOISE), RECIPE | ADVANCED, "auto",
    N_("Dynamic timestep shift"),
-   N_("Dynamic shift trains a flow model with more noise on larger images. Auto turns it on if "
-      "the model generates that way and no flow shift is set."), .choices = toggle,
+   N_("Dynamic shift trains a flow model with more noise on larger images. Off without a flow "
+      "shift takes the sampler’s fixed one, and auto leaves it to the flow shift."), .choices = toggle,
    .aliases = "dynamic_timestep_shifting flow_schedule_auto_shift flux_shift"},
   {OPTION("shift", REAL, overrides.shift, NOISE), RECIPE | AUTO | ADVANCED, "auto",
    N_("Flow shift"),
-   N_("A flow shift above 1 trains a flow model with more noise. Auto is the model’s own."),
+   N_("A flow shift above 1 trains a flow model with more noise. Auto is the family’s own for "
+      "training, which keeps more steps at low noise than its sampler’s."),
    .range = {0.01, 100}, .applies = may_shift_statically,
    .aliases = "discrete_flow_shift timestep_shift flow_schedule_shift"},
   {OPTION("weighting", CHOICE, overrides.weighting, NOISE), RECIPE | ADVANCED, "none",

@@ -35,6 +35,13 @@ typedef struct {
   int timesteps; /* GraftTimesteps */
   double logit_mean, logit_deviation, mode_scale;
   double shift;
-  int dynamic_shift; /* GraftToggle */
+  int dynamic_shift;          /* GraftToggle */
+  gboolean shifts_as_sampler; /* where those two are open, and not as the family trains */
   int weighting;     /* GraftWeighting */
 } GraftOverrides;
+
+static inline gboolean
+graft_shift_is_open(const GraftOverrides *overrides)
+{
+  return overrides->shift <= 0 && overrides->dynamic_shift == GRAFT_TOGGLE_AUTO;
+}

@@ -122,3 +122,10 @@ def test_a_release_gets_its_model(settings, model, mentioned):
     result = from_text(settings)
     assert (result["options"]["model"], result["options"]["variant"]) == (model, "")
     assert mentioned in notes(result) and "cannot train" not in notes(result)
+
+
+@pytest.mark.parametrize("arch", ["flux", "flux2", "qwen_image", "krea2"])
+def test_ai_toolkits_shift_is_the_schedulers(arch):
+    settings = json.loads(job(arch=arch))
+    settings["config"]["process"][0]["train"] = {"timestep_type": "shift"}
+    assert options(json.dumps(settings), "shift", "dynamic-shift") == ("auto", "on")

@@ -80,6 +80,23 @@ def test_shift_moves_the_same_timesteps(tiny, variant, shift, line):
     assert sigmas(traces).tolist() == pytest.approx(expected.tolist(), rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("variant", "settings", "shift"),
+    [
+        ("z-image", {}, 2),
+        ("z-image", {"dynamic_shift": "off"}, 6),
+        ("klein", {}, 2),
+        ("qwen-image", {}, 2.2),
+    ],
+)
+def test_a_family_trains_at_its_own_shift(tiny, variant, settings, shift):
+    folder, images = tiny(variant), dataset([SHORT])
+    plain = sigmas(train(folder, images, steps=3, **UNSHIFTED, output="plain"))
+    expected = shift * plain / (1 + (shift - 1) * plain)
+    found = sigmas(train(folder, images, steps=3, **settings))
+    assert found.tolist() == pytest.approx(expected.tolist(), rel=1e-5)
+
+
 @pytest.mark.parametrize("weighting", ["none", "sigma-sqrt", "cosmap"])
 def test_weightings_of_the_scripts(tiny, weighting):
     folder = tiny("z-image-turbo")

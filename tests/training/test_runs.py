@@ -153,6 +153,28 @@ def test_format_version_1_resumes(tmp_path):
         assert (resumed[name] - tensor).norm() <= 1e-3 * tensor.norm(), name
 
 
+@pytest.mark.parametrize(("variant", "dynamic"), [("klein", "on"), ("z-image", "off")])
+def test_a_run_keeps_the_shift_that_it_began_with(run, tiny, variant, dynamic):
+    """Version 0.1 trained at the sampler's shift, and left both options on auto in its preset."""
+    run |= {"model": tiny(variant), "resolution": 32, "steps": 3, "validate_every": 0}
+    old, new = run | {"output": "old"}, run | {"output": "new"}
+    graft("train", **old | {"output": "old-whole"}, dynamic_shift=dynamic)
+    graft("train", **new | {"output": "new-whole"})
+    graft("train", **old, dynamic_shift=dynamic, stop_after=1)
+    graft("train", **new, stop_after=1)
+    preset = Path("old/preset.graft")
+    preset.write_text(re.sub("dynamic-shift=.*", "dynamic-shift=auto", preset.read_text()))
+
+    for options in (old, new):
+        graft("train", output=options["output"], resume=True, stop_after=2)
+        assert "changed" not in notices(events(**options, shift="auto", resume=True))
+    tensors = {
+        name: b"".join(x.numpy().tobytes() for x in load_file(f"{name}/lora.safetensors").values())
+        for name in ("old", "old-whole", "new", "new-whole")
+    }
+    assert tensors["old"] == tensors["old-whole"] != tensors["new"] == tensors["new-whole"]
+
+
 def test_a_profile_times_what_the_plan_counts(run):
     run |= {"resolution": 16, "steps": 2, "validate_every": 0}
     graft("train", **run | {"output": "plain"})

@@ -63,7 +63,7 @@ TEST(the_catalogue)
 
   /* A model's preset applies before any of its files has come. */
   press("Tongyi-MAI/Z-Image");
-  g_assert_cmpfloat(settled_draft()->options->overrides.shift, ==, 2);
+  g_assert_cmpint(settled_draft()->options->warmup, ==, 100);
   type("search-models", "");
 
   g_assert_null(find("text-encoder"));
@@ -144,7 +144,7 @@ JOURNEY(the_last_model_is_remembered)
   set("model", "practice");
   set("model", at("absent"));
   g_assert_cmpstr(start_again()->model, ==, "Tongyi-MAI/Z-Image");
-  g_assert_cmpfloat(settled_draft()->options->overrides.shift, ==, 2);
+  g_assert_cmpint(settled_draft()->options->warmup, ==, 100);
 
   /* An edit has a choice of its own, whose parts go with it. */
   press("An edit, from pairs of images");

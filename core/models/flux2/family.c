@@ -85,7 +85,7 @@ configure(GraftModel *model, GError **error)
   model->name = klein ? "flux2-klein" : "flux2-dev";
   model->title = !klein ? "FLUX.2 dev" : large ? "FLUX.2 Klein 9B" : "FLUX.2 Klein 4B";
   model->defaults =
-    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4};
+    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4, .shift = 2};
   model->overflows_fp16 = TRUE; /* diffusers and ComfyUI both clip its streams in fp16 */
   if (klein &&
       graft_model_is_distilled(model, graft_config_flag(model->index, "is_distilled", FALSE))) {

@@ -44,7 +44,7 @@ configure(GraftModel *model, GError **error)
   model->name = "qwen-image";
   model->title = "Qwen-Image";
   model->defaults =
-    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4};
+    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4, .shift = 2.2};
   model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;
@@ -76,7 +76,6 @@ configure_edit(GraftModel *model, GError **error)
   model->title = graft_config_flag(model->denoiser->config, "zero_cond_t", FALSE)
                    ? "Qwen-Image-Edit 2511"
                    : "Qwen-Image-Edit 2509";
-  model->defaults.shift = 2.2;
   model->scales_references = TRUE;
   tower->area = 384 * 384;
   if (llm->sections[0] == 0) /* a single file does not say */

@@ -70,9 +70,10 @@ configure(GraftModel *model, GError **error)
 
   model->name = is_i2v ? "wan-i2v" : "wan";
   model->title = is_i2v ? "Wan 2.1 I2V" : "Wan 2.1";
+  /* 640 px is about the area of 832×480. */
   model->defaults = (GraftModelDefaults){640, .learning_rate = 1e-4, .sample_steps = 20,
-                                         .guidance = 5}; /* about the area of 832×480 */
-  model->scheduler = graft_flow_unipc_new(model->scheduler_config, &model->overrides, error);
+                                         .guidance = 5, .shift = 3};
+  model->scheduler = graft_flow_unipc_new(model->scheduler_config, graft_model_default_shift(model), error);
   return model->scheduler != NULL && graft_wan_configure_model(model, error);
 }
 

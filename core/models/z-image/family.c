@@ -45,7 +45,7 @@ configure(GraftModel *model, GError **error)
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
   model->defaults = (GraftModelDefaults){1024, .learning_rate = 1e-4,
-                                         .sample_steps = turbo ? 8 : 28, .guidance = turbo ? 0 : 4};
+                                         .sample_steps = turbo ? 8 : 28, .guidance = turbo ? 0 : 4, .shift = 2};
   model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;

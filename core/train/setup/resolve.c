@@ -2,8 +2,19 @@
 
 #include "models/experts.h"
 #include "options/dataset-folders.h"
+#include "runs/run-folder.h"
 #include "train/optimizer.h"
 #include "train/task.h"
+
+/* A run's preset records the family's shift. One that has none began with the sampler's. */
+static gboolean
+resumes_at_sampler_shift(const GraftOptions *options)
+{
+  g_autoptr(GraftOptions) saved = graft_options_new();
+
+  return options->resume && options->output != NULL &&
+         graft_run_load(saved, options->output, NULL) && graft_shift_is_open(&saved->overrides);
+}
 
 GraftModel *
 graft_options_open_model(const GraftOptions *options, const GraftDevice *device,
@@ -14,6 +25,7 @@ graft_options_open_model(const GraftOptions *options, const GraftDevice *device,
     options->overrides,      options->tokenizer,    options->image_encoder,
     options->text_encoder_2, options->variant,      .storage = options->weights};
 
+  source.overrides.shifts_as_sampler = resumes_at_sampler_shift(options);
   if (device != NULL && device->int8)
     source.storage |= GRAFT_STORAGE_FOR_INT8_MATMUL;
 
@@ -45,6 +57,8 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevic
     options->sample_steps = model->defaults.sample_steps;
   if (options->guidance == GRAFT_AUTO)
     options->guidance = model->defaults.guidance;
+  if (model->has_default_shift)
+    options->overrides.shift = model->defaults.shift;
   if (!graft_task_of(model)->caches_latents)
     options->cache_latents = GRAFT_TOGGLE_OFF;
   else if (options->cache_latents == GRAFT_TOGGLE_AUTO)
