@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Checks the layers of the source: which folder may include which, and that no modules include
-each other. A module is a header together with the .c file and any -private.h of its name."""
+each other. A module is a header together with the .c file and any -private.h of its name. It also
+checks that no code outside core/models/ names a family."""
 
 import graphlib
 import re
@@ -23,6 +24,39 @@ HIDDEN_FROM_WINDOW = re.compile(
 )
 FAMILY = re.compile(r"core/models/([^/]+)/")
 BUILDS_ON = {("dreamzero", "wan"), ("chroma", "flux1")}
+
+# A family is known by the start of its folder's name, and some by a model's name too.
+FOLDERS = (path.parent.name for path in (ROOT / "core/models").glob("*/family.c"))
+NAMES = {re.sub(r"-?\d+$", "", name).replace("-", ".?") for name in FOLDERS}
+NAMES |= {"klein", "kontext", "stable.?diffusion"}
+FAMILY_NAME = re.compile(rf"(?<![a-z])({'|'.join(sorted(NAMES))})(?![a-z])", re.IGNORECASE)
+
+# Other programs, a model that Graft lacks, and other trainers' keys that hold for every family.
+NOT_A_FAMILY = re.compile(
+    r"sd.scripts|stable-diffusion-webui|sd3|sdxl_cache_text_encoder"
+    r"|flux_(shift|schedule_|guidance_|lora_target)",
+    re.IGNORECASE,
+)
+# In the first two, chroma is that of a colour. The UNet knows the depths of a published one.
+MAY_NAME = {
+    "core/dataset/robot/colour-jitter.c": "chroma",
+    "core/io/image/decode-heif.c": "chroma",
+    "core/networks/unet-file.c": "sdxl",
+}
+LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|/\*.*?\*/""", re.DOTALL)
+
+
+def list_named_families() -> Iterator[str]:
+    """A comment may still cite a model, as the source of a fact."""
+    for path in sorted(path for top in ["app", "core", "ui"] for path in (ROOT / top).rglob("*.*")):
+        source = str(path.relative_to(ROOT))
+        if source.startswith("core/models/") or not re.fullmatch(r"\.(c|h|cuh?|ui)", path.suffix):
+            continue
+        code = LITERAL_OR_COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), path.read_text())
+        for number, line in enumerate(code.split("\n"), 1):
+            for name in FAMILY_NAME.findall(NOT_A_FAMILY.sub(" ", line)):
+                if name.lower() != MAY_NAME.get(source):
+                    yield f"{source}:{number} names the family “{name}”. Ask core/models/ instead."
 
 
 def list_includes() -> Iterator[tuple[str, str]]:
@@ -50,6 +84,8 @@ def is_allowed(source: str, header: str) -> bool:
 
 
 def list_faults() -> Iterator[str]:
+    yield from list_named_families()
+
     modules: dict[str, set[str]] = {}
     for source, header in list_includes():
         if not is_allowed(source, header):

@@ -180,7 +180,7 @@ add_file(Search *search, const char *path, const char *name, FolderInfo info)
     add_image(search, path, info);
   else if (search->is_main && graft_is_video_name(name))
     graft_dataset_skip(search->dataset, path,
-                       _("It is a video, which only a video model such as Wan learns from"), FALSE)
+                       _("It is a video, which only a video model learns from"), FALSE)
       ->is_video = TRUE;
   else if (graft_is_table_name(name))
     g_ptr_array_add(search->listing->tables, g_strdup(path));

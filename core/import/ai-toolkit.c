@@ -19,10 +19,9 @@ static const char usual_dataset[] = "type=image buckets=true scale=1 network_wei
 static void
 carry_model(GraftSection model)
 {
-  const char *kind = "sd1";
+  const char *kind = graft_trainer_defaults[GRAFT_TRAINER_AI_TOOLKIT].name;
 
-  for (const char *const *key = GRAFT_STRINGS("is_v2", "is_xl", "is_flux", "is_v3", "is_pixart",
-                                              "is_auraflow", "is_lumina2");
+  for (const char *const *key = graft_ai_toolkit_switches;
        *key != NULL; key++)
     if (graft_take_flag(model, *key, FALSE))
       kind = *key + strlen("is_");

@@ -4,22 +4,6 @@
 
 #include <math.h>
 
-/* A script's defaults. */
-typedef struct {
-  const char *names;
-  const char *resolution, *batch_size;
-  double epochs, validation_epochs, rate, decay;
-  double text_rate, text_decay; /* NaN where they are those of the rest */
-} Script;
-
-static const Script scripts[] = {
-  {"train_text_to_image_lora.py", "512", "16", 100, 1, 1e-4, 1e-2, NAN, NAN},
-  {"train_text_to_image_lora_sdxl.py", "1024", "16", 100, 1, 1e-4, 1e-2, NAN, NAN},
-  {"train_dreambooth_lora.py", "512", "4", 1, 50, 5e-4, 1e-2, NAN, NAN},
-  {"train_dreambooth_lora_sdxl.py", "1024", "4", 1, 50, 1e-4, 1e-4, 5e-6, 1e-3},
-  {"train_dreambooth_lora_*.py", "512", "4", 1, 50, 1e-4, 1e-4, 5e-6, 1e-3},
-};
-
 /* Those that are read. */
 static const char known_flags[] =
   "pretrained_model_name_or_path pretrained_vae_model_name_or_path tokenizer_name output_dir seed "
@@ -61,10 +45,8 @@ guess_script(GraftSection flags)
 
   /* Flow models come first, even those that Graft cannot train: their names may have "xl" too. */
   const char *ending = *family != NULL ? (*family)->aliases->diffusers_script[1] : "";
-  if (*family == NULL || !(*family)->aliases->is_flow)
-    ending = graft_matches(name, "*flux*")                ? "_flux"
-             : graft_matches(name, "*sd3* *diffusion-3*") ? "_sd3"
-                                                          : ending;
+  if ((*family == NULL || !(*family)->aliases->is_flow) && graft_matches(name, "*sd3* *diffusion-3*"))
+    ending = "_sd3";
 
   const char *script = graft_importer_printf(flags.importer, "train_dreambooth_lora%s.py", ending);
   graft_note_changed(flags.importer,
@@ -72,13 +54,14 @@ guess_script(GraftSection flags)
   return script;
 }
 
-static const Script *
+static const GraftDiffusersScript *
 find_script(GraftImporter *importer, const char *name)
 {
-  for (gsize i = 0; !strstr(name, "advanced") && i < G_N_ELEMENTS(scripts); i++)
-    if (graft_matches(name, scripts[i].names))
-      return &scripts[i];
-  if (graft_matches(name, "train_dreambooth* train_text_to_image* train_db.py sdxl_train.py") &&
+  for (const GraftDiffusersScript *script = graft_diffusers_scripts;
+       !strstr(name, "advanced") && script->names != NULL; script++)
+    if (graft_matches(name, script->names))
+      return script;
+  if (graft_matches(name, graft_fine_tuning_scripts) &&
       strstr(name, "lora") == NULL)
     graft_refuse_fine_tuning(importer);
   else
@@ -91,7 +74,7 @@ find_script(GraftImporter *importer, const char *name)
 }
 
 static void
-carry_images(GraftSection flags, const Script *script)
+carry_images(GraftSection flags, const GraftDiffusersScript *script)
 {
   GraftImporter *importer = flags.importer;
   const char *dataset = graft_take_text(flags, "dataset_name", NULL);
@@ -168,7 +151,7 @@ carry_network(GraftSection flags)
 }
 
 static void
-carry_optimizer(GraftSection flags, const Script *script)
+carry_optimizer(GraftSection flags, const GraftDiffusersScript *script)
 {
   GraftImporter *importer = flags.importer;
   const char *name = graft_take_text(flags, "optimizer", "adamw");
@@ -204,7 +187,7 @@ carry_optimizer(GraftSection flags, const Script *script)
 }
 
 static void
-carry_duration(GraftSection flags, const Script *script)
+carry_duration(GraftSection flags, const GraftDiffusersScript *script)
 {
   GraftImporter *importer = flags.importer;
   double steps = graft_take_number(flags, "max_train_steps", 0);
@@ -218,7 +201,7 @@ carry_duration(GraftSection flags, const Script *script)
 }
 
 static void
-carry_validation(GraftSection flags, const Script *script)
+carry_validation(GraftSection flags, const GraftDiffusersScript *script)
 {
   GraftImporter *importer = flags.importer;
   const char *prompt = graft_take_text(flags, "validation_prompt", NULL);
@@ -259,7 +242,7 @@ graft_import_diffusers(GraftSection flags, const char *script_name)
 {
   GraftImporter *importer = flags.importer;
   const char *name = *script_name != '\0' ? script_name : guess_script(flags);
-  const Script *script = find_script(importer, name);
+  const GraftDiffusersScript *script = find_script(importer, name);
 
   if (script == NULL)
     return;

@@ -63,8 +63,8 @@ carry_directory(GraftSection directory)
 
   take_sizes(directory, &folder.resolutions, graft_importer_keep(importer, lengths));
   graft_importer_add_folder(importer, &folder);
-  if (g_strcmp0(importer->family_name, "qwen-image") == 0 && json_array_size(folder.references) > 0)
-    graft_note_untrainable(importer, "Qwen-Image-Edit");
+  if (importer->family->diffusion_pipe_edit != NULL && json_array_size(folder.references) > 0)
+    graft_note_untrainable(importer, importer->family->diffusion_pipe_edit);
   graft_carry_frame_buckets(importer, lengths, "frame_buckets");
   shuffles |= graft_take_number(directory, "cache_shuffle_num", 0) > 0;
   graft_carry_shared(importer, "shuffle-tags", shuffles ? "on" : "off");
@@ -90,30 +90,13 @@ carry_dataset(GraftSection file)
   graft_note_rest(file, usual_directory, unneeded_in_directory);
 }
 
-/* The folder that Wan's authors publish has pickles. Its diffusers version has the same weights. */
-static const char *
-take_whole_model(GraftSection model)
-{
-  GraftImporter *importer = model.importer;
-  const char *folder = graft_take_text(model, "ckpt_path", NULL);
-
-  if (folder == NULL)
-    return graft_take_text(model, "diffusers_path", NULL);
-  if (!graft_matches(graft_basename(folder), "Wan2.1-T2V-1.3B Wan2.1-T2V-14B Wan2.1-I2V-14B-???P"))
-    return folder;
-
-  const char *id = graft_importer_printf(importer, "Wan-AI/%s-Diffusers", graft_basename(folder));
-  graft_note_changed(importer, _("“%s” is taken to be “%s”."), folder, id);
-  return id;
-}
-
 static void
 carry_model(GraftSection model)
 {
   GraftImporter *importer = model.importer;
   GraftSection encoder =
     graft_section_at(model, graft_take_list(model, "text_encoders"), 0, "model.text_encoders.");
-  const char *whole = take_whole_model(model);
+  const char *whole = graft_take_text(model, "ckpt_path", graft_take_text(model, "diffusers_path", NULL));
   const char *type = graft_take_text(model, "transformer_dtype",
                                      graft_take_text(model, "diffusion_model_dtype", "bfloat16"));
 

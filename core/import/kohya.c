@@ -2,18 +2,12 @@
  * into the arguments that it would pass. */
 #include "import/importer.h"
 
-#define SDXL_BASE "stabilityai/stable-diffusion-xl-base-1.0"
-
 /* The fields that count for only some models or network types. */
 static const char unused[] =
-  "model_list model_type flux1_* sd3_* hunyuan_* anima_* lumina_* ae clip_l clip_g* *t5* "
+  "model_list model_type ae clip_l clip_g* *t5* "
   "discrete_flow_shift model_prediction_type timestep_sampling guidance_scale train_blocks "
   "train_*_block_indices logit_* mode_scale weighting_scheme ggpo_* unit train_on_input constrain "
   "conv_dim conv_alpha factor dora_wd LyCORIS_preset show_timesteps_resolution";
-
-static const char unprefixed[] =
-  "ae clip_l t5xxl t5xxl_max_token_length apply_t5_attn_mask discrete_flow_shift "
-  "model_prediction_type timestep_sampling guidance_scale model_type";
 
 static void
 put(GraftSection root, const char *key, json_t *value)
@@ -39,22 +33,14 @@ drop_zero(GraftSection root, const char *key)
   return number;
 }
 
-static const char *
+static const GraftKohyaScript *
 choose_script(GraftSection root)
 {
-  static const char *const boxes[][2] = {
-    {"sdxl", "sdxl_train_network.py"},
-    {"flux1_checkbox", "flux_train_network.py"},
-    {"sd3_checkbox", "sd3_train_network.py"},
-    {"hunyuan_image_checkbox", "hunyuan_image_train_network.py"},
-    {"anima_checkbox", "anima_train_network.py"},
-    {"lumina_checkbox", "lumina_train_network.py"},
-  };
+  const GraftKohyaScript *script = graft_kohya_scripts;
 
-  for (gsize i = 0; i < G_N_ELEMENTS(boxes); i++)
-    if (graft_take_flag(root, boxes[i][0], FALSE))
-      return boxes[i][1];
-  return "train_network.py";
+  while (script->checkbox != NULL && !graft_take_flag(root, script->checkbox, FALSE))
+    script++;
+  return script;
 }
 
 static void
@@ -72,7 +58,7 @@ choose_network(GraftSection root)
   const char *type = graft_take_text(root, "LoRA_type", NULL);
   g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "standard", -1);
   gboolean is_lycoris = graft_matches(plain, "lycoris/* locon");
-  const char *kind = graft_matches(plain, "standard flux1 anima *locon") ? "lora"
+  const char *kind = graft_matches(plain, graft_kohya_lora_types) ? "lora"
                      : graft_matches(plain, "*lokr")                     ? "lokr"
                                                                          : plain;
   json_t *keywords = json_pack("[o]", json_sprintf("algo=%s", kind));
@@ -125,19 +111,17 @@ choose_learning_rates(GraftSection root)
     put(root, "network_train_text_encoder_only", json_true());
 }
 
-/* A script's own fields start with its name, but for those of the first flow model that it had. */
 static json_t *
-take_own_fields(GraftSection root, const char *script)
+take_own_fields(GraftSection root, const GraftKohyaScript *script)
 {
-  g_autofree char *prefix = g_strndup(script, strlen(script) - strlen("train_network.py"));
   json_t *own = graft_importer_keep(root.importer, json_object()), *value;
   const char *key;
 
   json_object_foreach (root.object, key, value) {
-    if (g_str_equal(prefix, "flux_") && graft_matches(key, unprefixed))
+    if (graft_matches(key, script->own_fields))
       json_object_set(own, key, value);
-    else if (g_str_equal(prefix, "anima_") && g_str_has_prefix(key, prefix))
-      json_object_set(own, key + strlen(prefix), value);
+    else if (script->prefix != NULL && g_str_has_prefix(key, script->prefix))
+      json_object_set(own, key + strlen(script->prefix), value);
   }
   return own;
 }
@@ -146,17 +130,16 @@ void
 graft_import_kohya_ss(GraftSection root)
 {
   GraftImporter *importer = root.importer;
-  const char *script = choose_script(root), *key;
+  const GraftKohyaScript *script = choose_script(root);
+  const char *key;
   json_t *value;
 
-  if (g_str_has_prefix(script, "sdxl"))
-    put(root, "pretrained_model_name_or_path",
-        json_string(graft_take_text(root, "pretrained_model_name_or_path", NULL)));
-  if (g_str_has_prefix(script, "sdxl") &&
-      json_object_get(root.object, "pretrained_model_name_or_path") == NULL) {
-    put(root, "pretrained_model_name_or_path", json_string(SDXL_BASE));
-    graft_note_changed(importer, _("The settings are for SDXL but name no model, so it is “%s”."),
-                       SDXL_BASE);
+  if (script->model != NULL) {
+    const char *model = graft_take_text(root, "pretrained_model_name_or_path", NULL);
+
+    put(root, "pretrained_model_name_or_path", json_string(model != NULL ? model : script->model));
+    if (model == NULL)
+      graft_note_changed(importer, _("The settings name no model, so it is “%s”."), script->model);
   }
   choose_network(root);
   choose_duration(root);
@@ -174,7 +157,7 @@ graft_import_kohya_ss(GraftSection root)
   json_t *own = take_own_fields(root, script);
   g_autoptr(json_t) fields = json_copy(root.object);
   json_object_foreach (fields, key, value)
-    if (graft_matches(key, unused))
+    if (graft_matches(key, unused) || graft_matches(key, graft_kohya_model_fields))
       json_object_del(root.object, key);
   json_object_update(root.object, own);
 
@@ -186,6 +169,6 @@ graft_import_kohya_ss(GraftSection root)
 
   graft_complete_flags(more, graft_sd_scripts_flags);
   json_object_update(root.object, more.object);
-  graft_import_sd_scripts(root, script);
+  graft_import_sd_scripts(root, script->script);
   importer->result->source = "kohya_ss";
 }

@@ -17,6 +17,15 @@ is_pickle(const char *source)
   return graft_matches(source, "*.pth *.pt *.ckpt *.bin");
 }
 
+static gboolean
+is_published_pickle(const char *name)
+{
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++)
+    if ((*family)->aliases != NULL && graft_matches(name, (*family)->aliases->pickles))
+      return TRUE;
+  return FALSE;
+}
+
 static const char *
 plain_name(GraftImporter *importer, const char *name)
 {
@@ -173,16 +182,14 @@ graft_importer_source(GraftImporter *importer, const GraftOption *option, const 
   if (g_regex_match_simple("^" HUB "[^/]+/[^/]+(/|/tree/main/?)?$", text, 0, 0))
     return text;
   for (const GraftRelease *release = graft_releases; release->family != NULL; release++) {
-    if (graft_matches(text, release->copies)) {
+    if (graft_matches(text, release->copies) || graft_matches(graft_basename(text), release->copies)) {
       graft_note_changed(importer, _("“%s” is taken to be “%s”."), text, release->model);
       return release->model;
     }
   }
-  if (graft_matches(graft_basename(text),
-                    "Wan2.[12]_VAE.pth models_t5_umt5-xxl-enc-bf16.pth "
-                    "models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth")) {
+  if (is_published_pickle(graft_basename(text))) {
     graft_note_changed(importer,
-                       _("“%s” is a pickle, so Graft downloads Wan’s own copy from Hugging Face."),
+                       _("“%s” is a pickle, so Graft downloads the model’s own copy from Hugging Face."),
                        graft_basename(text));
     return NULL;
   }

@@ -373,7 +373,7 @@ carry_parts(GraftSection root)
   carry_quantisation(denoiser, graft_take_text(root, "weight_dtype", "NONE"));
   graft_carry_denoiser(
     importer, graft_take_text(denoiser, "model_name", NULL),
-    graft_take_text(root, "base_model_name", "stable-diffusion-v1-5/stable-diffusion-v1-5"));
+    graft_take_text(root, "base_model_name", graft_trainer_defaults[GRAFT_TRAINER_ONETRAINER].model));
   graft_copy(denoiser, "guidance_scale", "embedded-guidance", "1");
   graft_copy(vae, "model_name", "vae", NULL);
   graft_note_rest(denoiser, usual_part, unneeded_in_part);
@@ -486,7 +486,7 @@ void
 graft_import_onetrainer(GraftSection root)
 {
   GraftImporter *importer = root.importer;
-  const char *type = graft_take_text(root, "model_type", "STABLE_DIFFUSION_15");
+  const char *type = graft_take_text(root, "model_type", graft_trainer_defaults[GRAFT_TRAINER_ONETRAINER].name);
 
   importer->result->source = "OneTrainer";
   graft_update_onetrainer(root);

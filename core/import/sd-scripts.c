@@ -1,6 +1,7 @@
 /* The training arguments of sd-scripts and musubi-tuner, from a command line or a TOML file. */
 #include "base/format.h"
 #include "import/importer.h"
+#include "models/family.h"
 
 #include <math.h>
 
@@ -289,13 +290,13 @@ carry_diffusion(GraftSection arguments)
 {
   GraftImporter *importer = arguments.importer;
   gboolean is_xl = importer->family->has_two_clips;
+  int limit = is_xl ? 225 : 75;
   double tokens = graft_take_number(arguments, "max_token_length", 75);
   double skip = graft_take_number(arguments, "clip_skip", 1);
 
-  if (tokens != (is_xl ? 225 : 75))
-    graft_note_changed(importer, _("Captions are cut at 225 tokens for SDXL and at 75 for Stable "
-                                   "Diffusion, whatever max_token_length says."));
-  if (skip > 1 && !is_xl) /* which it ignores for SDXL */
+  if (tokens != limit)
+    graft_note_changed(importer, _("Captions are cut at %d tokens for this model, whatever max_token_length says."), limit);
+  if (skip > 1 && !is_xl) /* which it ignores with two CLIPs */
     graft_carry_number(importer, "clip-skip", skip);
   graft_copy_number(arguments, "min_snr_gamma", "min-snr", 0);
   if (graft_take_flag(arguments, "v_parameterization", FALSE))
@@ -304,13 +305,25 @@ carry_diffusion(GraftSection arguments)
     graft_carry_flag(importer, "zero-snr", TRUE);
 }
 
+static const char *
+take_family_flag(GraftSection arguments)
+{
+  for (const GraftFamily *const *family = graft_families; *family != NULL; family++) {
+    const char *flag = (*family)->aliases != NULL ? (*family)->aliases->sd_scripts_flag : NULL;
+
+    if (flag != NULL && graft_take_flag(arguments, flag, FALSE))
+      return flag;
+  }
+  return NULL;
+}
+
 /* A file of arguments may not say which script it is for. */
 static void
 detect_family(GraftSection arguments, const char *script)
 {
   GraftImporter *importer = arguments.importer;
   const char *module = graft_json_get_string(arguments.object, "network_module");
-  const char *kind = graft_take_flag(arguments, "sdxl", FALSE) ? "sdxl" : NULL;
+  const char *kind = take_family_flag(arguments);
   gboolean has_dit = json_object_get(arguments.object, "dit") != NULL;
   gboolean has_t5 = json_object_get(arguments.object, "t5xxl") != NULL;
   gboolean has_ae = json_object_get(arguments.object, "ae") != NULL;
@@ -330,10 +343,10 @@ detect_family(GraftSection arguments, const char *script)
                         : has_t5 && has_ae ? "t5xxl+ae"
                         : has_t5           ? "t5xxl"
                                            : "ae");
-  /* One script trains a family and its relative without CLIP. */
-  if (importer->family->has_clip_and_t5 &&
-      g_str_equal(graft_take_text(arguments, "model_type", ""), "chroma"))
-    graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS, "chroma");
+
+  const char *relative = importer->family->sd_scripts_relative;
+  if (relative != NULL && g_str_equal(graft_take_text(arguments, "model_type", ""), relative))
+    graft_detect_family(importer, GRAFT_TRAINER_SD_SCRIPTS, relative);
   if (has_dit)
     importer->result->source = "musubi-tuner";
 }

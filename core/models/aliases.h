@@ -39,6 +39,10 @@ typedef struct {
   const char *diffusers_script[2];   /* patterns for model ids, and the end of its script's name */
   const char *onetrainer_filters[3]; /* its layers: attn-only, attn-mlp and blocks, if unusual */
   const char *musubi_versions[4][2]; /* model_version's patterns and --variant; ends with NULLs */
+  const char *sd_scripts_flag;     /* a switch among the arguments that chooses it, and its name */
+  const char *sd_scripts_relative; /* the model_type with which its script trains another family */
+  const char *diffusion_pipe_edit; /* the untrainable model that control images turn it into */
+  const char *pickles;             /* patterns for its makers' files that the hub has a copy of */
   const GraftFlavour *flavours;      /* the default first; ends with {0} */
 } GraftAliases;
 
@@ -61,3 +65,44 @@ extern const GraftRelease graft_releases[];
 /* Whether Graft cannot train the model whose file or repository has this name, in lower case and
  * with only its letters and digits. */
 gboolean graft_is_untrainable_name(const char *name);
+
+/* scripts.c has the rest: where a trainer chooses among several families, or assumes one. */
+
+/* What a trainer takes where its settings say nothing. */
+typedef struct {
+  const char *name, *model;
+  const char *vae; /* patterns */
+} GraftTrainerDefaults;
+
+extern const GraftTrainerDefaults graft_trainer_defaults[GRAFT_N_TRAINERS];
+
+/* The switches that ai-toolkit had before arch, each "is_" and a name. It ends with NULL. */
+extern const char *const graft_ai_toolkit_switches[];
+
+/* A script of sd-scripts, as kohya_ss offers it. */
+typedef struct {
+  const char *checkbox, *script;
+  const char *model;      /* optional: for settings that name none */
+  const char *prefix;     /* optional: of the fields that it is passed, without that */
+  const char *own_fields; /* optional: patterns for those that it is passed as they are */
+} GraftKohyaScript;
+
+/* The first whose box is checked counts, and the last has none. */
+extern const GraftKohyaScript graft_kohya_scripts[];
+
+/* Patterns for the fields that count for only some of those, and for their types of plain LoRA. */
+extern const char graft_kohya_model_fields[], graft_kohya_lora_types[];
+
+/* The defaults of one of diffusers' LoRA scripts. */
+typedef struct {
+  const char *names; /* patterns */
+  const char *resolution, *batch_size;
+  double epochs, validation_epochs, rate, decay;
+  double text_rate, text_decay; /* NaN where they are those of the rest */
+} GraftDiffusersScript;
+
+/* The first that matches counts, and it ends with {0}. */
+extern const GraftDiffusersScript graft_diffusers_scripts[];
+
+/* Patterns for the scripts that train a whole model, unless their name has "lora". */
+extern const char graft_fine_tuning_scripts[];

@@ -126,6 +126,7 @@ typedef struct {
     gboolean kohya_is_native;  /* kohya's keys have the denoiser's native names, not diffusers' */
     gboolean all_are_native;   /* so have the keys of every layout, since ComfyUI knows no others */
     gboolean lists_tags;       /* the metadata also has the trigger word as kohya's only tag */
+    gboolean lokr_in_diffusers; /* diffusers loads a LoKr for it, if that has its own keys */
     const char *native_only;   /* optional: matches the layers that ComfyUI knows only natively */
     const char *native_prefix; /* optional: replaces all that; see lora-files/native-layout.h */
   } lora;

@@ -1,4 +1,5 @@
 core_sources += files(
+  'benchmark-cases.c',
   'catalogue.c',
   'experts.c',
   'family.c',
@@ -7,6 +8,7 @@ core_sources += files(
   'native-checkpoint.c',
   'policy.c',
   'releases.c',
+  'scripts.c',
   'shared-encoders.c',
   'single-file.c',
   'target-layers.c',

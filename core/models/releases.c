@@ -1,6 +1,9 @@
 /* What other trainers call the models that share a family's script. */
 #include "models/aliases.h"
 
+/* The folder that its makers publish has pickles. Its diffusers version has the same weights. */
+#define WAN_FOLDER(name) {"wan", .model = "Wan-AI/" name "-Diffusers", .copies = (name)}
+
 const GraftRelease graft_releases[] = {
   {"flux1", "kontext flux_kontext* *_flux_kontext*", .variant = "flux1-kontext"},
   {"qwen-image-2.1", "qwen_image_2", .model = "Qwen/Qwen-Image-2.1",
@@ -14,13 +17,17 @@ const GraftRelease graft_releases[] = {
   {"wan", "t2v-1.3B t2[vi]-14B i2v-14B", .musubi_key = "task"},
   {"wan", "i2v-A14B wan22_14b_i2v* i2v-14b-2.2-* Wan2.2-I2V-A14B*",
    .model = "Wan-AI/Wan2.2-I2V-A14B-Diffusers",
-   .copies = "Wan2.2-I2V-A14B */Wan2.2-I2V-A14B ai-toolkit/Wan2.2-I2V-A14B-*", .has_experts = TRUE},
+   .copies = "Wan2.2-I2V-A14B ai-toolkit/Wan2.2-I2V-A14B-*", .has_experts = TRUE},
   {"wan", "t2v-A14B wan22_14b wan22_14b:* Wan2.2-T2V-A14B*",
    .model = "Wan-AI/Wan2.2-T2V-A14B-Diffusers",
-   .copies = "Wan2.2-T2V-A14B */Wan2.2-T2V-A14B ai-toolkit/Wan2.2-T2V-A14B-*", .has_experts = TRUE},
+   .copies = "Wan2.2-T2V-A14B ai-toolkit/Wan2.2-T2V-A14B-*", .has_experts = TRUE},
   {"wan", "ti2v-5B wan22_5b* ti2v-5b-2.2 Wan2.2-TI2V-5B*",
-   .model = "Wan-AI/Wan2.2-TI2V-5B-Diffusers", .copies = "Wan2.2-TI2V-5B */Wan2.2-TI2V-5B"},
+   .model = "Wan-AI/Wan2.2-TI2V-5B-Diffusers", .copies = "Wan2.2-TI2V-5B"},
   {"wan", .names = "wan_2_2*"},
+  WAN_FOLDER("Wan2.1-T2V-1.3B"),
+  WAN_FOLDER("Wan2.1-T2V-14B"),
+  WAN_FOLDER("Wan2.1-I2V-14B-480P"),
+  WAN_FOLDER("Wan2.1-I2V-14B-720P"),
   {0},
 };
 

@@ -81,7 +81,7 @@ const GraftOption graft_option_table[] = {
    N_("The tokenizer’s folder or Hugging Face id. A single-file model has none, so without this "
       "Graft downloads its family’s from Hugging Face."), .aliases = "tokenizer_name"},
   {OPTION("variant", TEXT, variant, MODEL), RECIPE | SAMPLE | ADVANCED, "", N_("Model variant"),
-   N_("The model variant, such as klein-base or z-image-turbo, where the file’s shapes cannot "
+   N_("The model variant, such as a base or a distilled one, where the file’s shapes cannot "
       "tell. Without it, Graft goes by the file’s metadata and name."),
    .aliases = "model_version model_flavour"},
   {OPTION("weights", CHOICE, weights, MODEL), RECIPE | SAMPLE | ADVANCED, "as-stored",
@@ -228,7 +228,7 @@ const GraftOption graft_option_table[] = {
   {OPTION("instruction-template", TEXT, instruction_template, ROBOT),
    RECIPE | PRIVATE | ADVANCED, "", N_("Instruction template"),
    .help = N_("The instruction template is the caption of an episode, with [task] in place of "
-              "its instruction. The default describes the views as DreamZero’s captions do.")},
+              "its instruction. The default describes the views as the model’s own captions do.")},
   {OPTION("augment", SWITCH, augment, ROBOT), RECIPE | ADVANCED, "on", N_("Camera augmentation"),
    .help = N_("Camera augmentation shifts each view a little and jitters its colours at every "
               "step.")},

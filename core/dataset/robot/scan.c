@@ -125,7 +125,7 @@ scan(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress,
   if (!is_needed_by(folders.spec)) {
     graft_dataset_skip(
       dataset, folders.images,
-      _("It is a robot’s dataset, which only a model such as DreamZero learns from"), FALSE)
+      _("It is a robot’s dataset, which only a model that learns actions can use"), FALSE)
       ->is_video = TRUE;
     return TRUE;
   }
@@ -163,8 +163,8 @@ refuse_empty(const GraftDataset *dataset, const char *folder, GError **error)
   if (dataset->format == NULL)
     return graft_refuse_option(
       error, "images",
-      _("“%s” is a robot’s dataset. Choose a model that learns actions, such as "
-        "DreamZero, or set --images to a folder within it."),
+      _("“%s” is a robot’s dataset. Choose a model that learns actions, or "
+        "set --images to a folder within it."),
       folder);
   if (first == NULL)
     return graft_refuse(error, _("“%s” has no episodes. Record some, or choose another dataset."),

@@ -158,7 +158,8 @@ static const GraftAliases aliases = {
   .sd_scripts_shift = 3,
   .onetrainer_filters = {[1] = "attn,ff\\.net,proj_mlp"},
   .embeds_guidance = TRUE,
-  .diffusers_script = {"*flux.1* *flux1*", "_flux"},
+  .diffusers_script = {"*flux*", "_flux"}, /* the later ones come first */
+  .sd_scripts_relative = "chroma",
   .flavours = flavours,
 };
 

@@ -180,7 +180,7 @@ const GraftFamily graft_family_flux2 = {
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT, GRAFT_REFERENCES_INPUT},
   .recognise = recognise,
   .targets = {"\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b", .linear = "transformer_blocks\\."},
-  .lora = {.kohya_is_native = TRUE,
+  .lora = {.kohya_is_native = TRUE, .lokr_in_diffusers = TRUE,
            .lists_tags = TRUE,
            .native_only = "\\.time_guidance_embed\\.|_stream_modulation"},
   .variants = variants,

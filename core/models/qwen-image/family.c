@@ -119,6 +119,7 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_SIMPLETUNER] = "qwen_image",
   .is_flow = TRUE,
   .has_true_cfg = TRUE,
+  .diffusion_pipe_edit = "Qwen-Image-Edit",
   .dynamic_shift = "qwen_shift",
   .diffusers_script = {"*qwen*", "_qwen_image"},
   .flavours = flavours,

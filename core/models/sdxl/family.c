@@ -170,6 +170,7 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_SD_SCRIPTS] = "sdxl*",
   .names[GRAFT_TRAINER_SIMPLETUNER] = "sdxl",
   .has_two_clips = TRUE,
+  .sd_scripts_flag = "sdxl",
   .diffusers_script = {"*xl*", "_sdxl"},
   .flavours = flavours,
 };

@@ -143,6 +143,8 @@ static const GraftAliases aliases = {
   .is_flow = TRUE,
   .is_video = TRUE,
   .ai_toolkit_shift = 3,
+  .pickles = "Wan2.[12]_VAE.pth models_t5_umt5-xxl-enc-bf16.pth "
+             "models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth",
   .flavours = flavours,
 };
 

@@ -117,7 +117,7 @@ const GraftFamily graft_family_z_image = {
   .targets = {"\\.attention\\.",
               .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
               .attention_mlp = MAIN_BLOCKS "\\d+\\.(attention|feed_forward)\\."},
-  .lora = {"Z-Image/lora", "z_image", .kohya_is_native = TRUE, .lists_tags = TRUE},
+  .lora = {"Z-Image/lora", "z_image", .kohya_is_native = TRUE, .lists_tags = TRUE, .lokr_in_diffusers = TRUE},
   .variants = variants,
   .configure = configure,
   .aliases = &aliases,

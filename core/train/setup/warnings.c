@@ -314,8 +314,9 @@ compatibility_warning(const GraftSetup *setup)
                  "its magnitudes. For ComfyUI, set --layout kohya.");
   if (model->family->lora.prefers_kohya && !kohya)
     return _("This LoKr has peft’s keys, which Graft loads. For ComfyUI, set --layout kohya.");
-  return _("This LoKr is written for Graft and ComfyUI. Of the models that Graft trains, diffusers "
-           "loads LoKr only for FLUX.2 and Z-Image, and only with --layout auto or diffusers.");
+  if (!model->family->lora.lokr_in_diffusers)
+    return _("This LoKr is written for Graft and ComfyUI. diffusers loads no LoKr for this model.");
+  return kohya ? _("This LoKr is written for Graft and ComfyUI. For diffusers, set --layout to auto.") : NULL;
 }
 
 static gboolean
