@@ -229,6 +229,23 @@ graft_catalogue_extras(const GraftCatalogueEntry *entry)
   return &none;
 }
 
+const GraftFewStepLora *
+graft_catalogue_find_few_step(const GraftFamily *family, const char *source)
+{
+  const char *name = source != NULL ? strrchr(source, '/') : NULL;
+
+  for (const GraftCatalogueExtras *extras = family->extras;
+       name != NULL && extras != NULL && extras->id != NULL; extras++) {
+    const char *file = extras->preview_lora.file;
+
+    /* Any repository may have a file with diffusers' name for it. */
+    if (file != NULL &&
+        g_str_has_suffix(file, g_str_has_prefix(name, "/diffusion_pytorch_model") ? source : name))
+      return &extras->preview_lora;
+  }
+  return NULL;
+}
+
 /* The length of the whole words that start both @title and the first @length bytes of @other. */
 static gsize
 count_shared_start(const char *title, const char *other, gsize length)

@@ -68,11 +68,19 @@ typedef struct {
   double least_vram_gib; /* with everything offloaded */
 } GraftCatalogueEntry;
 
-/* What the window offers with the entry of this id. Either may be NULL. */
+/* A published LoRA with which a base model samples in few steps, at a strength of 1. */
+typedef struct {
+  const char *file; /* OWNER/NAME/FILE on the hub, or NULL */
+  int steps;
+  double guidance;
+} GraftFewStepLora;
+
+/* What is offered with the entry of this id. Each is optional. */
 typedef struct {
   const char *id;
   const char *training_adapter; /* the published one, if it trains poorly without */
   const char *preview_model;    /* its distilled twin, which samples in few steps */
+  GraftFewStepLora preview_lora; /* or else this */
 } GraftCatalogueExtras;
 
 /* What a diffusers folder says, and the shapes in a single file do not. */

@@ -8,6 +8,8 @@ const GraftRelease graft_releases[] = {
   {"flux1", "kontext flux_kontext* *_flux_kontext*", .variant = "flux1-kontext"},
   {"qwen-image-2.1", "qwen_image_2", .model = "Qwen/Qwen-Image-2.1",
    .copies = "Comfy-Org/Qwen-Image-2.1"},
+  {"qwen-image", "v2.1", .model = "Qwen/Qwen-Image-2.1"},
+  {"krea2", "krea2:o_edit*", .variant = "krea2:o_edit", .is_untrainable = TRUE},
   {"qwen-image", "original", .musubi_key = "model_version"},
   {"qwen-image", "edit-2511 edit-v3 qwen_image_edit_plus:2511", .variant = "qwen-image-edit-2511"},
   {"qwen-image", "edit-2509 edit-v2 edit-v2+ qwen_image_edit_plus*",

@@ -115,6 +115,11 @@ def test_onetrainers_layer_presets(kind, layers):
             "",
         ),
         (simpletuner("qwen_image", "edit-v2"), "Qwen/Qwen-Image-Edit-2509", ""),
+        (simpletuner("qwen_image", "v2.1"), "Qwen/Qwen-Image-2.1", ""),
+        (simpletuner("flux3_image", "klein"), "black-forest-labs/flux-3-image-klein", ""),
+        (simpletuner("moss_image", "base"), "OpenMOSS-Team/MOSS-Image-Base", ""),
+        (simpletuner("anima", "release"), "circlestone-labs/Anima-Base-v1.0-Diffusers", ""),
+        (pipe(type="wan", ckpt_path="/m/Wan2.1-T2V-14B/"), "Wan-AI/Wan2.1-T2V-14B-Diffusers", ""),
         (simpletuner("flux", "kontext"), "black-forest-labs/FLUX.1-Kontext-dev", ""),
     ],
 )

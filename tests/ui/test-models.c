@@ -176,8 +176,13 @@ JOURNEY(adapters_and_twins_go_with_their_model)
   g_assert_null(settled_draft()->options->training_adapter);
   g_assert_nonnull(strstr(set("model", "Qwen/Qwen-Image-2.1")->options->training_adapter, "2.1"));
 
+  press("use-few-step");
+  g_assert_nonnull(strstr(settled_draft()->options->preview_lora, "2.1_turbo_lora"));
+  look("few-step-lora", window());
+
   set("model", "Tongyi-MAI/Z-Image");
   g_assert_true(options->training_adapter == NULL && options->preview_model == NULL);
+  g_assert_true(options->preview_lora == NULL && find("use-few-step") == NULL);
   press("Generate samples with Z-Image Turbo");
   g_assert_cmpstr(settled_draft()->options->preview_model, ==, "Tongyi-MAI/Z-Image-Turbo");
 

@@ -278,6 +278,8 @@ follow_entry(GraftDraft *draft, gboolean *changed)
       forget(draft, GRAFT_STRINGS("training-adapter"));
     if (g_strcmp0(options->preview_model, before->preview_model) == 0)
       forget(draft, GRAFT_STRINGS("preview-model"));
+    if (g_strcmp0(options->preview_lora, before->preview_lora.file) == 0)
+      forget(draft, GRAFT_STRINGS("preview-lora"));
   }
   if (draft->goal != NULL)
     set_unless_edited(draft, "training-adapter",

@@ -62,6 +62,8 @@ static const GraftCatalogueEntry catalogue[] = {
 };
 
 static const GraftFlavour flavours[] = {
+  {NULL, "preview-3", "CalamitousFelicitousness/Anima-Preview-3-sdnext-diffusers", NULL},
+  {NULL, "release", BASE, NULL},
   {NULL, "base-v1.0", BASE, NULL},
   {0},
 };

@@ -128,6 +128,11 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras extras[] = {
+  {DEV, .preview_lora = {"alimama-creative/FLUX.1-Turbo-Alpha/diffusion_pytorch_model.safetensors", 8, 3.5}},
+  {0},
+};
+
 static const GraftCatalogueEntry kontext_catalogue[] = {
   {KONTEXT, "FLUX.1 Kontext", N_("FLUX.1 dev, trained to edit images."), LICENCE,
    GRAFT_MODEL_GATED | GRAFT_MODEL_EDITS, 33.7, 28.5, 25.6, 2.5},
@@ -180,6 +185,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_flux1 = {
   SHARED_MEMBERS,
   .catalogue = catalogue,
+  .extras = extras,
   .pipeline_classes = GRAFT_STRINGS("FluxPipeline"),
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .variants_of = "FluxPipeline",

@@ -76,10 +76,10 @@ static const GraftAliases aliases = {
   .names[GRAFT_TRAINER_AI_TOOLKIT] = "flux3*",
   .names[GRAFT_TRAINER_CIVITAI] = "flux3*",
   .names[GRAFT_TRAINER_DIFFUSERS] = "*_flux3*",
-  .names[GRAFT_TRAINER_SIMPLETUNER] = "flux3",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "flux3_image",
   .is_flow = TRUE,
   .ai_toolkit_shift = 6.93,
-  .diffusers_script = {"*flux3* *flux?3*", "_flux3"},
+  .diffusers_script = {"*flux3* *flux?3*", "_flux3_klein"},
   .flavours = flavours,
 };
 

@@ -48,10 +48,18 @@ static const GraftCatalogueEntry catalogue[] = {
   {0},
 };
 
+static const GraftFlavour flavours[] = {
+  {NULL, "sft", "OpenMOSS-Team/MOSS-Image-SFT", NULL},
+  {NULL, "base", BASE, NULL},
+  {0},
+};
+
 static const GraftAliases aliases = {
-  .names[GRAFT_TRAINER_AI_TOOLKIT] = "moss*",
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "moss_image",
   .names[GRAFT_TRAINER_ONETRAINER] = "MOSS*",
+  .names[GRAFT_TRAINER_SIMPLETUNER] = "moss_image",
   .is_flow = TRUE,
+  .flavours = flavours,
   .ai_toolkit_shift = 5,
 };
 

@@ -82,24 +82,20 @@ static const GraftCatalogueEntry catalogue[] = {
 
 static const GraftCatalogueExtras extras[] = {
   {REPOSITORY, .training_adapter = "ShootTheSound/Fizgig-Qwen-Image-2.1-Training-Adapter/"
-                                   "fizgig_qwen_image_2.1_training_adapter_v2.safetensors"},
-  {0},
-};
-
-static const GraftFlavour flavours[] = {
-  {NULL, "v2.1", REPOSITORY, NULL},
+                                   "fizgig_qwen_image_2.1_training_adapter_v2.safetensors",
+ .preview_lora = {"Comfy-Org/Qwen-Image-2.1/loras/"
+"qwen_image_2.1_turbo_lora_avg_rank_178_bf16.safetensors", 8, 1}},
   {0},
 };
 
 static const GraftAliases aliases = {
-  .names[GRAFT_TRAINER_AI_TOOLKIT] = "qwen_image_2 qwen_image_2_1 qwen_image_21",
-  .names[GRAFT_TRAINER_DIFFUSERS] = "*_qwenimage21* *_qwen_image_21*",
-  .names[GRAFT_TRAINER_SD_SCRIPTS] = "*qwen_image_2_1* *qwen_image_21* *qwen_image21*",
+  .names[GRAFT_TRAINER_AI_TOOLKIT] = "qwen_image_2 qwen_image_21",
+  .names[GRAFT_TRAINER_DIFFUSERS] = "*_qwenimage21*",
+  .names[GRAFT_TRAINER_SD_SCRIPTS] = "*qwen_image_21* *qwen_image21*",
   .is_flow = TRUE,
   .has_true_cfg = TRUE,
   .dynamic_shift = "qwen_shift",
   .diffusers_script = {"*qwen*2.1*", "_qwenimage21"},
-  .flavours = flavours,
 };
 
 const GraftFamily graft_family_qwen_image_21 = {

@@ -94,12 +94,27 @@ static const GraftCatalogueEntry edit_catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras edit_extras[] = {
+  {EDIT_2511, .preview_lora = {"lightx2v/Qwen-Image-Edit-2511-Lightning/"
+"Qwen-Image-Edit-2511-Lightning-8steps-V1.0-bf16.safetensors", 8, 1}},
+  {EDIT_2509, .preview_lora = {"lightx2v/Qwen-Image-Lightning/Qwen-Image-Edit-2509/"
+"Qwen-Image-Edit-2509-Lightning-8steps-V1.0-bf16.safetensors", 8, 1}},
+  {0},
+};
+
 static const GraftCatalogueEntry catalogue[] = {
   {"Qwen/Qwen-Image", "Qwen-Image", N_("Large and slow. Good at lettering and at long prompts."),
    "Apache 2.0", 0, 57.7, 45.5, 30.9, 3.0},
   {"Qwen/Qwen-Image-2512", "Qwen-Image 2512",
    N_("A later release of Qwen-Image, of the same size."), "Apache 2.0", GRAFT_MODEL_MINOR, 57.7,
    45.5, 30.9, 3.0},
+  {0},
+};
+
+static const GraftCatalogueExtras extras[] = {
+  {"Qwen/Qwen-Image", .preview_lora = {"lightx2v/Qwen-Image-Lightning/Qwen-Image-Lightning-8steps-V2.0-bf16.safetensors", 8, 1}},
+  {"Qwen/Qwen-Image-2512", .preview_lora = {"lightx2v/Qwen-Image-2512-Lightning/"
+"Qwen-Image-2512-Lightning-8steps-V1.0-bf16.safetensors", 8, 1}},
   {0},
 };
 
@@ -141,6 +156,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_qwen_image = {
   SHARED_MEMBERS,
   .catalogue = catalogue,
+  .extras = extras,
   .pipeline_classes = GRAFT_STRINGS("QwenImagePipeline"),
   .networks = {{&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
                 .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},
@@ -155,6 +171,7 @@ const GraftFamily graft_family_qwen_image = {
 const GraftFamily graft_family_qwen_image_edit = {
   SHARED_MEMBERS,
   .catalogue = edit_catalogue,
+  .extras = edit_extras,
   .pipeline_classes = GRAFT_STRINGS("QwenImageEditPlusPipeline"),
   .networks = {{&graft_llm_class, "text_encoder", GRAFT_NETWORK_TEXT_ENCODER, GRAFT_BF16,
                 .comfy_prefix = GRAFT_LLM_COMFY_PREFIX},

@@ -117,10 +117,22 @@ static const GraftCatalogueEntry text_catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras text_extras[] = {
+  {"Wan-AI/Wan2.1-T2V-14B-Diffusers", .preview_lora = {"lightx2v/Wan2.1-T2V-14B-StepDistill-CfgDistill-Lightx2v/loras/"
+"Wan21_T2V_14B_lightx2v_cfg_step_distill_lora_rank64.safetensors", 4, 1}},
+  {0},
+};
+
 static const GraftCatalogueEntry image_catalogue[] = {
   {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", "Wan 2.1 I2V 14B",
    N_("Makes a video from an image. Large and slow."), "Apache 2.0", GRAFT_MODEL_VIDEO, 90.1, 85.8,
    42.5, 7.8},
+  {0},
+};
+
+static const GraftCatalogueExtras image_extras[] = {
+  {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", .preview_lora = {"lightx2v/Wan2.1-I2V-14B-480P-StepDistill-CfgDistill-Lightx2v/loras/"
+"Wan21_I2V_14B_lightx2v_cfg_step_distill_lora_rank64.safetensors", 4, 1}},
   {0},
 };
 
@@ -151,6 +163,7 @@ static const GraftAliases aliases = {
 const GraftFamily graft_family_wan = {
   SHARED_MEMBERS,
   .catalogue = text_catalogue,
+  .extras = text_extras,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
   .networks = {GRAFT_WAN_ENCODERS, GRAFT_WAN_DENOISER("transformer")},
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
@@ -162,6 +175,7 @@ const GraftFamily graft_family_wan = {
 const GraftFamily graft_family_wan_i2v = {
   SHARED_MEMBERS,
   .catalogue = image_catalogue,
+  .extras = image_extras,
   .pipeline_classes = GRAFT_STRINGS("WanImageToVideoPipeline"),
   .networks = {GRAFT_WAN_ENCODERS,
                {&graft_vit_class, "image_encoder", GRAFT_NETWORK_IMAGE_ENCODER,

@@ -2,6 +2,7 @@
 
 #include "lora-files/bind.h"
 #include "lora-files/locate.h"
+#include "models/catalogue.h"
 #include "train/setup/resolve.h"
 
 static gboolean
@@ -60,6 +61,15 @@ load_preview_model(const GraftOptions *options, const GraftModel *model, GraftLo
   return g_steal_pointer(&preview);
 }
 
+static void
+resolve_sampling(GraftOptions *options, int steps, double guidance)
+{
+  if (options->sample_steps == GRAFT_AUTO)
+    options->sample_steps = steps;
+  if (options->guidance == GRAFT_AUTO)
+    options->guidance = guidance;
+}
+
 static gboolean
 open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                    GraftLoadDepth depth, const GraftProgress *progress, GError **error)
@@ -74,10 +84,7 @@ open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel 
     load_preview_model(options, model, samples ? depth : GRAFT_LOAD_SHAPES, progress, error);
   if (preview == NULL)
     return graft_error_set_option(error, "preview-model");
-  if (options->sample_steps == GRAFT_AUTO)
-    options->sample_steps = preview->defaults.sample_steps;
-  if (options->guidance == GRAFT_AUTO)
-    options->guidance = preview->defaults.guidance;
+  resolve_sampling(options, preview->defaults.sample_steps, preview->defaults.guidance);
   if (samples)
     extras->preview_model = g_steal_pointer(&preview);
   return TRUE;
@@ -96,7 +103,10 @@ graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *
                   GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
   const char *preview = graft_options_can_sample(options) ? options->preview_lora : NULL;
+  const GraftFewStepLora *few_step = graft_catalogue_find_few_step(model->family, options->preview_lora);
 
+  if (few_step != NULL)
+    resolve_sampling(options, few_step->steps, few_step->guidance);
   extras->notices = g_ptr_array_new_with_free_func(g_free);
   return open_lora(extras, &extras->training, "training-adapter", options->training_adapter, model,
                    progress, error) &&
