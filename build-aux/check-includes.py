@@ -31,10 +31,10 @@ NAMES = {re.sub(r"-?\d+$", "", name).replace("-", ".?") for name in FOLDERS}
 NAMES |= {"klein", "kontext", "stable.?diffusion"}
 FAMILY_NAME = re.compile(rf"(?<![a-z])({'|'.join(sorted(NAMES))})(?![a-z])", re.IGNORECASE)
 
-# Other programs, a model that Graft lacks, and other trainers' keys that hold for every family.
+# Other programs and their keys that hold for every family, a model that Graft lacks, and colours.
 NOT_A_FAMILY = re.compile(
-    r"sd.scripts|stable-diffusion-webui|sd3|sdxl_cache_text_encoder"
-    r"|flux_(shift|schedule_|guidance_|lora_target)",
+    r"sd.scripts|stable-diffusion-webui|sd_trainer|ss_sd_model|sdxl_cache_text_encoder|sd3"
+    r"|flux_(shift|schedule_|guidance_|lora_target)|full_chroma",
     re.IGNORECASE,
 )
 # In the first two, chroma is that of a colour. The UNet knows the depths of a published one.
@@ -43,7 +43,9 @@ MAY_NAME = {
     "core/io/image/decode-heif.c": "chroma",
     "core/networks/unet-file.c": "sdxl",
 }
-LITERAL_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|/\*.*?\*/""", re.DOTALL)
+LITERAL_OR_COMMENT = re.compile(
+    r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|/\*.*?\*/""", re.DOTALL
+)
 
 
 def list_named_families() -> Iterator[str]:

@@ -21,8 +21,7 @@ carry_model(GraftSection model)
 {
   const char *kind = graft_trainer_defaults[GRAFT_TRAINER_AI_TOOLKIT].name;
 
-  for (const char *const *key = graft_ai_toolkit_switches;
-       *key != NULL; key++)
+  for (const char *const *key = graft_ai_toolkit_switches; *key != NULL; key++)
     if (graft_take_flag(model, *key, FALSE))
       kind = *key + strlen("is_");
   kind = graft_take_text(model, "arch", kind);

@@ -45,7 +45,8 @@ guess_script(GraftSection flags)
 
   /* Flow models come first, even those that Graft cannot train: their names may have "xl" too. */
   const char *ending = *family != NULL ? (*family)->aliases->diffusers_script[1] : "";
-  if ((*family == NULL || !(*family)->aliases->is_flow) && graft_matches(name, "*sd3* *diffusion-3*"))
+  if ((*family == NULL || !(*family)->aliases->is_flow) &&
+      graft_matches(name, "*sd3* *diffusion-3*"))
     ending = "_sd3";
 
   const char *script = graft_importer_printf(flags.importer, "train_dreambooth_lora%s.py", ending);
@@ -61,8 +62,7 @@ find_script(GraftImporter *importer, const char *name)
        !strstr(name, "advanced") && script->names != NULL; script++)
     if (graft_matches(name, script->names))
       return script;
-  if (graft_matches(name, graft_fine_tuning_scripts) &&
-      strstr(name, "lora") == NULL)
+  if (graft_matches(name, graft_fine_tuning_scripts) && strstr(name, "lora") == NULL)
     graft_refuse_fine_tuning(importer);
   else
     graft_importer_refuse(

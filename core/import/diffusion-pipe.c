@@ -96,7 +96,8 @@ carry_model(GraftSection model)
   GraftImporter *importer = model.importer;
   GraftSection encoder =
     graft_section_at(model, graft_take_list(model, "text_encoders"), 0, "model.text_encoders.");
-  const char *whole = graft_take_text(model, "ckpt_path", graft_take_text(model, "diffusers_path", NULL));
+  const char *whole =
+    graft_take_text(model, "ckpt_path", graft_take_text(model, "diffusers_path", NULL));
   const char *type = graft_take_text(model, "transformer_dtype",
                                      graft_take_text(model, "diffusion_model_dtype", "bfloat16"));
 

@@ -59,8 +59,8 @@ choose_network(GraftSection root)
   g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "standard", -1);
   gboolean is_lycoris = graft_matches(plain, "lycoris/* locon");
   const char *kind = graft_matches(plain, graft_kohya_lora_types) ? "lora"
-                     : graft_matches(plain, "*lokr")                     ? "lokr"
-                                                                         : plain;
+                     : graft_matches(plain, "*lokr")              ? "lokr"
+                                                                  : plain;
   json_t *keywords = json_pack("[o]", json_sprintf("algo=%s", kind));
 
   if (type == NULL && json_object_get(root.object, "network_dim") == NULL &&

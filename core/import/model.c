@@ -181,16 +181,18 @@ graft_importer_source(GraftImporter *importer, const GraftOption *option, const 
 {
   if (g_regex_match_simple("^" HUB "[^/]+/[^/]+(/|/tree/main/?)?$", text, 0, 0))
     return text;
+
+  g_autofree char *name = g_path_get_basename(text);
   for (const GraftRelease *release = graft_releases; release->family != NULL; release++) {
-    if (graft_matches(text, release->copies) || graft_matches(graft_basename(text), release->copies)) {
+    if (graft_matches(text, release->copies) || graft_matches(name, release->copies)) {
       graft_note_changed(importer, _("“%s” is taken to be “%s”."), text, release->model);
       return release->model;
     }
   }
   if (is_published_pickle(graft_basename(text))) {
-    graft_note_changed(importer,
-                       _("“%s” is a pickle, so Graft downloads the model’s own copy from Hugging Face."),
-                       graft_basename(text));
+    graft_note_changed(
+      importer, _("“%s” is a pickle, so Graft downloads the model’s own copy from Hugging Face."),
+      graft_basename(text));
     return NULL;
   }
   if (is_pickle(text))

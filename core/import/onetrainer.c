@@ -371,9 +371,9 @@ carry_parts(GraftSection root)
   if (take_early_stop(denoiser, 0, "NEVER"))
     graft_note_changed(importer, _("The denoiser is trained to the end of the run."));
   carry_quantisation(denoiser, graft_take_text(root, "weight_dtype", "NONE"));
-  graft_carry_denoiser(
-    importer, graft_take_text(denoiser, "model_name", NULL),
-    graft_take_text(root, "base_model_name", graft_trainer_defaults[GRAFT_TRAINER_ONETRAINER].model));
+  graft_carry_denoiser(importer, graft_take_text(denoiser, "model_name", NULL),
+                       graft_take_text(root, "base_model_name",
+                                       graft_trainer_defaults[GRAFT_TRAINER_ONETRAINER].model));
   graft_copy(denoiser, "guidance_scale", "embedded-guidance", "1");
   graft_copy(vae, "model_name", "vae", NULL);
   graft_note_rest(denoiser, usual_part, unneeded_in_part);
@@ -486,7 +486,8 @@ void
 graft_import_onetrainer(GraftSection root)
 {
   GraftImporter *importer = root.importer;
-  const char *type = graft_take_text(root, "model_type", graft_trainer_defaults[GRAFT_TRAINER_ONETRAINER].name);
+  const char *type =
+    graft_take_text(root, "model_type", graft_trainer_defaults[GRAFT_TRAINER_ONETRAINER].name);
 
   importer->result->source = "OneTrainer";
   graft_update_onetrainer(root);

@@ -295,7 +295,9 @@ carry_diffusion(GraftSection arguments)
   double skip = graft_take_number(arguments, "clip_skip", 1);
 
   if (tokens != limit)
-    graft_note_changed(importer, _("Captions are cut at %d tokens for this model, whatever max_token_length says."), limit);
+    graft_note_changed(
+      importer, _("Captions are cut at %d tokens for this model, whatever max_token_length says."),
+      limit);
   if (skip > 1 && !is_xl) /* which it ignores with two CLIPs */
     graft_carry_number(importer, "clip-skip", skip);
   graft_copy_number(arguments, "min_snr_gamma", "min-snr", 0);

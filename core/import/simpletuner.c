@@ -103,7 +103,8 @@ carry_model(GraftSection root)
   }
   graft_carry_denoiser(
     importer, graft_take_text(root, "pretrained_transformer_model_name_or_path", NULL), model);
-  if (vae != NULL && (importer->family->has_two_clips || !graft_matches(vae, graft_trainer_defaults[GRAFT_TRAINER_SIMPLETUNER].vae)))
+  if (vae != NULL && (importer->family->has_two_clips ||
+                      !graft_matches(vae, graft_trainer_defaults[GRAFT_TRAINER_SIMPLETUNER].vae)))
     graft_carry(importer, "vae", vae);
   adapter = graft_take_text(root, "assistant_lora_path", adapter);
   if (!graft_take_flag(root, "disable_assistant_lora", FALSE))

@@ -43,7 +43,7 @@ typedef struct {
   const char *sd_scripts_relative; /* the model_type with which its script trains another family */
   const char *diffusion_pipe_edit; /* the untrainable model that control images turn it into */
   const char *pickles;             /* patterns for its makers' files that the hub has a copy of */
-  const GraftFlavour *flavours;      /* the default first; ends with {0} */
+  const GraftFlavour *flavours;    /* the default first; ends with {0} */
 } GraftAliases;
 
 /* One of the models that a trainer offers under one family's name or script. */

@@ -39,7 +39,8 @@ const GraftCatalogueEntry *graft_catalogue_entry_of(const GraftModel *model);
 const GraftCatalogueExtras *graft_catalogue_extras(const GraftCatalogueEntry *entry);
 
 /* The published one whose file has the name of @source, on the hub or as a copy; or NULL. */
-const GraftFewStepLora *graft_catalogue_find_few_step(const GraftFamily *family, const char *source);
+const GraftFewStepLora *graft_catalogue_find_few_step(const GraftFamily *family,
+                                                      const char *source);
 
 /* The words that start the titles of all models whose family has the name of this one. */
 char *graft_catalogue_family_title(const GraftFamily *family);

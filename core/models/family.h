@@ -78,8 +78,8 @@ typedef struct {
 /* What is offered with the entry of this id. Each is optional. */
 typedef struct {
   const char *id;
-  const char *training_adapter; /* the published one, if it trains poorly without */
-  const char *preview_model;    /* its distilled twin, which samples in few steps */
+  const char *training_adapter;  /* the published one, if it trains poorly without */
+  const char *preview_model;     /* its distilled twin, which samples in few steps */
   GraftFewStepLora preview_lora; /* or else this */
 } GraftCatalogueExtras;
 
@@ -130,13 +130,13 @@ typedef struct {
   /* How its LoRAs are exported. */
   struct {
     const char *architecture, *base_version; /* modelspec.architecture, ss_base_model_version */
-    gboolean prefers_kohya;    /* by default, since ComfyUI does not know diffusers' keys for it */
-    gboolean kohya_is_native;  /* kohya's keys have the denoiser's native names, not diffusers' */
-    gboolean all_are_native;   /* so have the keys of every layout, since ComfyUI knows no others */
-    gboolean lists_tags;       /* the metadata also has the trigger word as kohya's only tag */
+    gboolean prefers_kohya;   /* by default, since ComfyUI does not know diffusers' keys for it */
+    gboolean kohya_is_native; /* kohya's keys have the denoiser's native names, not diffusers' */
+    gboolean all_are_native;  /* so have the keys of every layout, since ComfyUI knows no others */
+    gboolean lists_tags;      /* the metadata also has the trigger word as kohya's only tag */
     gboolean lokr_in_diffusers; /* diffusers loads a LoKr for it, if that has its own keys */
-    const char *native_only;   /* optional: matches the layers that ComfyUI knows only natively */
-    const char *native_prefix; /* optional: replaces all that; see lora-files/native-layout.h */
+    const char *native_only;    /* optional: matches the layers that ComfyUI knows only natively */
+    const char *native_prefix;  /* optional: replaces all that; see lora-files/native-layout.h */
   } lora;
 
   const GraftVariant *variants; /* optional: models with the same shapes */

@@ -169,8 +169,8 @@ graft_model_default_shift(GraftModel *model)
 {
   GraftOverrides *overrides = &model->overrides;
 
-  model->has_default_shift = model->defaults.shift > 0 && graft_shift_is_open(overrides) &&
-                             !overrides->shifts_as_sampler;
+  model->has_default_shift =
+    model->defaults.shift > 0 && graft_shift_is_open(overrides) && !overrides->shifts_as_sampler;
   if (model->has_default_shift)
     overrides->shift = model->defaults.shift;
   return overrides;

@@ -52,9 +52,10 @@ struct GraftModel {
   GraftVideoSpec video; /* zeros for a model of images */
   GraftImageEmbeddingSpec image_embedding;
   GraftGuidanceSpec guidance;
-  int boundary; /* the timestep below which the low-noise denoiser serves, or 0 */
+  int boundary;               /* the timestep below which the low-noise denoiser serves, or 0 */
   gboolean has_default_shift; /* the overrides have left it to defaults.shift */
   gboolean takes_clip_skip;
+  gboolean only_edits;        /* it was never meant to generate without references */
   gboolean scales_references; /* to the resolution of samples, and not only if they are large */
   gboolean overflows_fp16;    /* its denoiser's activations may pass 65,504 */
   const char *distilled; /* if it samples in few steps: the hub id of a better base to train on */

@@ -2,7 +2,10 @@
 #include "models/aliases.h"
 
 /* The folder that its makers publish has pickles. Its diffusers version has the same weights. */
-#define WAN_FOLDER(name) {"wan", .model = "Wan-AI/" name "-Diffusers", .copies = (name)}
+#define WAN_FOLDER(name)                                          \
+  {                                                               \
+    "wan", .model = "Wan-AI/" name "-Diffusers", .copies = (name) \
+  }
 
 const GraftRelease graft_releases[] = {
   {"flux1", "kontext flux_kontext* *_flux_kontext*", .variant = "flux1-kontext"},

@@ -10,8 +10,8 @@ const GraftTrainerDefaults graft_trainer_defaults[GRAFT_N_TRAINERS] = {
   [GRAFT_TRAINER_SIMPLETUNER] = {.vae = "*sdxl*"},
 };
 
-const char *const graft_ai_toolkit_switches[] = {
-  "is_v2", "is_xl", "is_flux", "is_v3", "is_pixart", "is_auraflow", "is_lumina2", NULL};
+const char *const graft_ai_toolkit_switches[] = {"is_v2",     "is_xl",       "is_flux",    "is_v3",
+                                                 "is_pixart", "is_auraflow", "is_lumina2", NULL};
 
 const GraftKohyaScript graft_kohya_scripts[] = {
   {"sdxl", "sdxl_train_network.py", .model = "stabilityai/stable-diffusion-xl-base-1.0"},

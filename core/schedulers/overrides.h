@@ -37,7 +37,7 @@ typedef struct {
   double shift;
   int dynamic_shift;          /* GraftToggle */
   gboolean shifts_as_sampler; /* where those two are open, and not as the family trains */
-  int weighting;     /* GraftWeighting */
+  int weighting;              /* GraftWeighting */
 } GraftOverrides;
 
 static inline gboolean

@@ -41,8 +41,8 @@ graft_benchmark_paths(const GraftDevice *device, GraftBenchmarkRow row, gpointer
   for (gsize i = 0; graft_path_comparisons[i / 2].on.name != NULL; i++) {
     const GraftPathComparison *comparison = &graft_path_comparisons[i / 2];
     guint path = comparison->path, own = i % 2 == 0 ? path : 0;
-    GraftOpCheckCase test = own == 0 && comparison->off.name != NULL ? comparison->off
-                                                                            : comparison->on;
+    GraftOpCheckCase test =
+      own == 0 && comparison->off.name != NULL ? comparison->off : comparison->on;
     g_autofree char *name =
       g_strdup_printf("%s/%s/%s", graft_cuda_path_name(path), test.name, own != 0 ? "on" : "off");
 

@@ -80,7 +80,7 @@ PUBLISHED = {
         train-text-encoder=on; text-encoder-rate=3e-05; min-snr=5; caption-dropout=0.05;
         optimizer=adamw; precision=fp16; clip-skip=auto; conv-rank=auto;
         layers=attentions|text_encoder""",
-        "SDXL save_precision checkpoint-every",
+        "stable-diffusion-xl-base-1.0 save_precision checkpoint-every",
     ),
     "musubi-dataset-image.toml": (
         "musubi-tuner",

@@ -43,6 +43,7 @@ def pipe(**model):
         ),
         (f"anima_train_network.py --qwen3 {T5} --vae {AE}", (T5, "", AE)),
         (kohya(flux1_checkbox=True, clip_l=CLIP, t5xxl=T5, ae=AE), (CLIP, T5, AE)),
+        (f"moss_image_train_network.py --text_encoder {T5} --vae {AE}", (T5, "", AE)),
         (kohya(anima_checkbox=True, anima_qwen3=T5, anima_vae=AE, ae="x"), (T5, "", AE)),
         (kohya(sdxl=True, clip_l=CLIP, t5xxl=T5, ae=AE, anima_vae=AE), ("", "", "")),
         (pipe(type="flux", diffusers_path="a/b", transformer_path=T5), ("a/b", "a/b", "a/b")),

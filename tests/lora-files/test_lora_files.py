@@ -317,6 +317,16 @@ def test_a_training_adapter_applies_to_the_loss_alone(tiny, caplog, name):
     assert_preview_matches(merged(folder, loaded_changes(folder, RESULT, caplog)), folder)
 
 
+def test_a_published_few_step_lora_brings_its_steps(tiny, caplog):
+    """Its keys have no prefix, as lightx2v's have none."""
+    folder, file = tiny("qwen-image"), "Qwen-Image-Lightning-8steps-V2.0-bf16.safetensors"
+    quick = random_lora(folder, file, r"\.to_[qv]$", key=lambda x: x.removeprefix("transformer."))
+    graft("train", **options_for(folder, **SAMPLING, preview_lora=file))
+    assert "\nsample-steps=8\nguidance=1\n" in Path("run/preset.graft").read_text()
+    replay = merged(folder, quick, loaded_changes(folder, RESULT, caplog))
+    assert_preview_matches(replay, folder, sample_steps=8, guidance=1)
+
+
 @pytest.mark.parametrize(
     ("name", "twin", "steps", "guidance"),
     [("klein", None, 3, 4), ("klein", "klein-distilled", 4, 1), ("sdxl", "sdxl-v", 3, 5)],

@@ -56,6 +56,19 @@ def test_a_wrong_guess_at_distillation_can_be_corrected(tiny, variant):
     assert "distilled" not in graft("plan", model=tiny(variant), distilled="off").stdout
 
 
+@pytest.mark.parametrize("variant", ["flux1-kontext", "qwen-edit-2511", "klein"])
+def test_a_model_that_only_edits_asks_for_references(tiny, variant):
+    options = brief(tiny(variant))
+    assert ("learns no edit" in graft("plan", **options).stdout) == (variant != "klein")
+    save_image("sources/image0.png", WIDE, 5)
+    assert "learns no edit" not in graft("plan", **options, reference_images="sources").stdout
+
+
+def test_a_published_training_adapter_is_named(tiny):
+    assert "--training-adapter ShootTheSound/" in graft("plan", model=tiny("qwen-2.1")).stdout
+    assert "--training-adapter" not in graft("plan", model=tiny("qwen-image")).stdout
+
+
 def test_doubtful_pairs_are_named(tiny):
     options = brief(tiny("klein"), reference_images="sources")
     dataset([SHORT] * 2)

@@ -262,6 +262,32 @@ TEST(training_on_clips)
   quit();
 }
 
+TEST(exporting_two_experts)
+{
+  if (lacks_model("GRAFT_TINY_EXPERTS"))
+    return;
+
+  const char *videos = write_videos();
+
+  begin();
+  new_project("A motion, from video clips", g_getenv("GRAFT_TINY_EXPERTS"));
+  drop(videos);
+  graft_draft_set(settled_draft(), "resolution", "32");
+  graft_draft_set(settled_draft(), "frames", "9");
+  graft_draft_set(settled_draft(), "name", "waves");
+  train_briefly();
+  show_result();
+
+  const char *high = comfyui_path("loras/waves_high_noise.safetensors"),
+             *low = comfyui_path("loras/waves_low_noise.safetensors");
+  press("Copy to Comfy_UI");
+  AWAIT(screen_says("waves_low_noise.safetensors"));
+  look("experts-exported", window());
+  assert_same_file(high, format("%s/waves_high_noise.safetensors", newest_run()->options->output));
+  assert_same_file(low, format("%s/waves_low_noise.safetensors", newest_run()->options->output));
+  quit();
+}
+
 TEST(training_a_robot)
 {
   if (lacks_model("GRAFT_TINY_DREAMZERO"))

@@ -195,6 +195,29 @@ JOURNEY(adapters_and_twins_go_with_their_model)
   g_assert_cmpstr(options->training_adapter, ==, "owner/mine");
 }
 
+JOURNEY(a_model_has_rows_for_its_own_parts)
+{
+  const char *editor = write_tiny_editor();
+
+  press("_New Project");
+  press("Model");
+  set("model", write_tiny_denoiser("klein.safetensors"));
+  see("tokenizer");
+  set("model", editor);
+  set("tokenizer", editor);
+  g_assert_true(find("text-encoder") != NULL && find("text-encoder-2") == NULL);
+  set("vae", at("absent"));
+  g_assert_null(find("text-encoder-2"));
+  look("parts", window());
+
+  /* What cannot be opened may need one. */
+  set("model", install_file("unet/unknown.safetensors"));
+  see("text-encoder-2");
+  g_unlink(comfyui_path("unet/unknown.safetensors"));
+  press("Practice model");
+  g_assert_null(settled_draft()->options->tokenizer);
+}
+
 JOURNEY(a_quick_and_a_full_resolution)
 {
   press("_New Project");

@@ -15,12 +15,15 @@ def test_the_window_trains_on_clips_and_on_episodes(tmp_path):
         pytest.skip("this build has no window")
     (tmp_path / "dreamzero").mkdir()
     wan.save_tiny("wan", tmp_path / "wan")
+    wan.save_tiny("wan-a14b", tmp_path / "experts")
     settings = {
+        "GRAFT_TINY_EXPERTS": str(tmp_path / "experts"),
         "GRAFT_TINY_WAN": str(tmp_path / "wan"),
         "GRAFT_TINY_DREAMZERO": str(dreamzero_files.save_model(tmp_path / "dreamzero")),
         "G_TEST_SRCDIR": str(ROOT / "tests"),
     }
-    journeys = ["-p", "/clips/training-on-clips", "-p", "/clips/training-a-robot"]
+    names = ["training-on-clips", "exporting-two-experts", "training-a-robot"]
+    journeys = [word for name in names for word in ("-p", f"/clips/{name}")]
     line = [ROOT / "build-aux" / "headless", program, *journeys]
     result = execute(line, timeout=600, env=os.environ | settings)
-    assert "ok 2 /clips/training-a-robot" in result.stdout and "SKIP" not in result.stdout
+    assert "ok 3 /clips/training-a-robot" in result.stdout and "SKIP" not in result.stdout

@@ -70,13 +70,6 @@ copy_to(gpointer parent, const char *path)
   g_task_run_in_thread(task, copy_in_thread);
 }
 
-void
-graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lora, const char *name)
-{
-  remember(parent, lora, name)->write = pages->export;
-  graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _(pages->export_title), name, copy_to);
-}
-
 static gboolean
 is_taken(const char *lora, const char *path)
 {
@@ -86,6 +79,42 @@ is_taken(const char *lora, const char *path)
     if (g_file_test(*each, G_FILE_TEST_EXISTS))
       return TRUE;
   return FALSE;
+}
+
+static void
+on_replace_confirmed(gpointer parent, GtkWidget *extra)
+{
+  g_autofree char *path = g_strdup(((const Copy *) g_object_get_data(parent, "export"))->to);
+
+  copy_to(parent, path);
+}
+
+/* The file chooser has asked about @path alone, and the experts' files have other names. */
+static void
+on_export_chosen(gpointer parent, const char *path)
+{
+  Copy *copy = g_object_get_data(parent, "export");
+  g_auto(GStrv) paths = graft_lora_list_published(copy->from, path);
+
+  if (g_str_equal(paths[0], path) || !is_taken(copy->from, path)) {
+    copy_to(parent, path);
+    return;
+  }
+
+  g_autofree char *names = g_strjoinv("\n", paths), *valid = g_utf8_make_valid(names, -1);
+  g_autofree char *body = g_strdup_printf(
+    _("Each expert gets a file of its own, and such a file exists already:\n%s"), valid);
+
+  g_free(copy->to);
+  copy->to = g_strdup(path);
+  graft_ask_to_destroy(parent, _("Replace the LoRA?"), body, _("_Replace"), on_replace_confirmed);
+}
+
+void
+graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lora, const char *name)
+{
+  remember(parent, lora, name)->write = pages->export;
+  graft_choose(parent, GRAFT_CHOOSE_NEW_FILE, _(pages->export_title), name, on_export_chosen);
 }
 
 /* A LoRA of the same name stays, and this one gets a number. */

@@ -3,7 +3,8 @@
 
 #include "setup/goals.h"
 
-#define GRAFT_MODEL_KEYS GRAFT_STRINGS("model", "text-encoder", "text-encoder-2", "vae", "variant")
+#define GRAFT_MODEL_KEYS \
+  GRAFT_STRINGS("model", "text-encoder", "text-encoder-2", "vae", "tokenizer", "variant")
 
 /* All of them, as they are now. */
 GVariant *graft_last_models_load(void);

@@ -52,7 +52,8 @@ refresh(GraftModelExtras *self)
   }
   self->syncing = TRUE;
   gtk_switch_set_active(GTK_SWITCH(self->lora),
-                        lora.file != NULL && g_strcmp0(draft->options->preview_lora, lora.file) == 0);
+                        lora.file != NULL &&
+                          g_strcmp0(draft->options->preview_lora, lora.file) == 0);
   gtk_switch_set_active(GTK_SWITCH(self->adapter), draft->options->training_adapter != NULL);
   gtk_switch_set_active(GTK_SWITCH(self->preview),
                         twin != NULL && g_strcmp0(draft->options->preview_model, twin->id) == 0);

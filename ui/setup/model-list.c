@@ -9,12 +9,12 @@
 /* Of the models that were only found, those that are shown without unfolding. */
 #define MAX_FOUND 6
 
-typedef enum { FITS, FITS_WITH_SWAP, TOO_LARGE } Fit;
+typedef enum { FITS, FITS_WITH_SWAP, TOO_LARGE, N_FITS } Fit;
 
 /* Rows that fold away together. */
 typedef struct {
   const char *family; /* NULL for models that were only found */
-  GtkWidget *row, *fit;
+  GtkWidget *row, *fits[N_FITS];
 } Group;
 
 /* Entry i shows choice i. */
@@ -43,12 +43,18 @@ find_fit(const GraftModelList *self, const GraftCatalogueEntry *entry)
                                                                           : TOO_LARGE;
 }
 
+/* A @count above 0 says for how many models that holds. */
 static void
-show_fit(GtkWidget *label, Fit fit)
+show_fit(GtkWidget *label, Fit fit, guint count)
 {
-  graft_label_show(label, fit == FITS             ? _("Fits")
-                          : fit == FITS_WITH_SWAP ? _("Fits with block swap")
-                                                  : _("Does not fit"));
+  const char *text = fit == FITS             ? _("Fits")
+                     : fit == FITS_WITH_SWAP ? _("Fits with block swap")
+                                             : _("Does not fit");
+
+  if (count > 0)
+    graft_label_printf(label, "%s (%u)", text, count);
+  else
+    graft_label_show(label, text);
   graft_set_style(label, "success", fit != TOO_LARGE);
   graft_set_style(label, "warning", fit == TOO_LARGE);
 }
@@ -62,7 +68,7 @@ show_memory(const GraftModelList *self, const Entry *entry, const GraftCatalogue
                                                   : graft_catalogue_memory(model, on_gpu));
 
   graft_label_printf(entry->memory, swaps ? _("at least %s") : "%s", size);
-  show_fit(entry->fit, find_fit(self, model));
+  show_fit(entry->fit, find_fit(self, model), 0);
 }
 
 /* What was only found is listed for any goal but an edit, since its files may not have been read.
@@ -97,13 +103,13 @@ append_once(GPtrArray *texts, const char *text)
     g_ptr_array_add(texts, (gpointer) text);
 }
 
-/* A folded family still tells its models, their licences and the best fit among them. */
+/* A folded family still tells its models, their licences and how many of them fit. */
 static void
 show_group(const GraftModelList *self, const Group *group)
 {
   g_autoptr(GPtrArray) titles = g_ptr_array_new_null_terminated(1, NULL, TRUE),
                        licences = g_ptr_array_new_null_terminated(1, NULL, TRUE);
-  Fit best = TOO_LARGE;
+  guint counts[N_FITS] = {0};
 
   for (guint i = 0; i < self->entries->len; i++) {
     const Entry *entry = &g_array_index(self->entries, Entry, i);
@@ -114,7 +120,7 @@ show_group(const GraftModelList *self, const Group *group)
     g_ptr_array_add(titles, choice->title);
     if (choice->entry != NULL) {
       append_once(licences, choice->entry->licence);
-      best = MIN(best, find_fit(self, choice->entry));
+      counts[find_fit(self, choice->entry)]++;
     }
   }
   gtk_widget_set_visible(group->row, titles->len > 0);
@@ -126,7 +132,10 @@ show_group(const GraftModelList *self, const Group *group)
                   *subtitle = g_strconcat(models, "\n", terms, NULL);
 
   adw_expander_row_set_subtitle(ADW_EXPANDER_ROW(group->row), subtitle);
-  show_fit(group->fit, best);
+  for (Fit fit = 0; fit < N_FITS; fit++) {
+    show_fit(group->fits[fit], fit, counts[fit] < titles->len ? counts[fit] : 0);
+    gtk_widget_set_visible(group->fits[fit], counts[fit] > 0);
+  }
 }
 
 static void
@@ -207,11 +216,11 @@ on_radio_toggled(GraftModelList *self, GtkCheckButton *radio)
 
   /* A folder has all of its parts, and those of the model before would not fit it. */
   graft_draft_set(self->view.draft, "model", source);
-  if (!g_file_test(source, G_FILE_TEST_IS_REGULAR)) {
-    graft_draft_set(self->view.draft, "text-encoder", "");
-    graft_draft_set(self->view.draft, "text-encoder-2", "");
-    graft_draft_set(self->view.draft, "vae", "");
-  }
+  if (g_file_test(source, G_FILE_TEST_IS_REGULAR))
+    return;
+  for (const char *const *key = GRAFT_STRINGS("text-encoder", "text-encoder-2", "vae", "tokenizer");
+       *key != NULL; key++)
+    graft_draft_set(self->view.draft, *key, "");
 }
 
 static char *
@@ -257,8 +266,12 @@ ensure_group(GraftModelList *self, const GraftFamily *family)
 
   group.row =
     g_object_new(ADW_TYPE_EXPANDER_ROW, "name", name, "use-markup", FALSE, "title", title, NULL);
-  group.fit = new_caption("caption");
-  adw_expander_row_add_action(ADW_EXPANDER_ROW(group.row), group.fit);
+  for (Fit fit = 0; fit < N_FITS; fit++)
+    group.fits[fit] = new_caption("caption");
+  adw_expander_row_add_action(
+    ADW_EXPANDER_ROW(group.row),
+    graft_centred(
+      graft_vbox(2, group.fits[FITS], group.fits[FITS_WITH_SWAP], group.fits[TOO_LARGE], NULL)));
   gtk_list_box_append(GTK_LIST_BOX(family != NULL ? self->published : self->local), group.row);
   g_array_append_val(self->groups, group);
   return group.row;

@@ -10,6 +10,7 @@ typedef struct {
   GtkWidget *list, *title, *download, *parts, *variant, *variant_row;
   GtkDropDown *variant_menu;
   const GraftVariant *listed; /* in that, after "Automatic" */
+  char *with_one_encoder;     /* the last model that was found to have no second text encoder */
   gboolean syncing;
 } GraftModelStep;
 
@@ -46,6 +47,29 @@ on_variant_selected(GraftModelStep *self)
                     selected > 0 ? self->listed[selected - 1].name : "");
 }
 
+/* A single file may lack these. They stay while they are being emptied. A model that cannot be
+ * opened may need a second text encoder, unless it was opened before. */
+static void
+show_parts(GraftModelStep *self, const GraftDraft *draft)
+{
+  const GraftOptions *options = draft->options;
+  GtkListBox *list = GTK_LIST_BOX(gtk_widget_get_first_child(self->parts));
+
+  if (!graft_draft_model_uses(draft, "text-encoder-2")) {
+    g_free(self->with_one_encoder);
+    self->with_one_encoder = g_strdup(draft->check->options->model);
+  }
+  gtk_widget_set_visible(
+    self->parts, options->text_encoder != NULL || options->text_encoder_2 != NULL ||
+                   options->vae != NULL || options->tokenizer != NULL ||
+                   gtk_widget_get_focus_child(self->parts) != NULL ||
+                   (options->model != NULL && graft_catalogue_is_weights_file(options->model)));
+  if (list != NULL)
+    gtk_widget_set_visible(GTK_WIDGET(gtk_list_box_get_row_at_index(list, 1)),
+                           options->text_encoder_2 != NULL ||
+                             g_strcmp0(options->model, self->with_one_encoder) != 0);
+}
+
 static void
 refresh(GraftModelStep *self)
 {
@@ -56,11 +80,7 @@ refresh(GraftModelStep *self)
   graft_label_printf(self->title, title != NULL ? _("Chosen: %s") : "%s",
                      title != NULL ? title : _("Chosen model"));
 
-  /* A single file may lack these. They stay while they are being emptied. */
-  gtk_widget_set_visible(
-    self->parts, options->text_encoder != NULL || options->text_encoder_2 != NULL ||
-                   options->vae != NULL || gtk_widget_get_focus_child(self->parts) != NULL ||
-                   (options->model != NULL && graft_catalogue_is_weights_file(options->model)));
+  show_parts(self, self->view.draft);
   gtk_widget_set_visible(self->variant, self->view.draft->check->variants != NULL);
   if (self->view.draft->check->variants != NULL)
     show_variants(self, self->view.draft);
@@ -117,4 +137,5 @@ GRAFT_DEFINE_VIEW(GraftModelStep, "setup/model-step.ui", set_up, refresh, NULL)
   GRAFT_BIND_CHILDREN(GraftModelStep, list, title, download, parts);
   GRAFT_BIND_CHILDREN(GraftModelStep, variant, variant_row, variant_menu);
   GRAFT_BIND_CALLBACKS(on_variant_selected, ask_for_token);
+  GRAFT_OWN(GraftModelStep, with_one_encoder, g_free);
 }

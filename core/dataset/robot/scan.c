@@ -123,9 +123,9 @@ static gboolean
 scan(GraftDataset *dataset, GraftFolders folders, const GraftProgress *progress, GError **error)
 {
   if (!is_needed_by(folders.spec)) {
-    graft_dataset_skip(
-      dataset, folders.images,
-      _("It is a robot’s dataset, which only a model that learns actions can use"), FALSE)
+    graft_dataset_skip(dataset, folders.images,
+                       _("It is a robot’s dataset, which only a model that learns actions can use"),
+                       FALSE)
       ->is_video = TRUE;
     return TRUE;
   }

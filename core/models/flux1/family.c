@@ -54,6 +54,7 @@ configure(GraftModel *model, GError **error)
                          .shift = 1};
   model->guidance.embedded = transformer->embeds_guidance;
   model->guidance.ignored = schnell;
+  model->only_edits = kontext;
   model->overflows_fp16 = TRUE;
   model->text = (GraftTextSpec){t5->width, clip->layers.width, rows, rows, .max_tokens = rows};
   t5->sees_padding = TRUE;
@@ -129,7 +130,8 @@ static const GraftCatalogueEntry catalogue[] = {
 };
 
 static const GraftCatalogueExtras extras[] = {
-  {DEV, .preview_lora = {"alimama-creative/FLUX.1-Turbo-Alpha/diffusion_pytorch_model.safetensors", 8, 3.5}},
+  {DEV, .preview_lora = {"alimama-creative/FLUX.1-Turbo-Alpha/diffusion_pytorch_model.safetensors",
+                         8, 3.5}},
   {0},
 };
 

@@ -84,8 +84,8 @@ configure(GraftModel *model, GError **error)
 
   model->name = klein ? "flux2-klein" : "flux2-dev";
   model->title = !klein ? "FLUX.2 dev" : large ? "FLUX.2 Klein 9B" : "FLUX.2 Klein 4B";
-  model->defaults =
-    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4, .shift = 2};
+  model->defaults = (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28,
+                                         .guidance = 4, .shift = 2};
   model->overflows_fp16 = TRUE; /* diffusers and ComfyUI both clip its streams in fp16 */
   if (klein &&
       graft_model_is_distilled(model, graft_config_flag(model->index, "is_distilled", FALSE))) {
@@ -180,7 +180,8 @@ const GraftFamily graft_family_flux2 = {
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT, GRAFT_REFERENCES_INPUT},
   .recognise = recognise,
   .targets = {"\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b", .linear = "transformer_blocks\\."},
-  .lora = {.kohya_is_native = TRUE, .lokr_in_diffusers = TRUE,
+  .lora = {.kohya_is_native = TRUE,
+           .lokr_in_diffusers = TRUE,
            .lists_tags = TRUE,
            .native_only = "\\.time_guidance_embed\\.|_stream_modulation"},
   .variants = variants,

@@ -81,10 +81,12 @@ static const GraftCatalogueEntry catalogue[] = {
 };
 
 static const GraftCatalogueExtras extras[] = {
-  {REPOSITORY, .training_adapter = "ShootTheSound/Fizgig-Qwen-Image-2.1-Training-Adapter/"
-                                   "fizgig_qwen_image_2.1_training_adapter_v2.safetensors",
- .preview_lora = {"Comfy-Org/Qwen-Image-2.1/loras/"
-"qwen_image_2.1_turbo_lora_avg_rank_178_bf16.safetensors", 8, 1}},
+  {REPOSITORY,
+   .training_adapter = "ShootTheSound/Fizgig-Qwen-Image-2.1-Training-Adapter/"
+                       "fizgig_qwen_image_2.1_training_adapter_v2.safetensors",
+   .preview_lora = {"Comfy-Org/Qwen-Image-2.1/loras/"
+                    "qwen_image_2.1_turbo_lora_avg_rank_178_bf16.safetensors",
+                    8, 1}},
   {0},
 };
 

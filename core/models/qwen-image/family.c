@@ -43,8 +43,8 @@ configure(GraftModel *model, GError **error)
   format.taps[0] = llm->layers;
   model->name = "qwen-image";
   model->title = "Qwen-Image";
-  model->defaults =
-    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28, .guidance = 4, .shift = 2.2};
+  model->defaults = (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = 28,
+                                         .guidance = 4, .shift = 2.2};
   model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.rescaled_side = 2;
   model->overflows_fp16 = TRUE;
@@ -76,7 +76,7 @@ configure_edit(GraftModel *model, GError **error)
   model->title = graft_config_flag(model->denoiser->config, "zero_cond_t", FALSE)
                    ? "Qwen-Image-Edit 2511"
                    : "Qwen-Image-Edit 2509";
-  model->scales_references = TRUE;
+  model->only_edits = model->scales_references = TRUE;
   tower->area = 384 * 384;
   if (llm->sections[0] == 0) /* a single file does not say */
     memcpy(llm->sections, (int[]){16, 24, 24}, sizeof llm->sections);
@@ -96,9 +96,11 @@ static const GraftCatalogueEntry edit_catalogue[] = {
 
 static const GraftCatalogueExtras edit_extras[] = {
   {EDIT_2511, .preview_lora = {"lightx2v/Qwen-Image-Edit-2511-Lightning/"
-"Qwen-Image-Edit-2511-Lightning-8steps-V1.0-bf16.safetensors", 8, 1}},
+                               "Qwen-Image-Edit-2511-Lightning-8steps-V1.0-bf16.safetensors",
+                               8, 1}},
   {EDIT_2509, .preview_lora = {"lightx2v/Qwen-Image-Lightning/Qwen-Image-Edit-2509/"
-"Qwen-Image-Edit-2509-Lightning-8steps-V1.0-bf16.safetensors", 8, 1}},
+                               "Qwen-Image-Edit-2509-Lightning-8steps-V1.0-bf16.safetensors",
+                               8, 1}},
   {0},
 };
 
@@ -112,9 +114,13 @@ static const GraftCatalogueEntry catalogue[] = {
 };
 
 static const GraftCatalogueExtras extras[] = {
-  {"Qwen/Qwen-Image", .preview_lora = {"lightx2v/Qwen-Image-Lightning/Qwen-Image-Lightning-8steps-V2.0-bf16.safetensors", 8, 1}},
-  {"Qwen/Qwen-Image-2512", .preview_lora = {"lightx2v/Qwen-Image-2512-Lightning/"
-"Qwen-Image-2512-Lightning-8steps-V1.0-bf16.safetensors", 8, 1}},
+  {"Qwen/Qwen-Image",
+   .preview_lora =
+     {"lightx2v/Qwen-Image-Lightning/Qwen-Image-Lightning-8steps-V2.0-bf16.safetensors", 8, 1}},
+  {"Qwen/Qwen-Image-2512",
+   .preview_lora = {"lightx2v/Qwen-Image-2512-Lightning/"
+                    "Qwen-Image-2512-Lightning-8steps-V1.0-bf16.safetensors",
+                    8, 1}},
   {0},
 };
 

@@ -71,9 +71,10 @@ configure(GraftModel *model, GError **error)
   model->name = is_i2v ? "wan-i2v" : "wan";
   model->title = is_i2v ? "Wan 2.1 I2V" : "Wan 2.1";
   /* 640 px is about the area of 832×480. */
-  model->defaults = (GraftModelDefaults){640, .learning_rate = 1e-4, .sample_steps = 20,
-                                         .guidance = 5, .shift = 3};
-  model->scheduler = graft_flow_unipc_new(model->scheduler_config, graft_model_default_shift(model), error);
+  model->defaults =
+    (GraftModelDefaults){640, .learning_rate = 1e-4, .sample_steps = 20, .guidance = 5, .shift = 3};
+  model->scheduler =
+    graft_flow_unipc_new(model->scheduler_config, graft_model_default_shift(model), error);
   return model->scheduler != NULL && graft_wan_configure_model(model, error);
 }
 
@@ -118,8 +119,10 @@ static const GraftCatalogueEntry text_catalogue[] = {
 };
 
 static const GraftCatalogueExtras text_extras[] = {
-  {"Wan-AI/Wan2.1-T2V-14B-Diffusers", .preview_lora = {"lightx2v/Wan2.1-T2V-14B-StepDistill-CfgDistill-Lightx2v/loras/"
-"Wan21_T2V_14B_lightx2v_cfg_step_distill_lora_rank64.safetensors", 4, 1}},
+  {"Wan-AI/Wan2.1-T2V-14B-Diffusers",
+   .preview_lora = {"lightx2v/Wan2.1-T2V-14B-StepDistill-CfgDistill-Lightx2v/loras/"
+                    "Wan21_T2V_14B_lightx2v_cfg_step_distill_lora_rank64.safetensors",
+                    4, 1}},
   {0},
 };
 
@@ -131,8 +134,10 @@ static const GraftCatalogueEntry image_catalogue[] = {
 };
 
 static const GraftCatalogueExtras image_extras[] = {
-  {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers", .preview_lora = {"lightx2v/Wan2.1-I2V-14B-480P-StepDistill-CfgDistill-Lightx2v/loras/"
-"Wan21_I2V_14B_lightx2v_cfg_step_distill_lora_rank64.safetensors", 4, 1}},
+  {"Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
+   .preview_lora = {"lightx2v/Wan2.1-I2V-14B-480P-StepDistill-CfgDistill-Lightx2v/loras/"
+                    "Wan21_I2V_14B_lightx2v_cfg_step_distill_lora_rank64.safetensors",
+                    4, 1}},
   {0},
 };
 

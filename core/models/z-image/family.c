@@ -44,8 +44,9 @@ configure(GraftModel *model, GError **error)
   model->name = turbo ? "z-image-turbo" : "z-image";
   model->title = turbo ? "Z-Image Turbo" : "Z-Image";
   model->distilled = turbo ? "Tongyi-MAI/Z-Image" : NULL;
-  model->defaults = (GraftModelDefaults){1024, .learning_rate = 1e-4,
-                                         .sample_steps = turbo ? 8 : 28, .guidance = turbo ? 0 : 4, .shift = 2};
+  model->defaults =
+    (GraftModelDefaults){1024, .learning_rate = 1e-4, .sample_steps = turbo ? 8 : 28,
+                         .guidance = turbo ? 0 : 4, .shift = 2};
   model->text = (GraftTextSpec){.step = 64, .capacity = MAX_TOKENS, .max_tokens = MAX_TOKENS};
   model->guidance.offset = 1;
   model->overflows_fp16 = TRUE;
@@ -117,7 +118,8 @@ const GraftFamily graft_family_z_image = {
   .targets = {"\\.attention\\.",
               .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
               .attention_mlp = MAIN_BLOCKS "\\d+\\.(attention|feed_forward)\\."},
-  .lora = {"Z-Image/lora", "z_image", .kohya_is_native = TRUE, .lists_tags = TRUE, .lokr_in_diffusers = TRUE},
+  .lora = {"Z-Image/lora", "z_image", .kohya_is_native = TRUE, .lists_tags = TRUE,
+           .lokr_in_diffusers = TRUE},
   .variants = variants,
   .configure = configure,
   .aliases = &aliases,

@@ -103,7 +103,8 @@ graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *
                   GraftLoadDepth depth, const GraftProgress *progress, GError **error)
 {
   const char *preview = graft_options_can_sample(options) ? options->preview_lora : NULL;
-  const GraftFewStepLora *few_step = graft_catalogue_find_few_step(model->family, options->preview_lora);
+  const GraftFewStepLora *few_step =
+    graft_catalogue_find_few_step(model->family, options->preview_lora);
 
   if (few_step != NULL)
     resolve_sampling(options, few_step->steps, few_step->guidance);

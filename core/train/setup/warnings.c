@@ -1,6 +1,7 @@
 /* What a person should know of a run that can go ahead, such as skipped images and cut captions. */
 #include "dataset/caption.h"
 #include "lora-files/export.h"
+#include "models/catalogue.h"
 #include "train/class-images.h"
 #include "train/data/augmentation.h"
 #include "train/setup/defaults.h"
@@ -182,6 +183,21 @@ warn_of_references(const GraftDataset *dataset, GPtrArray *warnings)
 }
 
 static void
+warn_of_missing_references(const GraftSetup *setup, GPtrArray *warnings)
+{
+  guint count = 0;
+
+  GRAFT_FOR_EACH (const GraftItem, item, setup->data.main->items)
+    count += item->image->n_references > 0;
+  if (count == 0)
+    graft_add_message(
+      warnings,
+      _("%s is made for edits, but no image has a reference, so the LoRA learns no "
+        "edit. Set --reference-images, or choose a model that generates from text."),
+      setup->model->title);
+}
+
+static void
 warn_of_masks(const GraftCollection *collection, GPtrArray *warnings)
 {
   g_autoptr(GPtrArray) blank = g_ptr_array_new(), bare = g_ptr_array_new();
@@ -261,6 +277,8 @@ warn_of_images(const GraftSetup *setup, GPtrArray *warnings)
     warn_of_skipped(dataset, warnings);
     warn_of_references(dataset, warnings);
   }
+  if (setup->model->only_edits)
+    warn_of_missing_references(setup, warnings);
   if (regularisation != NULL)
     warn_of_regularisation(setup, regularisation, warnings);
   if (setup->task->warn != NULL)
@@ -316,7 +334,9 @@ compatibility_warning(const GraftSetup *setup)
     return _("This LoKr has peft’s keys, which Graft loads. For ComfyUI, set --layout kohya.");
   if (!model->family->lora.lokr_in_diffusers)
     return _("This LoKr is written for Graft and ComfyUI. diffusers loads no LoKr for this model.");
-  return kohya ? _("This LoKr is written for Graft and ComfyUI. For diffusers, set --layout to auto.") : NULL;
+  return kohya
+           ? _("This LoKr is written for Graft and ComfyUI. For diffusers, set --layout to auto.")
+           : NULL;
 }
 
 static gboolean
@@ -373,6 +393,24 @@ warn_of_experts(const GraftSetup *setup, GPtrArray *warnings)
                       model->boundary);
 }
 
+static void
+warn_of_missing_adapter(const GraftModel *model, GPtrArray *warnings)
+{
+  const char *adapter = graft_catalogue_extras(graft_catalogue_entry_of(model))->training_adapter;
+
+  if (model->distilled != NULL)
+    graft_add_message(warnings,
+                      _("%s is distilled to sample in few steps, and training soon undoes that. "
+                        "Train on %s instead: its LoRAs work on this model too. If it is not "
+                        "distilled, set --distilled off."),
+                      model->title, model->distilled);
+  if (adapter != NULL)
+    graft_add_message(warnings,
+                      _("%s trains poorly without a training adapter. For the published one, set "
+                        "--training-adapter %s"),
+                      model->title, adapter);
+}
+
 void
 graft_setup_add_warnings(const GraftSetup *setup, GraftInt8Times int8, GPtrArray *warnings)
 {
@@ -390,12 +428,8 @@ graft_setup_add_warnings(const GraftSetup *setup, GraftInt8Times int8, GPtrArray
   graft_warn_of_unused_options(setup->given, setup->model, warnings);
   GRAFT_FOR_EACH (const char, notice, setup->extras.notices)
     graft_add_message(warnings, "%s", notice);
-  if (setup->model->distilled != NULL && setup->extras.training == NULL)
-    graft_add_message(warnings,
-                      _("%s is distilled to sample in few steps, and training soon undoes that. "
-                        "Train on %s instead: its LoRAs work on this model too. If it is not "
-                        "distilled, set --distilled off."),
-                      setup->model->title, setup->model->distilled);
+  if (setup->extras.training == NULL)
+    warn_of_missing_adapter(setup->model, warnings);
   if (setup->device->gpu < 0 && setup->given->device == GRAFT_DEVICE_AUTO &&
       setup->given->vram != GRAFT_AUTO)
     graft_add_message(warnings, _("There is no GPU, so --vram has no effect. To "
