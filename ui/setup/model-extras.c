@@ -45,7 +45,7 @@ refresh(GraftModelExtras *self)
   }
   if (lora.file != NULL) {
     g_autofree char *text = g_strdup_printf(
-      _("A sample then takes %d steps. It is downloaded at once, and is no part of your LoRA.\n%s"),
+      _("It samples in %d steps, is downloaded at once, and is no part of your LoRA.\n%s"),
       lora.steps, lora.file);
 
     adw_action_row_set_subtitle(ADW_ACTION_ROW(self->lora_row), text);
