@@ -14,6 +14,7 @@ static const struct {
   {".w_norm", {".weight", ".scale"}},
   {".diff_b", {".bias"}},
   {".b_norm", {".bias"}},
+  {".diff_m", {".modulation"}},
 };
 
 /* Types of adapter that Graft does not support. */

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -370,3 +371,18 @@ def test_a_batch_of_two_and_weights_in_8_bits(tiny, kind):
 
     graft("train", **options | {"output": "small", "trace": "small-trace", "weights": "int8"})
     assert 0 < error(traced_step(1, "small-trace")["loss"], trace["loss"]) < 0.01
+
+
+def test_lightx2vs_name_for_a_change_to_the_modulation(tiny):
+    folder, block = tiny("wan"), "diffusion_model.blocks.0"
+    table = weights_of(folder)[f"{block}.modulation"]
+    change = torch.randn(table.shape, generator=torch.Generator().manual_seed(0))
+    options = {"model": folder, "prompt": "a", "resolution": 32, "frames": 1, "sample_steps": 2}
+    graft("sample", **options, output="plain.png")
+    for ending in ("diff_m", "modulation.diff"):
+        save_file({f"{block}.{ending}": change}, f"{ending}.safetensors")
+        graft("sample", **options, lora=f"{ending}.safetensors", output=f"{ending}.png")
+    plain, short, long = (
+        Image.open(f"{name}.png").tobytes() for name in ("plain", "diff_m", "modulation.diff")
+    )
+    assert plain != short == long
