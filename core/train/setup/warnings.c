@@ -336,7 +336,8 @@ compatibility_warning(const GraftSetup *setup)
     return _("This LoKr is written for Graft and ComfyUI. diffusers loads no LoKr for this model.");
   return kohya
            ? _("This LoKr is written for Graft and ComfyUI. For diffusers, set --layout to auto.")
-           : NULL;
+           : _("This LoKr is written for Graft, ComfyUI and diffusers. Other programs may not load "
+               "it.");
 }
 
 static gboolean
