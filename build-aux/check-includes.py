@@ -37,11 +37,10 @@ NOT_A_FAMILY = re.compile(
     r"|flux_(shift|schedule_|guidance_|lora_target)|full_chroma",
     re.IGNORECASE,
 )
-# In the first two, chroma is that of a colour. The UNet knows the depths of a published one.
+# In these, chroma is that of a colour.
 MAY_NAME = {
     "core/dataset/robot/colour-jitter.c": "chroma",
     "core/io/image/decode-heif.c": "chroma",
-    "core/networks/unet-file.c": "sdxl",
 }
 LITERAL_OR_COMMENT = re.compile(
     r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')|/\*.*?\*/""", re.DOTALL

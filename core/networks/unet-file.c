@@ -1,9 +1,10 @@
 /* The UNet in a single file, where it has the names of the latent diffusion code. */
 #include "networks/unet.h"
 
-/* With these, a file of SDXL that lacks blocks is not taken for a shallower UNet. */
-#define SDXL_TEXT_WIDTH 2048
-static const int sdxl_depths[] = {1, 2, 10};
+/* The published UNet for text of this width has these depths. So a file of it that lacks blocks is
+ * not taken for a shallower one. */
+#define PUBLISHED_TEXT_WIDTH 2048
+static const int published_depths[] = {1, 2, 10};
 
 /* That code counts the stages of each way through, and a change of size as one on the way down. */
 static int
@@ -80,7 +81,8 @@ infer_attention(GraftConfigInference m, int levels)
   json_t *down = json_array(), *up = json_array(), *depths = json_array();
   int text_width =
     graft_infer_dim(m, 1, "mid_block.attentions.0.transformer_blocks.0.attn2.to_k.weight");
-  gboolean is_sdxl = levels == G_N_ELEMENTS(sdxl_depths) && text_width == SDXL_TEXT_WIDTH;
+  gboolean is_published =
+    levels == G_N_ELEMENTS(published_depths) && text_width == PUBLISHED_TEXT_WIDTH;
 
   for (int i = 0; i < levels; i++) {
     g_autofree char *blocks =
@@ -92,7 +94,7 @@ infer_attention(GraftConfigInference m, int levels)
 
     json_array_append_new(down, json_string(attends_down ? "CrossAttnDownBlock2D" : "DownBlock2D"));
     json_array_append_new(up, json_string(attends_up ? "CrossAttnUpBlock2D" : "UpBlock2D"));
-    json_array_append_new(depths, json_integer(MAX(depth, is_sdxl ? sdxl_depths[i] : 1)));
+    json_array_append_new(depths, json_integer(MAX(depth, is_published ? published_depths[i] : 1)));
   }
   graft_infer_set(m, "down_block_types", down);
   graft_infer_set(m, "up_block_types", up);

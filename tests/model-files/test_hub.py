@@ -1,6 +1,7 @@
 """Downloads, from a hub and a file server of the test's own on this computer."""
 
 import json
+import shutil
 import signal
 import subprocess
 import time
@@ -201,6 +202,14 @@ def test_a_wrong_tensor_is_refused_from_the_headers(hub, run, file, name, tensor
     for message in (refusal("train", **run), refusal("sample", model=ID, output="x.png")):
         assert f"“{ID}/{file}”" in message and f"“{name}”" in message and words in message
     assert hub.gave_only_headers() and not list(Path("hf").rglob("*.safetensors"))
+
+
+def test_a_wrong_preview_model_is_refused_before_any_weights_are_downloaded(hub, run):
+    shutil.copytree(hub.folder, "twin")
+    edit_tensors(Path("twin") / UNET, **{"conv_out.bias": torch.ones(99)})
+    message = refusal("train", **run, preview_model="twin", sample_prompt="a cat")
+    assert "--preview-model" in message and "“conv_out.bias”" in message
+    assert not list(Path("hf").rglob("*.safetensors"))
 
 
 def test_the_last_shard_is_checked_before_the_first_is_downloaded(hub, run):

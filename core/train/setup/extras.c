@@ -91,6 +91,18 @@ open_preview_model(GraftExtras *extras, GraftOptions *options, const GraftModel 
 }
 
 gboolean
+graft_extras_check_headers(const GraftExtras *extras, const GraftOptions *options,
+                           const GraftModel *model, const GraftProgress *progress, GError **error)
+{
+  if (extras->preview_model == NULL)
+    return TRUE;
+
+  g_autoptr(GraftModel) preview =
+    load_preview_model(options, model, GRAFT_LOAD_HEADERS, progress, error);
+  return preview != NULL || graft_error_set_option(error, "preview-model");
+}
+
+gboolean
 graft_lora_has_kohya_layout(const GraftOptions *options, const GraftModel *model)
 {
   if (options->layout != GRAFT_LAYOUT_AUTO)

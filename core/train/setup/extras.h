@@ -18,6 +18,10 @@ typedef struct {
 /* Loads all but the LoRA to start from. A preview model settles the options for sampling. */
 gboolean graft_extras_open(GraftExtras *extras, GraftOptions *options, const GraftModel *model,
                            GraftLoadDepth depth, const GraftProgress *progress, GError **error);
+/* Checks the preview model's tensors, before its weights or those of @model are downloaded. */
+gboolean graft_extras_check_headers(const GraftExtras *extras, const GraftOptions *options,
+                                    const GraftModel *model, const GraftProgress *progress,
+                                    GError **error);
 void graft_extras_clear(GraftExtras *extras);
 
 /* Whether a run's LoRAs have kohya's layout rather than diffusers'. */

@@ -196,7 +196,8 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
                      depth == GRAFT_LOAD_ALL, progress, error))
     return NULL;
   if (depth == GRAFT_LOAD_ALL && !has_all_weights(setup)) {
-    if (!graft_setup_check_fit(setup, error) || !check_room_to_convert(setup, error))
+    if (!graft_setup_check_fit(setup, error) || !check_room_to_convert(setup, error) ||
+        !graft_extras_check_headers(&setup->extras, setup->options, setup->model, progress, error))
       return NULL;
     unload(setup);
     if (!load_and_plan(setup, options, GRAFT_LOAD_ALL, TRUE, progress, error))
