@@ -69,7 +69,7 @@ endforeach
 # Each of these may include only those before it, which build-aux/check-includes.py checks.
 layers = [
   'base', 'graph', 'plan', 'cpu', 'cuda', 'io', 'text', 'dataset', 'nn', 'schedulers', 'networks', 'models',
-  'options', 'lora-files', 'runtime', 'runs', 'train', 'tools', 'import', 'job',
+  'options', 'lora-files', 'runtime', 'vision', 'runs', 'train', 'tools', 'import', 'job',
 ]
 
 core_sources = cuda_sources
