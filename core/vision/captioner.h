@@ -1,0 +1,66 @@
+/* Captions from a vision-language model or a tagger. A captioner belongs to the thread that uses
+ * it, and every call but those on the tables may take seconds. It writes no files. */
+#pragma once
+
+#include "options/options.h"
+#include "vision/offer.h"
+
+/* What a LoRA is to learn, which is what its captions should leave out. */
+typedef enum {
+  GRAFT_CAPTION_GENERAL,
+  GRAFT_CAPTION_CHARACTER,
+  GRAFT_CAPTION_STYLE,
+  GRAFT_CAPTION_PRODUCT,
+  GRAFT_N_CAPTION_GOALS,
+} GraftCaptionGoal;
+
+typedef struct {
+  const char *name;                /* as --goal takes it */
+  const char *title, *description; /* untranslated */
+} GraftCaptionGoalInfo;
+
+extern const GraftCaptionGoalInfo graft_caption_goals[GRAFT_N_CAPTION_GOALS];
+
+typedef struct {
+  const char *name; /* as --captioner takes it */
+  const GraftOffer *offer;
+  const char *description; /* untranslated */
+  gboolean is_tagger;      /* it takes a threshold, and no instruction */
+} GraftCaptionerInfo;
+
+/* It ends with {0}. */
+extern const GraftCaptionerInfo graft_captioners[];
+
+/* The one that suits the device options in @options. It looks at the GPU, but takes no hold. */
+const GraftCaptionerInfo *graft_captioner_default(const GraftOptions *options);
+
+#define GRAFT_DEFAULT_TAG_THRESHOLD 0.35
+
+/* Each pointer may be NULL. */
+typedef struct {
+  const char *model; /* a name in the table, a folder or a hub id; NULL for the default */
+  GraftCaptionGoal goal;
+  const char *class_word;  /* what captions call the subject, such as "dog" */
+  const char *instruction; /* in place of the goal's */
+  double threshold;        /* the least probability of a tag; 0 for the default */
+} GraftCaptionSettings;
+
+typedef struct GraftCaptioner GraftCaptioner;
+
+/* Downloads the model if it is not on disk, and loads it on the device that @options choose. It
+ * keeps none of its arguments. */
+GraftCaptioner *graft_captioner_open(const GraftCaptionSettings *settings,
+                                     const GraftOptions *options, const GraftProgress *progress,
+                                     GError **error);
+void graft_captioner_free(GraftCaptioner *captioner);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCaptioner, graft_captioner_free)
+
+/* One line of text for the image or video at @path. GRAFT_ERROR_INPUT means that this file cannot
+ * be captioned, and the next may well be. Its message gives a reason, and leaves naming the file to
+ * the caller. After any other error but cancellation, the captioner is of no further use. */
+char *graft_captioner_caption(GraftCaptioner *captioner, const char *path,
+                              GCancellable *cancellable, GError **error);
+
+/* The same for the part of a video from @start to @end, in seconds. An @end of 0 is its end. */
+char *graft_captioner_caption_clip(GraftCaptioner *captioner, const char *path, double start,
+                                   double end, GCancellable *cancellable, GError **error);
