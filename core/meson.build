@@ -50,6 +50,7 @@ foreach name, flags : instruction_sets
       'cpu/kernels/layer-norm.c',
       'cpu/kernels/loss.c',
       'cpu/kernels/matmul.c',
+      'cpu/kernels/matvec.c',
       'cpu/kernels/optimizers.c',
       'cpu/kernels/pack.c',
       'cpu/kernels/panels.c',

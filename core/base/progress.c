@@ -13,6 +13,7 @@ static const struct {
   [GRAFT_PHASE_VALIDATING] = {"validating", N_("Measuring the validation loss")},
   [GRAFT_PHASE_SAMPLING] = {"sampling", N_("Generating")},
   [GRAFT_PHASE_SAVING] = {"saving", N_("Saving")},
+  [GRAFT_PHASE_CAPTIONING] = {"captioning", N_("Captioning")},
 };
 
 gboolean

@@ -14,6 +14,7 @@ typedef enum {
   GRAFT_PHASE_VALIDATING,
   GRAFT_PHASE_SAMPLING,
   GRAFT_PHASE_SAVING,
+  GRAFT_PHASE_CAPTIONING,
 } GraftPhase;
 
 /* Any member may be NULL, and so may a pointer to the whole. */

@@ -8,7 +8,7 @@
 
 #include <sys/mman.h>
 
-#define KERNELS_VERSION 3 /* is raised whenever they come to round otherwise */
+#define KERNELS_VERSION 4 /* is raised whenever they come to round otherwise */
 
 typedef struct {
   const char *name;
@@ -56,7 +56,10 @@ method_of(const CpuBackend *self, const GraftNode *node)
 
   if (graft_is_int8(node))
     method.kernel = &graft_cpu_int8;
-  else if (in_bf16 != NULL && in_bf16[node->op].kernel != NULL && has_bf16_factors(node))
+  else if (node->op == GRAFT_OP_INDEX_COPY)
+    method.is_native = TRUE;
+  else if (in_bf16 != NULL && in_bf16[node->op].kernel != NULL && has_bf16_factors(node) &&
+           !graft_cpu_is_matvec(node))
     method = self->has_amx && node->op == GRAFT_OP_MATMUL
                ? (GraftCpuMethod){&graft_cpu_onednn_matmul, .is_native = TRUE}
                : in_bf16[node->op];

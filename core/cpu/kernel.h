@@ -30,6 +30,15 @@ rows_per_run(const GraftTensor *tensor)
   return graft_divide_up(STREAM_GRAIN, graft_channels(tensor));
 }
 
+/* One row times a frozen weight, as in every layer of a language model that is decoding. */
+static inline gboolean
+graft_cpu_is_matvec(const GraftNode *node)
+{
+  return node->op == GRAFT_OP_MATMUL && node->params.matmul.m == 1 &&
+         node->params.matmul.transpose_b && !node->params.matmul.transpose_a &&
+         node->in[MATMUL_B]->role == GRAFT_ROLE_FROZEN;
+}
+
 /* Between any two of fp32, fp16 and bf16, as graft_type_widen() and graft_type_narrow() would. */
 typedef void GraftCpuConvert(GraftDataType to_type, void *to, GraftDataType from_type,
                              const void *from, gint64 count);

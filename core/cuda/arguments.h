@@ -60,6 +60,13 @@ typedef struct {
 } GraftEmbedArguments;
 
 typedef struct {
+  GraftExtent extent;
+  GraftView table, x;
+  uint64_t indices;
+  int32_t rows; /* of the table */
+} GraftIndexCopyArguments;
+
+typedef struct {
   GraftView y, times;
   int32_t batch, half;
 } GraftSinusoidArguments;
@@ -203,6 +210,7 @@ typedef struct {
   X(activate_and_quantise, Activate)                                                               \
   X(upsample, Upsample) X(upsample_grad, Upsample) X(embed, Embed) X(sinusoid, Sinusoid)           \
   X(patch, Patch) X(angles, Angles) X(rotate, Rotate) X(delta_rule, DeltaRule)                     \
+  X(index_copy, IndexCopy)                                                                         \
   X(layer_norm, LayerNorm) X(layer_norm_grad, LayerNorm)                                           \
   X(sum_columns, Column) X(finish_columns, Column)                                                 \
   X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \

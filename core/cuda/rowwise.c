@@ -266,6 +266,15 @@ graft_cuda_embed(GraftLaunchContext *ctx)
 }
 
 void
+graft_cuda_index_copy(GraftLaunchContext *ctx)
+{
+  GraftIndexCopyArguments a = {extent_of(ctx->node->in[INDEX_COPY_X]), output(ctx, RESULT),
+                               input(ctx, INDEX_COPY_X), input(ctx, INDEX_COPY_INDICES).address,
+                               graft_rows(ctx->node->result)};
+  launch_index_copy(ctx, grid_of_packs(a.extent), &a);
+}
+
+void
 graft_cuda_sinusoid(GraftLaunchContext *ctx)
 {
   const GraftTensor *y = ctx->node->result;

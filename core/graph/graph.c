@@ -156,8 +156,9 @@ graft_graph_stack(GraftTensor *const *pieces, int count)
 GraftTensor *
 graft_graph_parameter(GraftGraph *graph, GraftSlot slot, gint64 offset, GraftShape shape)
 {
-  GraftTensor *tensor = add_tensor(
-    graph, GRAFT_ROLE_PARAMETER, slot == GRAFT_SLOT_ROUNDED ? graph->precision : GRAFT_F32, shape);
+  gboolean is_rounded = slot == GRAFT_SLOT_ROUNDED || slot == GRAFT_SLOT_KV_CACHE;
+  GraftTensor *tensor =
+    add_tensor(graph, GRAFT_ROLE_PARAMETER, is_rounded ? graph->precision : GRAFT_F32, shape);
 
   tensor->slot = slot;
   tensor->offset = offset;

@@ -131,6 +131,8 @@
     .pitched = ALL_OPERANDS)                                                                       \
   /* A row of the table of tokens for each id, plus one of the [positions] */                      \
   X(EMBED, embed, "embed", NULL, INPUTS(EMBED_IDS, EMBED_TOKENS, EMBED_POSITIONS), )               \
+  /* Writes each row of x to its index in a KV cache, whose other rows stay as they are */         \
+  X(INDEX_COPY, index_copy, "index-copy", NULL, INPUTS(INDEX_COPY_INDICES, INDEX_COPY_X), )        \
   /* Cosines, then sines, for each sample's time */                                                \
   X(SINUSOID, sinusoid, "sinusoid", NULL, INPUTS(SINUSOID_TIMES), )                                \
   /* Linear attention by the gated delta rule. It has no gradient. */                              \

@@ -270,6 +270,18 @@ graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions)
 }
 
 GraftTensor *
+graft_op_index_copy(gint64 offset, gint64 rows, GraftTensor *indices, GraftTensor *x)
+{
+  GraftTensor *table = graft_graph_parameter(x->graph, GRAFT_SLOT_KV_CACHE, offset,
+                                             GRAFT_SHAPE(1, rows, graft_channels(x)));
+
+  graft_require_fit(x, GRAFT_OP_INDEX_COPY,
+                    graft_elements(indices) == graft_rows(x) && x->type == table->type);
+  return graft_graph_append(
+    (GraftNode){.op = GRAFT_OP_INDEX_COPY, .in = {indices, x}, .out = {table}});
+}
+
+GraftTensor *
 graft_op_delta_rule(GraftDeltaRule rule)
 {
   gint64 heads = graft_channels(rule.a), key_width = graft_channels(rule.k);

@@ -110,6 +110,11 @@ GraftTensor *graft_op_upsample(GraftTensor *x, gint64 rows, gint64 columns);
 
 /* @positions may be NULL. */
 GraftTensor *graft_op_embed(GraftTensor *ids, GraftTensor *tokens, GraftTensor *positions);
+
+/* The first @rows of the table at @offset in the KV cache, as [1, rows, channels], once each row of
+ * @x has been written to its index there. No two @indices are equal. It has no gradient. */
+GraftTensor *graft_op_index_copy(gint64 offset, gint64 rows, GraftTensor *indices, GraftTensor *x);
+
 GraftTensor *graft_op_sinusoid(GraftTensor *times, gint64 channels);
 GraftTensor *graft_op_loss(GraftTensor *prediction, GraftTensor *target, GraftTensor *weights);
 

@@ -36,11 +36,18 @@ typedef enum {
   GRAFT_SLOT_MASTERS,
   GRAFT_SLOT_GRADIENTS,
   GRAFT_SLOT_AVERAGE, /* of the masters over the steps */
-  GRAFT_SLOT_STATE,   /* the optimizer's; it alone has a layout of its own */
+  GRAFT_SLOT_STATE,   /* the optimizer's */
   GRAFT_SLOT_ROUNDED, /* the masters or their average in 16 bits, for arithmetic in that precision
                        */
+  GRAFT_SLOT_KV_CACHE, /* a language model's, in the graph's precision */
   GRAFT_N_SLOTS,
 } GraftSlot;
+
+static inline gboolean
+graft_slot_has_own_layout(GraftSlot slot)
+{
+  return slot == GRAFT_SLOT_STATE || slot == GRAFT_SLOT_KV_CACHE;
+}
 
 typedef struct GraftGraph GraftGraph;
 typedef struct GraftNode GraftNode;

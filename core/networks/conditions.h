@@ -118,6 +118,7 @@ typedef struct {
 } GraftLatentGrid;
 
 typedef struct GraftModel GraftModel;
+typedef struct GraftSequence GraftSequence;
 
 typedef struct {
   GraftBatchShape shape;
@@ -128,6 +129,7 @@ typedef struct {
   GraftLatentGrid grid;           /* for the denoiser's positions */
   const GraftModel *model;        /* NULL for a network that runs alone */
   gconstpointer network;          /* within a fill: the network that has the input */
+  const GraftSequence *sequence; /* for a language model that is decoding */
 } GraftConditions;
 
 /* Fills one sample's share of an input: @count floats or integers. */

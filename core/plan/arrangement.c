@@ -48,8 +48,10 @@ collect_weights(GraftArrangement *self, GraftWeightSet *weights, const GraftEntr
   for (guint id = 0; id < graph->tensors->len; id++) {
     const GraftTensor *tensor = graph->tensors->pdata[id];
 
-    if (tensor->role == GRAFT_ROLE_PARAMETER && tensor->slot == GRAFT_SLOT_STATE)
-      self->slot_sizes[tensor->slot] = graft_bytes(tensor);
+    if (tensor->role == GRAFT_ROLE_PARAMETER && graft_slot_has_own_layout(tensor->slot))
+      self->slot_sizes[tensor->slot] =
+        MAX(self->slot_sizes[tensor->slot],
+            graft_type_bytes(tensor->type, tensor->offset + graft_elements(tensor)));
     else if (tensor->role == GRAFT_ROLE_PARAMETER)
       self->slot_sizes[tensor->slot] = n_parameters * graft_type_size(tensor->type);
     else if (tensor->role == GRAFT_ROLE_FROZEN &&

@@ -92,7 +92,7 @@ has_all_data(const GraftEngine *engine, const GraftPlan *plan)
     const GraftTensor *tensor = plan->graph->tensors->pdata[id];
 
     if ((tensor->role == GRAFT_ROLE_FROZEN && tensor->stored == NULL) ||
-        (tensor->role == GRAFT_ROLE_PARAMETER && tensor->slot != GRAFT_SLOT_STATE &&
+        (tensor->role == GRAFT_ROLE_PARAMETER && !graft_slot_has_own_layout(tensor->slot) &&
          tensor->offset + graft_elements(tensor) > engine->n_parameters))
       return FALSE;
   }

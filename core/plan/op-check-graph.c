@@ -22,6 +22,7 @@ const GraftOpCheckCase graft_basic_op_checks[] = {
   {"modulation", "modulate", {11, 16}},
   {"upsampling", "upsample", {5, 6, 8}},
   {"embedding", "embed", {7, 16}},
+  {"KV cache", "index-copy", {3, 16}},
   {"sinusoid", "sinusoid", {32}},
   {"gated delta rule", "delta-rule", {3, 1, 40, 2}},
   {"dropout", "dropout", {5, 16}},

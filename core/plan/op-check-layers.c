@@ -300,6 +300,21 @@ fixed(Builder *builder, const char *port, GraftShape shape)
   return graft_op_cast(numbers(builder, port, shape, 0, 1), builder->graph->precision);
 }
 
+/* Every other row of a table, from the last to the first. The rest are zeros. */
+static GraftTensor *
+index_copy(Builder *builder, const int *n)
+{
+  GraftTensor *indices = integers(builder, "indices", GRAFT_SHAPE(1, n[0]), 1);
+  gint32 *values = builder->check->values->pdata[indices->id];
+
+  for (int i = 0; i < n[0]; i++)
+    values[i] = 2 * (n[0] - i) - 1;
+
+  GraftTensor *table = graft_op_index_copy(GRAFT_ALIGNMENT, 2L * n[0], indices,
+                                           fixed(builder, "x", GRAFT_SHAPE(1, n[0], n[1])));
+  return graft_op_add(table, trained(builder, table->shape));
+}
+
 static GraftTensor *
 delta_rule(Builder *builder, const int *n)
 {
@@ -391,6 +406,7 @@ const GraftOpRecorder graft_layer_recorders[] = {
   {"skip", skip},             /* rows, columns, channels */
   {"upsample", upsample},     /* rows, columns, channels */
   {"embed", embed},           /* tokens, channels */
+  {"index-copy", index_copy}, /* rows, channels */
   {"delta-rule", delta_rule}, /* tokens, the keys' heads, their size, the size of the values' */
   {"sinusoid", sinusoid},     /* channels */
   {"dropout", dropout},       /* tokens, channels */

@@ -14,6 +14,15 @@ linear(Builder *builder, const int *n)
                          (GraftEpilogue){bias, TRAINED(2, n[0], n[2]), 0.75F});
 }
 
+/* One row times a frozen weight. */
+static GraftTensor *
+matvec(Builder *builder, const int *n)
+{
+  GraftTensor *weight = FROZEN(n[1], n[0]), *bias = FROZEN(n[1]), *addend = TRAINED(1, 1, n[1]);
+
+  return graft_op_linear(TRAINED(1, 1, n[0]), weight, (GraftEpilogue){bias, addend, 0.75F});
+}
+
 static GraftTensor *
 lora(Builder *builder, const int *n)
 {
@@ -216,6 +225,7 @@ conv(Builder *builder, const int *n)
 /* Each with the meaning of its sizes. */
 const GraftOpRecorder graft_matmul_recorders[] = {
   {"linear", linear},           /* tokens, in, out, whether the weight and the bias are trained */
+  {"matvec", matvec},           /* in, out */
   {"lora", lora},               /* tokens, in, out, rank */
   {"conv", conv},               /* rows, columns, in, out, stride, padding, whether it is trained */
   {"int8", int8_linear},        /* tokens, in, out */

@@ -20,6 +20,8 @@ const GraftOpCheckCase test_cases[] = {
   {"linear/tall", "linear", {301, 45, 33, 0}},
   {"linear/whole-packs", "linear", {33, 40, 24, 0}},
   {"linear/trained-weight", "linear", {150, 70, 37, 1}},
+  {"linear/one-row", "matvec", {531, 263}},
+  {"linear/one-short-row", "matvec", {3, 2}},
   {"linear/stacked", "stack", {5, 24, 16}},
   {"linear/stacked-ragged", "stack", {3, 7, 521}},
   {"conv/one-pixel", "conv", {1, 1, 3, 2, 1, 1, 0}},
@@ -94,6 +96,8 @@ const GraftOpCheckCase test_cases[] = {
   {"upsample/even", "upsample", {14, 20, 19}},
   {"upsample/odd", "upsample", {5, 7, 16}},
   {"embed", "embed", {7, 21}},
+  {"index-copy/ragged", "index-copy", {5, 21}},
+  {"index-copy/whole-packs", "index-copy", {1, 24}},
   {"sinusoid", "sinusoid", {22}},
   {"delta-rule/ragged", "delta-rule", {9, 2, 37, 5}},
   {"delta-rule/head-128", "delta-rule", {5, 1, 128, 128}},
@@ -416,6 +420,16 @@ upsample(const Operands *op, gint64 row, gint64 c)
   return op->in[UPSAMPLE_X][(line * x[2] + row % y[2] * x[2] / y[2]) * op->channels + c];
 }
 
+/* The table starts as zeros. */
+static double
+index_copy(const Operands *op, gint64 row, gint64 c)
+{
+  for (gint64 i = 0; i < graft_rows(op->node->in[INDEX_COPY_X]); i++)
+    if (op->in[INDEX_COPY_INDICES][i] == (double) row)
+      return op->in[INDEX_COPY_X][i * op->channels + c];
+  return 0;
+}
+
 static double
 element(const Operands *op, gint64 i)
 {
@@ -453,6 +467,8 @@ element(const Operands *op, gint64 i)
   case GRAFT_OP_EMBED:
     return op->in[EMBED_TOKENS][(gint64) op->in[EMBED_IDS][row] * channels + c] +
            op->in[EMBED_POSITIONS][row % y[1] * channels + c];
+  case GRAFT_OP_INDEX_COPY:
+    return index_copy(op, row, c);
   case GRAFT_OP_SINUSOID:
     return (c < half ? cos : sin)(op->in[SINUSOID_TIMES][row] *
                                   pow(10000, (double) -(c % half) / (double) half));

@@ -167,6 +167,10 @@ void multiply(const Matmul *matmul, float *scratch);
 #define multiply_in_panels ISA(multiply_in_panels)
 void multiply_in_panels(const Matmul *matmul, float *scratch);
 
+/* matvec.c: the same on all threads, for one row of a and a transposed b. */
+#define multiply_vector ISA(multiply_vector)
+void multiply_vector(const Matmul *matmul, GraftThreadPool *pool);
+
 /* winograd.c: 3×3 convolutions of stride 1, and their input gradients. They are always in fp32:
  * that saves more multiplications than bf16 would gain, and its transforms magnify rounding. */
 #ifdef GRAFT_BF16_PRODUCTS

@@ -163,7 +163,10 @@ run_matmul(const Call *call)
                  thread_scratch(call->node)};
     gint64 blocks = cut_into_blocks(&args, call->threads);
 
-    graft_thread_pool_run(call->pool, blocks, 1, multiply_part, &args);
+    if (graft_cpu_is_matvec(node))
+      multiply_vector(&args.all, call->pool);
+    else
+      graft_thread_pool_run(call->pool, blocks, 1, multiply_part, &args);
   }
 }
 

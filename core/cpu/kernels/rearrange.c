@@ -126,6 +126,21 @@ run_patch(const Call *call)
   }
 }
 
+/* Its operands come in their own type. */
+static void
+run_index_copy(const Call *call)
+{
+  const GraftTensor *x = call->node->in[INDEX_COPY_X];
+  const gint32 *indices = call->in[INDEX_COPY_INDICES];
+  gsize size = graft_type_bytes(x->type, graft_channels(x));
+
+  for (gint64 row = 0; row < graft_rows(x); row++)
+    memcpy((char *) call->result +
+             CLAMP(indices[row], 0, graft_rows(call->node->result) - 1) * size,
+           (const char *) call->in[INDEX_COPY_X] + row * size, size);
+}
+
+const GraftCpuKernel ISA(index_copy) = {run_index_copy, NULL};
 const GraftCpuKernel ISA(concat) = {run_concat, NULL};
 const GraftCpuKernel ISA(slice) = {run_slice, NULL};
 const GraftCpuKernel ISA(slice_grad) = {run_slice_grad, NULL};

@@ -143,6 +143,18 @@ embed(GraftEmbedArguments a)
 }
 
 KERNEL
+index_copy(GraftIndexCopyArguments a)
+{
+  Place at = own_place(a.extent);
+
+  if (at.row >= a.extent.rows)
+    return;
+
+  int index = min(max(global<const int32_t>(a.indices)[at.row], 0), a.rows - 1);
+  store(a.table, at.in_row(index), load(a.x, at));
+}
+
+KERNEL
 patch(GraftPatchArguments a)
 {
   int64_t i = thread_index(), pixel = i / a.channels, row = pixel / a.columns;
