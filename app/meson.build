@@ -4,6 +4,7 @@ cli = executable(
     'cli/arguments.c',
     'cli/benchmark.c',
     'cli/cache.c',
+    'cli/caption.c',
     'cli/dataset.c',
     'cli/doctor.c',
     'cli/follow.c',

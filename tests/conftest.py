@@ -9,7 +9,7 @@ from PIL import Image
 from files import write
 from harness import SHARED
 from hub_server import ID, Hub
-from reference import families, models, wan
+from reference import captioners, families, models, wan
 
 CAPTIONS = ["A red Star, on blue!", "zwölf Boxkämpfer 🥊", "", "one " * 90, "it's 42", "猫"]
 SIZES = [(80, 80), (97, 71), (71, 97), (64, 64), (130, 95), (75, 70)]
@@ -47,6 +47,8 @@ def tiny(tmp_path_factory):
     @functools.cache
     def save(name, published=None):
         folder = tmp_path_factory.mktemp("tiny")
+        if name in captioners.VARIANTS:
+            return captioners.save_tiny(name, folder)
         if name in families.VARIANTS:
             return families.save_tiny(name, folder, published)
         return (wan if name in wan.VARIANTS else models).save_tiny(name, folder)

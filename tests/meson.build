@@ -32,6 +32,7 @@ executable('multiply', 'probes/multiply.c', dependencies: core)
 executable('probe', 'probes/probe.c', dependencies: core)
 executable('probe-data', 'probes/probe-data.c', dependencies: core)
 executable('probe-policy', 'probes/probe-policy.c', dependencies: core)
+executable('probe-vision', 'probes/probe-vision.c', dependencies: core)
 shared_library('faulty-disk', 'probes/faulty-disk.c')
 static_library('stand-in-cublas', 'probes/stand-in-cublas.c', build_by_default: false) # for clang-tidy
 executable('scan', 'probes/scan.c', dependencies: core)

@@ -108,6 +108,7 @@ gboolean
 parse_arguments(const Command *command, char **words, Arguments *arguments, GError **error)
 {
   g_autoptr(GArray) flags = g_array_new(FALSE, FALSE, sizeof(Flag));
+  g_autoptr(GStrvBuilder) files = g_strv_builder_new();
   Flag flag;
 
   for (; *words != NULL; words++) {
@@ -119,6 +120,8 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
       g_array_append_val(flags, flag);
       if (g_str_equal(flag.option->key, "output"))
         arguments->output = *flag.value != '\0' ? flag.value : NULL;
+    } else if (command->takes & GRAFT_FOR_CAPTIONING) {
+      g_strv_builder_add(files, *words);
     } else if (arguments->operand == NULL &&
                !(command->takes & (GRAFT_FOR_SAMPLING | GRAFT_FOR_DOCTOR))) {
       arguments->operand = *words;
@@ -130,6 +133,8 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
 
   GraftOptions *options = arguments->options;
   gboolean has_preset = arguments->operand != NULL && command->takes == GRAFT_FOR_TRAINING;
+
+  options->files = g_strv_builder_end(files);
   if (!apply_preset_and_flags(arguments, has_preset, flags, error))
     return FALSE;
   if (!options->resume || options->output == NULL ||
@@ -219,7 +224,8 @@ print_option_reference(void)
            option->flags & GRAFT_FOR_TRAINING   ? ""
            : option->flags & GRAFT_FOR_SAMPLING ? " Only for `sample`."
            : option->flags & GRAFT_FOR_DOCTOR   ? " Only for `doctor`."
-                                                : " Only for `import` and `export`.",
+           : option->flags & GRAFT_FOR_EXPORT   ? " Only for `import`, `export` and `caption`."
+                                                : " Only for `caption`.",
            quote, aliases->str, quote);
   }
 }

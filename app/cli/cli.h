@@ -29,6 +29,13 @@ void print_option_reference(void);
 
 /* follow.c: runs a job to its end, showing its events. */
 gboolean follow_job(GraftJobWork work, const Arguments *arguments, GError **error);
+
+/* The same for a command that shows its own events: @show gets all but progress and notices. */
+typedef void ShowEvent(const GraftEvent *event, gpointer data);
+GraftEvent *follow_job_with(GraftJobWork work, const Arguments *arguments, ShowEvent *show,
+                            gpointer data); /* gives the last */
+gboolean check_not_failed(const GraftEvent *last, GError **error);
+
 void print_json(json_t *value); /* takes it */
 
 /* Names the files that other programs take of the LoRA at @from, if it is published as @to. */
@@ -54,6 +61,9 @@ void print_profile(const GraftProfile *profile);
 
 /* cache.c */
 gboolean manage_cache(const Arguments *arguments, GError **error);
+
+/* caption.c */
+gboolean write_captions(const Arguments *arguments, GError **error);
 
 /* import.c */
 gboolean import_settings(const Arguments *arguments, GError **error);

@@ -265,12 +265,20 @@ show_event(Display *display, const GraftEvent *event, gboolean json, gboolean tr
   }
 }
 
+gboolean
+check_not_failed(const GraftEvent *last, GError **error)
+{
+  if (last->kind != GRAFT_EVENT_FAILED)
+    return TRUE;
+  return last->bad_input ? graft_refuse(error, "%s", last->text)
+                         : graft_fail(error, "%s", last->text);
+}
+
 static gboolean
 finish_command(const GraftEvent *last, const Arguments *arguments, GError **error)
 {
-  if (last->kind == GRAFT_EVENT_FAILED)
-    return last->bad_input ? graft_refuse(error, "%s", last->text)
-                           : graft_fail(error, "%s", last->text);
+  if (!check_not_failed(last, error))
+    return FALSE;
   if (last->kind == GRAFT_EVENT_FINISHED)
     return TRUE;
   if (last->path == NULL)
@@ -293,11 +301,11 @@ finish_command(const GraftEvent *last, const Arguments *arguments, GError **erro
   return TRUE;
 }
 
-gboolean
-follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
+GraftEvent *
+follow_job_with(GraftJobWork work, const Arguments *arguments, ShowEvent *show, gpointer data)
 {
   Display display = {.terminal = isatty(STDERR_FILENO)};
-  g_autoptr(GraftEvent) event = NULL;
+  GraftEvent *event = NULL;
   gboolean is_main_rank = graft_launch_find().rank == 0;
   gboolean training = work == graft_train || work == graft_train_launched;
 
@@ -307,13 +315,24 @@ follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
   while (event == NULL || !graft_event_is_last(event)) {
     g_clear_pointer(&event, graft_event_free);
     event = graft_job_next_event(job, 50 * G_TIME_SPAN_MILLISECOND);
-    if (event != NULL && work == graft_install_cublas && graft_event_is_last(event))
+    if (event != NULL && work == graft_install_cublas && graft_event_is_last(event)) {
       clear_bar(&display); /* a report follows */
-    else if (event != NULL && is_main_rank)
+    } else if (event != NULL && show != NULL && event->kind > GRAFT_EVENT_NOTICE) {
+      clear_bar(&display);
+      show(event, data);
+    } else if (event != NULL && is_main_rank) {
       show_event(&display, event, arguments->json, training);
+    }
     if (was_interrupted())
       graft_job_stop(job);
   }
   release_signals();
-  return finish_command(event, arguments, error);
+  return event;
+}
+
+gboolean
+follow_job(GraftJobWork work, const Arguments *arguments, GError **error)
+{
+  g_autoptr(GraftEvent) last = follow_job_with(work, arguments, NULL, NULL);
+  return finish_command(last, arguments, error);
 }

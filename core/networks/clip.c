@@ -3,15 +3,15 @@
 void
 graft_clip_layers_configure(GraftClipLayers *self, GraftConfig *config)
 {
+  static const GraftActivation activations[] = {GRAFT_QUICK_GELU, GRAFT_GELU, GRAFT_TANH_GELU};
+
   self->width = graft_config_int(config, "hidden_size", 512, 1, 16384);
   self->hidden_width = graft_config_int(config, "intermediate_size", 2048, 1, 65536);
   self->depth = graft_config_int(config, "num_hidden_layers", 12, 1, 128);
   self->heads = graft_config_int(config, "num_attention_heads", 8, 1, 256);
   self->epsilon = (float) graft_config_positive(config, "layer_norm_eps", 1e-5);
-  self->activation =
-    graft_config_choice(config, "hidden_act", GRAFT_STRINGS("quick_gelu", "gelu")) == 0
-      ? GRAFT_QUICK_GELU
-      : GRAFT_GELU;
+  self->activation = activations[graft_config_choice(
+    config, "hidden_act", GRAFT_STRINGS("quick_gelu", "gelu", "gelu_pytorch_tanh"))];
 }
 
 static void

@@ -118,18 +118,18 @@ typedef struct {
 } GraftLatentGrid;
 
 typedef struct GraftModel GraftModel;
-typedef struct GraftSequence GraftSequence;
+typedef struct GraftLlmSequence GraftLlmSequence;
 
 typedef struct {
   GraftBatchShape shape;
-  const GraftTokens *tokens;      /* for the text encoders, one for each text */
-  const float *const *references; /* their pixels, for a text encoder that reads them */
-  const GraftSampleInfo *info;    /* for the denoiser, one for each sample */
-  float guidance;                 /* where that is an input */
-  GraftLatentGrid grid;           /* for the denoiser's positions */
-  const GraftModel *model;        /* NULL for a network that runs alone */
-  gconstpointer network;          /* within a fill: the network that has the input */
-  const GraftSequence *sequence; /* for a language model that is decoding */
+  const GraftTokens *tokens;        /* for the text encoders, one for each text */
+  const float *const *references;   /* their pixels, for a text encoder that reads them */
+  const GraftSampleInfo *info;      /* for the denoiser, one for each sample */
+  float guidance;                   /* where that is an input */
+  GraftLatentGrid grid;             /* for the denoiser's positions */
+  const GraftModel *model;          /* NULL for a network that runs alone */
+  gconstpointer network;            /* within a fill: the network that has the input */
+  const GraftLlmSequence *sequence; /* for a language model that is decoding */
 } GraftConditions;
 
 /* Fills one sample's share of an input: @count floats or integers. */

@@ -85,52 +85,27 @@ sequence_length(const GraftLlm *llm, const GraftBatchShape *shape)
          (llm->format.drops_images ? count_image_tokens(llm, shape) : 0);
 }
 
-typedef struct {
-  gint32 id;
-  gint32 feature;  /* the index of the tower's token, or −1 for text */
-  int position[3]; /* frame, row and column */
-} Token;
-
-/* Text counts on along all three axes. */
-static void
-add_text(GArray *tokens, int *next, const GArray *ids, guint first, guint end)
-{
-  for (guint i = first; i < MIN(end, ids->len); i++, (*next)++)
-    g_array_append_vals(tokens, &(Token){g_array_index(ids, gint32, i), -1, {*next, *next, *next}},
-                        1);
-}
-
 static GArray *
 list_tokens(const GraftConditions *conditions)
 {
   const GraftLlm *llm = conditions->network;
   const GraftBatchShape *shape = &conditions->shape;
-  GArray *tokens = g_array_new(FALSE, FALSE, sizeof(Token));
+  GraftLlmSequence sequence = graft_llm_sequence_new();
   g_autoptr(GArray) end = graft_byte_tokenizer_encode(llm->tokenizer, END);
-  int next = 0, features = 0, start = template_length(llm);
+  int start = template_length(llm);
 
-  add_text(tokens, &next, conditions->tokens->ids, 0, start);
+  graft_llm_sequence_add_text(&sequence, conditions->tokens->ids, 0, start);
   for (int i = 0; i < shape->n_references; i++) {
-    GraftSize grid = graft_vision_tower_grid(llm->tower, shape->references[i]);
     g_autoptr(GArray) label = label_ids(llm, i);
 
-    add_text(tokens, &next, label, 0, label->len);
-    for (int row = 0; row < grid.height; row++)
-      for (int column = 0; column < grid.width; column++)
-        g_array_append_vals(
-          tokens,
-          &(Token){0,
-                   features + graft_vision_tower_index(llm->tower, grid, row, column),
-                   {next, next + row, next + column}},
-          1);
-    features += grid.width * grid.height;
-    next += MAX(grid.width, grid.height);
-    add_text(tokens, &next, end, 0, 1);
+    graft_llm_sequence_add_text(&sequence, label, 0, label->len);
+    graft_llm_sequence_add_image(&sequence, llm->tower, shape->references[i]);
+    graft_llm_sequence_add_text(&sequence, end, 0, 1);
   }
-  add_text(tokens, &next, conditions->tokens->ids, start, conditions->tokens->used);
-  while (tokens->len < sequence_length(llm, shape))
-    g_array_append_vals(tokens, &(Token){.feature = -1}, 1);
-  return tokens;
+  graft_llm_sequence_add_text(&sequence, conditions->tokens->ids, start, conditions->tokens->used);
+  while (sequence.tokens->len < sequence_length(llm, shape))
+    g_array_append_vals(sequence.tokens, &(GraftLlmToken){.feature = -1}, 1);
+  return sequence.tokens;
 }
 
 static void
@@ -139,7 +114,7 @@ fill_ids(const GraftConditions *conditions, int sample, void *values, gint64 cou
   g_autoptr(GArray) tokens = list_tokens(conditions);
 
   for (gint64 i = 0; i < count; i++)
-    ((gint32 *) values)[i] = g_array_index(tokens, Token, i).id;
+    ((gint32 *) values)[i] = g_array_index(tokens, GraftLlmToken, i).id;
 }
 
 /* Rows of a table that has one for each token as if all were text, and then the tower's. */
@@ -149,7 +124,7 @@ fill_sources(const GraftConditions *conditions, int sample, void *values, gint64
   g_autoptr(GArray) tokens = list_tokens(conditions);
 
   for (gint64 i = 0; i < count; i++) {
-    gint32 feature = g_array_index(tokens, Token, i).feature;
+    gint32 feature = g_array_index(tokens, GraftLlmToken, i).feature;
     ((gint32 *) values)[i] = (gint32) (feature >= 0 ? count + feature : i);
   }
 }
@@ -161,7 +136,7 @@ fill_kept_rows(const GraftConditions *conditions, int sample, void *values, gint
   g_autoptr(GArray) tokens = list_tokens(conditions);
 
   for (gint32 i = format->dropped, row = 0; row < count; i++)
-    if (!format->drops_images || g_array_index(tokens, Token, i).feature < 0)
+    if (!format->drops_images || g_array_index(tokens, GraftLlmToken, i).feature < 0)
       ((gint32 *) values)[row++] = i;
 }
 
@@ -174,20 +149,33 @@ axis_of(const GraftLlm *llm, int pair)
 }
 
 /* The three axes share one list of frequencies (M-RoPE), so each pair is given its own angle. */
+void
+graft_llm_put_angles(const GraftLlm *llm, const GraftLlmToken *token, float *angles)
+{
+  for (int pair = 0, pairs = llm->head_size / 2; pair < pairs; pair++)
+    angles[pair] =
+      (float) (token->position[axis_of(llm, pair)] * pow(llm->rotary_base, -(double) pair / pairs));
+}
+
+GraftTensor *
+graft_llm_angles(GraftScope scope, gint64 count, GraftFill *fill)
+{
+  const GraftLlm *llm = scope.network;
+  GraftTensor *angles = graft_derived_angles(scope, "angles", 1, count * llm->head_size / 2,
+                                             (GraftRotary){{2}, 1}, fill);
+
+  return graft_op_reshape(angles, GRAFT_SHAPE(1, count, llm->head_size));
+}
+
 static void
 fill_angles(const GraftConditions *conditions, int sample, void *values, gint64 count)
 {
   const GraftLlm *llm = conditions->network;
   g_autoptr(GArray) tokens = list_tokens(conditions);
-  int pairs = llm->head_size / 2;
 
-  for (int pair = 0; pair < pairs; pair++) {
-    double frequency = pow(llm->rotary_base, -(double) pair / pairs);
-
-    for (gint64 i = 0; i < count / pairs; i++)
-      ((float *) values)[i * pairs + pair] =
-        (float) (g_array_index(tokens, Token, i).position[axis_of(llm, pair)] * frequency);
-  }
+  for (gint64 i = 0, pairs = llm->head_size / 2; i < count / pairs; i++)
+    graft_llm_put_angles(llm, &g_array_index(tokens, GraftLlmToken, i),
+                         (float *) values + i * pairs);
 }
 
 GraftText
@@ -204,10 +192,7 @@ graft_llm_encode_with_images(const GraftScope *scopes, const GraftBatchShape *sh
   GraftImageFeatures features = graft_vision_tower_encode(scopes[1], shape);
   GraftTensor *sources = graft_derived(scope, "sources", GRAFT_I32, each, fill_sources);
   GraftTensor *x = graft_llm_embed(scope, graft_derived(scope, "ids", GRAFT_I32, each, fill_ids));
-  GraftTensor *angles = graft_derived_angles(scope, "angles", 1, count * llm->head_size / 2,
-                                             (GraftRotary){{2}, 1}, fill_angles);
-  GraftLlmPass pass = {graft_op_reshape(angles, GRAFT_SHAPE(1, count, llm->head_size)),
-                       .mask.causal = TRUE};
+  GraftLlmPass pass = {graft_llm_angles(scope, count, fill_angles), .mask.causal = TRUE};
   GraftTensor *zeros =
     llm->tower->n_deepstack > 0 ? graft_derived_zeros(scope, "no_image", x->shape) : NULL;
 

@@ -99,6 +99,7 @@ static void
 rename_keys(GraftWeights *weights)
 {
   graft_weights_rename(weights, "language_model.", "");
+  graft_weights_rename(weights, "text_model.", "");
   graft_weights_rename(weights, "model.", "");
 }
 
@@ -226,8 +227,29 @@ rotate(const GraftLlm *llm, GraftTensor *x, GraftTensor *angles)
     graft_op_concat(graft_op_reshape(first, GRAFT_SHAPE(1, rows, turned)), rest), x->shape);
 }
 
+/* Each layer has a table of keys and one of values. */
 static GraftTensor *
-attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, const GraftLlmPass *pass)
+cache(const GraftLlmPass *pass, int table, GraftTensor *x)
+{
+  gint64 each = graft_round_up(pass->capacity * graft_channels(x), GRAFT_ALIGNMENT);
+  return graft_op_index_copy(table * each, pass->capacity, pass->cache_indices, x);
+}
+
+/* One token's heads that share a key head pass for so many queries, so no key is repeated. */
+static GraftTensor *
+attend_to_cache(const GraftLlm *llm, GraftTensor *q, GraftTensor *keys, GraftTensor *values,
+                GraftAttentionMask mask)
+{
+  int sharing = llm->heads / llm->key_heads;
+  GraftTensor *x = graft_op_transpose(q, (GraftMatrices){llm->key_heads, sharing, llm->head_size},
+                                      GRAFT_SHAPE(1, sharing, graft_channels(keys)));
+
+  x = graft_op_attention(x, keys, values, llm->key_heads, mask);
+  return graft_op_transpose(x, (GraftMatrices){sharing, llm->key_heads, llm->head_size}, q->shape);
+}
+
+static GraftTensor *
+attend(const GraftLlm *llm, GraftScope scope, int layer, GraftTensor *x, const GraftLlmPass *pass)
 {
   int sharing = llm->heads / llm->key_heads, size = llm->head_size;
   gboolean is_gated = llm->attention_interval > 0;
@@ -243,7 +265,14 @@ attend(const GraftLlm *llm, GraftScope scope, GraftTensor *x, const GraftLlmPass
     k = normalise(llm, graft_in(scope, "k_norm"), k, size);
   }
   q = rotate(llm, q, pass->angles);
-  k = graft_op_repeat_heads(rotate(llm, k, pass->angles), size, sharing);
+  k = rotate(llm, k, pass->angles);
+  if (pass->cache_indices != NULL) {
+    GraftTensor *keys = cache(pass, 2 * layer, k), *values = cache(pass, 2 * layer + 1, v);
+
+    if (!pass->mask.causal)
+      return attend_to_cache(llm, q, keys, values, pass->mask);
+  }
+  k = graft_op_repeat_heads(k, size, sharing);
   v = graft_op_repeat_heads(v, size, sharing);
   x = graft_op_attention(q, k, v, llm->heads, pass->mask);
   return is_gated ? graft_op_gated(gate, x, GRAFT_SIGMOID) : x;
@@ -266,7 +295,7 @@ decoder_layer(GraftScope root, int index, GraftTensor *x, const GraftLlmPass *pa
     h = graft_deltanet(&llm->deltanet, linear, h, pass->zeros, llm->epsilon);
     x = graft_linear_unbiased_onto(graft_in(linear, "out_proj"), h, x);
   } else {
-    h = attend(llm, graft_in(scope, "self_attn"), h, pass);
+    h = attend(llm, graft_in(scope, "self_attn"), index, h, pass);
     x = graft_linear_unbiased_onto(graft_in(scope, "self_attn.o_proj"), h, x);
   }
 

@@ -4,7 +4,7 @@
 
 #include "base/toggle.h"
 #include "networks/gated-deltanet.h"
-#include "networks/vision-tower.h"
+#include "networks/llm-sequence.h"
 #include "text/byte-tokenizer.h"
 
 /* What ComfyUI has before the keys of any of them. */
@@ -80,13 +80,30 @@ int graft_llm_row_after_image(const GraftLlm *llm, int index);
 /* As encode_text() of the class, which reads no references. The second scope is the tower's. */
 GraftText graft_llm_encode_with_images(const GraftScope *scopes, const GraftBatchShape *shape);
 
-/* Between the two files: one pass through the layers. */
+/* llm-decoding.c: generating, with a KV cache that has room for @capacity tokens. Both graphs take
+ * their inputs from the sequence in their conditions. */
+
+/* Fills the cache with the first @rows tokens, or with as many as there are. */
+void graft_llm_prefill(GraftScope scope, gint64 rows, gint64 capacity);
+
+/* Adds the last token to the cache, and gives the logits [1, 1, vocabulary] for the next. */
+GraftTensor *graft_llm_decode(GraftScope scope, gint64 capacity);
+
+/* Between these files: one pass through the layers. */
 typedef struct {
   GraftTensor *angles;
   GraftAttentionMask mask;
   GraftTensor *additions[GRAFT_MAX_DEEPSTACK]; /* optional: to the results of the first layers */
   GraftTensor *zeros;                          /* for graft_deltanet() */
+
+  /* With a KV cache. A causal pass only writes it, and any other is of one token and reads it. */
+  GraftTensor *cache_indices;
+  gint64 capacity;
 } GraftLlmPass;
+
+/* The angles of @count tokens, which @fill writes with graft_llm_put_angles(). */
+GraftTensor *graft_llm_angles(GraftScope scope, gint64 count, GraftFill *fill);
+void graft_llm_put_angles(const GraftLlm *llm, const GraftLlmToken *token, float *angles);
 
 GraftTensor *graft_llm_embed(GraftScope scope, GraftTensor *ids);
 GraftTensor *graft_llm_forward(GraftScope scope, GraftTensor *x, const GraftLlmPass *pass);

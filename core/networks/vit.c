@@ -2,21 +2,30 @@
 
 #include "io/image/levels.h"
 
+void
+graft_vit_configure(GraftVit *self, GraftConfig *config)
+{
+  int side = graft_config_int(config, "image_size", 224, 1, 1024);
+
+  graft_config_expect(config, "{\"num_channels\": 3}");
+  self->patch = graft_config_int(config, "patch_size", 32, 2, 64);
+  graft_config_require(config, "patch_size", side % self->patch == 0);
+  graft_clip_layers_configure(&self->layers, config);
+  self->layers.tap = self->layers.depth;
+  self->embedding = (GraftImageEmbeddingSpec){side, (side / self->patch) * (side / self->patch),
+                                              self->layers.width};
+  self->antialias = TRUE;
+}
+
 static void
 configure(gpointer network, GraftConfig *config)
 {
   GraftVit *self = network;
 
-  graft_config_expect(config, "{\"model_type\": \"clip_vision_model\", \"num_channels\": 3}");
-
-  int side = graft_config_int(config, "image_size", 224, 1, 1024);
-  self->patch = graft_config_int(config, "patch_size", 32, 2, 64);
-  graft_config_require(config, "patch_size", side % self->patch == 0);
-  graft_clip_layers_configure(&self->layers, config);
-  self->layers.tap = self->layers.depth - 1;
-  self->embedding = (GraftImageEmbeddingSpec){side, 1 + (side / self->patch) * (side / self->patch),
-                                              self->layers.width};
-  self->antialias = TRUE;
+  graft_config_expect(config, "{\"model_type\": \"clip_vision_model\"}");
+  graft_vit_configure(self, config);
+  self->layers.tap--;
+  self->embedding.rows++;
 }
 
 static void
@@ -46,24 +55,48 @@ fill_position_ids(const GraftConditions *conditions, int sample, void *values, g
 }
 
 static GraftTensor *
-encode(GraftScope scope, GraftTensor *pixels)
+embed_patches(GraftScope scope, GraftTensor *pixels, GraftTensor *bias)
 {
   const GraftVit *self = scope.network;
-  const GraftClipLayers *clip = &self->layers;
-  GraftScope embeddings = graft_in(scope, "embeddings");
-  GraftTensor *filters = graft_weight(graft_in(embeddings, "patch_embedding.weight"),
-                                      GRAFT_SHAPE(clip->width, 3, self->patch, self->patch));
-  GraftTensor *class =
-    graft_weight(graft_in(embeddings, "class_embedding"), GRAFT_SHAPE(clip->width));
-  GraftTensor *positions = graft_weight(graft_in(embeddings, "position_embedding.weight"),
-                                        GRAFT_SHAPE(self->embedding.rows, clip->width));
-  GraftTensor *ids = graft_derived(scope, "patches", GRAFT_I32,
-                                   GRAFT_SHAPE(1, self->embedding.rows), fill_position_ids);
-  GraftTensor *x = graft_op_conv(pixels, filters, (GraftConvGeometry){self->patch, 0, 0},
-                                 (GraftEpilogue){.scale = 1});
+  GraftTensor *filters = graft_weight(graft_in(scope, "embeddings.patch_embedding.weight"),
+                                      GRAFT_SHAPE(self->layers.width, 3, self->patch, self->patch));
 
-  x = graft_op_join(graft_op_cast(graft_op_fp32_row(class), x->type), x);
-  x = graft_op_add(x, graft_op_embed(ids, positions, NULL));
+  return graft_op_conv(pixels, filters, (GraftConvGeometry){self->patch, 0, 0},
+                       (GraftEpilogue){bias, .scale = 1});
+}
+
+static GraftTensor *
+add_positions(GraftScope scope, GraftTensor *x)
+{
+  GraftTensor *positions = graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
+                                        GRAFT_SHAPE(graft_tokens(x), graft_channels(x)));
+  GraftTensor *ids =
+    graft_derived(scope, "patches", GRAFT_I32, GRAFT_SHAPE(1, graft_tokens(x)), fill_position_ids);
+
+  return graft_op_add(x, graft_op_embed(ids, positions, NULL));
+}
+
+GraftTensor *
+graft_vit_forward(GraftScope scope, GraftTensor *pixels)
+{
+  const GraftVit *self = scope.network;
+  GraftTensor *bias = graft_weight(graft_in(scope, "embeddings.patch_embedding.bias"),
+                                   GRAFT_SHAPE(self->layers.width));
+  GraftTensor *x = graft_op_reshape(embed_patches(scope, pixels, bias),
+                                    GRAFT_SHAPE(1, self->embedding.rows, self->layers.width));
+
+  return graft_clip_layers_forward(&self->layers, scope, add_positions(scope, x));
+}
+
+static GraftTensor *
+encode(GraftScope scope, GraftTensor *pixels)
+{
+  const GraftClipLayers *clip = &((const GraftVit *) scope.network)->layers;
+  GraftTensor *x = embed_patches(scope, pixels, NULL);
+  GraftTensor *class =
+    graft_weight(graft_in(scope, "embeddings.class_embedding"), GRAFT_SHAPE(clip->width));
+
+  x = add_positions(scope, graft_op_join(graft_op_cast(graft_op_fp32_row(class), x->type), x));
   x = graft_layer_norm(graft_in(scope, "pre_layrnorm"), x, clip->epsilon); /* sic */
   return graft_clip_layers_forward(clip, scope, x);
 }

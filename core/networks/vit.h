@@ -15,3 +15,10 @@ typedef struct {
 } GraftVit;
 
 extern const GraftNetworkClass graft_vit_class;
+
+/* For the other ViTs, whose structs start with a GraftVit. This one sets the sizes, and takes all
+ * layers and no class token. */
+void graft_vit_configure(GraftVit *vit, GraftConfig *config);
+
+/* [1, side, side, 3] → [1, patches, width], by way of a patch embedding with a bias. */
+GraftTensor *graft_vit_forward(GraftScope scope, GraftTensor *pixels);

@@ -12,6 +12,7 @@ static const char *const caption_lines[] = {"whole", "variants", "first", NULL};
 static const char *const devices[] = {"auto", "cpu", "all-cards", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
 static const char *const storages[] = {"as-stored", "int8", "fp8", "nf4", NULL};
+static const char *const goals[] = {"general", "character", "style", "product", NULL};
 
 static const char *const predictions[] = {"auto", "noise", "velocity", NULL};
 static const char *const timesteps[] = {"auto", "uniform", "logit-normal", "mode", NULL};
@@ -47,6 +48,7 @@ enum {
   TRAIN = GRAFT_FOR_TRAINING,
   SAMPLE = GRAFT_FOR_SAMPLING,
   DOCTOR = GRAFT_FOR_DOCTOR,
+  CAPTION = GRAFT_FOR_CAPTIONING,
   CONVERT = GRAFT_FOR_IMPORT | GRAFT_FOR_EXPORT,
   RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
   AUTO = GRAFT_MAY_BE_AUTO,
@@ -110,12 +112,12 @@ const GraftOption graft_option_table[] = {
       "model’s files do not say so."), .choices = toggle,
    .aliases = "zero_terminal_snr rescale_noise_scheduler_to_zero_terminal_snr"},
 
-  {OPTION("images", FOLDER, images, IMAGES), TRAIN, "", N_("Dataset folder"),
+  {OPTION("images", FOLDER, images, IMAGES), TRAIN | CAPTION, "", N_("Dataset folder"),
    N_("The dataset folder has the training images. A .txt file with the same name as an image is "
       "its caption."),
    .aliases = "train_data_dir image_dir image_directory instance_data_dir folder_path "
               "dataset_path"},
-  {OPTION("subfolders", SWITCH, subfolders, IMAGES), TRAIN | ADVANCED, "on",
+  {OPTION("subfolders", SWITCH, subfolders, IMAGES), TRAIN | CAPTION | ADVANCED, "on",
    N_("Include subfolders"),
    N_("Subfolders of the dataset folder are trained on too. Each concept has this setting for "
       "itself."), .aliases = "include_subdirectories"},
@@ -129,7 +131,8 @@ const GraftOption graft_option_table[] = {
   {OPTION("trigger", TEXT, trigger, IMAGES), RECIPE, "", N_("Trigger word"),
    N_("The trigger word is put in front of captions that lack it. It also replaces [trigger] in "
       "captions and prompts."), .aliases = "trigger_word caption_prefix"},
-  {OPTION("text-encoding", TEXT, text_encoding, IMAGES), RECIPE | GRAFT_FOR_IMPORT | ADVANCED, "",
+  {OPTION("text-encoding", TEXT, text_encoding, IMAGES),
+   RECIPE | GRAFT_FOR_IMPORT | CAPTION | ADVANCED, "",
    N_("Text file encoding"),
    .help = N_("The encoding of text files that are neither UTF-8 nor marked as UTF-16. Give the "
               "name that iconv uses, such as windows-1252.")},
@@ -469,10 +472,11 @@ const GraftOption graft_option_table[] = {
       "takes guidance as an input."), .range = {0, 100}, .aliases = "flux_guidance_value"},
 
   {OPTION("device", CHOICE, device, DEVICE),
-   TRAIN | SAMPLE | DOCTOR | GRAFT_NUMBERED, "auto", N_("Device"),
+   TRAIN | SAMPLE | DOCTOR | CAPTION | GRAFT_NUMBERED, "auto", N_("Device"),
    N_("The device to run on. Auto uses an NVIDIA GPU if there is one, and all-cards uses every "
       "GPU."), .choices = devices, .aliases = "gpu_ids train_device"},
-  {OPTION("cpu-fallback", SWITCH, cpu_fallback, DEVICE), TRAIN | SAMPLE | ADVANCED, "off",
+  {OPTION("cpu-fallback", SWITCH, cpu_fallback, DEVICE),
+   TRAIN | SAMPLE | CAPTION | ADVANCED, "off",
    N_("Fall back to the CPU"),
    N_("With the device on auto, Graft falls back to the CPU instead of stopping if the GPU "
       "cannot be used. That suits the practice model; other models are far slower there."),
@@ -483,7 +487,7 @@ const GraftOption graft_option_table[] = {
       "own batch. Auto is one, or every GPU with all-cards, or one for each rank under mpirun or "
       "srun."), .range = {1, 1024}, .aliases = "num_processes multi_gpu"},
   {OPTION("precision", CHOICE, precision, DEVICE),
-   TRAIN | SAMPLE | DOCTOR | ADVANCED, "auto", N_("Mixed precision"),
+   TRAIN | SAMPLE | DOCTOR | CAPTION | ADVANCED, "auto", N_("Mixed precision"),
    N_("The precision of the computation, whatever type the weights are stored in. Auto is bf16 "
       "on a GPU and fp32 on the CPU. On an RTX 20 it is fp16, or fp32 for a model that would "
       "overflow."), .choices = precisions, .aliases = "mixed_precision train_dtype dtype"},
@@ -497,16 +501,19 @@ const GraftOption graft_option_table[] = {
    .help = N_("8-bit attention takes the denoiser’s attention scores in int8 and its other sums "
               "in fp16. It is less exact, and meant to be faster on an RTX GPU."),
    .applies = may_use_gpu, .aliases = "sage_attn sageattention"},
-  {OPTION("vram", REAL, vram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("VRAM limit"),
+  {OPTION("vram", REAL, vram, DEVICE),
+   TRAIN | SAMPLE | CAPTION | AUTO | ADVANCED, "auto", N_("VRAM limit"),
    N_("The most VRAM to use, in GiB. Auto uses what is free."), .range = {1, 4096},
    .applies = may_use_gpu},
-  {OPTION("ram", REAL, ram, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto", N_("RAM limit"),
+  {OPTION("ram", REAL, ram, DEVICE),
+   TRAIN | SAMPLE | CAPTION | AUTO | ADVANCED, "auto", N_("RAM limit"),
    N_("The most RAM to use, in GiB. Auto uses what is free."), .range = {0.1, 65536}},
   {OPTION("cuda-libraries", FOLDER, cuda_libraries, DEVICE),
-   TRAIN | SAMPLE | DOCTOR | ADVANCED, "", N_("cuBLAS folder"),
+   TRAIN | SAMPLE | DOCTOR | CAPTION | ADVANCED, "", N_("cuBLAS folder"),
    N_("A folder with NVIDIA’s cuBLAS library, or a ComfyUI or Python environment that has it. "
       "Set it only if Graft does not find cuBLAS."), .applies = may_use_gpu},
-  {OPTION("threads", INT, threads, DEVICE), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
+  {OPTION("threads", INT, threads, DEVICE),
+   TRAIN | SAMPLE | CAPTION | AUTO | ADVANCED, "auto",
    N_("CPU threads"),
    N_("The number of CPU threads. Auto uses them all. A different number may round differently."),
    .range = {1, 256}, .aliases = "num_cpu_threads_per_process"},
@@ -596,14 +603,14 @@ const GraftOption graft_option_table[] = {
   {OPTION("trace", FOLDER, trace, CALL), TRAIN | SAMPLE, "", N_("Trace folder"),
    .help = N_("A trace writes tensors to this folder, so that another framework can replay the "
               "work.")},
-  {OPTION("profile", SWITCH, profile, CALL), TRAIN | SAMPLE, "off", N_("Profile"),
+  {OPTION("profile", SWITCH, profile, CALL), TRAIN | SAMPLE | CAPTION, "off", N_("Profile"),
    .help = N_("Profiling times each kind of operation, which slows a GPU down. With “plan”, it "
               "only counts them.")},
   {OPTION("install", SWITCH, install, CALL), DOCTOR, "off", N_("Install cuBLAS"),
    .help = N_("Graft downloads NVIDIA’s cuBLAS library for this user, unless it finds a copy.")},
   {OPTION("benchmark", SWITCH, benchmark, CALL), DOCTOR, "off", N_("Benchmark"),
    .help = N_("The benchmark times this computer for about a minute. It needs no model.")},
-  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT, "off", N_("Overwrite"),
+  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT | CAPTION, "off", N_("Overwrite"),
    .help = N_("Overwriting replaces the output if it already exists.")},
   {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
    N_("The LoRA to generate with: a file, a folder or a Hugging Face id."),
@@ -611,6 +618,19 @@ const GraftOption graft_option_table[] = {
   {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("LoRA strength"),
    N_("The LoRA strength scales the LoRA’s effect."), .range = {-10, 10},
    .aliases = "lora_multiplier network_multiplier"},
+  {OPTION("captioner", TEXT, captioner, CALL), CAPTION, "", N_("Captioner"),
+   .help = N_("The model that writes captions: qwen3-vl-4b, qwen3-vl-2b, smolvlm, wd-tagger, or a "
+              "folder or Hugging Face id of one of those kinds. Without it, Graft takes the "
+              "largest that suits this computer.")},
+  {OPTION("goal", CHOICE, goal, CALL), CAPTION, "general", N_("Caption goal"),
+   N_("What the LoRA is to learn. Captions leave that out, so that the trigger word learns it."),
+   .choices = goals},
+  {OPTION("class-word", TEXT, class_word, CALL), CAPTION, "", N_("Class word"),
+   .help = N_("What captions call the subject, such as “dog” or “woman”.")},
+  {OPTION("instruction", TEXT, instruction, CALL), CAPTION, "", N_("Instruction"),
+   .help = N_("Your own instruction to the captioner, in place of the goal’s.")},
+  {OPTION("threshold", REAL, threshold, CALL), CAPTION, "0.35", N_("Tag threshold"),
+   N_("A tagger keeps the tags that are at least this probable."), .range = {0.01, 1}},
   {0},
 };
 /* clang-format on */

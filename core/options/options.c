@@ -482,6 +482,7 @@ graft_options_copy(const GraftOptions *options)
     else if (option->type >= GRAFT_OPTION_TEXT)
       FIELD(char *, copy, option) = g_strdup(FIELD(char *, options, option));
   }
+  copy->files = g_strdupv(options->files);
   return copy;
 }
 
@@ -494,5 +495,6 @@ graft_options_free(GraftOptions *options)
     else if (option->type >= GRAFT_OPTION_TEXT)
       g_free(FIELD(char *, options, option));
   }
+  g_strfreev(options->files);
   g_free(options);
 }

@@ -136,6 +136,9 @@ typedef struct {
   gboolean resume, profile, install, benchmark, overwrite;
   char *trace, *lora;
   double lora_strength;
+  char *captioner, *class_word, *instruction;
+  int goal; /* GraftCaptionGoal */
+  double threshold;
 
   /* The device options and GRAFT_FOLLOWS ones that were auto before they were resolved, as
    * graft_option_bit()s. A resumed run resolves them again, since what they follow may have
@@ -143,6 +146,7 @@ typedef struct {
   guint64 automatic;
 
   GraftProcessRank process_rank; /* not an option: whoever starts the ranks sets it */
+  GStrv files;                   /* nor is this: the files that a command is given, or NULL */
 } GraftOptions;
 
 typedef enum {
@@ -189,6 +193,7 @@ typedef enum {
   GRAFT_CONCEPTS = 1 << 11, /* its lines are concepts */
   GRAFT_FOLLOWS = 1 << 12,  /* on auto it follows another option */
   GRAFT_PRIVATE = 1 << 13,  /* a caption or prompt, which is left out of a LoRA's metadata */
+  GRAFT_FOR_CAPTIONING = 1 << 20,
 } GraftOptionFlags;
 
 typedef struct {

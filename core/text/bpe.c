@@ -1,5 +1,7 @@
 #include "text/bpe.h"
 
+#include "base/array.h"
+
 typedef struct {
   gint64 pair; /* both ids, and the key in GraftBpe.by_pair */
   gint32 result;
@@ -9,6 +11,7 @@ struct GraftBpe {
   GraftVocabulary *vocabulary;
   Merge *merges; /* best first, so a lower address is a better merge */
   GHashTable *by_pair;
+  GHashTable *tokens;      /* by id; or NULL */
   char alphabet[256][3];   /* how tokens spell each byte */
   gint32 byte_ids[2][256]; /* within a word, and at its end */
 };
@@ -96,8 +99,46 @@ graft_bpe_free(GraftBpe *bpe)
 {
   graft_vocabulary_free(bpe->vocabulary);
   g_hash_table_unref(bpe->by_pair);
+  g_clear_pointer(&bpe->tokens, g_hash_table_unref);
   g_free(bpe->merges);
   g_free(bpe);
+}
+
+static void
+append_bytes(const GraftBpe *bpe, const char *token, GString *text)
+{
+  for (; token != NULL && *token != '\0'; token = g_utf8_next_char(token))
+    for (int byte = 1; byte < 256; byte++)
+      if (g_str_has_prefix(token, bpe->alphabet[byte]))
+        g_string_append_c(text, (char) byte);
+}
+
+/* Most tokenizers never decode, so this is made when it is first needed. */
+static GHashTable *
+tokens_by_id(GraftBpe *bpe)
+{
+  GHashTableIter iter;
+  gpointer token, id;
+
+  if (g_once_init_enter(&bpe->tokens)) {
+    GHashTable *tokens = g_hash_table_new(NULL, NULL);
+
+    g_hash_table_iter_init(&iter, bpe->vocabulary->ids);
+    while (g_hash_table_iter_next(&iter, &token, &id))
+      g_hash_table_insert(tokens, id, token);
+    g_once_init_leave(&bpe->tokens, tokens);
+  }
+  return bpe->tokens;
+}
+
+char *
+graft_bpe_decode(GraftBpe *bpe, const GArray *ids)
+{
+  g_autoptr(GString) text = g_string_new(NULL);
+
+  GRAFT_FOR_ELEMENTS (const gint32, id, ids)
+    append_bytes(bpe, g_hash_table_lookup(tokens_by_id(bpe), GINT_TO_POINTER(*id)), text);
+  return g_utf8_make_valid(text->str, -1);
 }
 
 /* A word is a list of symbols, which keep their places as their neighbours merge into them. */

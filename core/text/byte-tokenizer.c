@@ -1,5 +1,6 @@
 #include "text/byte-tokenizer.h"
 
+#include "base/array.h"
 #include "text/added-tokens.h"
 #include "text/bpe.h"
 #include "text/unicode.h"
@@ -307,6 +308,30 @@ graft_byte_tokenizer_encode(const GraftByteTokenizer *tokenizer, const char *tex
 {
   return graft_added_tokens_encode(
     tokenizer->added, &(GraftPlainText){tokenizer->normalize, encode_words, tokenizer}, text);
+}
+
+GArray *
+graft_byte_tokenizer_encode_plain(const GraftByteTokenizer *tokenizer, const char *text)
+{
+  g_autoptr(GArray) none = graft_added_tokens_new();
+
+  return graft_added_tokens_encode(
+    none, &(GraftPlainText){tokenizer->normalize, encode_words, tokenizer}, text);
+}
+
+char *
+graft_byte_tokenizer_decode(const GraftByteTokenizer *tokenizer, const GArray *ids)
+{
+  return graft_bpe_decode(tokenizer->bpe, ids);
+}
+
+gboolean
+graft_byte_tokenizer_is_added(const GraftByteTokenizer *tokenizer, gint32 id)
+{
+  GRAFT_FOR_ELEMENTS (const GraftAddedToken, token, tokenizer->added)
+    if (token->id == id)
+      return TRUE;
+  return FALSE;
 }
 
 gint32

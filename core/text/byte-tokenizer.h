@@ -22,5 +22,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftByteTokenizer, graft_byte_tokenizer_free)
 /* The gint32 ids of @text, in which added tokens are recognised. No start or end token is added. */
 GArray *graft_byte_tokenizer_encode(const GraftByteTokenizer *tokenizer, const char *text);
 
+/* The same for a person's text, in which added tokens are mere words. */
+GArray *graft_byte_tokenizer_encode_plain(const GraftByteTokenizer *tokenizer, const char *text);
+
+/* The text of @ids, none of which is an added token. */
+char *graft_byte_tokenizer_decode(const GraftByteTokenizer *tokenizer, const GArray *ids);
+gboolean graft_byte_tokenizer_is_added(const GraftByteTokenizer *tokenizer, gint32 id);
+
 gint32 graft_byte_tokenizer_pad_id(const GraftByteTokenizer *tokenizer);
 gint32 graft_byte_tokenizer_largest_id(const GraftByteTokenizer *tokenizer);

@@ -20,6 +20,10 @@ typedef enum {
 
   GRAFT_EVENT_PROFILE, /* profile */
 
+  GRAFT_EVENT_CAPTIONED, /* path: an image, text: the caption that it now has */
+  GRAFT_EVENT_KEPT,      /* path: an image that has a caption already */
+  GRAFT_EVENT_SKIPPED,   /* path: a file that is passed over, text: why */
+
   /* Exactly one of these ends every job. */
   GRAFT_EVENT_FINISHED, /* step, path: the result, text: the task's exported folder, or NULL */
   GRAFT_EVENT_STOPPED,  /* the same so far; without a path if nothing was saved */

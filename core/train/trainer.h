@@ -18,5 +18,9 @@ GraftEvent *graft_train_rank(const GraftOptions *options, GraftProcessGroup *gro
 /* Only downloads what the model lacks, and checks it. */
 GraftEvent *graft_fetch(const GraftOptions *options, const GraftChannel *channel, GError **error);
 
+/* Writes captions for options->files, and for the images in options->images. Its last event has the
+ * captioner as its text, if one was needed. */
+GraftEvent *graft_caption(const GraftOptions *options, const GraftChannel *channel, GError **error);
+
 /* Generates a sample from options->prompt, and saves it to options->output if that is set. */
 GraftEvent *graft_sample(const GraftOptions *options, const GraftChannel *channel, GError **error);

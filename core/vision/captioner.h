@@ -43,17 +43,22 @@ typedef struct {
   const char *class_word;  /* what captions call the subject, such as "dog" */
   const char *instruction; /* in place of the goal's */
   double threshold;        /* the least probability of a tag; 0 for the default */
+  gpointer profile;        /* a GraftProfile that gets the time of every operation */
 } GraftCaptionSettings;
 
 typedef struct GraftCaptioner GraftCaptioner;
 
 /* Downloads the model if it is not on disk, and loads it on the device that @options choose. It
- * keeps none of its arguments. */
+ * keeps none of its arguments but the profile. Its thread must block the signals that the
+ * program handles, as that of job/job.h does. */
 GraftCaptioner *graft_captioner_open(const GraftCaptionSettings *settings,
                                      const GraftOptions *options, const GraftProgress *progress,
                                      GError **error);
 void graft_captioner_free(GraftCaptioner *captioner);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCaptioner, graft_captioner_free)
+
+/* Its offer's title, or else the folder or hub id that it came from. */
+const char *graft_captioner_title(const GraftCaptioner *captioner);
 
 /* One line of text for the image or video at @path. GRAFT_ERROR_INPUT means that this file cannot
  * be captioned, and the next may well be. Its message gives a reason, and leaves naming the file to

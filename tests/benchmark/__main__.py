@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from benchmark import host, traffic
+from benchmark import captioning, host, traffic
 from benchmark.events import Run
 from benchmark.workloads import DTYPES, PROMPT, RANK, WORKLOADS, Workload, choose_dtype
 
@@ -117,7 +117,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="build-aux/benchmark", description=__doc__)
     parser.add_argument("--cli", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("models", nargs="*", help=f"of {', '.join(WORKLOADS)}; all by default")
+    parser.add_argument("models", nargs="*", help=f"of {', '.join(WORKLOADS)}, or captioning; all by default")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument(
         "--precision",
@@ -131,11 +131,19 @@ def main() -> None:
     parser.add_argument("--traffic", action="store_true", help="count bytes instead of timing")
     parser.add_argument("--host", action="store_true", help="time the work around a GPU's steps")
     arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(WORKLOADS):
+    if unknown := set(arguments.models) - {*WORKLOADS, "captioning"}:
         parser.error(f"there is no model {unknown.pop()}")
 
     if arguments.host:
         host.measure(arguments.cli, arguments.folder)
+        return
+
+    by_default = not arguments.models and arguments.device == "cpu" and not arguments.traffic
+    if by_default or "captioning" in arguments.models:
+        dtype = choose_dtype("cpu", arguments.precision)
+        with tempfile.TemporaryDirectory() as scratch:
+            captioning.compare(arguments.cli, Path(scratch), arguments.precision, dtype, arguments.steps)
+    if not (names := [name for name in arguments.models or WORKLOADS if name in WORKLOADS]):
         return
 
     limit = 0 if arguments.traffic else peak_flops(arguments.device, arguments.precision)
@@ -143,7 +151,7 @@ def main() -> None:
         print("GiB moved outside the large matmuls")
     else:
         print(f"The peak rate is {limit / 1e9:.0f} GFLOP/s.")
-    for name in arguments.models or WORKLOADS:
+    for name in names:
         model = prepare(arguments, name, WORKLOADS[name])
         if arguments.traffic:
             ours = traffic.count_graft(arguments.cli, model, WORKLOADS[name]) / GIB

@@ -172,12 +172,20 @@ def dreamzero_config(**changes):
     return Path("model")
 
 
+def download(repository, names):
+    try:
+        return Path(snapshot_download(repository, allow_patterns=names))
+    except OSError as failure:
+        pytest.skip(f"the hub does not give {repository}: {failure}")
+
+
 def download_smollm(names):
     """A published language model. Its states hold outliers that random ones lack."""
-    try:
-        return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=names))
-    except OSError as failure:
-        pytest.skip(f"the hub does not give SmolLM2: {failure}")
+    return download("HuggingFaceTB/SmolLM2-135M-Instruct", names)
+
+
+def download_smolvlm():
+    return download("HuggingFaceTB/SmolVLM-256M-Instruct", ["*.json", "*.safetensors"])
 
 
 def download_vae(cache, monkeypatch, **options):
