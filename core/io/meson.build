@@ -16,6 +16,7 @@ core_sources += files(
   'image/decode.c',
   'image/image.c',
   'image/levels.c',
+  'image/mask.c',
   'image/raster.c',
   'image/resample.c',
   'json.c',

@@ -5,6 +5,15 @@
 #include <gdk-pixbuf/gdk-pixbuf.h>
 #include <math.h>
 
+GraftSize
+graft_size_fit(GraftSize image, int longest)
+{
+  double scale = MIN((double) longest / MAX(image.width, image.height), 1);
+
+  return (GraftSize){MAX((int) lround(image.width * scale), 1),
+                     MAX((int) lround(image.height * scale), 1), 0};
+}
+
 GraftImage *
 graft_image_new(GraftSize size)
 {

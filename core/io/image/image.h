@@ -34,6 +34,14 @@ graft_size_bytes(GraftSize size)
   return size.frames > 0 ? sizeof size : offsetof(GraftSize, frames);
 }
 
+/* A part of an image. Where it is optional, a width of 0 means none. */
+typedef struct {
+  int left, top, width, height;
+} GraftRect;
+
+/* The size of @image's proportions that has at most @longest pixels a side. */
+GraftSize graft_size_fit(GraftSize image, int longest);
+
 /* Immutable once it is shared, and safe to pass between threads. */
 typedef struct {
   GraftSize size;
