@@ -10,6 +10,7 @@ cli = executable(
     'cli/follow.c',
     'cli/import.c',
     'cli/main.c',
+    'cli/mask.c',
     'cli/profile.c',
     'cli/reports.c',
     'cli/robot.c',

@@ -8,7 +8,7 @@ test_environment = {
 
 support = static_library('support', 'core/main.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
-foreach name : ['caption-edit', 'collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota', 'rounding']
+foreach name : ['caption-edit', 'collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota', 'rounding', 'similar']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
   test(name, program, env: test_environment, protocol: 'tap', suite: 'core', timeout: 600)
 
@@ -31,6 +31,7 @@ endif
 executable('multiply', 'probes/multiply.c', dependencies: core)
 executable('probe', 'probes/probe.c', dependencies: core)
 executable('probe-data', 'probes/probe-data.c', dependencies: core)
+executable('probe-embedder', 'probes/probe-embedder.c', dependencies: core)
 executable('probe-policy', 'probes/probe-policy.c', dependencies: core)
 executable('probe-vision', 'probes/probe-vision.c', dependencies: core)
 shared_library('faulty-disk', 'probes/faulty-disk.c')

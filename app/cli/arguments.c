@@ -123,7 +123,8 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
     } else if (command->takes & GRAFT_FOR_CAPTIONING) {
       g_strv_builder_add(files, *words);
     } else if (arguments->operand == NULL &&
-               !(command->takes & (GRAFT_FOR_SAMPLING | GRAFT_FOR_DOCTOR))) {
+               !(command->takes &
+                 (GRAFT_FOR_SAMPLING | GRAFT_FOR_DOCTOR | GRAFT_FOR_MASKING | GRAFT_FOR_REVIEW))) {
       arguments->operand = *words;
     } else {
       return graft_refuse(

@@ -65,6 +65,10 @@ gboolean manage_cache(const Arguments *arguments, GError **error);
 /* caption.c */
 gboolean write_captions(const Arguments *arguments, GError **error);
 
+/* mask.c */
+gboolean write_masks(const Arguments *arguments, GError **error);
+gboolean review_images(const Arguments *arguments, GError **error);
+
 /* import.c */
 gboolean import_settings(const Arguments *arguments, GError **error);
 

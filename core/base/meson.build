@@ -7,6 +7,7 @@ core_sources += files(
   'host.c',
   'mapping-guard.c',
   'progress.c',
+  'quantile.c',
   'quota.c',
   'random.c',
   'saved-path.c',

@@ -14,6 +14,9 @@ static const struct {
   [GRAFT_PHASE_SAMPLING] = {"sampling", N_("Generating")},
   [GRAFT_PHASE_SAVING] = {"saving", N_("Saving")},
   [GRAFT_PHASE_CAPTIONING] = {"captioning", N_("Captioning")},
+  [GRAFT_PHASE_REVIEWING] = {"reviewing", N_("Comparing the images")},
+  [GRAFT_PHASE_FINDING_SUBJECT] = {"finding-subject", N_("Finding the subject")},
+  [GRAFT_PHASE_MASKING] = {"masking", N_("Masking")},
 };
 
 gboolean

@@ -15,6 +15,9 @@ typedef enum {
   GRAFT_PHASE_SAMPLING,
   GRAFT_PHASE_SAVING,
   GRAFT_PHASE_CAPTIONING,
+  GRAFT_PHASE_REVIEWING,
+  GRAFT_PHASE_FINDING_SUBJECT,
+  GRAFT_PHASE_MASKING,
 } GraftPhase;
 
 /* Any member may be NULL, and so may a pointer to the whole. */

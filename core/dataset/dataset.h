@@ -172,6 +172,8 @@ gboolean graft_image_file_inspect(GraftImageFile *image, gboolean as_clip,
 
 /* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */
 GraftImage *graft_image_file_load(const GraftImageFile *image, GError **error);
+/* The same with at most @side pixels on its shorter side, which is quicker. */
+GraftImage *graft_image_file_load_small(const GraftImageFile *image, int side, GError **error);
 /* Its opacity in all three channels: white where it has no alpha. */
 GraftImage *graft_image_file_load_alpha(const GraftImageFile *image, GError **error);
 /* Writes [frames, height, width, 3] in −1…1. */

@@ -3,6 +3,8 @@
 #include "dataset/cache.h"
 #include "dataset/dataset.h"
 
+#include <math.h>
+
 #define WORTH_REMEMBERING (GRAFT_MIB / 4) /* a smaller file is decoded in a few milliseconds */
 
 GraftImageFile *
@@ -145,7 +147,7 @@ load_with_format(const GraftImageFile *image, GError **error)
 }
 
 static GraftImage *
-load(const GraftImageFile *image_file, GraftReading reading, GError **error)
+load(const GraftImageFile *image_file, GraftReading reading, int min_side, GError **error)
 {
   if (image_file->format != NULL)
     return load_with_format(image_file, error);
@@ -161,7 +163,7 @@ load(const GraftImageFile *image_file, GraftReading reading, GError **error)
                              _("“%s” changed during the run. Resume to train on it as it is now."),
                              image_file->path);
 
-  GraftImage *image = graft_image_decode(content, reading, 0, NULL, error);
+  GraftImage *image = graft_image_decode(content, reading, min_side, NULL, error);
   if (image == NULL)
     g_prefix_error(error, "%s: ", image_file->path);
   return image;
@@ -171,14 +173,26 @@ GraftImage *
 graft_image_file_load(const GraftImageFile *image, GError **error)
 {
   if (image->is_in_alpha)
-    return load(image, GRAFT_AS_OPACITY, error);
-  return load(image, image->is_mask ? GRAFT_AS_WEIGHTS : GRAFT_AS_COLOURS, error);
+    return load(image, GRAFT_AS_OPACITY, 0, error);
+  return load(image, image->is_mask ? GRAFT_AS_WEIGHTS : GRAFT_AS_COLOURS, 0, error);
+}
+
+GraftImage *
+graft_image_file_load_small(const GraftImageFile *image_file, int side, GError **error)
+{
+  g_autoptr(GraftImage) image = load(image_file, GRAFT_AS_COLOURS, side, error);
+  double shrink = image != NULL ? (double) MIN(image->size.width, image->size.height) / side : 0;
+
+  if (shrink <= 1)
+    return g_steal_pointer(&image);
+  return graft_image_scale(image, (GraftSize){(int) lround(image->size.width / shrink),
+                                              (int) lround(image->size.height / shrink), 0});
 }
 
 GraftImage *
 graft_image_file_load_alpha(const GraftImageFile *image, GError **error)
 {
-  return load(image, GRAFT_AS_OPACITY, error);
+  return load(image, GRAFT_AS_OPACITY, 0, error);
 }
 
 gboolean

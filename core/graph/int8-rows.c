@@ -1,5 +1,6 @@
 #include "graph/int8-rows.h"
 
+#include "base/quantile.h"
 #include "graph/blocks.h"
 
 #define SMALL_COLUMN 4 /* its mean square is under the median's by this factor */
@@ -59,12 +60,6 @@ graft_int8_round(float *values, gint64 columns, int divisor)
   return graft_int8_step(largest, divisor);
 }
 
-static int
-compare_floats(const void *a, const void *b)
-{
-  return (*(const float *) a > *(const float *) b) - (*(const float *) a < *(const float *) b);
-}
-
 float *
 graft_int8_penalties(const float *rows, gint64 count, gint64 columns)
 {
@@ -79,10 +74,9 @@ graft_int8_penalties(const float *rows, gint64 count, gint64 columns)
   }
 
   g_autofree float *sorted = g_memdup2(squares, columns * sizeof(float));
-  qsort(sorted, columns, sizeof(float), compare_floats);
-  for (gint64 i = 0; i < columns; i++) {
-    float usual = sorted[columns / 2];
+  float usual = graft_quantile(sorted, columns, 0.5);
 
+  for (gint64 i = 0; i < columns; i++) {
     squares[i] = SMALL_COLUMN * squares[i] < usual ? MIN(usual / squares[i], LARGEST_PENALTY) : 0;
     total += squares[i];
   }

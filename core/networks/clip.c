@@ -91,6 +91,18 @@ tokenize(gconstpointer network, const GraftTextSpec *spec, const char *text)
 }
 
 static GraftTensor *
+project_onto(const GraftClipLayers *self, GraftScope linear, GraftScope scale, GraftTensor *h,
+             GraftTensor *x)
+{
+  if (!self->has_layer_scale)
+    return graft_linear_onto(linear, h, x);
+
+  GraftTensor *gains = graft_op_fp32_row(graft_weight(scale, GRAFT_SHAPE(self->width)));
+  return graft_op_modulate(graft_linear(linear, h, self->width),
+                           (GraftModulation){0, graft_op_cast(gains, x->type), .addend = x});
+}
+
+static GraftTensor *
 encoder_layer(const GraftClipLayers *self, GraftScope scope, GraftTensor *x)
 {
   graft_graph_begin_block(scope.graph);
@@ -100,12 +112,12 @@ encoder_layer(const GraftClipLayers *self, GraftScope scope, GraftTensor *x)
   GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, self->width);
   GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, self->width);
   h = graft_op_attention(q, k, v, self->heads, (GraftAttentionMask){.causal = self->causal});
-  x = graft_linear_onto(graft_in(scope, "self_attn.out_proj"), h, x);
+  x = project_onto(self, graft_in(scope, "self_attn.out_proj"), graft_in(scope, "layer_scale1"), h, x);
 
   h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, self->epsilon);
   h = graft_linear(graft_in(scope, "mlp.fc1"), h, self->hidden_width);
   h = graft_op_activate(h, self->activation);
-  x = graft_linear_onto(graft_in(scope, "mlp.fc2"), h, x);
+  x = project_onto(self, graft_in(scope, "mlp.fc2"), graft_in(scope, "layer_scale2"), h, x);
 
   graft_graph_end_block(scope.graph);
   return x;

@@ -11,6 +11,7 @@ typedef struct {
   float epsilon;
   GraftActivation activation;
   gboolean causal;
+  gboolean has_layer_scale; /* a gain for each channel of both residual branches */
 } GraftClipLayers;
 
 void graft_clip_layers_configure(GraftClipLayers *layers, GraftConfig *config);

@@ -3,6 +3,7 @@ core_sources += files(
   'causal-vae.c',
   'clip.c',
   'conditions.c',
+  'dinov2.c',
   'gated-deltanet.c',
   'infer-config.c',
   'llm-decoding.c',

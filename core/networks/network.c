@@ -136,6 +136,9 @@ open_file(GraftNetwork *network, const char *path, GError **error)
 
   if (file == NULL)
     return FALSE;
+  if (network->class->file == NULL)
+    return graft_refuse(error, _("“%s” needs its config.json. Give the folder that has both."),
+                        path);
 
   GraftNetworkLocation location = graft_network_locate(network->class, file, NULL, FALSE);
   if (location.marker == NULL)

@@ -65,27 +65,39 @@ embed_patches(GraftScope scope, GraftTensor *pixels, GraftTensor *bias)
                        (GraftEpilogue){bias, .scale = 1});
 }
 
-static GraftTensor *
-add_positions(GraftScope scope, GraftTensor *x)
+GraftTensor *
+graft_vit_add_positions(GraftScope scope, GraftTensor *x, GraftTensor *table)
 {
-  GraftTensor *positions = graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
-                                        GRAFT_SHAPE(graft_tokens(x), graft_channels(x)));
   GraftTensor *ids =
     graft_derived(scope, "patches", GRAFT_I32, GRAFT_SHAPE(1, graft_tokens(x)), fill_position_ids);
 
-  return graft_op_add(x, graft_op_embed(ids, positions, NULL));
+  return graft_op_add(x, graft_op_embed(ids, table, NULL));
+}
+
+static GraftTensor *
+add_positions(GraftScope scope, GraftTensor *x)
+{
+  return graft_vit_add_positions(scope, x,
+                                 graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
+                                              GRAFT_SHAPE(graft_tokens(x), graft_channels(x))));
+}
+
+GraftTensor *
+graft_vit_embed(GraftScope scope, GraftTensor *pixels)
+{
+  gint64 width = ((const GraftVit *) scope.network)->layers.width;
+  GraftTensor *bias =
+    graft_weight(graft_in(scope, "embeddings.patch_embedding.bias"), GRAFT_SHAPE(width));
+  GraftTensor *x = embed_patches(scope, pixels, bias);
+
+  return graft_op_reshape(x, GRAFT_SHAPE(1, graft_tokens(x), width));
 }
 
 GraftTensor *
 graft_vit_forward(GraftScope scope, GraftTensor *pixels)
 {
-  const GraftVit *self = scope.network;
-  GraftTensor *bias = graft_weight(graft_in(scope, "embeddings.patch_embedding.bias"),
-                                   GRAFT_SHAPE(self->layers.width));
-  GraftTensor *x = graft_op_reshape(embed_patches(scope, pixels, bias),
-                                    GRAFT_SHAPE(1, self->embedding.rows, self->layers.width));
-
-  return graft_clip_layers_forward(&self->layers, scope, add_positions(scope, x));
+  return graft_clip_layers_forward(&((const GraftVit *) scope.network)->layers, scope,
+                                   add_positions(scope, graft_vit_embed(scope, pixels)));
 }
 
 static GraftTensor *

@@ -49,6 +49,9 @@ enum {
   SAMPLE = GRAFT_FOR_SAMPLING,
   DOCTOR = GRAFT_FOR_DOCTOR,
   CAPTION = GRAFT_FOR_CAPTIONING,
+  MASK = GRAFT_FOR_MASKING,
+  EMBED = GRAFT_FOR_MASKING | GRAFT_FOR_REVIEW,
+  VISION = CAPTION | EMBED,
   CONVERT = GRAFT_FOR_IMPORT | GRAFT_FOR_EXPORT,
   RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
   AUTO = GRAFT_MAY_BE_AUTO,
@@ -112,12 +115,12 @@ const GraftOption graft_option_table[] = {
       "model’s files do not say so."), .choices = toggle,
    .aliases = "zero_terminal_snr rescale_noise_scheduler_to_zero_terminal_snr"},
 
-  {OPTION("images", FOLDER, images, IMAGES), TRAIN | CAPTION, "", N_("Dataset folder"),
+  {OPTION("images", FOLDER, images, IMAGES), TRAIN | VISION, "", N_("Dataset folder"),
    N_("The dataset folder has the training images. A .txt file with the same name as an image is "
       "its caption."),
    .aliases = "train_data_dir image_dir image_directory instance_data_dir folder_path "
               "dataset_path"},
-  {OPTION("subfolders", SWITCH, subfolders, IMAGES), TRAIN | CAPTION | ADVANCED, "on",
+  {OPTION("subfolders", SWITCH, subfolders, IMAGES), TRAIN | VISION | ADVANCED, "on",
    N_("Include subfolders"),
    N_("Subfolders of the dataset folder are trained on too. Each concept has this setting for "
       "itself."), .aliases = "include_subdirectories"},
@@ -255,7 +258,7 @@ const GraftOption graft_option_table[] = {
    N_("The prior loss weight multiplies the loss of the regularisation images."), .range = {0, 100},
    .applies = preserves_prior, .aliases = "prior_loss_weight reg_weight"},
 
-  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE | CONVERT, "", N_("Output folder"),
+  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE | CONVERT | MASK, "", N_("Output folder"),
    N_("The output folder (run folder) gets the LoRA, its checkpoints, the samples and the "
       "metrics."), .aliases = "output_dir training_folder workspace_dir"},
   {OPTION("name", TEXT, name, OUTPUT), TRAIN, "lora", N_("Output name"),
@@ -472,11 +475,11 @@ const GraftOption graft_option_table[] = {
       "takes guidance as an input."), .range = {0, 100}, .aliases = "flux_guidance_value"},
 
   {OPTION("device", CHOICE, device, DEVICE),
-   TRAIN | SAMPLE | DOCTOR | CAPTION | GRAFT_NUMBERED, "auto", N_("Device"),
+   TRAIN | SAMPLE | DOCTOR | VISION | GRAFT_NUMBERED, "auto", N_("Device"),
    N_("The device to run on. Auto uses an NVIDIA GPU if there is one, and all-cards uses every "
       "GPU."), .choices = devices, .aliases = "gpu_ids train_device"},
   {OPTION("cpu-fallback", SWITCH, cpu_fallback, DEVICE),
-   TRAIN | SAMPLE | CAPTION | ADVANCED, "off",
+   TRAIN | SAMPLE | VISION | ADVANCED, "off",
    N_("Fall back to the CPU"),
    N_("With the device on auto, Graft falls back to the CPU instead of stopping if the GPU "
       "cannot be used. That suits the practice model; other models are far slower there."),
@@ -487,7 +490,7 @@ const GraftOption graft_option_table[] = {
       "own batch. Auto is one, or every GPU with all-cards, or one for each rank under mpirun or "
       "srun."), .range = {1, 1024}, .aliases = "num_processes multi_gpu"},
   {OPTION("precision", CHOICE, precision, DEVICE),
-   TRAIN | SAMPLE | DOCTOR | CAPTION | ADVANCED, "auto", N_("Mixed precision"),
+   TRAIN | SAMPLE | DOCTOR | VISION | ADVANCED, "auto", N_("Mixed precision"),
    N_("The precision of the computation, whatever type the weights are stored in. Auto is bf16 "
       "on a GPU and fp32 on the CPU. On an RTX 20 it is fp16, or fp32 for a model that would "
       "overflow."), .choices = precisions, .aliases = "mixed_precision train_dtype dtype"},
@@ -502,18 +505,18 @@ const GraftOption graft_option_table[] = {
               "in fp16. It is less exact, and meant to be faster on an RTX GPU."),
    .applies = may_use_gpu, .aliases = "sage_attn sageattention"},
   {OPTION("vram", REAL, vram, DEVICE),
-   TRAIN | SAMPLE | CAPTION | AUTO | ADVANCED, "auto", N_("VRAM limit"),
+   TRAIN | SAMPLE | VISION | AUTO | ADVANCED, "auto", N_("VRAM limit"),
    N_("The most VRAM to use, in GiB. Auto uses what is free."), .range = {1, 4096},
    .applies = may_use_gpu},
   {OPTION("ram", REAL, ram, DEVICE),
-   TRAIN | SAMPLE | CAPTION | AUTO | ADVANCED, "auto", N_("RAM limit"),
+   TRAIN | SAMPLE | VISION | AUTO | ADVANCED, "auto", N_("RAM limit"),
    N_("The most RAM to use, in GiB. Auto uses what is free."), .range = {0.1, 65536}},
   {OPTION("cuda-libraries", FOLDER, cuda_libraries, DEVICE),
-   TRAIN | SAMPLE | DOCTOR | CAPTION | ADVANCED, "", N_("cuBLAS folder"),
+   TRAIN | SAMPLE | DOCTOR | VISION | ADVANCED, "", N_("cuBLAS folder"),
    N_("A folder with NVIDIA’s cuBLAS library, or a ComfyUI or Python environment that has it. "
       "Set it only if Graft does not find cuBLAS."), .applies = may_use_gpu},
   {OPTION("threads", INT, threads, DEVICE),
-   TRAIN | SAMPLE | CAPTION | AUTO | ADVANCED, "auto",
+   TRAIN | SAMPLE | VISION | AUTO | ADVANCED, "auto",
    N_("CPU threads"),
    N_("The number of CPU threads. Auto uses them all. A different number may round differently."),
    .range = {1, 256}, .aliases = "num_cpu_threads_per_process"},
@@ -610,7 +613,7 @@ const GraftOption graft_option_table[] = {
    .help = N_("Graft downloads NVIDIA’s cuBLAS library for this user, unless it finds a copy.")},
   {OPTION("benchmark", SWITCH, benchmark, CALL), DOCTOR, "off", N_("Benchmark"),
    .help = N_("The benchmark times this computer for about a minute. It needs no model.")},
-  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT | CAPTION, "off", N_("Overwrite"),
+  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT | CAPTION | MASK, "off", N_("Overwrite"),
    .help = N_("Overwriting replaces the output if it already exists.")},
   {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
    N_("The LoRA to generate with: a file, a folder or a Hugging Face id."),
@@ -622,6 +625,10 @@ const GraftOption graft_option_table[] = {
    .help = N_("The model that writes captions: qwen3-vl-4b, qwen3-vl-2b, smolvlm, wd-tagger, or a "
               "folder or Hugging Face id of one of those kinds. Without it, Graft takes the "
               "largest that suits this computer.")},
+  {OPTION("scorer", TEXT, scorer, CALL), EMBED, "", N_("DINOv2 model"),
+   .help = N_("A folder or Hugging Face id of DINOv2, which finds subjects and compares images. "
+              "Without it, Graft takes DINOv2 Small. With none, “review” needs no model and finds "
+              "less.")},
   {OPTION("goal", CHOICE, goal, CALL), CAPTION, "general", N_("Caption goal"),
    N_("What the LoRA is to learn. Captions leave that out, so that the trigger word learns it."),
    .choices = goals},

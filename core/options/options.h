@@ -136,7 +136,7 @@ typedef struct {
   gboolean resume, profile, install, benchmark, overwrite;
   char *trace, *lora;
   double lora_strength;
-  char *captioner, *class_word, *instruction;
+  char *captioner, *class_word, *instruction, *scorer;
   int goal; /* GraftCaptionGoal */
   double threshold;
 
@@ -194,6 +194,8 @@ typedef enum {
   GRAFT_FOLLOWS = 1 << 12,  /* on auto it follows another option */
   GRAFT_PRIVATE = 1 << 13,  /* a caption or prompt, which is left out of a LoRA's metadata */
   GRAFT_FOR_CAPTIONING = 1 << 20,
+  GRAFT_FOR_MASKING = 1 << 21,
+  GRAFT_FOR_REVIEW = 1 << 22,
 } GraftOptionFlags;
 
 typedef struct {

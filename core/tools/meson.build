@@ -3,5 +3,7 @@ core_sources += files(
   'caption.c',
   'example.c',
   'install-cublas.c',
+  'mask.c',
+  'review.c',
   'sample.c',
 )

@@ -21,7 +21,9 @@ typedef enum {
   GRAFT_EVENT_PROFILE, /* profile */
 
   GRAFT_EVENT_CAPTIONED, /* path: an image, text: the caption that it now has */
-  GRAFT_EVENT_KEPT,      /* path: an image that has a caption already */
+  GRAFT_EVENT_MASKED,    /* path: an image, text: its new mask's file */
+  GRAFT_EVENT_FLAGGED,   /* path: an image, index: one GraftFlag, text: why */
+  GRAFT_EVENT_KEPT,      /* path: an image that has a caption or a mask already */
   GRAFT_EVENT_SKIPPED,   /* path: a file that is passed over, text: why */
 
   /* Exactly one of these ends every job. */

@@ -22,5 +22,13 @@ GraftEvent *graft_fetch(const GraftOptions *options, const GraftChannel *channel
  * captioner as its text, if one was needed. */
 GraftEvent *graft_caption(const GraftOptions *options, const GraftChannel *channel, GError **error);
 
+/* Writes a mask into options->output for each image in options->images. */
+GraftEvent *graft_mask_images(const GraftOptions *options, const GraftChannel *channel,
+                              GError **error);
+
+/* Flags the near-duplicates, blurred images and outliers of the dataset. */
+GraftEvent *graft_review_dataset(const GraftOptions *options, const GraftChannel *channel,
+                                 GError **error);
+
 /* Generates a sample from options->prompt, and saves it to options->output if that is set. */
 GraftEvent *graft_sample(const GraftOptions *options, const GraftChannel *channel, GError **error);

@@ -2,6 +2,7 @@
  * thread at a time may use an embedder. */
 #pragma once
 
+#include "base/digest.h"
 #include "io/image/image.h"
 #include "options/options.h"
 #include "vision/offer.h"
@@ -18,12 +19,22 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftEmbedder, graft_embedder_free)
 
 int graft_embedder_width(const GraftEmbedder *embedder);
 
+/* Covers all that shapes its results, for a cache's keys. */
+GraftDigest graft_embedder_digest(const GraftEmbedder *embedder);
+
 /* The class token [width] of @image, which is prepared as the model's processor does it. */
 gboolean graft_embedder_embed(GraftEmbedder *embedder, const GraftImage *image, float *embedding,
                               GError **error);
 
-/* The tokens of a whole image, which is squeezed into a square. */
-typedef struct GraftPatches GraftPatches;
+#define GRAFT_PATCH_GRID 32
+#define GRAFT_N_PATCHES (GRAFT_PATCH_GRID * GRAFT_PATCH_GRID)
+
+/* The tokens of a whole image, which is squeezed into a square. Each has length 1. */
+typedef struct {
+  int width;
+  float *patches;      /* [GRAFT_N_PATCHES, width], by rows */
+  float class_token[]; /* [width] */
+} GraftPatches;
 
 GraftPatches *graft_embedder_patches(GraftEmbedder *embedder, GraftImage *image, GError **error);
 void graft_patches_free(GraftPatches *patches);

@@ -21,11 +21,11 @@ struct GraftReview {
   guint flags;
   gboolean is_unreadable;  /* it has changed since the scan, and so has no flags */
   const GraftReview *best; /* of its near-duplicates, which may be itself; or NULL */
-  float sharpness;         /* from 0 to about 1 */
+  float sharpness;         /* from 0 to 1 */
   float likeness, usual;   /* its mean cosine with its concept's images, and their median */
 };
 
-/* Without an @embedder it finds no outliers, and no copies that are cropped or mirrored. */
+/* Without an @embedder it finds no outliers, and no copies that are cropped. */
 gboolean graft_review_images(GraftReview *reviews, guint count, GraftEmbedder *embedder,
                              const GraftProgress *progress, GError **error);
 

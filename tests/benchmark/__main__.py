@@ -117,7 +117,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="build-aux/benchmark", description=__doc__)
     parser.add_argument("--cli", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("models", nargs="*", help=f"of {', '.join(WORKLOADS)}, or captioning; all by default")
+    parser.add_argument(
+        "models", nargs="*", help=f"of {', '.join(WORKLOADS)}, or captioning; all by default"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument(
         "--precision",
@@ -142,7 +144,9 @@ def main() -> None:
     if by_default or "captioning" in arguments.models:
         dtype = choose_dtype("cpu", arguments.precision)
         with tempfile.TemporaryDirectory() as scratch:
-            captioning.compare(arguments.cli, Path(scratch), arguments.precision, dtype, arguments.steps)
+            captioning.compare(
+                arguments.cli, Path(scratch), arguments.precision, dtype, arguments.steps
+            )
     if not (names := [name for name in arguments.models or WORKLOADS if name in WORKLOADS]):
         return
 

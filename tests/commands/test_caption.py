@@ -28,7 +28,9 @@ def tagger(tiny):
 def save_images(*names):
     for seed, name in enumerate(names):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.random.default_rng(seed).integers(0, 256, (40, 56, 3), np.uint8)).save(name)
+        Image.fromarray(np.random.default_rng(seed).integers(0, 256, (40, 56, 3), np.uint8)).save(
+            name
+        )
 
 
 def names(entries):

@@ -87,7 +87,10 @@ def test_an_instruction_cannot_end_its_turn(tiny):
     answerer = captioners.Answerer(tiny("smolvlm"))
     tokenizer = answerer.processor.tokenizer
     inputs = answerer.processor(
-        text=[answerer.prompt(1, "#", "")], images=[images], do_resize=False, do_image_splitting=False
+        text=[answerer.prompt(1, "#", "")],
+        images=[images],
+        do_resize=False,
+        do_image_splitting=False,
     )
     (ids,), spelled = inputs["input_ids"], tokenizer.encode(text, split_special_tokens=True)
     at = list(ids).index(tokenizer.vocab["#"])
@@ -102,7 +105,11 @@ def test_an_instruction_cannot_end_its_turn(tiny):
 
 @pytest.mark.parametrize(
     ("name", "size", "device"),
-    [("wd-tagger", (48, 31), "cpu"), ("wd-tagger-fc-norm", (20, 48), "cpu"), ("wd-tagger", (48, 48), "cuda")],
+    [
+        ("wd-tagger", (48, 31), "cpu"),
+        ("wd-tagger-fc-norm", (20, 48), "cpu"),
+        ("wd-tagger", (48, 48), "cuda"),
+    ],
     ids=str,
 )
 def test_the_tagger_matches_its_formula(tiny, name, size, device):

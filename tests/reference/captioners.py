@@ -161,7 +161,13 @@ class Answerer:
         return f"{turn} {answer}".rstrip()
 
     def answer(
-        self, images: list[Image.Image], instruction: str, answer: str, steps: int, stop: str = "", **how: Any
+        self,
+        images: list[Image.Image],
+        instruction: str,
+        answer: str,
+        steps: int,
+        stop: str = "",
+        **how: Any,
     ) -> tuple[torch.Tensor, str]:
         """Each step's logits, and the text, which also ends at @stop. @how is for the image processor."""
         tokenizer = self.processor.tokenizer

@@ -184,6 +184,10 @@ def download_smollm(names):
     return download("HuggingFaceTB/SmolLM2-135M-Instruct", names)
 
 
+def download_dinov2():
+    return download("facebook/dinov2-small", ["*.json", "*.safetensors"])
+
+
 def download_smolvlm():
     return download("HuggingFaceTB/SmolVLM-256M-Instruct", ["*.json", "*.safetensors"])
 

@@ -94,8 +94,9 @@ typedef struct {
 
 /* Scales by Lanczos' filter, and writes one frame's window as [height, width, 3] in −1…1. */
 void graft_image_crop(const GraftImage *image, GraftCrop crop, float *values);
+GraftImage *graft_image_scale(const GraftImage *image, GraftSize size);
 
-/* The same as [height, width, 4], from one file's GRAFT_AS_COLOURS and GRAFT_AS_OPACITY. What is
+/* A window as [height, width, 4], from one file's GRAFT_AS_COLOURS and GRAFT_AS_OPACITY. What is
  * fully transparent is black. */
 void graft_image_crop_with_alpha(const GraftImage *image, const GraftImage *opacity, GraftCrop crop,
                                  float *values);

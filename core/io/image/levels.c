@@ -45,35 +45,63 @@ weight_at(GraftFilter filter, double x)
   return cubic(x, filter == GRAFT_FILTER_BICUBIC ? -0.5 : -0.75);
 }
 
+static int
+lobes_of(GraftFilter filter)
+{
+  return filter == GRAFT_FILTER_LANCZOS ? 3 : 2;
+}
+
+static float
+to_level(double sum, gboolean rounds)
+{
+  return rounds ? (float) (int) (CLAMP(sum, 0, 255) + 0.5) : (float) sum;
+}
+
+/* The @taps weights of the sources from the first on, which it returns. */
+static int
+find_weights(GraftFilter filter, double centre, double spread, int length, int taps, double *weights)
+{
+  gboolean antialias = filter != GRAFT_FILTER_ALIASED_BICUBIC;
+  int first = (int) ceil(centre - lobes_of(filter) * spread);
+  double total = 0;
+
+  for (int i = 0; i < taps; i++) {
+    gboolean counts = !antialias || (first + i >= 0 && first + i < length);
+
+    weights[i] = counts ? weight_at(filter, (first + i - centre) / spread) : 0;
+    total += weights[i];
+  }
+  for (int i = 0; antialias && i < taps; i++)
+    weights[i] = round(weights[i] / total * WEIGHT_STEPS) / WEIGHT_STEPS;
+  return first;
+}
+
 /* [lines, @length, 3] → [@side, lines, 3]. Twice scales both axes. */
 static float *
 resize_and_transpose(const float *from, gint64 lines, int length, int side, GraftFilter filter)
 {
   gboolean antialias = filter != GRAFT_FILTER_ALIASED_BICUBIC;
   double step = (double) length / side, spread = antialias ? MAX(step, 1) : 1;
-  double reach = (filter == GRAFT_FILTER_LANCZOS ? 3 : 2) * spread;
-  int taps = 2 * (int) ceil(reach) + 1;
+  int taps = 2 * (int) ceil(lobes_of(filter) * spread) + 1;
   g_autofree double *weights = g_new(double, taps);
   float *result = g_new0(float, 3 * lines * side), *to = result;
 
   for (int place = 0; place < side; place++) {
-    double centre = (place + 0.5) * step - 0.5, total = 0;
-    int first = (int) ceil(centre - reach);
+    int first = find_weights(filter, (place + 0.5) * step - 0.5, spread, length, taps, weights);
 
-    for (int i = 0; i < taps; i++) {
-      gboolean counts = !antialias || (first + i >= 0 && first + i < length);
+    for (const float *line = from; line < from + 3 * lines * length; line += 3L * length) {
+      double red = 0, green = 0, blue = 0;
 
-      weights[i] = counts ? weight_at(filter, (first + i - centre) / spread) : 0;
-      total += weights[i];
-    }
-    for (int i = 0; antialias && i < taps; i++)
-      weights[i] = round(weights[i] / total * WEIGHT_STEPS) / WEIGHT_STEPS;
-    for (gint64 at = 0; at < 3 * lines; at++) {
-      double sum = 0;
+      for (int i = 0; i < taps; i++) {
+        const float *pixel = line + 3L * CLAMP(first + i, 0, length - 1);
 
-      for (int i = 0; i < taps; i++)
-        sum += weights[i] * from[(at / 3 * length + CLAMP(first + i, 0, length - 1)) * 3 + at % 3];
-      *to++ = (float) (antialias ? CLAMP(floor(sum + 0.5), 0, 255) : sum);
+        red += weights[i] * pixel[0];
+        green += weights[i] * pixel[1];
+        blue += weights[i] * pixel[2];
+      }
+      *to++ = to_level(red, antialias);
+      *to++ = to_level(green, antialias);
+      *to++ = to_level(blue, antialias);
     }
   }
   return result;

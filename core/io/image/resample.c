@@ -84,6 +84,15 @@ graft_image_crop(const GraftImage *image, GraftCrop crop, float *values)
   }
 }
 
+GraftImage *
+graft_image_scale(const GraftImage *image, GraftSize size)
+{
+  g_autofree float *values = g_new(float, 3 * graft_size_pixels(size));
+
+  graft_image_crop(image, (GraftCrop){.scaled = size, .size = size}, values);
+  return graft_image_from_floats(values, size);
+}
+
 /* Scaling the colours on white weighs each by its opacity, so that hidden ones do not bleed. */
 void
 graft_image_crop_with_alpha(const GraftImage *image, const GraftImage *opacity, GraftCrop crop,

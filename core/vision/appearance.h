@@ -1,0 +1,15 @@
+/* What an image looks like, measured without a model. */
+#pragma once
+
+#include "io/image/image.h"
+
+#define GRAFT_APPEARANCE_SIDE 512 /* the shorter side that a larger image is judged at */
+#define GRAFT_THUMBNAIL_SIDE 16
+#define GRAFT_THUMBNAIL_VALUES (3 * GRAFT_THUMBNAIL_SIDE * GRAFT_THUMBNAIL_SIDE)
+
+typedef struct {
+  float sharpness; /* of its sharpest parts: 1 for clean edges or none, 0.4 for a blur of σ = 2 */
+  float thumbnail[GRAFT_THUMBNAIL_VALUES]; /* without its mean colour; of length 1, or 0 if flat */
+} GraftAppearance;
+
+void graft_appearance_measure(const GraftImage *image, GraftAppearance *appearance);
