@@ -8,7 +8,7 @@ test_environment = {
 
 support = static_library('support', 'core/main.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
-foreach name : ['caption-edit', 'collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota', 'rounding', 'similar']
+foreach name : ['caption-edit', 'caption-prompt', 'collection', 'conversion', 'dataset', 'files', 'int8', 'job', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota', 'rounding', 'similar']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
   test(name, program, env: test_environment, protocol: 'tap', suite: 'core', timeout: 600)
 

@@ -8,7 +8,7 @@
 
 #include <sys/mman.h>
 
-#define KERNELS_VERSION 4 /* is raised whenever they come to round otherwise */
+#define KERNELS_VERSION 3 /* is raised whenever they come to round otherwise */
 
 typedef struct {
   const char *name;

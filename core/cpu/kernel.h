@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/thread-pool.h"
-#include "graph/node.h"
+#include "graph/graph.h"
 #include "graph/operands.h"
 
 typedef struct {
@@ -34,9 +34,9 @@ rows_per_run(const GraftTensor *tensor)
 static inline gboolean
 graft_cpu_is_matvec(const GraftNode *node)
 {
-  return node->op == GRAFT_OP_MATMUL && node->params.matmul.m == 1 &&
-         node->params.matmul.transpose_b && !node->params.matmul.transpose_a &&
-         node->in[MATMUL_B]->role == GRAFT_ROLE_FROZEN;
+  return node->op == GRAFT_OP_MATMUL && node->result->graph->is_decoding &&
+         node->params.matmul.m == 1 && node->params.matmul.transpose_b &&
+         !node->params.matmul.transpose_a && node->in[MATMUL_B]->role == GRAFT_ROLE_FROZEN;
 }
 
 /* Between any two of fp32, fp16 and bf16, as graft_type_widen() and graft_type_narrow() would. */

@@ -19,6 +19,7 @@ struct GraftGraph {
   gboolean int8;           /* matmuls with frozen weights are as graph/int8.h says */
   gboolean int8_attention; /* a back end that can takes attention's scores in 8 bits */
   gboolean is_autotuned;   /* a back end may choose its kernels by timing them */
+  gboolean is_decoding;    /* it makes one token, so a back end may use kernels for one row */
   GraftCapabilities capabilities;
   GraftSlot source;   /* of the trained tensors: the masters, or their average */
   GPtrArray *tensors; /* by id */

@@ -35,10 +35,10 @@ typedef enum {
 typedef enum {
   GRAFT_SLOT_MASTERS,
   GRAFT_SLOT_GRADIENTS,
-  GRAFT_SLOT_AVERAGE, /* of the masters over the steps */
-  GRAFT_SLOT_STATE,   /* the optimizer's */
-  GRAFT_SLOT_ROUNDED, /* the masters or their average in 16 bits, for arithmetic in that precision
-                       */
+  GRAFT_SLOT_AVERAGE,  /* of the masters over the steps */
+  GRAFT_SLOT_STATE,    /* the optimizer's */
+  GRAFT_SLOT_ROUNDED,  /* the masters or their average in 16 bits, for arithmetic in that precision
+                        */
   GRAFT_SLOT_KV_CACHE, /* a language model's, in the graph's precision */
   GRAFT_N_SLOTS,
 } GraftSlot;

@@ -111,6 +111,7 @@ graft_llm_decode(GraftScope scope, gint64 capacity)
   GraftTensor *x = forward(scope, 1, capacity, (GraftAttentionMask){.mask = mask});
   gboolean is_tied = !graft_weights_has(scope.weights, "lm_head.");
 
+  scope.graph->is_decoding = TRUE;
   return graft_linear_unbiased(graft_in(scope, is_tied ? "embed_tokens" : "lm_head"), x,
                                llm->vocabulary);
 }

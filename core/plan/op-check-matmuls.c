@@ -20,6 +20,7 @@ matvec(Builder *builder, const int *n)
 {
   GraftTensor *weight = FROZEN(n[1], n[0]), *bias = FROZEN(n[1]), *addend = TRAINED(1, 1, n[1]);
 
+  builder->graph->is_decoding = TRUE;
   return graft_op_linear(TRAINED(1, 1, n[0]), weight, (GraftEpilogue){bias, addend, 0.75F});
 }
 

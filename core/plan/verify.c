@@ -146,8 +146,8 @@ simulate_result(Verifier *self, const GraftInstruction *instruction, int index)
     return "an input or a frozen weight is written";
   if ((result->slot == GRAFT_SLOT_KV_CACHE) != (instruction->node->op == GRAFT_OP_INDEX_COPY))
     return "the KV cache is mixed up with another slot";
-  if (result->slot != GRAFT_SLOT_KV_CACHE && result->slot != GRAFT_SLOT_GRADIENTS && result->slot != GRAFT_SLOT_ROUNDED &&
-      !is_of_the_optimizer(instruction->node->op))
+  if (result->slot != GRAFT_SLOT_KV_CACHE && result->slot != GRAFT_SLOT_GRADIENTS &&
+      result->slot != GRAFT_SLOT_ROUNDED && !is_of_the_optimizer(instruction->node->op))
     return "something other than the optimizer writes its state";
   if (result->slot == GRAFT_SLOT_ROUNDED || result->slot == GRAFT_SLOT_MASTERS)
     self->rounded = result->slot == GRAFT_SLOT_ROUNDED ? graft_elements(result) : 0;

@@ -1,5 +1,8 @@
 #include "vision/caption-prompt.h"
 
+/* A greedy decoder that says a sentence again is in a loop. Group 1 is all before the repeat. */
+#define REPEAT "^((?:.*[.!?])?\\s*+([^.!?]{20,}+[.!?]).*)\\2$"
+
 /* In each of these, # stands for the class word. */
 static const struct {
   const char *instruction;
@@ -62,17 +65,16 @@ is_about_a_subject(const GraftCaptionSettings *settings)
 /* SmolVLM is too small to leave out what it is told to. So its answer is begun for it, past the
  * place of the medium and of the subject's colour and kind, and cannot go on to describe it. */
 static GraftCaptionPrompt
-prime(const GraftCaptionSettings *settings, gboolean is_clip)
+prime(const GraftCaptionSettings *settings)
 {
   static const char *const describing[] = {" with", " that",  " which", " who", " is", " has",
                                            " made", " named", ",",      ".",    NULL};
   const char *word = settings->class_word;
   char *start = word != NULL ? with_article(word) : g_strdup("");
-  const char *lead = is_clip ? "A video of" : "A picture of";
 
   return (GraftCaptionPrompt){
-    g_strdup_printf("Write a short caption for this %s.", is_clip ? "video" : "image"),
-    g_strconcat(lead, word != NULL ? " " : "", start, NULL),
+    g_strdup("Write a short caption for this image."),
+    g_strconcat("A picture of", word != NULL ? " " : "", start, NULL),
     start,
     .is_one_sentence = TRUE,
     .drops_medium = settings->goal == GRAFT_CAPTION_STYLE,
@@ -92,8 +94,10 @@ graft_caption_prompt_warning(GraftVlmKind kind, const GraftCaptionSettings *sett
 GraftCaptionPrompt
 graft_caption_prompt_new(GraftVlmKind kind, const GraftCaptionSettings *settings, gboolean is_clip)
 {
+  if (is_clip && kind == GRAFT_VLM_SMOLVLM) /* several frames only confuse it */
+    return (GraftCaptionPrompt){0};
   if (settings->instruction == NULL)
-    return (kind == GRAFT_VLM_SMOLVLM ? prime : instruct)(settings, is_clip);
+    return kind == GRAFT_VLM_SMOLVLM ? prime(settings) : instruct(settings, is_clip);
 
   char *instruction =
     settings->class_word != NULL
@@ -119,7 +123,8 @@ graft_caption_prompt_clear(GraftCaptionPrompt *prompt)
 gboolean
 graft_caption_prompt_is_answered(const GraftCaptionPrompt *prompt, const char *text)
 {
-  return prompt->is_one_sentence && g_regex_match_simple("\\pL{2}[.!]\"?$|\\S\\n", text, 0, 0);
+  return g_regex_match_simple(prompt->is_one_sentence ? "\\pL{2}[.!]\"?$|\\S\\n" : REPEAT, text,
+                              G_REGEX_DOTALL, 0);
 }
 
 static void
@@ -137,8 +142,9 @@ graft_caption_prompt_finish(const GraftCaptionPrompt *prompt, const char *text, 
   char *caption = g_strconcat(prompt->start, text, NULL);
 
   replace(&caption, "[\\s\\p{Cc}]+", " ");
+  replace(&caption, REPEAT, "\\1");
   if (is_cut_off) /* back to the last sentence, or else to the last clause */
-    replace(&caption, "^(?|(.*[.!?]) .*|(.*), .*)$", "\\1");
+    replace(&caption, "^(?|(.*[.!?])(?: .*)?|(.*), .*)$", "\\1");
   if (prompt->drops_medium)
     replace(&caption,
             "^ ?an? ([\\w-]+ ){0,4}?(painting|drawing|illustration|sketch|cartoon|rendering|"

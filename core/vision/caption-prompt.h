@@ -1,7 +1,7 @@
 /* What a vision-language model is asked, and how its answer becomes a caption. */
 #pragma once
 
-#include "vision/captioner.h"
+#include "vision/caption-settings.h"
 #include "vision/vlm.h"
 
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
   const char *const *not_next; /* as in GraftVlmPrompt */
 } GraftCaptionPrompt;
 
+/* That for a clip has no instruction if the model should see just one of its frames. */
 GraftCaptionPrompt graft_caption_prompt_new(GraftVlmKind kind, const GraftCaptionSettings *settings,
                                             gboolean is_clip);
 GraftVlmPrompt graft_caption_prompt_for_vlm(const GraftCaptionPrompt *prompt);

@@ -162,14 +162,15 @@ static char *
 describe(GraftCaptioner *self, GraftImage *const *images, int count, GCancellable *cancellable,
          GError **error)
 {
-  const GraftCaptionPrompt *prompt = count > 1 ? &self->clip : &self->still;
+  gboolean is_clip = count > 1 && self->clip.instruction != NULL;
+  const GraftCaptionPrompt *prompt = is_clip ? &self->clip : &self->still;
 
-  if (!graft_vlm_read(self->vlm, images, count, cancellable, error))
+  if (!graft_vlm_read(self->vlm, is_clip ? images : images + count / 2, is_clip ? count : 1,
+                      cancellable, error))
     return NULL;
   while (graft_vlm_step(self->vlm, cancellable, error)) {
     GraftAnswerState state = graft_vlm_state(self->vlm);
-    g_autofree char *text =
-      prompt->is_one_sentence || state != GRAFT_ANSWER_OPEN ? graft_vlm_text(self->vlm) : NULL;
+    g_autofree char *text = graft_vlm_text(self->vlm);
 
     if (state != GRAFT_ANSWER_OPEN || graft_caption_prompt_is_answered(prompt, text))
       return graft_caption_prompt_finish(prompt, text, state == GRAFT_ANSWER_CUT_OFF);

@@ -1,5 +1,6 @@
 #include "vision/tags.h"
 
+#include "base/array.h"
 #include "base/format.h"
 #include "io/csv.h"
 

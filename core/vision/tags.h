@@ -1,7 +1,7 @@
 /* A tagger's tags, as selected_tags.csv lists them, and which of them go into a caption. */
 #pragma once
 
-#include "vision/captioner.h"
+#include "vision/caption-settings.h"
 
 typedef struct {
   char *name;   /* with spaces for underscores */

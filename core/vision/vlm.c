@@ -285,7 +285,8 @@ graft_vlm_open(const GraftVlmSettings *settings, GraftInference *inference,
   if (self->llm == NULL || !connect_tower(self, error) ||
       !load_tokenizer(self, settings->source, progress, error) || !plan_tower(self, error) ||
       !plan_request(self, &self->still, settings->still, 1, error) ||
-      !plan_request(self, &self->clip, settings->clip, GRAFT_CLIP_FRAMES, error) ||
+      (settings->clip.instruction != NULL &&
+       !plan_request(self, &self->clip, settings->clip, GRAFT_CLIP_FRAMES, error)) ||
       !graft_inference_start(inference, (GraftNetwork *[]){self->tower, &self->llm->parent, NULL},
                              progress, error))
     return NULL;

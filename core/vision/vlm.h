@@ -21,7 +21,7 @@ GraftVlmKind graft_vlm_kind(const GraftConfig *config);
 typedef struct {
   GraftVlmKind kind;
   const char *source;         /* a folder or a hub id */
-  GraftVlmPrompt still, clip; /* for one image, and for the frames of a video */
+  GraftVlmPrompt still, clip; /* for one image, and for a video's frames; the second may be {0} */
   int max_tokens;             /* that it adds to the answer */
 } GraftVlmSettings;
 

@@ -54,7 +54,7 @@ def test_every_image_and_video_gets_one_line(tiny, name):
 def test_a_caption_does_not_depend_on_the_images_before_it(tiny):
     save_images("set/a.png", "set/c.png")
     videos.encode(Path("set/b.mp4"), videos.numbered(9))
-    options = {"captioner": tiny("smolvlm"), "instruction": "a red star", "overwrite": True}
+    options = {"captioner": tiny("qwen3-vl"), "instruction": "a red star", "overwrite": True}
     first, _, last = report("caption", images="set", **options)["captions"]
     assert report("caption", "set/c.png", **options)["captions"] == [last]
     assert first["caption"] != last["caption"]

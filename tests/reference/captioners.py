@@ -156,7 +156,8 @@ class Answerer:
     def prompt(self, count: int, instruction: str, answer: str) -> str:
         if not self.is_smol:
             images = "<|vision_start|><|image_pad|><|vision_end|>" * count
-            return f"<|im_start|>user\n{images}{instruction}<|im_end|>\n<|im_start|>assistant\n{answer}"
+            turn = f"<|im_start|>user\n{images}{instruction}<|im_end|>\n"
+            return f"{turn}<|im_start|>assistant\n{answer}"
         turn = f"<|im_start|>User:{'<image>' * count}{instruction}<end_of_utterance>\nAssistant:"
         return f"{turn} {answer}".rstrip()
 
@@ -169,7 +170,7 @@ class Answerer:
         stop: str = "",
         **how: Any,
     ) -> tuple[torch.Tensor, str]:
-        """Each step's logits, and the text, which also ends at @stop. @how is for the image processor."""
+        """Each step's logits, and the text up to any @stop. @how is for the image processor."""
         tokenizer = self.processor.tokenizer
         how |= {"do_image_splitting": False} if self.is_smol else {}
         text = self.prompt(len(images), instruction, answer)

@@ -24,9 +24,9 @@ multiply_rows(const Matmul *p, GraftDataType type, gint64 first, int count)
     if (whole < p->k)
       sums[row] +=
         load_n(p->a + whole, p->k - whole) * load_stored(stored_at(b, row, whole), p->k - whole);
-    p->c[first + row] = p->scale * total(sums[row]) +
-                        ((p->addend.first != NULL ? p->addend.first[first + row] : 0) +
-                         (p->bias != NULL ? p->bias[first + row] : 0));
+    p->c[first + row] =
+      p->scale * total(sums[row]) + ((p->addend.first != NULL ? p->addend.first[first + row] : 0) +
+                                     (p->bias != NULL ? p->bias[first + row] : 0));
   }
 }
 
