@@ -12,7 +12,7 @@
 #define ROUNDS 3
 #define SUBJECT_SEEDS (GRAFT_N_PATCHES / 10)
 #define BACKGROUND_SEEDS (GRAFT_N_PATCHES / 2)
-#define MARGIN 0.1F        /* added to scores: losing a paw is worse than keeping some grass */
+#define MARGIN 0.05F       /* added to scores: losing a paw is worse than keeping some grass */
 #define SMALLEST_PART 0.15 /* of the largest part's area; anything smaller is a speck */
 #define ALIKE 0.5F         /* the cosine with a clicked patch from which another is a seed */
 
