@@ -199,9 +199,22 @@ print_command_help(const Command *command)
   print_wrapped(_("Writes only JSON to standard output."), 6);
 }
 
+/* A sentence that lists those that take @option, unless training does. */
+static char *
+name_commands(const GraftOption *option, const Command *commands, gsize count)
+{
+  GString *names = g_string_new(NULL);
+
+  for (gsize i = 0; i < count && !(option->flags & GRAFT_FOR_TRAINING); i++)
+    if (option->flags & commands[i].takes)
+      g_string_append_printf(names, names->len == 0 ? " Only for `%s`" : ", `%s`",
+                             commands[i].name);
+  return g_string_free(g_string_append(names, names->len > 0 ? "." : ""), FALSE);
+}
+
 /* docs/options.md */
 void
-print_option_reference(void)
+print_option_reference(const Command *commands, gsize count)
 {
   puts("# Options\n\nEach option is a flag of `graft-cli` (`--rank 8`), a key of a preset "
        "(`rank=8`) and a row in the\nwindow. Flags override the preset. The last column has other "
@@ -211,6 +224,7 @@ print_option_reference(void)
     g_autofree char *described = graft_option_describe_values(option);
     g_autoptr(GString) values = g_string_new(described), help = g_string_new(option->help),
                        aliases = g_string_new(option->aliases);
+    g_autofree char *only = name_commands(option, commands, count);
     const char *quote = aliases->len > 0 ? "`" : "";
 
     if (option == graft_option_table || option->group != option[-1].group)
@@ -221,12 +235,6 @@ print_option_reference(void)
     g_string_replace(help, "|", "\\|", 0);
     g_string_replace(aliases, " ", "`, `", 0);
     printf("| `%s` | %s | %s | %s | %s%s | %s%s%s |\n", option->key, option->label, values->str,
-           option->fallback, help->str,
-           option->flags & GRAFT_FOR_TRAINING   ? ""
-           : option->flags & GRAFT_FOR_SAMPLING ? " Only for `sample`."
-           : option->flags & GRAFT_FOR_DOCTOR   ? " Only for `doctor`."
-           : option->flags & GRAFT_FOR_EXPORT   ? " Only for `import`, `export` and `caption`."
-                                                : " Only for `caption`.",
-           quote, aliases->str, quote);
+           option->fallback, help->str, only, quote, aliases->str, quote);
   }
 }

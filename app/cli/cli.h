@@ -25,7 +25,7 @@ typedef struct {
 gboolean parse_arguments(const Command *command, char **words, Arguments *arguments,
                          GError **error);
 void print_command_help(const Command *command);
-void print_option_reference(void);
+void print_option_reference(const Command *commands, gsize count);
 
 /* follow.c: runs a job to its end, showing its events. */
 gboolean follow_job(GraftJobWork work, const Arguments *arguments, GError **error);
@@ -62,10 +62,8 @@ void print_profile(const GraftProfile *profile);
 /* cache.c */
 gboolean manage_cache(const Arguments *arguments, GError **error);
 
-/* caption.c */
+/* vision.c */
 gboolean write_captions(const Arguments *arguments, GError **error);
-
-/* mask.c */
 gboolean write_masks(const Arguments *arguments, GError **error);
 gboolean review_images(const Arguments *arguments, GError **error);
 

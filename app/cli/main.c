@@ -192,7 +192,7 @@ dispatch(char **words, GError **error)
   if (is_help(words[0]) || g_str_equal(words[0], "help"))
     print_help();
   else if (g_str_equal(words[0], "--help-markdown"))
-    print_option_reference();
+    print_option_reference(commands, G_N_ELEMENTS(commands));
   else if (g_str_equal(words[0], "--version"))
     puts("graft-cli " GRAFT_VERSION);
   else

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from benchmark import captioning, host, traffic
+from benchmark import captioning, embedding, host, traffic
 from benchmark.events import Run
 from benchmark.workloads import DTYPES, PROMPT, RANK, WORKLOADS, Workload, choose_dtype
 
@@ -118,7 +118,9 @@ def main() -> None:
     parser.add_argument("--cli", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument(
-        "models", nargs="*", help=f"of {', '.join(WORKLOADS)}, or captioning; all by default"
+        "models",
+        nargs="*",
+        help=f"of {', '.join(WORKLOADS)}, captioning, embedding; all by default",
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument(
@@ -133,7 +135,7 @@ def main() -> None:
     parser.add_argument("--traffic", action="store_true", help="count bytes instead of timing")
     parser.add_argument("--host", action="store_true", help="time the work around a GPU's steps")
     arguments = parser.parse_args()
-    if unknown := set(arguments.models) - {*WORKLOADS, "captioning"}:
+    if unknown := set(arguments.models) - {*WORKLOADS, "captioning", "embedding"}:
         parser.error(f"there is no model {unknown.pop()}")
 
     if arguments.host:
@@ -147,6 +149,9 @@ def main() -> None:
             captioning.compare(
                 arguments.cli, Path(scratch), arguments.precision, dtype, arguments.steps
             )
+    if by_default or "embedding" in arguments.models:
+        with tempfile.TemporaryDirectory() as scratch:
+            embedding.compare(arguments.cli.parents[1] / "tests/probe-embedder", Path(scratch))
     if not (names := [name for name in arguments.models or WORKLOADS if name in WORKLOADS]):
         return
 

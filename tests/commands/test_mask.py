@@ -79,8 +79,9 @@ def test_masks_never_replace_the_images():
 
 def test_masks_never_replace_other_photos_of_the_same_names():
     save_houses(["more/a.png", "a.png"])
-    result = report("mask", images="photos", output="photos/more", overwrite=True)
-    assert result["masks"] == [] and "colour image" in result["skipped"][0]["reason"]
+    before = contents(Path("photos"))
+    result = graft("mask", images="photos", output="photos/more", overwrite=True, status=2)
+    assert "colour image" in result.stderr and contents(Path("photos")) == before
     assert "--output" in refusal("mask", images="photos", output=".", overwrite=True)
 
 
