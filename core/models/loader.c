@@ -293,14 +293,16 @@ open_other_expert(const Loader *loader, GraftModel *model, const GraftVariant *v
 
   if (path == NULL)
     return refuse_unnamed_expert(given, variants, error);
-  if (!is_file(path)) {
+
+  gboolean is_alone = !is_file(path);
+  if (is_alone) {
     model->stand_in = graft_model_expert(model, !expert);
     model->stand_in_reason =
       g_strdup_printf(_("Only one of two experts is loaded, because there is no file “%s”."), path);
   }
 
   g_autoptr(GraftSafetensors) file =
-    graft_single_file_open(model->stand_in != NULL ? given : path, GRAFT_NETWORK_DENOISER, error);
+    graft_single_file_open(is_alone ? given : path, GRAFT_NETWORK_DENOISER, error);
   g_autoptr(GraftModel) other =
     file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, error) : NULL;
   if (other == NULL)
