@@ -95,7 +95,7 @@ def test_damaged_files_are_named_and_passed_over(tagger):
     assert sorted(path.name for path in Path("set").glob("*.txt")) == ["a.txt", "c.txt"]
     assert all(f"set/{name}: " in result.stderr for name in ("b.png", "c.png", "d.mp4"))
     assert "written: 2" in result.stdout and "skipped: 3" in result.stdout
-    assert "No file could be" in refusal("caption", "set/b.png", captioner=tagger)
+    assert "Every file was skipped" in refusal("caption", "set/b.png", captioner=tagger)
 
 
 def test_an_interruption_keeps_what_is_finished(tiny):
