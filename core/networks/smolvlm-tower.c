@@ -40,7 +40,7 @@ encode(GraftScope scope, GraftTensor *pixels)
 
   /* [down, merged, across, merged × width] → [down, across, merged, merged × width] */
   x =
-    graft_op_transpose(x, (GraftMatrices){merged, across, merged * vit->layers.width},
+    graft_op_transpose(x, (GraftMatrices){merged, across, (gint64) merged * vit->layers.width},
                        GRAFT_SHAPE(1, self->tokens, (gint64) merged * merged * vit->layers.width));
   return graft_linear_unbiased(graft_in(scope, "connector.modality_projection.proj"), x,
                                self->out_width);
