@@ -197,4 +197,5 @@ def test_published_smolvlm_leaves_out_what_a_character_looks_like(shared):
     result = report("caption", **options, goal="character", class_word="dog")
     assert len(general) == 5 and any("corgi" in caption for caption in general)
     for caption in (each["caption"] for each in result["captions"]):
-        assert caption.startswith("a dog ") and "corgi" not in caption and "fur" not in caption
+        assert caption.startswith(("a dog ", "a dog's "))  # the second is for a close-up
+        assert not any(word in caption for word in ("corgi", "fur", "coat"))
