@@ -14,7 +14,6 @@ static const struct {
   {".w_norm", {".weight", ".scale"}},
   {".diff_b", {".bias"}},
   {".b_norm", {".bias"}},
-  {".diff_m", {".modulation"}},
 };
 
 /* Types of adapter that Graft does not support. */

@@ -373,16 +373,17 @@ def test_a_batch_of_two_and_weights_in_8_bits(tiny, kind):
     assert 0 < error(traced_step(1, "small-trace")["loss"], trace["loss"]) < 0.01
 
 
-def test_lightx2vs_name_for_a_change_to_the_modulation(tiny):
+def test_diff_m_is_left_out_as_in_comfyui(tiny):
     folder, block = tiny("wan"), "diffusion_model.blocks.0"
     table = weights_of(folder)[f"{block}.modulation"]
     change = torch.randn(table.shape, generator=torch.Generator().manual_seed(0))
     options = {"model": folder, "prompt": "a", "resolution": 32, "frames": 1, "sample_steps": 2}
     graft("sample", **options, output="plain.png")
-    for ending in ("diff_m", "modulation.diff"):
-        save_file({f"{block}.{ending}": change}, f"{ending}.safetensors")
-        graft("sample", **options, lora=f"{ending}.safetensors", output=f"{ending}.png")
-    plain, short, long = (
-        Image.open(f"{name}.png").tobytes() for name in ("plain", "diff_m", "modulation.diff")
-    )
-    assert plain != short == long
+    known = {f"{block}.modulation.diff": change}
+    save_file(known, "known.safetensors")
+    save_file(known | {f"{block}.diff_m": -change}, "both.safetensors")
+    graft("sample", **options, lora="known.safetensors", output="known.png")
+    said = graft("sample", **options, lora="both.safetensors", output="both.png")
+    assert f"left out as in ComfyUI: 1, such as “{block}.diff_m”" in said.stdout + said.stderr
+    plain, one, both = (Image.open(f"{name}.png").tobytes() for name in ("plain", "known", "both"))
+    assert plain != one == both
