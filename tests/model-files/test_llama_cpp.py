@@ -130,6 +130,7 @@ def test_which_mmproj_is_taken(tiny):
     assert "--text-encoder-2" in refusal("plan", **files)
     assert report("plan", **files, text_encoder_2="mmproj-other.gguf")["fits"]
 
+    shutil.copy("mmproj-other.gguf", "mmproj-qwenVL_8b-Abliterated-F16.gguf")
     write_mmproj("qwen-2.1", MMPROJ, without="v.blk.1.ffn_up.bias")
     message = refusal("plan", **files)
     assert MMPROJ in message and "blocks.1.mlp.linear_fc1.bias" in message

@@ -187,6 +187,7 @@ bare_name(const char *name)
   return g_regex_replace_literal(dropped, lower, -1, 0, "", 0, NULL);
 }
 
+/* Of several, the shortest name is this model's, and the others are those of its fine-tunes. */
 char *
 graft_llama_cpp_find_mmproj(const char *path)
 {
@@ -194,13 +195,17 @@ graft_llama_cpp_find_mmproj(const char *path)
   g_autofree char *model = bare_name(name);
   g_autoptr(GPtrArray) others =
     graft_has_extension(name, "gguf") && *model != '\0' ? graft_folder_list(folder, NULL) : NULL;
+  const char *best = NULL;
+  gsize shortest = G_MAXSIZE;
 
   for (guint i = 0; others != NULL && i < others->len; i++) {
     g_autofree char *other = bare_name(others->pdata[i]);
 
     if (graft_has_extension(others->pdata[i], "gguf") && strstr(other, "mmproj") != NULL &&
-        strstr(other, model) != NULL)
-      return g_build_filename(folder, others->pdata[i], NULL);
+        strstr(other, model) != NULL && strlen(other) < shortest) {
+      best = others->pdata[i];
+      shortest = strlen(other);
+    }
   }
-  return NULL;
+  return best != NULL ? g_build_filename(folder, best, NULL) : NULL;
 }
