@@ -233,8 +233,6 @@ print_forecast(const GraftSetup *setup)
          options->resolution, options->batch_size);
   if (setup->model->variant_reason != NULL)
     print_variant(setup->model, options->model);
-  if (setup->model->stand_in_reason != NULL)
-    puts(setup->model->stand_in_reason);
   if (setup->device->int8)
     puts(_("Frozen linear layers use int8 matmuls."));
   if (setup->device->int8_attention)

@@ -318,8 +318,6 @@ prepare(Trainer *self, GError **error)
   g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
   if (self->setup->model->variant_reason != NULL)
     graft_channel_notice(self->channel, "%s", self->setup->model->variant_reason);
-  if (self->setup->model->stand_in_reason != NULL)
-    graft_channel_notice(self->channel, "%s", self->setup->model->stand_in_reason);
   graft_setup_add_warnings(self->setup, graft_setup_compare_int8(self->setup), warnings);
   graft_channel_send_notices(self->channel, warnings);
   announce_start(self);

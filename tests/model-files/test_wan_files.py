@@ -121,6 +121,17 @@ def test_one_file_trains_its_expert_alone(tiny, own, other, part, own_range, oth
     assert report("plan", **files, sample_prompt="a cat", preview_model=tiny("wan-a14b"))["fits"]
 
 
+def test_resuming_names_an_experts_file_that_has_gone(tiny):
+    files = single_files("wan-a14b", tiny("wan-a14b"))
+    files["model"] = files["model"].rename(Path("low_noise.safetensors").absolute())
+    other = Path("high_noise.safetensors")
+    other.write_bytes(files["model"].read_bytes())
+    outcome("run", **files)
+    other.unlink()
+    message = refusal("train", output="run", resume=True, steps=9)
+    assert other.name in message and "trains both" in message
+
+
 def test_gguf_gives_what_its_values_give(tiny):
     files = single_files("wan", tiny("wan"))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.T5ENCODER, 2)

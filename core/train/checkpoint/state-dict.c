@@ -101,7 +101,13 @@ count_masters(const GraftSafetensors *file)
 gboolean
 graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error)
 {
-  if (graft_model_count_experts(state->pipeline->model) > 1 &&
+  const GraftModel *model = state->pipeline->model;
+
+  if (model->stand_in != NULL &&
+      count_masters(file) > state->pipeline->lora->optimizer->tensors->len)
+    return graft_refuse_option(error, "model", _("%s This run trains both. Put that file back."),
+                               model->stand_in_reason);
+  if (graft_model_count_experts(model) > 1 &&
       count_masters(file) != state->pipeline->lora->optimizer->tensors->len)
     return graft_refuse(error,
                         _("“%s” has other layers than this run. Resume with the run’s own "

@@ -429,6 +429,8 @@ graft_setup_add_warnings(const GraftSetup *setup, GraftInt8Times int8, GPtrArray
   graft_warn_of_unused_options(setup->given, setup->model, warnings);
   GRAFT_FOR_EACH (const char, notice, setup->extras.notices)
     graft_add_message(warnings, "%s", notice);
+  if (setup->model->stand_in_reason != NULL)
+    graft_add_message(warnings, "%s", setup->model->stand_in_reason);
   if (setup->extras.training == NULL)
     warn_of_missing_adapter(setup->model, warnings);
   if (setup->device->gpu < 0 && setup->given->device == GRAFT_DEVICE_AUTO &&
