@@ -1,6 +1,7 @@
 #include "job/check.h"
 
 #include "job/scan-cache.h"
+#include "models/catalogue.h"
 #include "models/loader.h"
 #include "runs/run-folder.h"
 #include "train/setup/resolve.h"
@@ -218,6 +219,16 @@ graft_check_new(const GraftOptions *options)
   return g_memdup2(&check, sizeof check);
 }
 
+static const GraftFamily *
+find_family(const GraftCheck *check)
+{
+  const char *source = check->options->model;
+  const GraftFamily *family =
+    check->model != NULL ? check->model->family : graft_catalogue_family_of(source);
+
+  return family != NULL ? family : graft_model_family_of_file(source);
+}
+
 void
 graft_check_run(gpointer data, GCancellable *cancellable)
 {
@@ -236,6 +247,7 @@ graft_check_run(gpointer data, GCancellable *cancellable)
   }
   check->variants = graft_model_list_variants(check->options->model, &check->variant_reason);
   check->model = graft_options_open_model(check->options, NULL, GRAFT_LOAD_TEXT, &progress, &error);
+  check->family = find_family(check);
   if (check->model == NULL) {
     note_problem(check, "model", error);
     return;

@@ -28,6 +28,7 @@ typedef struct {
   GraftOptions *options;
   GPtrArray *scans; /* NULL while the folders are being scanned */
   GraftModel *model;
+  const GraftFamily *family;    /* as far as it is known, even if the model is refused; or NULL */
   const GraftVariant *variants; /* that a single file could be, even if it is refused; or NULL */
   char *variant_reason;         /* for the one that it is taken for */
   GraftOptions *resolved;       /* NULL if they cannot be planned */

@@ -161,3 +161,9 @@ typedef struct {
 
 /* Ends with NULL. models/meson.build lists them. */
 extern const GraftFamily *const graft_families[];
+
+static inline gboolean
+graft_family_has_second_encoder(const GraftFamily *family)
+{
+  return family->networks[1].role == GRAFT_NETWORK_TEXT_ENCODER;
+}

@@ -331,17 +331,33 @@ check_trains_lone_expert(const GraftModel *model, GError **error)
                       model->stand_in_reason);
 }
 
+/* A model with only its denoiser, or NULL. So may the @file be. */
+static GraftModel *
+recognise(const GraftSafetensors *file)
+{
+  return file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, NULL)
+                      : NULL;
+}
+
 const GraftVariant *
 graft_model_list_variants(const char *path, char **reason)
 {
   g_autoptr(GraftSafetensors) file = is_file(path) ? graft_safetensors_open(path, NULL) : NULL;
-  g_autoptr(GraftModel) model =
-    file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, NULL) : NULL;
+  g_autoptr(GraftModel) model = recognise(file);
   const GraftVariant *variants = model != NULL ? list_variants(model) : NULL;
 
   if (variants != NULL)
     graft_variant_guess(variants, file, reason);
   return variants;
+}
+
+const GraftFamily *
+graft_model_family_of_file(const char *path)
+{
+  g_autoptr(GraftSafetensors) file = is_file(path) ? graft_safetensors_open(path, NULL) : NULL;
+  g_autoptr(GraftModel) model = recognise(file);
+
+  return model != NULL ? model->family : NULL;
 }
 
 /* The index of a modular pipeline may keep a component in another repository on the hub. This opens

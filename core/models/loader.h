@@ -34,3 +34,6 @@ GraftModel *graft_model_open(GraftModelSource source, GraftLoadDepth depth,
 
 /* The variants that a single file could be, or NULL. With them comes the @reason for a guess. */
 const GraftVariant *graft_model_list_variants(const char *path, char **reason);
+
+/* The family that a single file's denoiser belongs to, or NULL. It needs no other part. */
+const GraftFamily *graft_model_family_of_file(const char *path);

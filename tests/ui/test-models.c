@@ -195,6 +195,23 @@ JOURNEY(adapters_and_twins_go_with_their_model)
   g_assert_cmpstr(options->training_adapter, ==, "owner/mine");
 }
 
+/* Just enough to be recognised. */
+static const char *
+write_flux1_fragment(void)
+{
+  g_autoptr(GraftTensorWriter) file = graft_tensor_writer_new();
+  const char *path = at("flux1.safetensors");
+
+  for (const char *const *layer = GRAFT_STRINGS(
+         "x_embedder", "context_embedder", "proj_out", "time_text_embed.text_embedder.linear_1",
+         "transformer_blocks.0.attn.norm_q", "single_transformer_blocks.0.proj_mlp");
+       *layer != NULL; layer++)
+    test_fill(graft_tensor_writer_add_new(file, GRAFT_SHAPE(16, 16), format("%s.weight", *layer)),
+              256, 0, 1);
+  g_assert_true(graft_tensor_writer_save(file, path, NULL));
+  return path;
+}
+
 JOURNEY(a_model_has_rows_for_its_own_parts)
 {
   const char *editor = write_tiny_editor();
@@ -203,6 +220,7 @@ JOURNEY(a_model_has_rows_for_its_own_parts)
   press("Model");
   set("model", write_tiny_denoiser("klein.safetensors"));
   see("tokenizer");
+  g_assert_null(find("text-encoder-2"));
   set("model", editor);
   set("tokenizer", editor);
   g_assert_true(find("text-encoder") != NULL && find("text-encoder-2") == NULL);
@@ -210,9 +228,11 @@ JOURNEY(a_model_has_rows_for_its_own_parts)
   g_assert_null(find("text-encoder-2"));
   look("parts", window());
 
-  /* What cannot be opened may need one. */
-  set("model", install_file("unet/unknown.safetensors"));
+  /* Where a model cannot be opened, its denoiser tells. */
+  g_assert_nonnull(graft_draft_first_problem(set("model", write_flux1_fragment())));
   see("text-encoder-2");
+  set("model", install_file("unet/unknown.safetensors"));
+  g_assert_null(find("text-encoder-2"));
   g_unlink(comfyui_path("unet/unknown.safetensors"));
   press("Practice model");
   g_assert_null(settled_draft()->options->tokenizer);

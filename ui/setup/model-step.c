@@ -10,7 +10,7 @@ typedef struct {
   GtkWidget *list, *title, *download, *parts, *variant, *variant_row;
   GtkDropDown *variant_menu;
   const GraftVariant *listed; /* in that, after "Automatic" */
-  char *with_one_encoder;     /* the last model that was found to have no second text encoder */
+  char *with_two_encoders;    /* the last model that was found to have a second text encoder */
   gboolean syncing;
 } GraftModelStep;
 
@@ -47,17 +47,17 @@ on_variant_selected(GraftModelStep *self)
                     selected > 0 ? self->listed[selected - 1].name : "");
 }
 
-/* A single file may lack these. They stay while they are being emptied. A model that cannot be
- * opened may need a second text encoder, unless it was opened before. */
+/* A single file may lack these. They stay while they are being emptied. The second text encoder
+ * also stays while another part keeps the model from being opened. */
 static void
 show_parts(GraftModelStep *self, const GraftDraft *draft)
 {
   const GraftOptions *options = draft->options;
   GtkListBox *list = GTK_LIST_BOX(gtk_widget_get_first_child(self->parts));
 
-  if (!graft_draft_model_uses(draft, "text-encoder-2")) {
-    g_free(self->with_one_encoder);
-    self->with_one_encoder = g_strdup(draft->check->options->model);
+  if (draft->check->family != NULL && graft_family_has_second_encoder(draft->check->family)) {
+    g_free(self->with_two_encoders);
+    self->with_two_encoders = g_strdup(draft->check->options->model);
   }
   gtk_widget_set_visible(
     self->parts, options->text_encoder != NULL || options->text_encoder_2 != NULL ||
@@ -67,7 +67,8 @@ show_parts(GraftModelStep *self, const GraftDraft *draft)
   if (list != NULL)
     gtk_widget_set_visible(GTK_WIDGET(gtk_list_box_get_row_at_index(list, 1)),
                            options->text_encoder_2 != NULL ||
-                             g_strcmp0(options->model, self->with_one_encoder) != 0);
+                             graft_draft_problem(draft, "text-encoder-2") != NULL ||
+                             g_strcmp0(options->model, self->with_two_encoders) == 0);
 }
 
 static void
@@ -137,5 +138,5 @@ GRAFT_DEFINE_VIEW(GraftModelStep, "setup/model-step.ui", set_up, refresh, NULL)
   GRAFT_BIND_CHILDREN(GraftModelStep, list, title, download, parts);
   GRAFT_BIND_CHILDREN(GraftModelStep, variant, variant_row, variant_menu);
   GRAFT_BIND_CALLBACKS(on_variant_selected, ask_for_token);
-  GRAFT_OWN(GraftModelStep, with_one_encoder, g_free);
+  GRAFT_OWN(GraftModelStep, with_two_encoders, g_free);
 }

@@ -52,7 +52,7 @@ graft_list_unused_options(const GraftModel *model)
     {graft_model_is_video(model),
      GRAFT_STRINGS("frames", "frame-rate", "retime", "frame-buckets", "clip-window")},
     {FALSE, graft_task_of(model)->unused_options},
-    {model->networks[1]->role == GRAFT_NETWORK_TEXT_ENCODER, GRAFT_STRINGS("text-encoder-2")},
+    {graft_family_has_second_encoder(model->family), GRAFT_STRINGS("text-encoder-2")},
     {model->image_encoder != NULL, GRAFT_STRINGS("image-encoder")},
     {graft_model_takes(model, GRAFT_SOURCE_REFERENCES), GRAFT_STRINGS("reference-images")},
     {graft_model_takes(model, GRAFT_SOURCE_REFERENCES | GRAFT_SOURCE_FIRST_FRAME),
