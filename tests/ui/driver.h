@@ -11,7 +11,7 @@ int desktop_count_notifications(void);
 gboolean desktop_may_suspend(void);
 
 /* hub.c: each answers from the main loop, and points Graft at itself. */
-GObject *hub_start(void);
+GObject *hub_start(const char *model);
 GObject *nvidia_start(const char *folder);
 
 /* Starts the application and shows its window. Quitting closes both. */

@@ -1,32 +1,29 @@
-/* Servers on this computer: a hub that offers the practice model as the gated "owner/gated", and
+/* Servers on this computer: a hub that offers one folder as a gated model of any name, and
  * one in place of NVIDIA's. */
 #include "driver.h"
 
 #include "base/file.h"
-#include "base/host.h"
 
 #include <libsoup/soup.h>
 
 #define COMMIT "0123456789012345678901234567890123456789"
 
 static GBytes *
-read_model_file(const char *folder, const char *name)
+read_model_file(const char *model, const char *folder, const char *name)
 {
-  g_autofree char *model = graft_host_data_path("practice"),
-                  *path = g_build_filename(model, folder, name, NULL);
+  g_autofree char *path = g_build_filename(model, folder, name, NULL);
   return graft_file_read(path, 64 * GRAFT_MIB, NULL);
 }
 
 static GBytes *
-list_folder(const char *folder)
+list_folder(const char *model, const char *folder)
 {
-  g_autofree char *model = graft_host_data_path("practice"),
-                  *path = g_build_filename(model, folder, NULL);
+  g_autofree char *path = g_build_filename(model, folder, NULL);
   g_autoptr(GPtrArray) names = graft_folder_list(path, NULL);
   g_autoptr(json_t) entries = json_array();
 
   for (guint i = 0; i < names->len; i++) {
-    g_autoptr(GBytes) content = read_model_file(folder, names->pdata[i]);
+    g_autoptr(GBytes) content = read_model_file(model, folder, names->pdata[i]);
     g_autofree char *name = g_build_path("/", folder, names->pdata[i], NULL);
     g_autofree char *hash =
       content != NULL ? g_compute_checksum_for_bytes(G_CHECKSUM_SHA256, content) : NULL;
@@ -43,16 +40,17 @@ list_folder(const char *folder)
 
 static void
 on_request(SoupServer *server, SoupServerMessage *message, const char *path, GHashTable *query,
-           gpointer data)
+           gpointer model)
 {
-  static const char model[] = "{\"sha\": \"" COMMIT "\"}";
+  static const char revision[] = "{\"sha\": \"" COMMIT "\"}";
   const char *token =
     soup_message_headers_get_one(soup_server_message_get_request_headers(message), "Authorization");
   const char *tree = strstr(path, "/tree/main"), *file = strstr(path, COMMIT);
   g_autoptr(GBytes) body =
-    tree != NULL   ? list_folder(tree + strlen("/tree/main") + (tree[strlen("/tree/main")] == '/'))
-    : file != NULL ? read_model_file("", file + strlen(COMMIT))
-                   : g_bytes_new_static(model, strlen(model));
+    tree != NULL
+      ? list_folder(model, tree + strlen("/tree/main") + (tree[strlen("/tree/main")] == '/'))
+    : file != NULL ? read_model_file(model, "", file + strlen(COMMIT))
+                   : g_bytes_new_static(revision, strlen(revision));
 
   soup_server_message_set_status(message, g_strcmp0(token, "Bearer hf_test") == 0 ? 200 : 401,
                                  NULL);
@@ -76,11 +74,11 @@ serve(SoupServerCallback handler, const char *data, const char *variable)
 }
 
 GObject *
-hub_start(void)
+hub_start(const char *model)
 {
   g_setenv("HF_HUB_OFFLINE", "0", TRUE);
   g_unsetenv("HF_TOKEN");
-  return serve(on_request, NULL, "HF_ENDPOINT");
+  return serve(on_request, model, "HF_ENDPOINT");
 }
 
 static void

@@ -1,12 +1,18 @@
 /* Bringing things in: a gated model, bad files and other trainers' settings. */
 #include "journey.h"
 
+#include "base/file.h"
+#include "base/host.h"
+
 #include <glib/gstdio.h>
+#include <glob.h>
 
 TEST(downloading_a_gated_model)
 {
+  g_autofree char *model = graft_host_data_path("practice");
+
   begin();
-  GObject *hub = hub_start();
+  GObject *hub = hub_start(model);
 
   install_file("checkpoints/single.safetensors");
   drop(write_preset("model=owner/gated"));
@@ -22,6 +28,43 @@ TEST(downloading_a_gated_model)
   g_assert_true(settled_draft()->model_on_disk);
   g_assert_null(graft_draft_first_problem(settled_draft()));
   quit();
+  g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+  g_object_unref(hub);
+}
+
+static gboolean
+has_downloaded(const char *name)
+{
+  glob_t found;
+  int status = glob(format("%s/.cache/huggingface/hub/models--owner--wrong/snapshots/*/*/%s",
+                           g_get_home_dir(), name),
+                    0, NULL, &found);
+
+  globfree(&found);
+  return status == 0;
+}
+
+TEST(a_wrong_tensor_is_refused_before_the_download)
+{
+  begin();
+
+  const char *model = write_tiny_editor();
+  GObject *hub = hub_start(model);
+
+  g_setenv("HF_TOKEN", "hf_test", TRUE);
+  g_assert_true(graft_file_copy(format("%s/text_encoder/model.safetensors", model),
+                                format("%s/transformer/diffusion_pytorch_model.safetensors", model),
+                                NULL));
+  drop(write_preset("model=owner/wrong"));
+  visit("Model");
+  press("_Download");
+  AWAIT(
+    screen_says("“owner/wrong/transformer/diffusion_pytorch_model.safetensors” lacks the tensor"));
+  look("wrong-tensor", window());
+  g_assert_false(settled_draft()->model_on_disk);
+  g_assert_true(has_downloaded("config.json") && !has_downloaded("*.safetensors"));
+  quit();
+  g_unsetenv("HF_TOKEN");
   g_setenv("HF_HUB_OFFLINE", "1", TRUE);
   g_object_unref(hub);
 }
