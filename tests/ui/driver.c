@@ -266,6 +266,21 @@ answer(const char *response)
   AWAIT(find(response) == NULL || find("question") == NULL);
 }
 
+/* GtkFileDialog has replaced this interface, but still shows such a dialog without a portal. */
+G_GNUC_BEGIN_IGNORE_DEPRECATIONS
+void
+save_as(const char *path)
+{
+  GtkWidget *dialog = see("GtkFileChooserDialog");
+  GtkWidget *button = gtk_dialog_get_widget_for_response(GTK_DIALOG(dialog), GTK_RESPONSE_ACCEPT);
+
+  gtk_file_chooser_set_current_name(GTK_FILE_CHOOSER(dialog), path);
+  AWAIT(gtk_widget_is_sensitive(button));
+  g_signal_emit_by_name(button, "clicked");
+  AWAIT(find("GtkFileChooserDialog") == NULL);
+}
+G_GNUC_END_IGNORE_DEPRECATIONS
+
 /* A command is quoted whole, and may have flags. */
 static gboolean
 shows_a_flag(GtkWidget *widget, const char *unused)

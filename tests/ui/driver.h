@@ -51,6 +51,9 @@ void press_key(const char *name, guint key);
 /* Answers the dialog that is open. */
 void answer(const char *response);
 
+/* Answers the file chooser that is open for saving. */
+void save_as(const char *path);
+
 /* Fails if a label on @page names an option as the command line does. */
 void assert_no_flags(GtkWidget *page);
 

@@ -101,9 +101,16 @@ on_export_chosen(gpointer parent, const char *path)
     return;
   }
 
-  g_autofree char *names = g_strjoinv("\n", paths), *valid = g_utf8_make_valid(names, -1);
+  g_autoptr(GString) names = g_string_new(NULL);
+  for (char **each = paths; *each != NULL; each++) {
+    g_autofree char *name = g_filename_display_basename(*each);
+
+    if (g_file_test(*each, G_FILE_TEST_EXISTS))
+      g_string_append_printf(names, "%s%s", names->len > 0 ? "\n" : "", name);
+  }
+
   g_autofree char *body = g_strdup_printf(
-    _("Each expert gets a file of its own, and such a file exists already:\n%s"), valid);
+    _("Each expert gets a file of its own, and such a file exists already:\n%s"), names->str);
 
   g_free(copy->to);
   copy->to = g_strdup(path);
