@@ -41,7 +41,21 @@ video_to_json(const GraftItem *item)
     return json_null();
   return json_pack("{s:i, s:f, s:f, s:s, s:i}", "frames", video->n_frames, "seconds",
                    graft_video_duration(video), "frame_rate", 1 / video->period, "codec",
-                   video->codec, "frames_at_training_rate", item->length);
+                   video->codec, "frames_at_training_rate", item->span.count);
+}
+
+static void
+describe_curation(const GraftImageFile *image, json_t *object)
+{
+  GraftRect crop = image->curation.crop;
+  GraftTrim trim = image->curation.trim;
+
+  json_object_update_new(
+    object,
+    json_pack("{s:s, s:o?, s:o?}", "id", graft_digest_hex(image->id).text, "crop",
+              crop.width > 0 ? json_pack("[iiii]", crop.left, crop.top, crop.width, crop.height)
+                             : NULL,
+              "trim", trim.count > 0 ? json_pack("[ii]", trim.first, trim.count) : NULL));
 }
 
 static json_t *
@@ -74,6 +88,7 @@ item_to_json(const GraftItem *item, View view)
                    "caption_cut", view.model != NULL ? json_boolean(is_cut(item, view)) : json_null(),
                    "caption_shared", image->shares_caption);
   /* clang-format on */
+  describe_curation(image, object);
   if (view.printer != NULL)
     view.printer->describe_item(item, object);
   return object;
@@ -147,23 +162,29 @@ print_item(const GraftItem *item, View view)
 {
   const GraftImageFile *image = item->image;
   const char *folder = item->concept->images;
+  GraftSize size = graft_image_file_cropped_size(image);
+  GraftTrim trim = image->curation.trim;
   g_autofree char *name = printable(image->path + strlen(folder) + !g_str_has_suffix(folder, "/"));
 
   printf("%s  %d×%d", name, image->size.width, image->size.height);
   if (image->video != NULL)
     printf(_(", %.1f s at %.4g frames a second"), graft_video_duration(image->video),
            1 / image->video->period);
+  if (image->curation.crop.width > 0)
+    printf(_(", with a crop of %d×%d"), size.width, size.height);
+  if (image->video != NULL && trim.count > 0)
+    printf(_(", trimmed to frames %d to %d"), trim.first, trim.first + trim.count - 1);
   fputs(" →", stdout);
   for (int b = 0; b < item->n_buckets; b++)
     printf("%s %d×%d", b > 0 ? "," : "", item->buckets[b].width, item->buckets[b].height);
   if (item->buckets[0].frames > 0)
-    printf(_(", %d of %d frames"), item->buckets[0].frames, item->length);
+    printf(_(", %d of %d frames"), item->buckets[0].frames, item->span.count);
   else if (image->video != NULL)
     fputs(_(", as a still"), stdout);
   else if (image->is_animation)
     fputs(_(", the first frame of an animation"), stdout);
-  if (graft_bucket_kept(image->size, graft_item_bucket(item)) < GRAFT_LEAST_KEPT)
-    printf(_(", cropped to %.0f%%"), 100 * graft_bucket_kept(image->size, graft_item_bucket(item)));
+  if (graft_bucket_kept(size, graft_item_bucket(item)) < GRAFT_LEAST_KEPT)
+    printf(_(", cropped to %.0f%%"), 100 * graft_bucket_kept(size, graft_item_bucket(item)));
   print_repeats(item);
   for (int line = 0; item->lines[line] != NULL; line++) {
     g_autofree char *caption = caption_of(item, line, view.options);

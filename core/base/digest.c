@@ -36,3 +36,26 @@ graft_digest_hex(GraftDigest digest)
              digest.high, digest.low);
   return hex;
 }
+
+gboolean
+graft_digest_parse(const char *hex, GraftDigest *digest)
+{
+  g_autofree char *high = g_strndup(hex, 16);
+
+  if (strlen(hex) != 32 || strspn(hex, "0123456789abcdef") != 32)
+    return FALSE;
+  *digest = (GraftDigest){g_ascii_strtoull(high, NULL, 16), g_ascii_strtoull(hex + 16, NULL, 16)};
+  return TRUE;
+}
+
+guint
+graft_digest_hash(const void *digest)
+{
+  return (guint) ((const GraftDigest *) digest)->low;
+}
+
+gboolean
+graft_digest_key_equal(const void *a, const void *b)
+{
+  return graft_digest_equal(*(const GraftDigest *) a, *(const GraftDigest *) b);
+}

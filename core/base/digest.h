@@ -19,3 +19,8 @@ GraftDigest graft_digest_add_text(GraftDigest before, const char *text);
 
 gboolean graft_digest_equal(GraftDigest a, GraftDigest b);
 GraftDigestHex graft_digest_hex(GraftDigest digest);
+gboolean graft_digest_parse(const char *hex, GraftDigest *digest);
+
+/* For a GHashTable whose keys point to digests. */
+guint graft_digest_hash(const void *digest);
+gboolean graft_digest_key_equal(const void *a, const void *b);

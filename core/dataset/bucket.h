@@ -12,6 +12,32 @@ GraftSize graft_bucket_for(GraftSize image, int resolution);
  * middle if that is NULL. */
 GraftCrop graft_bucket_crop(GraftSize image, GraftSize bucket, const GraftRandom *rng);
 
+/* A part of an image. Where it is optional, a width of 0 means none. */
+typedef struct {
+  int left, top, width, height;
+} GraftRect;
+
+/* Where @rect of an image lies once that is scaled @from one size @to another. */
+GraftRect graft_rect_scale(GraftRect rect, GraftSize from, GraftSize to);
+
+/* @crop, or all of @image if there is none. */
+static inline GraftRect
+graft_rect_or_whole(GraftRect crop, GraftSize image)
+{
+  return crop.width > 0 ? crop : (GraftRect){0, 0, image.width, image.height};
+}
+
+static inline GraftSize
+graft_rect_size(GraftRect rect)
+{
+  return (GraftSize){rect.width, rect.height, 0};
+}
+
+/* As graft_bucket_crop(), as if there were only @region of the image. A random window holds as
+ * much of the optional @subject as any can. */
+GraftCrop graft_bucket_crop_within(GraftSize image, GraftRect region, GraftRect subject,
+                                   GraftSize bucket, const GraftRandom *rng);
+
 /* The share of @image that such a crop shows. Below the limit, people are told. */
 double graft_bucket_kept(GraftSize image, GraftSize bucket);
 #define GRAFT_LEAST_KEPT (2.0 / 3)

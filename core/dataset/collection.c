@@ -85,6 +85,22 @@ graft_collection_check(const GraftCollection *collection, GError **error)
   return TRUE;
 }
 
+/* A trim that lies between two frames at @rate is a still. */
+static void
+prepare_span(GraftItem *item, float rate)
+{
+  const GraftImageFile *image = item->image;
+
+  item->rate = image->video != NULL ? rate : 0;
+  item->span = image->video != NULL
+                 ? graft_video_clip_span(image->video, image->curation.trim, rate)
+                 : (GraftTrim){0, 1};
+  if (item->span.count == 0) {
+    item->rate = 0;
+    item->span = (GraftTrim){image->curation.trim.first, 1};
+  }
+}
+
 static void
 prepare_item(GraftItem *item, const GraftCollectionSettings *settings)
 {
@@ -104,13 +120,12 @@ prepare_item(GraftItem *item, const GraftCollectionSettings *settings)
                                               : NULL;
   item->n_buckets = resolutions->count;
   item->multiple = MAX(settings->multiple, 8);
-  item->rate = item->image->video != NULL ? settings->rate : 0;
-  item->length =
-    item->image->video != NULL ? graft_video_clip_length(item->image->video, item->rate) : 1;
+  prepare_span(item, settings->rate);
   for (int i = 0; i < item->n_buckets; i++) {
     item->buckets[i] = graft_size_round_down(
-      graft_bucket_for(item->image->size, resolutions->sides[i]), MAX(settings->multiple, 1));
-    item->buckets[i].frames = graft_frame_buckets_fit(&settings->lengths, item->length);
+      graft_bucket_for(graft_image_file_cropped_size(item->image), resolutions->sides[i]),
+      MAX(settings->multiple, 1));
+    item->buckets[i].frames = graft_frame_buckets_fit(&settings->lengths, item->span.count);
   }
   item->held_out = FALSE;
 }
@@ -281,6 +296,25 @@ graft_item_reference_size(const GraftItem *item, const GraftImageFile *reference
   return graft_size_pixels(size) <= graft_size_pixels(bucket) ? size : bucket;
 }
 
+/* With one random stream, a reference of its target's shape stays aligned with that. */
+GraftCrop
+graft_item_crop(const GraftItem *item, const GraftImageFile *image, GraftSize bucket,
+                gboolean follows_mask, const GraftRandom *rng)
+{
+  const GraftImageFile *target = item->image, *mask = follows_mask ? target->mask : NULL;
+  GraftRect subject =
+    mask != NULL ? graft_rect_scale(mask->subject, mask->size, target->size) : (GraftRect){0};
+
+  if (image != target)
+    bucket = graft_item_reference_size(item, image, bucket);
+  if (!graft_item_is_shaped_like(item, image))
+    return graft_bucket_crop(image->size, bucket, NULL);
+  if (subject.width == 0 && target->curation.crop.width == 0)
+    return graft_bucket_crop(image->size, bucket, rng);
+  return graft_bucket_crop_within(target->size, graft_image_file_region(target), subject, bucket,
+                                  rng);
+}
+
 /* Checkpoints hold this, so a plain image's stays that of its content and caption alone. */
 GraftDigest
 graft_item_digest(const GraftItem *item, GraftDigest before)
@@ -293,6 +327,10 @@ graft_item_digest(const GraftItem *item, GraftDigest before)
     digest = graft_digest_add(digest, &image->references[r]->digest, sizeof digest);
   if (image->mask != NULL)
     digest = graft_digest_add(digest, &image->mask->digest, sizeof digest);
+  if (image->curation.crop.width > 0)
+    digest = graft_digest_add(digest, &image->curation.crop, sizeof(GraftRect));
+  if (image->video != NULL && image->curation.trim.count > 0)
+    digest = graft_digest_add(digest, &image->curation.trim, sizeof(GraftTrim));
   if (item->repeats != 1 || item->concept->weight != 1)
     digest = graft_digest_add(digest, (double[]){item->repeats, item->concept->weight},
                               2 * sizeof(double));

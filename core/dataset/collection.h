@@ -18,7 +18,7 @@ typedef struct {
   GraftSize buckets[GRAFT_MAX_RESOLUTIONS]; /* rising */
   int multiple;                             /* of their sides */
   float rate;                               /* of a video: as in GraftCrop */
-  int length;                               /* of a video: its frames at that rate */
+  GraftTrim span; /* of a video: the frames that its trim leaves, at that rate */
   gboolean held_out;
 } GraftItem;
 
@@ -77,6 +77,11 @@ gboolean graft_item_is_shaped_like(const GraftItem *item, const GraftImageFile *
  * more pixels than @bucket has. */
 GraftSize graft_item_reference_size(const GraftItem *item, const GraftImageFile *reference,
                                     GraftSize bucket);
+
+/* The window on @image, which is the item's own or one of its references, while the item is shown
+ * at @bucket. It lies within the user's crop: in the middle, or at a random place from @rng. */
+GraftCrop graft_item_crop(const GraftItem *item, const GraftImageFile *image, GraftSize bucket,
+                          gboolean follows_mask, const GraftRandom *rng);
 
 /* Covers what training sees of an item, but not its name. */
 GraftDigest graft_item_digest(const GraftItem *item, GraftDigest before);

@@ -122,10 +122,18 @@ set_field(GraftConcept *concept, const char *key, const char *value, const char 
       return graft_refuse(error, _("“weight” takes a number from 0 to %d, not “%.100s”."),
                           MAX_WEIGHT, value);
     concept->weight = number;
-  } else if (g_str_equal(key, "subfolders")) {
-    concept->is_flat = g_ascii_strcasecmp(value, "off") == 0;
-    if (!concept->is_flat && g_ascii_strcasecmp(value, "on") != 0)
-      return graft_refuse(error, _("“subfolders” takes on or off, not “%.100s”."), value);
+  } else if (g_str_equal(key, "subfolders") || g_str_equal(key, "enabled")) {
+    gboolean *is_off = key[0] == 's' ? &concept->is_flat : &concept->is_off;
+
+    *is_off = g_ascii_strcasecmp(value, "off") == 0;
+    if (!*is_off && g_ascii_strcasecmp(value, "on") != 0)
+      return graft_refuse(error, _("“%s” takes on or off, not “%.100s”."), key, value);
+  } else if (g_str_equal(key, "type")) {
+    concept->is_regularisation = g_ascii_strcasecmp(value, "regularisation") == 0 ||
+                                 g_ascii_strcasecmp(value, "regularization") == 0;
+    if (!concept->is_regularisation && g_ascii_strcasecmp(value, "training") != 0)
+      return graft_refuse(error, _("“type” takes training or regularisation, not “%.100s”."),
+                          value);
   } else if (g_str_equal(key, "resolutions") || g_str_equal(key, "resolution")) {
     return graft_resolutions_parse(value, &concept->resolutions, error);
   } else if (g_str_equal(key, "masks") || g_str_equal(key, "captions")) {
@@ -142,7 +150,7 @@ set_field(GraftConcept *concept, const char *key, const char *value, const char 
   } else {
     return graft_refuse(
       error,
-      _("A concept has no setting “%.100s”. It takes repeats, weight, prompt, "
+      _("A concept has no setting “%.100s”. It takes enabled, type, repeats, weight, prompt, "
         "trigger, resolutions, subfolders, captions, masks and reference-images."),
       key);
   }
@@ -208,6 +216,8 @@ graft_concept_format(const GraftConcept *concept, const char *base)
   g_autofree char *resolutions = graft_resolutions_format(&concept->resolutions);
 
   append_path(line, NULL, concept->images, base);
+  append(line, "enabled", concept->is_off ? "off" : NULL);
+  append(line, "type", concept->is_regularisation ? "regularisation" : NULL);
   if (concept->repeats != 1)
     append(line, "repeats", graft_format_double(concept->repeats).text);
   if (concept->weight != 1)

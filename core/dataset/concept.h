@@ -27,7 +27,9 @@ typedef struct {
   int repeats;
   double weight; /* of its images' loss */
   GraftResolutions resolutions;
-  gboolean is_flat; /* subfolders=off */
+  gboolean is_flat;           /* subfolders=off */
+  gboolean is_off;            /* enabled=off */
+  gboolean is_regularisation; /* type=regularisation */
 } GraftConcept;
 
 GraftConcept *graft_concept_new(const char *images);

@@ -111,6 +111,10 @@ graft_dataset_check(const GraftDataset *dataset, const char *folder, GError **er
     return FALSE;
   if (dataset->images->len > 0)
     return TRUE;
+  if (dataset->excluded->len > 0)
+    return graft_refuse(
+      error, _("All images in “%s” are excluded. Include some again, or remove its “%s”."), folder,
+      GRAFT_CURATION_FILE);
 
   const GraftDatasetFormat *format = graft_dataset_format_find((GraftVideoSpec){0}, folder);
   if (format != NULL)

@@ -5,8 +5,7 @@
 #include "base/limits.h"
 #include "base/progress.h"
 #include "base/toggle.h"
-#include "dataset/bucket.h"
-#include "dataset/video-clip.h"
+#include "dataset/curation.h"
 
 typedef struct GraftImageFile GraftImageFile;
 typedef struct GraftDatasetFormat GraftDatasetFormat;
@@ -16,11 +15,16 @@ struct GraftImageFile {
   char *own_caption;       /* from its text file or a metadata file, or ""; lines end in "\n" */
   char *caption_file;      /* the text file that has its caption, or that an edit would make */
   GraftSize size;          /* upright */
-  GraftDigest digest;      /* of the file */
+  GraftDigest digest;      /* of the file, and of how it is read */
+  GraftDigest id;          /* of the file alone */
+  GraftDigest stamp;       /* of its inode, size and times */
   GraftVideo *video;       /* or NULL for a still */
   gboolean is_animation;   /* such as a GIF, which is a video only where those count */
   gboolean shares_caption; /* another image has the same file */
   gboolean is_from_json;   /* its caption is, from a file of its own */
+
+  GraftCuration curation;
+  char *curation_origin; /* as in GraftCurationChange */
 
   /* From a folder named like "10_name class": 10, and "name class". Otherwise 1 and NULL. */
   int repeats;
@@ -28,6 +32,8 @@ struct GraftImageFile {
 
   /* Its red channel weighs the loss; or NULL. It has this one's proportions, at any size. */
   GraftImageFile *mask;
+  char *mask_file;      /* where that is, or where a new one would be found; or NULL */
+  GraftRect subject;    /* of a mask: the smallest that holds all of its lighter half; or none */
   gboolean is_mask;     /* so it loads without colour management, and with black behind it */
   gboolean is_in_alpha; /* a mask that is painted in black on nothing, so that its opacity counts */
   gboolean is_blank;    /* a mask that is black all over */
@@ -55,6 +61,7 @@ typedef struct {
 
 typedef struct GraftDataset {
   GPtrArray *images;    /* GraftImageFile, ordered by path; each owns its mask and references */
+  GPtrArray *excluded;  /* likewise; these are among the skipped files too */
   GPtrArray *skipped;   /* GraftSkipped */
   GPtrArray *undecoded; /* the paths of captions and tables whose encoding is not known */
   char *references;     /* the folder of an edit's references; or NULL */
@@ -88,6 +95,8 @@ typedef struct {
   GStrv more_references; /* folders whose images follow those of @references; or NULL */
   const char *captions;  /* a table that comes before those in the folder; or NULL */
   const char *encoding;  /* as for graft_text_decode(), and interned */
+  /* An earlier scan for the same spec, whose unchanged files need not be decoded again; or NULL. */
+  const GraftDataset *earlier;
 } GraftFolders;
 
 /* A kind of dataset other than a plain folder of images and videos. Its items are clips of a fixed
@@ -141,6 +150,20 @@ int graft_folder_name_repeats(const char *name);
 void graft_dataset_free(GraftDataset *dataset);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftDataset, graft_dataset_free)
 
+/* Its images, and then those that are excluded. */
+static inline guint
+graft_dataset_count_all(const GraftDataset *dataset)
+{
+  return dataset->images->len + dataset->excluded->len;
+}
+
+static inline GraftImageFile *
+graft_dataset_get_any(const GraftDataset *dataset, guint index)
+{
+  return index < dataset->images->len ? dataset->images->pdata[index]
+                                      : dataset->excluded->pdata[index - dataset->images->len];
+}
+
 GraftSkipped *graft_dataset_skip(GraftDataset *dataset, const char *path, const char *reason,
                                  gboolean damaged);
 
@@ -169,6 +192,22 @@ void graft_image_file_free(GraftImageFile *image);
 /* Decodes it, and notes its size and digest. With @as_clip, an animation is a video. */
 gboolean graft_image_file_inspect(GraftImageFile *image, gboolean as_clip,
                                   GCancellable *cancellable, GError **error);
+
+/* The same without decoding, if @earlier has the same path and the file has not changed since. */
+gboolean graft_image_file_recall(GraftImageFile *image, const GraftImageFile *earlier);
+
+/* The part that is trained on, and its size. */
+static inline GraftRect
+graft_image_file_region(const GraftImageFile *image)
+{
+  return graft_rect_or_whole(image->curation.crop, image->size);
+}
+
+static inline GraftSize
+graft_image_file_cropped_size(const GraftImageFile *image)
+{
+  return graft_rect_size(graft_image_file_region(image));
+}
 
 /* Refuses a file that has changed since the scan. Of a video, it gives the first frame. */
 GraftImage *graft_image_file_load(const GraftImageFile *image, GError **error);

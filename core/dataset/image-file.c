@@ -3,6 +3,7 @@
 #include "dataset/cache.h"
 #include "dataset/dataset.h"
 
+#include <glib/gstdio.h>
 #include <math.h>
 
 #define WORTH_REMEMBERING (GRAFT_MIB / 4) /* a smaller file is decoded in a few milliseconds */
@@ -25,6 +26,8 @@ graft_image_file_free(GraftImageFile *image)
   g_free(image->own_caption);
   g_free(image->caption_file);
   g_free(image->folder_caption);
+  g_free(image->curation_origin);
+  g_free(image->mask_file);
   g_free(image);
 }
 
@@ -38,14 +41,58 @@ digest_of(const GraftImageFile *image, GBytes *content)
 
 /* Whether the red channel is @level throughout, or with −1 any one level. */
 static gboolean
-is_flat(GBytes *content, GraftReading reading, int level)
+is_flat(const GraftImage *image, int level)
 {
-  g_autoptr(GraftImage) image = graft_image_decode(content, reading, 0, NULL, NULL);
-
-  for (gsize i = 0; image != NULL && i < graft_size_pixels(image->size); i++)
+  for (gsize i = 0; i < graft_size_pixels(image->size); i++)
     if (image->pixels[3 * i] != (level >= 0 ? level : image->pixels[0]))
       return FALSE;
-  return image != NULL;
+  return TRUE;
+}
+
+static GraftRect
+find_subject(const GraftImage *mask)
+{
+  int left = mask->size.width, top = mask->size.height, right = 0, bottom = 0;
+  const guint8 *red = mask->pixels;
+
+  for (int y = 0; y < mask->size.height; y++) {
+    for (int x = 0; x < mask->size.width; x++, red += 3) {
+      if (*red < 128)
+        continue;
+      left = MIN(left, x);
+      top = MIN(top, y);
+      right = MAX(right, x + 1);
+      bottom = y + 1;
+    }
+  }
+  return right > 0 ? (GraftRect){left, top, right - left, bottom - top} : (GraftRect){0};
+}
+
+static void
+inspect_mask(GraftImageFile *mask, GBytes *content)
+{
+  g_autoptr(GraftImage) weights = graft_image_decode(content, GRAFT_AS_WEIGHTS, 0, NULL, NULL);
+
+  if (weights != NULL && is_flat(weights, 0)) {
+    graft_image_unref(weights);
+    weights = graft_image_decode(content, GRAFT_AS_OPACITY, 0, NULL, NULL);
+    mask->is_blank = weights != NULL && is_flat(weights, -1);
+    mask->is_in_alpha = !mask->is_blank;
+  }
+  if (weights != NULL && !mask->is_blank)
+    mask->subject = find_subject(weights);
+}
+
+static GraftDigest
+stamp_of(const char *path)
+{
+  GStatBuf status = {0};
+
+  g_stat(path, &status);
+  return graft_digest((gint64[]){(gint64) status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                                 status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
+                                 status.st_ctim.tv_nsec},
+                      6 * sizeof(gint64));
 }
 
 /* A piece at a time, since it may be larger than the memory. */
@@ -102,25 +149,47 @@ gboolean
 graft_image_file_inspect(GraftImageFile *image, gboolean as_clip, GCancellable *cancellable,
                          GError **error)
 {
-  if (graft_is_video_name(image->path))
-    return inspect_video(image, cancellable, error);
+  image->stamp = stamp_of(image->path);
+  if (graft_is_video_name(image->path)) {
+    gboolean ok = inspect_video(image, cancellable, error);
+
+    image->id = image->digest;
+    return ok;
+  }
 
   g_autoptr(GBytes) content = graft_file_read(image->path, GRAFT_MAX_IMAGE_BYTES, error);
 
   if (content == NULL)
     return FALSE;
-  image->digest = digest_of(image, content);
+  image->id = image->digest = digest_of(image, content);
   if (!check_once(image, content, error))
     return FALSE;
   image->is_animation = graft_animation_kind(g_bytes_get_data(content, NULL),
                                              g_bytes_get_size(content)) != GRAFT_ANIMATION_NONE;
   if (image->is_animation && as_clip)
     return inspect_video(image, cancellable, error);
-  if (image->is_mask && is_flat(content, GRAFT_AS_WEIGHTS, 0)) {
-    image->is_blank = is_flat(content, GRAFT_AS_OPACITY, -1);
-    image->is_in_alpha = !image->is_blank;
+  if (image->is_mask)
+    inspect_mask(image, content);
+  if (image->is_in_alpha)
     image->digest = digest_of(image, content);
-  }
+  return TRUE;
+}
+
+gboolean
+graft_image_file_recall(GraftImageFile *image, const GraftImageFile *earlier)
+{
+  if (earlier == NULL || !g_str_equal(image->path, earlier->path) ||
+      !graft_digest_equal(stamp_of(image->path), earlier->stamp))
+    return FALSE;
+  image->stamp = earlier->stamp;
+  image->id = earlier->id;
+  image->digest = earlier->digest;
+  image->size = earlier->size;
+  image->video = earlier->video != NULL ? graft_video_ref(earlier->video) : NULL;
+  image->is_animation = earlier->is_animation;
+  image->is_in_alpha = earlier->is_in_alpha;
+  image->is_blank = earlier->is_blank;
+  image->subject = earlier->subject;
   return TRUE;
 }
 

@@ -182,6 +182,8 @@ add_file(Search *search, const char *path, const char *name, FolderInfo info)
     graft_dataset_skip(search->dataset, path,
                        _("It is a video, which only a video model learns from"), FALSE)
       ->is_video = TRUE;
+  else if (g_str_equal(name, GRAFT_CURATION_FILE))
+    g_ptr_array_add(search->listing->curation_files, g_strdup(path));
   else if (graft_is_table_name(name))
     g_ptr_array_add(search->listing->tables, g_strdup(path));
   else if (graft_is_sidecar_name(name))
@@ -305,11 +307,12 @@ graft_listing_new(GraftFolders folders, const char *other, GraftDataset *dataset
                    .takes_videos = is_main && folders.spec.step > 0,
                    .progress = progress};
 
-  *listing =
-    (GraftListing){g_ptr_array_new_with_free_func((GDestroyNotify) graft_listed_file_free),
-                   g_ptr_array_new_with_free_func((GDestroyNotify) graft_listed_file_free),
-                   g_ptr_array_new_with_free_func(g_free), g_ptr_array_new_with_free_func(g_free),
-                   g_ptr_array_new_with_free_func(g_free)};
+  *listing = (GraftListing){g_ptr_array_new_with_free_func((GDestroyNotify) graft_listed_file_free),
+                            g_ptr_array_new_with_free_func((GDestroyNotify) graft_listed_file_free),
+                            g_ptr_array_new_with_free_func(g_free),
+                            g_ptr_array_new_with_free_func(g_free),
+                            g_ptr_array_new_with_free_func(g_free),
+                            g_ptr_array_new_with_free_func(g_free)};
   exclude_outside(&search, folders, folder);
   if (!search_folder(&search, folder, enter((FolderInfo){-1, 1, NULL}, strrchr(absolute, '/') + 1),
                      error))
@@ -331,6 +334,7 @@ graft_listing_free(GraftListing *listing)
   g_ptr_array_unref(listing->texts);
   g_ptr_array_unref(listing->tables);
   g_ptr_array_unref(listing->undecoded_above);
+  g_ptr_array_unref(listing->curation_files);
   g_free(listing);
 }
 

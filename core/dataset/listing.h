@@ -24,6 +24,7 @@ typedef struct {
   GPtrArray *texts;           /* the paths of files that may hold an image's caption */
   GPtrArray *tables;          /* those of the tables in the folder */
   GPtrArray *undecoded_above; /* those of the tables above it whose encoding is not known */
+  GPtrArray *curation_files;  /* those of each GRAFT_CURATION_FILE */
 } GraftListing;
 
 /* Lists the images to train on, and adds the folder's other files to @dataset's skipped ones. Given
@@ -66,4 +67,10 @@ void graft_listing_add_references(GraftListing *images, GraftListing *references
 /* Then adds those of the folder that comes after @earlier others. */
 void graft_listing_add_more_references(GraftListing *images, GraftListing *references, int earlier,
                                        GraftDataset *dataset);
-void graft_listing_add_masks(GraftListing *images, GraftListing *masks, GraftDataset *dataset);
+void graft_listing_add_masks(GraftListing *images, GraftListing *masks, const char *mask_folder,
+                             GraftDataset *dataset);
+
+/* curated-images.c: gives the images that @dataset has by now their curation, and sets aside those
+ * that are excluded. */
+gboolean graft_listing_apply_curation(GraftListing *images, const char *folder,
+                                      GraftDataset *dataset, GError **error);

@@ -1,17 +1,18 @@
 /* Matches images with their masks. */
 #include "dataset/listing.h"
 
-/* How many images have each stem, leaving aside the folders that they are in. */
+/* How many images have each stem, with @is_bare leaving aside the folders that they are in. */
 static GHashTable *
-count_bare_stems(const GPtrArray *entries)
+count_stems(const GPtrArray *entries, gboolean is_bare)
 {
   GHashTable *counts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
   for (guint i = 0; i < entries->len; i++) {
-    char *bare = g_path_get_basename(((GraftListedFile *) entries->pdata[i])->stem);
-    guint count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, bare));
+    const char *stem = ((GraftListedFile *) entries->pdata[i])->stem;
+    char *key = is_bare ? g_path_get_basename(stem) : g_strdup(stem);
+    guint count = GPOINTER_TO_UINT(g_hash_table_lookup(counts, key));
 
-    g_hash_table_insert(counts, bare, GUINT_TO_POINTER(count + 1));
+    g_hash_table_insert(counts, key, GUINT_TO_POINTER(count + 1));
   }
   return counts;
 }
@@ -43,8 +44,23 @@ find_in_folder(const GraftListedFile *entry, GHashTable *masks, GHashTable *bare
   return mask;
 }
 
+/* One that would be found for this image alone. @folder is that of the masks, or NULL. */
+static char *
+name_new_mask(const GraftListedFile *entry, const char *folder, GHashTable *stems)
+{
+  gboolean is_shared = GPOINTER_TO_UINT(g_hash_table_lookup(stems, entry->stem)) > 1;
+
+  if (folder != NULL)
+    return g_strconcat(folder, "/", is_shared ? entry->name : entry->stem, ".png", NULL);
+  return is_shared ? NULL
+                   : g_strdup_printf("%.*s%s" GRAFT_MASK_LABEL ".png",
+                                     (int) (entry->name - entry->image->path), entry->image->path,
+                                     entry->stem);
+}
+
 void
-graft_listing_add_masks(GraftListing *images, GraftListing *masks, GraftDataset *dataset)
+graft_listing_add_masks(GraftListing *images, GraftListing *masks, const char *mask_folder,
+                        GraftDataset *dataset)
 {
   g_autoptr(GPtrArray) candidates = g_ptr_array_new();
 
@@ -55,7 +71,8 @@ graft_listing_add_masks(GraftListing *images, GraftListing *masks, GraftDataset 
 
   g_autoptr(GHashTable) index = graft_listing_index(candidates);
   g_autoptr(GHashTable) labels = graft_listing_index(images->labels);
-  g_autoptr(GHashTable) bare_stems = masks != NULL ? count_bare_stems(images->images) : NULL;
+  g_autoptr(GHashTable) bare_stems = masks != NULL ? count_stems(images->images, TRUE) : NULL;
+  g_autoptr(GHashTable) stems = count_stems(images->images, FALSE);
 
   for (guint i = 0; i < images->images->len; i++) {
     GraftListedFile *entry = images->images->pdata[i];
@@ -72,6 +89,9 @@ graft_listing_add_masks(GraftListing *images, GraftListing *masks, GraftDataset 
       entry->image->mask = graft_image_file_new(path);
       entry->image->mask->is_mask = TRUE;
     }
+    entry->image->mask_file = path != NULL
+                                ? g_strdup(path)
+                                : name_new_mask(entry, masks != NULL ? mask_folder : NULL, stems);
   }
   for (guint i = 0; i < candidates->len; i++) {
     const GraftListedFile *mask = candidates->pdata[i];

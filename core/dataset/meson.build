@@ -8,6 +8,8 @@ core_sources += files(
   'caption.c',
   'collection.c',
   'concept.c',
+  'curated-images.c',
+  'curation.c',
   'dataset.c',
   'image-file.c',
   'listing.c',

@@ -46,6 +46,7 @@ typedef struct {
   GError *error;
   GCancellable *cancellable;
   gboolean takes_clips;
+  const GraftImageFile *earlier; /* the same image in an earlier scan; or NULL */
 } Inspection;
 
 /* Give or take the rounding of the smaller one's sides. */
@@ -57,20 +58,30 @@ have_one_shape(GraftSize a, GraftSize b)
 }
 
 static gboolean
+inspect_file(Inspection *inspection, GraftImageFile *file, const GraftImageFile *earlier,
+             GError **error)
+{
+  inspection->last = file;
+  return graft_image_file_recall(file, earlier) ||
+         graft_image_file_inspect(file, inspection->takes_clips && file == inspection->entry->image,
+                                  inspection->cancellable, error);
+}
+
+static gboolean
 inspect_files(Inspection *inspection, GError **error)
 {
   GraftImageFile *image = inspection->entry->image, *mask = image->mask;
-  GraftImageFile **last = &inspection->last;
-  GCancellable *cancellable = inspection->cancellable;
+  const GraftImageFile *earlier =
+    inspection->earlier != NULL ? inspection->earlier : &(GraftImageFile){.path = ""};
 
-  if (!graft_image_file_inspect(*last = image, inspection->takes_clips, cancellable, error))
+  if (!inspect_file(inspection, image, earlier, error))
     return FALSE;
   if (inspection->entry->fault != NULL)
     return graft_refuse(error, "%s", inspection->entry->fault);
   for (int r = 0; r < image->n_references; r++)
-    if (!graft_image_file_inspect(*last = image->references[r], FALSE, cancellable, error))
+    if (!inspect_file(inspection, image->references[r], earlier->references[r], error))
       return FALSE;
-  if (mask != NULL && !graft_image_file_inspect(*last = mask, FALSE, cancellable, error))
+  if (mask != NULL && !inspect_file(inspection, mask, earlier->mask, error))
     return FALSE;
   if (mask != NULL && !have_one_shape(mask->size, image->size))
     return graft_refuse(error, _("The mask is %d×%d, which is not the shape of its image, %d×%d"),
@@ -107,20 +118,35 @@ add_or_skip(const Inspection *inspection, GraftDataset *dataset)
     g_ptr_array_add(dataset->images, g_steal_pointer(&entry->image));
 }
 
+static GHashTable *
+index_by_path(const GraftDataset *dataset)
+{
+  GHashTable *by_path = g_hash_table_new(g_str_hash, g_str_equal);
+
+  for (guint i = 0; dataset != NULL && i < graft_dataset_count_all(dataset); i++)
+    g_hash_table_insert(by_path, graft_dataset_get_any(dataset, i)->path,
+                        graft_dataset_get_any(dataset, i));
+  return by_path;
+}
+
 static gboolean
-inspect_all(GraftDataset *dataset, const GPtrArray *entries, gboolean takes_clips,
+inspect_all(GraftDataset *dataset, const GPtrArray *entries, GraftFolders folders,
             const GraftProgress *progress, GError **error)
 {
   guint count = entries->len;
   g_autofree Inspection *inspections = g_new0(Inspection, count);
+  g_autoptr(GHashTable) earlier = index_by_path(folders.earlier);
   g_autoptr(GAsyncQueue) finished = g_async_queue_new();
   GThreadPool *pool =
     g_thread_pool_new(inspect, finished, MIN(graft_host_cpu_count(), MAX_DECODERS), FALSE, NULL);
   gboolean ok = TRUE;
 
   for (guint i = 0; i < count; i++) {
-    inspections[i] = (Inspection){entries->pdata[i],
-                                  .cancellable = graft_progress_cancellable(progress), takes_clips};
+    GraftListedFile *entry = entries->pdata[i];
+
+    inspections[i] =
+      (Inspection){entry, .cancellable = graft_progress_cancellable(progress),
+                   folders.spec.step > 0, g_hash_table_lookup(earlier, entry->image->path)};
     g_thread_pool_push(pool, &inspections[i], NULL);
   }
   for (guint done = 1; ok && done <= count; done++) {
@@ -194,7 +220,7 @@ add_masks(GraftListing *images, GraftFolders folders, GraftDataset *dataset,
   if (folders.masks != NULL && !graft_path_is_same(folders.masks, folders.images) &&
       (masks = graft_listing_new(folders, folders.masks, dataset, progress, error)) == NULL)
     return FALSE;
-  graft_listing_add_masks(images, masks, dataset);
+  graft_listing_add_masks(images, masks, folders.masks, dataset);
   return TRUE;
 }
 
@@ -217,8 +243,10 @@ static GraftDataset *
 dataset_new(const char *references)
 {
   GraftDataset dataset = {g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free),
+                          g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free),
                           g_ptr_array_new_with_free_func(skipped_free),
-                          g_ptr_array_new_with_free_func(g_free), g_strdup(references),
+                          g_ptr_array_new_with_free_func(g_free),
+                          g_strdup(references),
                           .format = NULL};
   return g_memdup2(&dataset, sizeof dataset);
 }
@@ -240,7 +268,8 @@ graft_dataset_scan(GraftFolders folders, const GraftProgress *progress, GError *
       (!folders.ignores_masks && !add_masks(images, folders, dataset, progress, error)))
     return NULL;
   report_unused_labels(images, dataset);
-  return inspect_all(dataset, images->images, folders.spec.step > 0, progress, error)
+  return inspect_all(dataset, images->images, folders, progress, error) &&
+             graft_listing_apply_curation(images, folders.images, dataset, error)
            ? g_steal_pointer(&dataset)
            : NULL;
 }
@@ -300,6 +329,7 @@ void
 graft_dataset_free(GraftDataset *dataset)
 {
   g_ptr_array_unref(dataset->images);
+  g_ptr_array_unref(dataset->excluded);
   g_ptr_array_unref(dataset->skipped);
   g_ptr_array_unref(dataset->undecoded);
   if (dataset->format != NULL)

@@ -55,11 +55,21 @@ graft_frame_buckets_fit(const GraftFrameBuckets *buckets, int length)
   return 0;
 }
 
-int
-graft_video_clip_length(const GraftVideo *video, float rate)
+/* graft_video_frame_at() gives a frame from 0.48 periods before its time. */
+GraftTrim
+graft_video_clip_span(const GraftVideo *video, GraftTrim trim, float rate)
 {
-  double last = graft_video_duration(video) - 0.48 * video->period;
-  return rate > 0 ? (int) MIN(floor(last * rate) + 1, 1e9) : video->n_frames;
+  int end = trim.count > 0 ? trim.first + trim.count : video->n_frames;
+
+  if (rate <= 0)
+    return (GraftTrim){trim.first, end - trim.first};
+
+  double from = MAX(graft_video_time(video, trim.first) - 0.47 * video->period, 0);
+  double to = end < video->n_frames ? graft_video_time(video, end) - 0.49 * video->period
+                                    : graft_video_duration(video) - 0.48 * video->period;
+  int first = (int) MIN(ceil(from * rate), 1e9);
+
+  return (GraftTrim){first, MAX((int) MIN(floor(to * rate) + 1, 1e9) - first, 0)};
 }
 
 int

@@ -22,8 +22,14 @@ gboolean graft_frame_buckets_make(const char *listed, int most, int step,
 /* The longest that @length frames fill; or 0, for a still. */
 int graft_frame_buckets_fit(const GraftFrameBuckets *buckets, int length);
 
-/* How many frames @video has at @rate a second. A rate of 0 takes every frame as it comes. */
-int graft_video_clip_length(const GraftVideo *video, float rate);
+/* A run of a video's frames. A @count of 0 means all of them. */
+typedef struct {
+  int first, count;
+} GraftTrim;
+
+/* The frames within @trim, counted at @rate a second. A rate of 0 takes every frame as it comes.
+ * A short trim may lie between two of them, and then has a count of 0. */
+GraftTrim graft_video_clip_span(const GraftVideo *video, GraftTrim trim, float rate);
 
 /* One of @spare + 1 first frames. Of @count variants, each starts in its own part of them. */
 int graft_video_clip_start(int spare, int variant, int count, GraftRandom rng);

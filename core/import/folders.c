@@ -342,7 +342,7 @@ count_epoch_images(const GraftOptions *options)
     GraftDatasetFolder *folder = folders->pdata[i];
     int own_sides = folder->concept->resolutions.count;
 
-    if (graft_dataset_folder_is_regularisation(folder))
+    if (folder->concept->is_regularisation)
       continue;
     folder->folders.allowance = &allowance;
 

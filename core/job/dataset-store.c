@@ -82,18 +82,6 @@ check_in_thread(gpointer data, GCancellable *cancellable)
   task->found = graft_scans_run(task->wanted, task->known, task->progress, cancellable);
 }
 
-static guint
-hash_digest(const void *digest)
-{
-  return (guint) ((const GraftDigest *) digest)->low;
-}
-
-static gboolean
-same_digest(const void *a, const void *b)
-{
-  return graft_digest_equal(*(const GraftDigest *) a, *(const GraftDigest *) b);
-}
-
 const GraftFolderScan *
 graft_dataset_store_first_scan(const GraftDatasetStore *dataset)
 {
@@ -160,7 +148,7 @@ adopt_findings(gpointer owner, gpointer data)
 {
   GraftDatasetStore *dataset = owner;
   g_autoptr(GHashTable) by_path = index_by_path(dataset);
-  g_autoptr(GHashTable) by_content = g_hash_table_new(hash_digest, same_digest);
+  g_autoptr(GHashTable) by_content = g_hash_table_new(graft_digest_hash, graft_digest_key_equal);
 
   g_clear_handle_id(&dataset->ticker, g_source_remove);
   g_ptr_array_unref(dataset->scans);

@@ -1,6 +1,12 @@
 #include "options/dataset-folders.h"
 
 gboolean
+graft_options_has_dataset(const GraftOptions *options)
+{
+  return options->images != NULL || graft_options_have_concept(options, FALSE);
+}
+
+gboolean
 graft_options_check_dataset(const GraftOptions *options, GError **error)
 {
   return graft_options_has_dataset(options) ||
@@ -8,8 +14,19 @@ graft_options_check_dataset(const GraftOptions *options, GError **error)
                              _("No dataset is chosen. Set --images to its folder."));
 }
 
-GPtrArray *
-graft_list_concepts(const GraftOptions *options)
+static void
+name_folders(const GraftConcept *concept, GPtrArray *named)
+{
+  g_ptr_array_add(named, g_strdup(concept->images));
+  g_ptr_array_add(named, g_strdup(concept->masks));
+  g_ptr_array_add(named, g_strdup(concept->reference_images));
+  for (char **more = concept->more_references; more != NULL && *more != NULL; more++)
+    g_ptr_array_add(named, g_strdup(*more));
+}
+
+/* Adds the folders of those that are switched off to @unused, unless that is NULL. */
+static GPtrArray *
+list_concepts(const GraftOptions *options, GPtrArray *unused)
 {
   GPtrArray *concepts = g_ptr_array_new_with_free_func((GDestroyNotify) graft_concept_free);
 
@@ -22,9 +39,21 @@ graft_list_concepts(const GraftOptions *options)
     first->is_flat = !options->subfolders;
     g_ptr_array_add(concepts, first);
   }
-  for (char **line = options->concepts; *line != NULL; line++) /* validated when it was set */
-    g_ptr_array_add(concepts, graft_concept_parse(*line, NULL, NULL));
+  for (char **line = options->concepts; *line != NULL; line++) { /* validated when it was set */
+    g_autoptr(GraftConcept) concept = graft_concept_parse(*line, NULL, NULL);
+
+    if (!concept->is_off)
+      g_ptr_array_add(concepts, g_steal_pointer(&concept));
+    else if (unused != NULL)
+      name_folders(concept, unused);
+  }
   return concepts;
+}
+
+GPtrArray *
+graft_list_concepts(const GraftOptions *options)
+{
+  return list_concepts(options, NULL);
 }
 
 static void
@@ -45,23 +74,20 @@ dataset_folder_new(const char *key, GraftConcept *concept, gboolean ignores_mask
   GraftDatasetFolder folder = {key,
                                concept,
                                {concept->images, concept->reference_images, concept->masks,
-                                ignores_masks, g_ptr_array_ref(named), .is_flat = concept->is_flat,
+                                ignores_masks || concept->is_regularisation, g_ptr_array_ref(named),
+                                .is_flat = concept->is_flat,
                                 .more_references = concept->more_references,
                                 .captions = concept->captions}};
 
-  g_ptr_array_add(named, g_strdup(concept->images));
-  g_ptr_array_add(named, g_strdup(concept->masks));
-  g_ptr_array_add(named, g_strdup(concept->reference_images));
-  for (char **more = concept->more_references; more != NULL && *more != NULL; more++)
-    g_ptr_array_add(named, g_strdup(*more));
+  name_folders(concept, named);
   return g_memdup2(&folder, sizeof folder);
 }
 
 GPtrArray *
 graft_list_dataset_folders(const GraftOptions *options, GraftVideoSpec spec)
 {
-  g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
   g_autoptr(GPtrArray) named = g_ptr_array_new_with_free_func(g_free);
+  g_autoptr(GPtrArray) concepts = list_concepts(options, named);
   GPtrArray *folders = g_ptr_array_new_with_free_func(dataset_folder_free);
   gboolean ignores_masks =
     options->masking == GRAFT_MASKING_OFF || options->masking == GRAFT_MASKING_ALPHA;
@@ -75,7 +101,8 @@ graft_list_dataset_folders(const GraftOptions *options, GraftVideoSpec spec)
     GraftConcept *concept = graft_concept_new(options->class_images);
 
     concept->prompt = g_strdup(options->class_prompt);
-    g_ptr_array_add(folders, dataset_folder_new("class-images", concept, TRUE, named));
+    concept->is_regularisation = TRUE;
+    g_ptr_array_add(folders, dataset_folder_new("class-images", concept, ignores_masks, named));
   }
   GRAFT_FOR_EACH (GraftDatasetFolder, folder, folders) {
     GraftFolders *scan = &folder->folders;

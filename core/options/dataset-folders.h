@@ -4,15 +4,11 @@
 #include "dataset/collection.h"
 #include "options/options.h"
 
-static inline gboolean
-graft_options_has_dataset(const GraftOptions *options)
-{
-  return options->images != NULL || options->concepts[0] != NULL;
-}
-
+/* Neither regularisation images nor concepts that are switched off count. */
+gboolean graft_options_has_dataset(const GraftOptions *options);
 gboolean graft_options_check_dataset(const GraftOptions *options, GError **error); /* has one */
 
-/* A GraftConcept for `images` with its settings, and then those of `concept`. */
+/* A GraftConcept for `images` with its settings, and then those of `concept` that are on. */
 GPtrArray *graft_list_concepts(const GraftOptions *options);
 
 typedef struct {
@@ -23,12 +19,6 @@ typedef struct {
 
 /* A GraftDatasetFolder for each of those concepts, and then one for `class-images` if it is set. */
 GPtrArray *graft_list_dataset_folders(const GraftOptions *options, GraftVideoSpec spec);
-
-static inline gboolean
-graft_dataset_folder_is_regularisation(const GraftDatasetFolder *folder)
-{
-  return g_str_equal(folder->key, "class-images");
-}
 
 /* Those of `resolutions`, or else @fallback alone. */
 GraftResolutions graft_options_list_resolutions(const GraftOptions *options, int fallback);

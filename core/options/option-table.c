@@ -1,7 +1,7 @@
 #include "options/options.h"
 
 static const char *const toggle[] = {"auto", "on", "off", NULL};
-static const char *const crops[] = {"random", "center", NULL};
+static const char *const crops[] = {"random", "center", "subject", NULL};
 static const char *const windows[] = {"random", "start", NULL};
 static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
 static const char *const schedules[] = {"constant",        "linear",     "cosine",
@@ -28,10 +28,10 @@ CONDITION(is_logit_normal, o->overrides.timesteps == GRAFT_TIMESTEPS_AUTO ||
 CONDITION(is_mode, o->overrides.timesteps == GRAFT_TIMESTEPS_MODE)
 CONDITION(may_shift_statically, o->overrides.dynamic_shift != GRAFT_TOGGLE_ON)
 CONDITION(may_use_gpu, o->device != GRAFT_DEVICE_CPU)
-CONDITION(is_augmenting, o->flip || o->crop == GRAFT_CROP_RANDOM || o->shuffle_tags)
+CONDITION(is_augmenting, o->flip || o->crop != GRAFT_CROP_CENTER || o->shuffle_tags)
 CONDITION(shuffles_tags, o->shuffle_tags)
 CONDITION(may_mask, o->masking != GRAFT_MASKING_OFF)
-CONDITION(preserves_prior, o->class_images != NULL || o->class_prompt != NULL)
+CONDITION(preserves_prior, graft_options_have_regularisation(o))
 CONDITION(is_lokr, o->adapter == GRAFT_ADAPTER_LOKR)
 CONDITION(counts_steps, o->epochs == 0)
 CONDITION(trains_text_encoder, o->train_text_encoder)
@@ -147,7 +147,8 @@ const GraftOption graft_option_table[] = {
    N_("Concepts"),
    N_("Concepts are further dataset folders with their own settings, such as “cats | repeats=3 | "
       "weight=0.5 | prompt=a cat”. They also take trigger, resolutions, subfolders, masks, "
-      "captions and any number of reference-images."),
+      "captions and any number of reference-images. “enabled=off” leaves one out, and "
+      "“type=regularisation” makes it one of regularisation images."),
    .aliases = "subsets concepts concept_file_name"},
   {OPTION("resolution", INT, resolution, IMAGES), RECIPE | SAMPLE | AUTO, "auto", N_("Resolution"),
    N_("The resolution of training and of samples. Images are scaled to aspect ratio buckets with "
@@ -158,9 +159,9 @@ const GraftOption graft_option_table[] = {
    .help = N_("Multi-resolution training uses every image at each of these resolutions, such as "
               "“512, 768”. The resolution option then applies only to samples, and auto there "
               "is the largest.")},
-  {OPTION("crop", CHOICE, crop, IMAGES), RECIPE | ADVANCED, "random", N_("Crop"),
+  {OPTION("crop", CHOICE, crop, IMAGES), RECIPE | ADVANCED, "subject", N_("Crop"),
    N_("The crop is random or central, for an image that does not quite have its bucket’s aspect "
-      "ratio."), .choices = crops, .aliases = "random_crop center_crop enable_crop_jitter"},
+      "ratio. “subject” is random, but keeps what the image’s mask covers."), .choices = crops, .aliases = "random_crop center_crop enable_crop_jitter"},
   {OPTION("flip", SWITCH, flip, IMAGES), RECIPE, "off", N_("Flip augmentation"),
    N_("Flip augmentation mirrors images half of the time. Leave it off for faces and lettering."),
    .aliases = "flip_aug flip_x random_flip enable_random_flip"},

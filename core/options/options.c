@@ -498,3 +498,22 @@ graft_options_free(GraftOptions *options)
   g_strfreev(options->files);
   g_free(options);
 }
+
+gboolean
+graft_options_have_concept(const GraftOptions *options, gboolean is_regularisation)
+{
+  for (char **line = options->concepts; *line != NULL; line++) {
+    g_autoptr(GraftConcept) concept = graft_concept_parse(*line, NULL, NULL);
+
+    if (!concept->is_off && concept->is_regularisation == is_regularisation)
+      return TRUE;
+  }
+  return FALSE;
+}
+
+gboolean
+graft_options_have_regularisation(const GraftOptions *options)
+{
+  return options->class_images != NULL || options->class_prompt != NULL ||
+         graft_options_have_concept(options, TRUE);
+}

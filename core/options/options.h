@@ -26,7 +26,7 @@ typedef enum {
 } GraftMasking;
 typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS, GRAFT_LINES_FIRST } GraftCaptionLines;
 typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
-typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER } GraftCropMode;
+typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER, GRAFT_CROP_SUBJECT } GraftCropMode;
 typedef enum { GRAFT_WINDOW_RANDOM, GRAFT_WINDOW_START } GraftClipWindow;
 
 typedef enum {
@@ -249,6 +249,10 @@ gboolean graft_options_set_key(GraftOptions *options, const char *key, const cha
 
 /* Text that graft_options_set() takes back. */
 char *graft_options_get(const GraftOptions *options, const GraftOption *option);
+/* Whether a line of `concept` that is on is, or is not, one of regularisation images. */
+gboolean graft_options_have_concept(const GraftOptions *options, gboolean is_regularisation);
+gboolean graft_options_have_regularisation(const GraftOptions *options);
+
 gboolean graft_options_is_default(const GraftOptions *options, const GraftOption *option);
 
 /* The text of a GRAFT_OPTION_CHOICE for @value. */

@@ -78,6 +78,13 @@ graft_options_find_missing(const GraftOptions *options)
   char *missing = NULL;
 
   g_clear_pointer(&inputs->output, g_free);
+  for (char **line = inputs->concepts, **kept = line; *line != NULL; line++) {
+    g_autofree char *text = g_steal_pointer(line);
+    g_autoptr(GraftConcept) concept = graft_concept_parse(text, NULL, NULL);
+
+    if (!concept->is_off)
+      *kept++ = g_steal_pointer(&text);
+  }
   visit_options(inputs, note_missing, &missing);
   return missing;
 }

@@ -278,8 +278,9 @@ graft_manifest_compare(const char *folder, const GraftCollection *collection,
     [REMOVED] = _("Images removed since the checkpoint"),
     [EDITED] = _("Images changed since the checkpoint"),
     [RECAPTIONED] = _("Captions changed since the checkpoint"),
-    [RECONFIGURED] = _("Images with another mask, reference image, trigger word, bucket, weight or "
-                       "number of repeats"),
+    [RECONFIGURED] =
+      _("Images with another crop, trim, mask, reference image, trigger word, bucket, weight or "
+        "number of repeats"),
   };
   g_autoptr(json_t) manifest = read_manifest(folder), before = list_entries(manifest),
                     now = json_array();

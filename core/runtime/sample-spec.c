@@ -61,7 +61,7 @@ refuse_reference(const GraftModel *model, GError **error)
 /* With a @bucket, the reference is scaled to that, as in training. */
 static gboolean
 add_reference(GraftSampleSpec *spec, const GraftOptions *options, const GraftModel *model,
-              const char *path, const GraftSize *bucket, GError **error)
+              const char *path, const GraftCrop *given, GError **error)
 {
   GraftBatchShape *shape = &spec->shape;
 
@@ -77,7 +77,7 @@ add_reference(GraftSampleSpec *spec, const GraftOptions *options, const GraftMod
     return FALSE;
 
   GraftSize usual = size_like(image->size, options, model);
-  GraftCrop crop = bucket != NULL             ? graft_bucket_crop(image->size, *bucket, NULL)
+  GraftCrop crop = given != NULL              ? *given
                    : model->scales_references ? graft_bucket_crop(image->size, usual, NULL)
                                               : fit_reference(image->size, model->latents.multiple);
   if (crop.size.width == 0 || crop.size.height == 0)
@@ -123,7 +123,8 @@ add_first_frame(GraftSampleSpec *spec, const GraftOptions *options, const GraftM
   if (path != NULL && (image = load_reference(path, GRAFT_AS_COLOURS, error)) == NULL)
     return FALSE;
 
-  GraftSize size = size_like(image != NULL ? image->size : example->image->size, options, model);
+  GraftSize size = size_like(
+    image != NULL ? image->size : graft_image_file_cropped_size(example->image), options, model);
   float *pixels = g_new(float, 3 * graft_size_pixels(size));
 
   spec->shape.size = size;
@@ -135,8 +136,10 @@ add_first_frame(GraftSampleSpec *spec, const GraftOptions *options, const GraftM
       pixels[i] = CLAMP(roundf((pixels[i] + 1) * 127.5F), 0, 255) / 127.5F - 1;
     return TRUE;
   }
-  return graft_image_file_load_crop(
-    example->image, graft_bucket_crop(example->image->size, size, NULL), 3, pixels, error);
+
+  GraftCrop crop = graft_item_crop(example, example->image, size, FALSE, NULL);
+  crop.start = example->image->curation.trim.first;
+  return graft_image_file_load_crop(example->image, crop, 3, pixels, error);
 }
 
 /* A clip has the proportions of the example, since few are square. */
@@ -148,7 +151,7 @@ set_up_video(GraftSampleSpec *spec, const GraftOptions *options, const GraftMode
       !add_first_frame(spec, options, model, example, error))
     return FALSE;
   if (spec->sources.first_frame == NULL && example != NULL)
-    spec->shape.size = size_like(example->image->size, options, model);
+    spec->shape.size = size_like(graft_image_file_cropped_size(example->image), options, model);
   spec->shape.size.frames = graft_options_square(options).frames;
   return TRUE;
 }
@@ -167,10 +170,10 @@ graft_sample_spec_new(const GraftOptions *options, const GraftModel *model,
 
   gboolean of_example = options->references[0] == NULL && example != NULL;
   for (int i = 0; of_example && i < example->image->n_references; i++) {
-    GraftSize size =
-      graft_item_reference_size(example, example->image->references[i], graft_item_bucket(example));
+    const GraftImageFile *reference = example->image->references[i];
+    GraftCrop crop = graft_item_crop(example, reference, graft_item_bucket(example), FALSE, NULL);
 
-    if (!add_reference(spec, options, model, example->image->references[i]->path, &size, error))
+    if (!add_reference(spec, options, model, reference->path, &crop, error))
       return NULL;
   }
 

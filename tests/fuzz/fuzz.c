@@ -15,6 +15,7 @@ const FuzzTarget fuzz_targets[] = {
   {"captions", fuzz_captions},
   {"animation", fuzz_animation},
   {"tags", fuzz_tags},
+  {"curation", fuzz_curation},
   {0},
 };
 

@@ -39,4 +39,5 @@ gboolean fuzz_import(const char *data, gsize size);
 gboolean fuzz_parquet(const char *data, gsize size);
 gboolean fuzz_captions(const char *data, gsize size);
 gboolean fuzz_tags(const char *data, gsize size);
+gboolean fuzz_curation(const char *data, gsize size);
 gboolean fuzz_animation(const char *data, gsize size);

@@ -49,6 +49,7 @@ static const Flood floods[] = {
   {fuzz_preset, "", "concept=/#\n", "", 1001, FALSE},
   {fuzz_preset, "automatic=", "#;", "", 10000, TRUE},
   {fuzz_preset, "", "key", "=1", 300000, FALSE},
+  {fuzz_curation, "{\"version\":1,\"images\":[", "0,", "0]}", 1000000, FALSE},
   {fuzz_import, "datasets=", "[", "", 100000, FALSE},
   {fuzz_import, "datasets=[]\n", "a.", "b=1", 100000, FALSE},
   {fuzz_import, "datasets=[]\na=[", "0,", "]", 200000, FALSE},

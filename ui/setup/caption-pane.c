@@ -75,7 +75,9 @@ show_length(GraftCaptionPane *self, const GraftVideo *video)
   if (model != NULL && graft_model_is_video(model) && view->frames > 0 && view->frame_rate > 0 &&
       graft_frame_buckets_make(view->frame_buckets, view->frames, model->video.step, &buckets,
                                NULL)) {
-    int length = graft_video_clip_length(video, view->retime ? (float) view->frame_rate : 0);
+    int length =
+      graft_video_clip_span(video, (GraftTrim){0}, view->retime ? (float) view->frame_rate : 0)
+        .count;
     int frames = graft_frame_buckets_fit(&buckets, length);
 
     if (frames > 0)

@@ -38,7 +38,7 @@ graft_augment_none(const GraftItem *item)
 static int
 choose_start(const GraftAugmentedItem *self, const GraftOptions *options, GraftRandom rng)
 {
-  int spare = self->bucketed.item->length - graft_size_frames(self->bucketed.bucket);
+  int spare = self->bucketed.item->span.count - graft_size_frames(self->bucketed.bucket);
 
   if (options->clip_window == GRAFT_WINDOW_START)
     return 0;
@@ -47,7 +47,6 @@ choose_start(const GraftAugmentedItem *self, const GraftOptions *options, GraftR
            : graft_video_clip_start(spare, self->variant, count_variants(options), rng);
 }
 
-/* All crops share one random stream, so a reference image of its target's shape stays aligned. */
 GraftCrop
 graft_augmented_crop(const GraftAugmentedItem *self, const GraftImageFile *image,
                      const GraftOptions *options)
@@ -60,16 +59,13 @@ graft_augmented_crop(const GraftAugmentedItem *self, const GraftImageFile *image
                                options->augment);
 
   const GraftItem *item = self->bucketed.item;
-  gboolean is_random = self->variant >= 0 && options->crop == GRAFT_CROP_RANDOM &&
-                       graft_item_is_shaped_like(item, image);
-  GraftSize size = image == item->image
-                     ? self->bucketed.bucket
-                     : graft_item_reference_size(item, image, self->bucketed.bucket);
-  GraftCrop crop = graft_bucket_crop(image->size, size, is_random ? &rng : NULL);
+  gboolean is_random = self->variant >= 0 && options->crop != GRAFT_CROP_CENTER;
+  GraftCrop crop = graft_item_crop(item, image, self->bucketed.bucket,
+                                   options->crop == GRAFT_CROP_SUBJECT, is_random ? &rng : NULL);
 
   crop.flip = options->flip && self->variant % 2 == 1;
   if (image->video != NULL) {
-    crop.start = choose_start(self, options, rng);
+    crop.start = item->span.first + choose_start(self, options, rng);
     crop.rate = item->rate;
   }
   return crop;

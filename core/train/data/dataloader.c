@@ -357,6 +357,21 @@ put_inputs(GraftDataLoader *self, const Position *at, const GraftAugmentedItem *
   return TRUE;
 }
 
+/* SDXL is told where the window lies, as if the user's crop were the whole file. */
+static GraftSampleInfo
+describe_window(const GraftImageFile *image, GraftCrop crop, float timestep)
+{
+  GraftRect region = graft_rect_scale(graft_image_file_region(image), image->size, crop.scaled);
+  int left = crop.left - region.left;
+
+  return (GraftSampleInfo){
+    .timestep = timestep,
+    .original = graft_image_file_cropped_size(image),
+    .top = MAX(crop.top - region.top, 0),
+    .left = MAX(crop.flip ? region.width - crop.size.width - left : left, 0),
+  };
+}
+
 static gboolean
 fill_sample(GraftDataLoader *self, const Position *at, const GraftAugmentedItem *augmented,
             GError **error)
@@ -371,12 +386,7 @@ fill_sample(GraftDataLoader *self, const Position *at, const GraftAugmentedItem 
 
   batch->captions[sample] = self->captions->pdata[sample];
   batch->weights[sample] = level.weight * weight;
-  batch->info[sample] = (GraftSampleInfo){
-    .timestep = level.timestep,
-    .original = item->image->size,
-    .top = crop.top,
-    .left = crop.flip ? crop.scaled.width - crop.size.width - crop.left : crop.left,
-  };
+  batch->info[sample] = describe_window(item->image, crop, level.timestep);
   self->seen_items[sample] = (GraftSeenItem){item, level.timestep, batch->weights[sample]};
   if (!put_inputs(self, at, augmented, error) ||
       (batch->pixels != NULL && !put_pixels(self, sample, augmented, error)) ||

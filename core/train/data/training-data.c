@@ -34,7 +34,9 @@ add_generated(GraftCollection *regularisation, const GraftOptions *options, GErr
            error, "class-images",
            _("There are no regularisation images in “%s”. Correct --class-images, or set "
              "--class-prompt so that the model generates them."),
-           options->class_images);
+           regularisation->concepts->len > 0
+             ? ((GraftConcept *) regularisation->concepts->pdata[0])->images
+             : options->class_images);
 }
 
 gboolean
@@ -52,10 +54,10 @@ graft_training_data_assemble(GraftTrainingData *self, const GraftOptions *option
       error, folders->len > 1 ? ((GraftDatasetFolder *) folders->pdata[1])->key : "class-prompt",
       "%s", _(format->cannot_combine));
   self->main = new_collection(provider);
-  if (options->class_images != NULL || options->class_prompt != NULL)
+  if (graft_options_have_regularisation(options))
     self->regularisation = new_collection(provider);
   GRAFT_FOR_EACH (GraftDatasetFolder, folder, folders) {
-    gboolean is_regularisation = graft_dataset_folder_is_regularisation(folder);
+    gboolean is_regularisation = folder->concept->is_regularisation;
     GraftDataset *dataset = NULL;
 
     if (!provider.supply(folder, provider.data, &dataset, error))
@@ -63,7 +65,7 @@ graft_training_data_assemble(GraftTrainingData *self, const GraftOptions *option
     if (dataset != NULL)
       graft_collection_add(is_regularisation ? self->regularisation : self->main,
                            g_steal_pointer(&folder->concept), dataset,
-                           is_regularisation ? most : G_MAXUINT);
+                           is_regularisation ? most - self->regularisation->items->len : G_MAXUINT);
   }
   return self->regularisation == NULL || add_generated(self->regularisation, options, error);
 }
@@ -74,11 +76,11 @@ static gboolean
 scan_folder(const GraftDatasetFolder *folder, gconstpointer progress, GraftDataset **dataset,
             GError **error)
 {
-  if (graft_dataset_folder_is_regularisation(folder) &&
-      !g_file_test(folder->folders.images, G_FILE_TEST_EXISTS))
+  gboolean is_class_images = g_str_equal(folder->key, "class-images");
+
+  if (is_class_images && !g_file_test(folder->folders.images, G_FILE_TEST_EXISTS))
     return TRUE;
-  if (graft_dataset_folder_is_regularisation(folder) &&
-      !graft_check_image_folder(folder->folders.images, "class-images", error))
+  if (is_class_images && !graft_check_image_folder(folder->folders.images, "class-images", error))
     return FALSE;
   *dataset = graft_dataset_scan(folder->folders, progress, error);
   return *dataset != NULL;

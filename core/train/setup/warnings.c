@@ -221,18 +221,17 @@ warn_of_sizes(const GraftCollection *collection, GPtrArray *warnings)
 
   GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
     const GraftImageFile *image = item->image;
-    GraftSize bucket = graft_item_bucket(item);
+    GraftSize size = graft_image_file_cropped_size(image), bucket = graft_item_bucket(item);
 
-    if (image->size.width * MAX_UPSCALING < bucket.width ||
-        image->size.height * MAX_UPSCALING < bucket.height)
+    if (size.width * MAX_UPSCALING < bucket.width || size.height * MAX_UPSCALING < bucket.height)
       g_ptr_array_add(tiny, image->path);
-    if (graft_bucket_kept(image->size, bucket) < GRAFT_LEAST_KEPT)
+    if (graft_bucket_kept(size, bucket) < GRAFT_LEAST_KEPT)
       g_ptr_array_add(narrow, image->path);
     for (int r = 0; r < image->n_references; r++) {
       const GraftImageFile *reference = image->references[r];
 
-      if (graft_bucket_kept(reference->size, graft_item_reference_size(item, reference, bucket)) <
-          GRAFT_LEAST_KEPT)
+      if (graft_bucket_kept(graft_item_is_shaped_like(item, reference) ? size : reference->size,
+                            graft_item_reference_size(item, reference, bucket)) < GRAFT_LEAST_KEPT)
         g_ptr_array_add(narrow, reference->path);
     }
   }

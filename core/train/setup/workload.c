@@ -30,7 +30,7 @@ count_collection(GraftDataCounts *counts, const GraftSetup *setup,
   counts->bucket = graft_size_larger(counts->bucket, collection->largest);
   GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
     const GraftImageFile *image = item->image;
-    gboolean varies = options->crop == GRAFT_CROP_RANDOM ||
+    gboolean varies = options->crop != GRAFT_CROP_CENTER ||
                       (image->video != NULL && options->clip_window != GRAFT_WINDOW_START);
     guint64 variants = MAX(varies ? options->variants : 1, options->flip ? 2 : 1);
 
