@@ -21,6 +21,11 @@
       <default>''</default>
       <summary>The ComfyUI folder that LoRAs are copied into</summary>
     </key>
+    <key name="tile-size" type="i">
+      <range min="80" max="480"/>
+      <default>170</default>
+      <summary>About how wide an image is in the dataset’s grid</summary>
+    </key>
     <key name="caption-command" type="s">
       <default>''</default>
       <summary>The command that was last used to caption images</summary>

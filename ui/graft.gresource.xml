@@ -3,7 +3,29 @@
   <gresource prefix="/app/graft/Graft">
     <file>style.css</file>
     <file alias="icons/scalable/apps/app.graft.Graft.svg">icons/app.graft.Graft.svg</file>
+    <file alias="icons/scalable/actions/graft-blurred-symbolic.svg">icons/actions/graft-blurred-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-brush-symbolic.svg">icons/actions/graft-brush-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-eraser-symbolic.svg">icons/actions/graft-eraser-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-filter-symbolic.svg">icons/actions/graft-filter-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-invert-symbolic.svg">icons/actions/graft-invert-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-loss-symbolic.svg">icons/actions/graft-loss-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-outlier-symbolic.svg">icons/actions/graft-outlier-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-similar-symbolic.svg">icons/actions/graft-similar-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-wand-symbolic.svg">icons/actions/graft-wand-symbolic.svg</file>
     <file>caches.ui</file>
+    <file>dataset/caption-tools.ui</file>
+    <file>dataset/concept-editor.ui</file>
+    <file>dataset/concept-panel.ui</file>
+    <file>dataset/crop-tool.ui</file>
+    <file>dataset/editor.ui</file>
+    <file>dataset/encoding-bar.ui</file>
+    <file>dataset/grid.ui</file>
+    <file>dataset/mask-tool.ui</file>
+    <file>dataset/pane.ui</file>
+    <file>dataset/step.ui</file>
+    <file>dataset/trim-bar.ui</file>
+    <file>dataset/viewer.ui</file>
+    <file>dataset/work-bar.ui</file>
     <file>home.ui</file>
     <file>importing.ui</file>
     <file>robot/dataset-page.ui</file>
@@ -16,14 +38,8 @@
     <file>run/sample-view.ui</file>
     <file>run/status.ui</file>
     <file>run/viewer.ui</file>
-    <file>setup/caption-pane.ui</file>
-    <file>setup/caption-tools.ui</file>
-    <file>setup/concept-editor.ui</file>
-    <file>setup/concept-panel.ui</file>
-    <file>setup/dataset-step.ui</file>
     <file>setup/device-step.ui</file>
     <file>setup/download-panel.ui</file>
-    <file>setup/encoding-bar.ui</file>
     <file>setup/folder-button.ui</file>
     <file>setup/forecast-panel.ui</file>
     <file>setup/goal-step.ui</file>

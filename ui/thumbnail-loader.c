@@ -1,9 +1,6 @@
 #include "thumbnail-loader.h"
 
 #include "io/image/animation.h"
-#include "io/video/video.h"
-
-#include <math.h>
 
 /* Of the start of a video. */
 #define PREVIEW_RATE 12.0
@@ -12,11 +9,9 @@
 static GraftImage *
 shrink(GraftImage *image, int longest)
 {
-  double scale = (double) longest / MAX(image->size.width, image->size.height);
-  GraftSize size = {MAX((int) lround(image->size.width * scale), 1),
-                    MAX((int) lround(image->size.height * scale), 1), 0};
+  GraftSize size = graft_size_fit(image->size, longest);
 
-  if (scale >= 1)
+  if (graft_size_pixels(size) == graft_size_pixels(image->size))
     return graft_image_ref(image);
 
   g_autofree float *values = g_new(float, 3 * graft_size_pixels(size));
@@ -60,7 +55,7 @@ load_video(const char *path, int enough, gboolean moves)
         (GraftVideoRequest){frames, strip.count, enough, add_frame, &strip, .cancellable = NULL},
         NULL))
     g_clear_pointer(&strip.image, graft_image_unref);
-  return (GraftThumbnailData){strip.image, PREVIEW_RATE, video->size};
+  return (GraftThumbnailData){strip.image, PREVIEW_RATE};
 }
 
 /* What moves is kept at half the detail: it has many frames, and motion hides the difference. */
@@ -76,7 +71,14 @@ graft_thumbnail_data_load(const char *path, int detail, gboolean moves)
     return loaded;
   }
 
-  g_autoptr(GraftImage) image = graft_image_load(path, detail, &loaded.full, NULL);
+  g_autoptr(GraftImage) image = graft_image_load(path, detail, NULL, NULL);
   loaded.image = image != NULL ? shrink(image, detail) : NULL;
   return loaded;
+}
+
+GraftImage *
+graft_thumbnail_frame_load(const GraftVideo *video, int frame, int detail)
+{
+  g_autoptr(GraftImage) image = graft_video_read_frame(video, frame, detail, NULL);
+  return image != NULL ? shrink(image, detail) : NULL;
 }

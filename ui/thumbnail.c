@@ -1,22 +1,19 @@
 #include "thumbnail.h"
 
 #include "base/background.h"
-#include "dataset/bucket.h"
+#include "drawing.h"
 #include "thumbnail-loader.h"
 
 #include <math.h>
 
-#define LOADERS 2
 #define LARGEST 2048
 #define GLANCE_MS 200 /* between looks at whether it has come into view */
 
 struct _GraftThumbnail {
   GtkWidget parent;
-  int resolution;
   char *path, *tag;
   GdkTexture *texture;
-  GraftSize full; /* of the file's image */
-  gboolean broken, warned;
+  gboolean broken, warned, is_requested;
   GCancellable *loading;
 
   GraftImage *clip; /* NULL unless what is shown has frames */
@@ -33,9 +30,8 @@ static guint advanced_signal;
 typedef struct {
   char *path;
   int detail;
-  guint64 serial;
   gboolean moves;
-  GraftThumbnailData loaded; /* whose image is the task's result */
+  GraftThumbnailData loaded;
 } Load;
 
 static int
@@ -51,19 +47,15 @@ static void
 load_free(gpointer data)
 {
   g_free(((Load *) data)->path);
+  g_clear_pointer(&((Load *) data)->loaded.image, graft_image_unref);
   g_free(data);
 }
 
 static void
-load_in_thread(gpointer data, gpointer unused)
+load_in_thread(gpointer data, GCancellable *cancellable)
 {
-  g_autoptr(GTask) task = data;
-  Load *load = g_task_get_task_data(task);
-
-  if (g_task_return_error_if_cancelled(task))
-    return;
+  Load *load = data;
   load->loaded = graft_thumbnail_data_load(load->path, load->detail, load->moves);
-  g_task_return_pointer(task, load->loaded.image, (GDestroyNotify) graft_image_unref);
 }
 
 static void
@@ -174,51 +166,25 @@ graft_thumbnail_moment(GtkWidget *thumbnail)
 }
 
 static void
-on_loaded(GObject *source, GAsyncResult *result, gpointer data)
+on_loaded(gpointer owner, gpointer data)
 {
-  g_autoptr(GError) error = NULL;
-  g_autoptr(GraftImage) image = g_task_propagate_pointer(G_TASK(result), &error);
-  GraftThumbnail *self = data;
+  GraftThumbnail *self = owner;
+  const GraftThumbnailData *loaded = &((const Load *) data)->loaded;
 
-  if (error != NULL) /* cancelled, and the widget may be gone */
-    return;
-
-  const GraftThumbnailData *loaded = &((const Load *) g_task_get_task_data(G_TASK(result)))->loaded;
-  self->full = loaded->full;
-  self->broken = image == NULL;
-  show_image(self, image, loaded->rate);
+  self->broken = loaded->image == NULL;
+  show_image(self, loaded->image, loaded->rate);
 }
 
-/* What was asked for last is most likely still in view. */
-static int
-newest_first(const void *a, const void *b, gpointer unused)
-{
-  const Load *first = g_task_get_task_data((GTask *) a),
-             *second = g_task_get_task_data((GTask *) b);
-  return first->serial > second->serial ? -1 : 1;
-}
-
-/* A grid keeps hundreds of cells ready that nobody sees. Only one that is drawn loads its file. */
+/* A list keeps hundreds of rows ready that nobody sees. Only one that is drawn loads its file. */
 static void
 start_loading(GraftThumbnail *self)
 {
-  static GThreadPool *pool;
-  static guint64 serial;
-
-  if (pool == NULL) {
-    pool = g_thread_pool_new(load_in_thread, NULL, LOADERS, FALSE, NULL);
-    g_thread_pool_set_sort_function(pool, newest_first, NULL);
-  }
-  self->loading = g_cancellable_new();
-
+  static const GraftBackground kind = {load_in_thread, on_loaded, load_free, .is_queued = TRUE};
   int detail = gtk_widget_get_vexpand(GTK_WIDGET(self)) ? LARGEST : 2 * side_of(GTK_WIDGET(self));
-  GTask *task = g_task_new(NULL, self->loading, on_loaded, self);
-  g_task_set_task_data(task,
-                       g_memdup2(&(Load){g_strdup(self->path), detail, serial++,
-                                         self->playback != GRAFT_FIRST_FRAME, .loaded = {0}},
-                                 sizeof(Load)),
-                       load_free);
-  g_thread_pool_push(pool, task, NULL);
+  Load load = {g_strdup(self->path), detail, self->playback != GRAFT_FIRST_FRAME, .loaded = {0}};
+
+  self->is_requested = TRUE;
+  graft_background_start(self, &self->loading, &kind, g_memdup2(&load, sizeof load));
 }
 
 static void
@@ -226,7 +192,7 @@ forget_path(GraftThumbnail *self)
 {
   graft_background_cancel(&self->loading);
   g_clear_pointer(&self->path, g_free);
-  self->broken = FALSE;
+  self->broken = self->is_requested = FALSE;
 }
 
 void
@@ -271,14 +237,6 @@ graft_thumbnail_show_references(GtkWidget *box, GStrv paths, int side, gboolean 
   gtk_widget_set_visible(box, gtk_widget_get_first_child(box) != NULL);
 }
 
-void
-graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution)
-{
-  if (GRAFT_THUMBNAIL(thumbnail)->resolution != resolution)
-    gtk_widget_queue_draw(thumbnail);
-  GRAFT_THUMBNAIL(thumbnail)->resolution = resolution;
-}
-
 static void
 describe(GraftThumbnail *self)
 {
@@ -311,74 +269,6 @@ graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned)
 }
 
 static void
-dim_margins(GraftThumbnail *self, GtkSnapshot *snapshot, graphene_rect_t frame)
-{
-  GraftCrop crop =
-    graft_bucket_crop(self->full, graft_bucket_for(self->full, self->resolution), NULL);
-  float side = frame.size.width * (float) crop.left / (float) crop.scaled.width;
-  float top = frame.size.height * (float) crop.top / (float) crop.scaled.height;
-  GdkRGBA shade = {0, 0, 0, 0.6F};
-
-  if (side + top > 0)
-    gtk_snapshot_append_border(snapshot, &(GskRoundedRect){.bounds = frame},
-                               (float[]){top, side, top, side},
-                               (GdkRGBA[]){shade, shade, shade, shade});
-}
-
-static void
-draw_icon(GtkWidget *widget, GtkSnapshot *snapshot, const char *name, graphene_rect_t place,
-          GdkRGBA colour)
-{
-  GtkIconTheme *theme = gtk_icon_theme_get_for_display(gtk_widget_get_display(widget));
-  g_autoptr(GtkIconPaintable) icon =
-    gtk_icon_theme_lookup_icon(theme, name, NULL, (int) place.size.width,
-                               gtk_widget_get_scale_factor(widget), GTK_TEXT_DIR_NONE, 0);
-
-  gtk_snapshot_save(snapshot);
-  gtk_snapshot_translate(snapshot, &place.origin);
-  gtk_symbolic_paintable_snapshot_symbolic(GTK_SYMBOLIC_PAINTABLE(icon), snapshot, place.size.width,
-                                           place.size.height,
-                                           (GdkRGBA[]){colour, colour, colour, colour}, 4);
-  gtk_snapshot_restore(snapshot);
-}
-
-static void
-draw_badge(GtkWidget *widget, GtkSnapshot *snapshot, float width)
-{
-  GskRoundedRect disc;
-
-  gtk_snapshot_push_rounded_clip(
-    snapshot,
-    gsk_rounded_rect_init_from_rect(&disc, &GRAPHENE_RECT_INIT(width - 28, 4, 24, 24), 12));
-  gtk_snapshot_append_color(snapshot, &(GdkRGBA){0.96F, 0.76F, 0.07F, 1}, &disc.bounds);
-  gtk_snapshot_pop(snapshot);
-  draw_icon(widget, snapshot, "dialog-warning-symbolic", GRAPHENE_RECT_INIT(width - 24, 7, 16, 16),
-            (GdkRGBA){0, 0, 0, 0.8F});
-}
-
-static void
-draw_tag(GtkWidget *widget, GtkSnapshot *snapshot, const char *tag, float bottom)
-{
-  g_autoptr(PangoLayout) layout = gtk_widget_create_pango_layout(widget, tag);
-  g_autoptr(PangoAttrList) attributes = pango_attr_list_new();
-  GskRoundedRect pill;
-  int width = 0, height = 0;
-
-  pango_attr_list_insert(attributes, pango_attr_scale_new(PANGO_SCALE_SMALL));
-  pango_layout_set_attributes(layout, attributes);
-  pango_layout_get_pixel_size(layout, &width, &height);
-  gtk_snapshot_save(snapshot);
-  gtk_snapshot_translate(snapshot, &GRAPHENE_POINT_INIT(10, bottom - 5 - (float) height));
-  gtk_snapshot_push_rounded_clip(
-    snapshot,
-    gsk_rounded_rect_init_from_rect(&pill, &GRAPHENE_RECT_INIT(-6, -1, width + 12, height + 2), 8));
-  gtk_snapshot_append_color(snapshot, &(GdkRGBA){0, 0, 0, 0.7F}, &pill.bounds);
-  gtk_snapshot_pop(snapshot);
-  gtk_snapshot_append_layout(snapshot, layout, &(GdkRGBA){1, 1, 1, 1});
-  gtk_snapshot_restore(snapshot);
-}
-
-static void
 draw_image(GraftThumbnail *self, GtkSnapshot *snapshot, float width, float height)
 {
   float aspect = (float) gdk_paintable_get_intrinsic_aspect_ratio(GDK_PAINTABLE(self->texture));
@@ -388,8 +278,6 @@ draw_image(GraftThumbnail *self, GtkSnapshot *snapshot, float width, float heigh
                        ceilf(shown), ceilf(shown / aspect));
 
   gtk_snapshot_append_texture(snapshot, self->texture, &frame);
-  if (self->resolution > 0 && self->full.width > 0)
-    dim_margins(self, snapshot, frame);
 }
 
 static void
@@ -399,7 +287,7 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
   float width = (float) gtk_widget_get_width(widget),
         height = (float) gtk_widget_get_height(widget);
 
-  if (self->path != NULL && self->loading == NULL)
+  if (self->path != NULL && !self->is_requested)
     start_loading(self);
   if (self->clip != NULL && self->playback == GRAFT_PLAYING && self->timeout == 0)
     await_next_frame(self);
@@ -409,14 +297,15 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
     GdkRGBA faint = graft_text_colour(widget);
 
     faint.alpha *= 0.3F;
-    draw_icon(widget, snapshot,
-              self->broken ? "image-missing-symbolic" : "image-x-generic-symbolic",
-              GRAPHENE_RECT_INIT(floorf(width / 2) - 12, floorf(height / 2) - 12, 24, 24), faint);
+    graft_draw_icon(
+      widget, snapshot, self->broken ? "image-missing-symbolic" : "image-x-generic-symbolic",
+      GRAPHENE_RECT_INIT(floorf(width / 2) - 12, floorf(height / 2) - 12, 24, 24), faint);
   }
   if (self->tag != NULL)
-    draw_tag(widget, snapshot, self->tag, height);
+    graft_draw_tag(widget, snapshot, self->tag, GRAPHENE_RECT_INIT(0, 0, width, height));
   if (self->warned)
-    draw_badge(widget, snapshot, width);
+    graft_draw_badge(widget, snapshot, "dialog-warning-symbolic", (GdkRGBA) GRAFT_WARNING_YELLOW,
+                     &width);
 }
 
 static void

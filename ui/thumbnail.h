@@ -34,11 +34,8 @@ double graft_thumbnail_moment(GtkWidget *thumbnail);
  * is hidden while it has none. */
 void graft_thumbnail_show_references(GtkWidget *box, GStrv paths, int side, gboolean large);
 
-/* Marks its corner. A grid has hundreds of cells, so this is no widget of its own. */
+/* Marks its corner. A list has hundreds of rows, so this is no widget of its own. */
 void graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned);
 
 /* A word or two in the opposite corner, or NULL. */
 void graft_thumbnail_show_tag(GtkWidget *thumbnail, const char *tag);
-
-/* Dims what a centred crop for @resolution would cut away. 0 dims nothing. */
-void graft_thumbnail_show_crop(GtkWidget *thumbnail, int resolution);

@@ -1,5 +1,5 @@
-/* A vertical box that is laid out by a template, and that shows one subject: a draft, a run or the
- * queue. The views inside its template get the same subject.
+/* A vertical box that is laid out by a template, and that shows one subject: a draft, a run, a
+ * browser or the queue. The views inside its template get the same subject.
  *
  * Templates leave out what is the same throughout the window:
  * - A GraftVBox is a vertical GtkBox.
@@ -22,6 +22,7 @@ typedef struct {
     gpointer subject;
     GraftDraft *draft;
     GraftRun *run;
+    struct _GraftBrowser *browser;
   };
 } GraftView;
 

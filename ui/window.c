@@ -57,7 +57,7 @@ has_unsaved_draft(const GraftWindow *self)
 {
   const GraftDraft *draft =
     self->wizard != NULL ? graft_wizard_draft(GRAFT_WIZARD(self->wizard)) : NULL;
-  return draft != NULL && (draft->unsaved || draft->dataset->captioning);
+  return draft != NULL && (draft->unsaved || graft_dataset_store_is_working(draft->dataset));
 }
 
 static void

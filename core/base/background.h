@@ -11,6 +11,9 @@ typedef struct {
   /* In place of @work. @done then takes its result, rather than the data. */
   gpointer (*load)(gconstpointer data);
   GDestroyNotify free_result;
+
+  /* For what comes by the hundred, such as thumbnails: a few threads do it, the newest first. */
+  gboolean is_queued;
 } GraftBackground;
 
 /* Cancels what is in *@pending and puts the new request there, until it is done. @owner, an object

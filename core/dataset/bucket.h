@@ -12,11 +12,6 @@ GraftSize graft_bucket_for(GraftSize image, int resolution);
  * middle if that is NULL. */
 GraftCrop graft_bucket_crop(GraftSize image, GraftSize bucket, const GraftRandom *rng);
 
-/* A part of an image. Where it is optional, a width of 0 means none. */
-typedef struct {
-  int left, top, width, height;
-} GraftRect;
-
 /* Where @rect of an image lies once that is scaled @from one size @to another. */
 GraftRect graft_rect_scale(GraftRect rect, GraftSize from, GraftSize to);
 

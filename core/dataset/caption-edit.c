@@ -5,24 +5,13 @@
 
 #include <glib/gstdio.h>
 
-typedef struct {
-  GraftCaption before;
-  char *after;
-} Change;
-
-struct GraftCaptionEditor {
-  GPtrArray *undo; /* a GArray of Change for each edit; only the last may be empty */
-  GArray *unsaved; /* Change */
-};
-
 GraftCaption
 graft_caption_open(const GraftImageFile *image, const char *encoding)
 {
   gboolean has_file = g_file_test(image->caption_file, G_FILE_TEST_EXISTS);
 
   return (GraftCaption){g_strdup(image->own_caption), g_strdup(image->caption_file),
-                        has_file ? NULL : g_strdup(image->own_caption), g_strdup(image->path),
-                        encoding};
+                        has_file ? NULL : g_strdup(image->own_caption), encoding};
 }
 
 void
@@ -31,131 +20,13 @@ graft_caption_clear(GraftCaption *caption)
   g_free(caption->text);
   g_free(caption->file);
   g_free(caption->listed);
-  g_free(caption->image);
 }
 
-static void
-change_clear(gpointer change)
+GraftCaption
+graft_caption_copy(const GraftCaption *caption)
 {
-  graft_caption_clear(&((Change *) change)->before);
-  g_free(((Change *) change)->after);
-}
-
-static GArray *
-new_changes(void)
-{
-  GArray *changes = g_array_new(FALSE, FALSE, sizeof(Change));
-
-  g_array_set_clear_func(changes, change_clear);
-  return changes;
-}
-
-static void
-add_change(GArray *changes, const GraftCaption *caption, const char *before, const char *after)
-{
-  GraftCaption copy = {g_strdup(before), g_strdup(caption->file), g_strdup(caption->listed),
-                       g_strdup(caption->image), caption->encoding};
-
-  g_array_append_vals(changes, &(Change){copy, g_strdup(after)}, 1);
-}
-
-static GArray *
-last_edit(const GraftCaptionEditor *editor)
-{
-  return editor->undo->pdata[editor->undo->len - 1];
-}
-
-GraftCaptionEditor *
-graft_caption_editor_new(void)
-{
-  GraftCaptionEditor editor = {g_ptr_array_new_with_free_func((GDestroyNotify) g_array_unref),
-                               new_changes()};
-
-  graft_caption_editor_begin(&editor);
-  return g_memdup2(&editor, sizeof editor);
-}
-
-void
-graft_caption_editor_free(GraftCaptionEditor *editor)
-{
-  g_ptr_array_unref(editor->undo);
-  g_array_unref(editor->unsaved);
-  g_free(editor);
-}
-
-void
-graft_caption_editor_begin(GraftCaptionEditor *editor)
-{
-  if (editor->undo->len == 0 || last_edit(editor)->len > 0)
-    g_ptr_array_add(editor->undo, new_changes());
-}
-
-gboolean
-graft_caption_editor_set(GraftCaptionEditor *editor, GraftCaption *caption, const char *text)
-{
-  g_autofree char *trimmed = g_strstrip(g_strdup(text));
-
-  if (caption->text == NULL || g_str_equal(trimmed, caption->text) ||
-      strlen(trimmed) >= GRAFT_MAX_TEXT_BYTES)
-    return FALSE;
-  add_change(last_edit(editor), caption, caption->text, trimmed);
-  add_change(editor->unsaved, caption, caption->text, trimmed);
-  g_free(caption->text);
-  caption->text = g_steal_pointer(&trimmed);
-  return TRUE;
-}
-
-gboolean
-graft_caption_editor_rewrite(GraftCaptionEditor *editor, GraftCaption *caption,
-                             const char *inherited, const char *old, const char *text)
-{
-  const char *before = caption->text != NULL && *caption->text != '\0' ? caption->text : inherited;
-  g_autoptr(GString) after = g_string_new(before);
-
-  if (old != NULL && *old != '\0')
-    g_string_replace(after, old, text, 0);
-  else if (old == NULL && !g_str_has_prefix(after->str, text))
-    g_string_prepend(after, text);
-  /* A caption that stays the same goes on inheriting. */
-  return g_strcmp0(after->str, before) != 0 &&
-         graft_caption_editor_set(editor, caption, after->str);
-}
-
-gboolean
-graft_caption_editor_can_undo(const GraftCaptionEditor *editor)
-{
-  return editor->undo->len > 1 || last_edit(editor)->len > 0;
-}
-
-void
-graft_caption_editor_undo(GraftCaptionEditor *editor, GHashTable *captions)
-{
-  guint unsaved = editor->unsaved->len;
-
-  while (editor->unsaved->len == unsaved && editor->undo->len > 0) {
-    g_autoptr(GArray) edit = g_ptr_array_steal_index(editor->undo, editor->undo->len - 1);
-
-    for (guint i = edit->len; i-- > 0;) {
-      const Change *change = &g_array_index(edit, Change, i);
-      GraftCaption *caption = g_hash_table_lookup(captions, change->before.image);
-
-      if (caption == NULL || g_strcmp0(caption->text, change->after) != 0)
-        continue;
-      g_free(caption->text);
-      caption->text = g_strdup(change->before.text);
-      add_change(editor->unsaved, &change->before, change->after, change->before.text);
-    }
-  }
-  graft_caption_editor_begin(editor);
-}
-
-GArray *
-graft_caption_editor_take_changes(GraftCaptionEditor *editor)
-{
-  GArray *changes = editor->unsaved;
-
-  editor->unsaved = new_changes();
-  return changes;
+  return (GraftCaption){g_strdup(caption->text), g_strdup(caption->file), g_strdup(caption->listed),
+                        caption->encoding};
 }
 
 static char *
@@ -169,31 +40,96 @@ read_caption(const GraftCaption *caption)
   return text != NULL ? g_strstrip(text) : NULL;
 }
 
-static gboolean
-save_change(const Change *change, GError **error)
+gboolean
+graft_caption_save(const GraftCaption *before, const char *text, GError **error)
 {
-  const char *path = change->before.file;
-  g_autofree char *text = g_strconcat(change->after, *change->after != '\0' ? "\n" : "", NULL);
-  g_autofree char *found = read_caption(&change->before);
+  g_autofree char *line = g_strconcat(text, *text != '\0' ? "\n" : "", NULL);
+  g_autofree char *found = read_caption(before);
 
-  if (g_strcmp0(found, change->after) == 0) /* two images may share one file */
+  if (g_strcmp0(found, text) == 0) /* two images may share one file */
     return TRUE;
-  if (g_strcmp0(found, change->before.text) != 0)
+  if (g_strcmp0(found, before->text) != 0)
     return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),
-                        path);
-  if (g_strcmp0(change->after, change->before.listed) == 0) {
-    g_unlink(path); /* which leaves the folder as it was found */
+                        before->file);
+  if (g_strcmp0(text, before->listed) == 0) {
+    g_unlink(before->file); /* which leaves the folder as it was found */
     return TRUE;
   }
-  return graft_file_write(path, text, strlen(text), error);
+  return graft_file_write(before->file, line, strlen(line), error);
 }
 
-gboolean
-graft_caption_changes_save(const GArray *changes, GError **error)
+static char *
+fold_tag(const char *tag)
 {
-  gboolean ok = TRUE;
+  return g_strstrip(g_utf8_casefold(tag, -1));
+}
 
-  for (guint i = 0; i < changes->len; i++)
-    ok &= save_change(&g_array_index(changes, Change, i), ok ? error : NULL);
-  return ok;
+static gboolean
+has_tag(const char *list, const char *tag)
+{
+  g_auto(GStrv) tags = g_strsplit_set(list, ",\n", -1);
+  g_autofree char *wanted = fold_tag(tag);
+  gboolean is_found = FALSE;
+
+  for (char **each = tags; !is_found && *each != NULL; each++) {
+    g_autofree char *folded = fold_tag(*each);
+
+    is_found = *folded != '\0' && g_str_equal(folded, wanted);
+  }
+  return is_found;
+}
+
+static void
+add_tags(GString *caption, const char *list)
+{
+  g_auto(GStrv) tags = g_strsplit(list, ",", -1);
+
+  for (char **tag = tags; *tag != NULL; tag++) {
+    if (*g_strstrip(*tag) == '\0' || has_tag(caption->str, *tag))
+      continue;
+    if (caption->len > 0)
+      g_string_append(caption, g_str_has_suffix(caption->str, ",") ? " " : ", ");
+    g_string_append(caption, *tag);
+  }
+}
+
+/* The other tags keep their spacing. */
+static char *
+remove_tags(const char *caption, const char *list)
+{
+  g_auto(GStrv) lines = g_strsplit(caption, "\n", -1);
+
+  for (char **line = lines; *line != NULL; line++) {
+    g_auto(GStrv) tags = g_strsplit(*line, ",", -1);
+    GString *kept = g_string_new(NULL);
+
+    for (char **tag = tags; *tag != NULL; tag++)
+      if (!has_tag(list, *tag))
+        g_string_append_printf(kept, kept->len > 0 ? ",%s" : "%s",
+                               kept->len == 0 && tag > tags ? g_strchug(*tag) : *tag);
+    g_free(*line);
+    *line = g_string_free(kept, FALSE);
+  }
+  return g_strjoinv("\n", lines);
+}
+
+char *
+graft_caption_rewrite(const char *caption, GraftRewrite rewrite)
+{
+  const char *text = rewrite.text;
+  g_autofree char *ending = g_strchomp(g_strdup(text));
+
+  if (rewrite.kind == GRAFT_REWRITE_REMOVE_TAGS)
+    return remove_tags(caption, text);
+
+  GString *result = g_string_new(caption);
+  if (rewrite.kind == GRAFT_REWRITE_PREFIX && !g_str_has_prefix(caption, text))
+    g_string_prepend(result, text);
+  else if (rewrite.kind == GRAFT_REWRITE_SUFFIX && !g_str_has_suffix(caption, ending))
+    g_string_append(result, ending + (*caption == '\0' ? strspn(ending, ", ") : 0));
+  else if (rewrite.kind == GRAFT_REWRITE_ADD_TAGS)
+    add_tags(result, text);
+  else if (rewrite.kind == GRAFT_REWRITE_REPLACE && *text != '\0')
+    g_string_replace(result, text, rewrite.replacement, 0);
+  return g_string_free(result, FALSE);
 }

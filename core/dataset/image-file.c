@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "dataset/cache.h"
 #include "dataset/dataset.h"
+#include "io/image/mask.h"
 
 #include <glib/gstdio.h>
 #include <math.h>
@@ -39,25 +40,16 @@ digest_of(const GraftImageFile *image, GBytes *content)
   return image->is_in_alpha ? graft_digest_add_text(digest, "alpha") : digest;
 }
 
-/* Whether the red channel is @level throughout, or with −1 any one level. */
-static gboolean
-is_flat(const GraftImage *image, int level)
-{
-  for (gsize i = 0; i < graft_size_pixels(image->size); i++)
-    if (image->pixels[3 * i] != (level >= 0 ? level : image->pixels[0]))
-      return FALSE;
-  return TRUE;
-}
-
+/* Of the pixels whose red is @level or more. */
 static GraftRect
-find_subject(const GraftImage *mask)
+find_bounds(const GraftImage *mask, int level)
 {
   int left = mask->size.width, top = mask->size.height, right = 0, bottom = 0;
   const guint8 *red = mask->pixels;
 
   for (int y = 0; y < mask->size.height; y++) {
     for (int x = 0; x < mask->size.width; x++, red += 3) {
-      if (*red < 128)
+      if (*red < level)
         continue;
       left = MIN(left, x);
       top = MIN(top, y);
@@ -71,16 +63,12 @@ find_subject(const GraftImage *mask)
 static void
 inspect_mask(GraftImageFile *mask, GBytes *content)
 {
-  g_autoptr(GraftImage) weights = graft_image_decode(content, GRAFT_AS_WEIGHTS, 0, NULL, NULL);
+  g_autoptr(GraftImage) weights = graft_mask_decode_weights(content, &mask->is_in_alpha, NULL);
 
-  if (weights != NULL && is_flat(weights, 0)) {
-    graft_image_unref(weights);
-    weights = graft_image_decode(content, GRAFT_AS_OPACITY, 0, NULL, NULL);
-    mask->is_blank = weights != NULL && is_flat(weights, -1);
-    mask->is_in_alpha = !mask->is_blank;
-  }
-  if (weights != NULL && !mask->is_blank)
-    mask->subject = find_subject(weights);
+  if (weights == NULL)
+    return;
+  mask->subject = find_bounds(weights, 128);
+  mask->is_blank = mask->subject.width == 0 && find_bounds(weights, 1).width == 0;
 }
 
 static GraftDigest

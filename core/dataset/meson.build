@@ -8,6 +8,7 @@ core_sources += files(
   'caption.c',
   'collection.c',
   'concept.c',
+  'crop-edit.c',
   'curated-images.c',
   'curation.c',
   'dataset.c',

@@ -55,6 +55,14 @@ graft_frame_buckets_fit(const GraftFrameBuckets *buckets, int length)
   return 0;
 }
 
+double
+graft_trim_duration(const GraftVideo *video, GraftTrim trim)
+{
+  int last = trim.count > 0 ? trim.first + trim.count - 1 : video->n_frames - 1;
+
+  return graft_video_time(video, last) + video->period - graft_video_time(video, trim.first);
+}
+
 /* graft_video_frame_at() gives a frame from 0.48 periods before its time. */
 GraftTrim
 graft_video_clip_span(const GraftVideo *video, GraftTrim trim, float rate)

@@ -27,6 +27,8 @@ typedef struct {
   int first, count;
 } GraftTrim;
 
+double graft_trim_duration(const GraftVideo *video, GraftTrim trim); /* in seconds */
+
 /* The frames within @trim, counted at @rate a second. A rate of 0 takes every frame as it comes.
  * A short trim may lie between two of them, and then has a count of 0. */
 GraftTrim graft_video_clip_span(const GraftVideo *video, GraftTrim trim, float rate);

@@ -3,10 +3,13 @@
 
 #include "base/background.h"
 #include "dataset/caption.h"
+#include "runs/image-losses.h"
 
 typedef struct {
   char *caption, *folder, *folder_caption;
-  GraftSize size;
+  GraftSize size; /* within its crop */
+  gboolean is_excluded;
+  GraftSize bucket;
   const GraftConcept *concept; /* its first; NULL while the options lag behind the items */
   char *whole;
   int repeats, resolution, tokens;
@@ -89,7 +92,9 @@ graft_inherited_caption(const GraftOptions *options, const GPtrArray *concepts, 
     const GraftConcept *concept = concepts->pdata[i];
 
     if (g_str_equal(concept->images, folder))
-      return graft_caption_inherit(concept->prompt, folder_caption, options->prompt);
+      return graft_caption_inherit(concept->prompt, folder_caption,
+                                   concept->is_regularisation ? options->class_prompt
+                                                              : options->prompt);
   }
   return graft_caption_inherit(NULL, folder_caption, options->prompt);
 }
@@ -99,14 +104,16 @@ count_caption(const Count *task, const GPtrArray *concepts, Entry *entry, GHashT
 {
   const GraftModel *model = *task->model;
   const GraftConcept *concept = entry->concept != NULL ? entry->concept : &(GraftConcept){0};
-  const char *trigger = concept->trigger != NULL ? concept->trigger : task->options->trigger;
+  const char *trigger = concept->trigger != NULL || concept->is_regularisation
+                          ? concept->trigger
+                          : task->options->trigger;
   const char *prompt =
     graft_inherited_caption(task->options, concepts, entry->folder, entry->folder_caption);
   g_auto(GStrv) parts = g_strsplit_set(entry->caption, ",\n", -1);
 
   entry->whole =
     graft_caption_compose(entry->caption, prompt, g_strcmp0(trigger, "") != 0 ? trigger : NULL);
-  for (char **part = parts; *part != NULL; part++)
+  for (char **part = parts; !entry->is_excluded && *part != NULL; part++)
     if (*g_strstrip(*part) != '\0')
       tally(tags, *part);
   if (*entry->caption == '\0' && entry->folder_caption == NULL)
@@ -123,9 +130,11 @@ static void
 count_size(Entry *entry, GHashTable *buckets)
 {
   GraftSize bucket = graft_bucket_for(entry->size, entry->resolution);
-  g_autofree char *name = g_strdup_printf("%d × %d", bucket.width, bucket.height);
+  g_autofree char *name = g_strdup_printf(GRAFT_BUCKET_NAME, bucket.width, bucket.height);
 
-  tally(buckets, name);
+  entry->bucket = bucket;
+  if (!entry->is_excluded)
+    tally(buckets, name);
   if (graft_bucket_crop(entry->size, bucket, NULL).scaled.width > 1.5 * entry->size.width)
     entry->warnings |= GRAFT_WARNING_TINY;
 }
@@ -150,6 +159,63 @@ count_in_thread(gpointer data, GCancellable *cancellable)
   task->buckets = sort_tallies(buckets);
 }
 
+static guint
+hash_group(const void *data)
+{
+  const GraftDatasetItem *item = data;
+  return item->quality.group > 0 ? item->quality.group : graft_digest_hash(&item->id);
+}
+
+static gboolean
+share_group(const void *a, const void *b)
+{
+  const GraftDatasetItem *one = a, *other = b;
+
+  return one->quality.group == other->quality.group &&
+         (one->quality.group > 0 || graft_digest_equal(one->id, other->id));
+}
+
+/* A group is of near-duplicates, or else of exact copies. If its best is excluded, the first of the
+ * others takes that place. */
+static void
+find_originals(GraftDatasetStore *dataset)
+{
+  g_autoptr(GHashTable) bests = g_hash_table_new(hash_group, share_group);
+
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++) {
+    GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
+
+    item->n_surplus = 0;
+    if (graft_dataset_item_is_included(item) &&
+        (item->quality.is_best || !g_hash_table_contains(bests, item)))
+      g_hash_table_add(bests, item);
+  }
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++) {
+    GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
+    GraftDatasetItem *best =
+      graft_dataset_item_is_included(item) ? g_hash_table_lookup(bests, item) : item;
+    GraftDatasetItem *original = best != item ? best : NULL;
+
+    g_set_object(&item->original, original);
+    best->n_surplus += best != item;
+  }
+}
+
+static guint
+list_warnings(const GraftDatasetItem *item, guint warnings, const GraftImageLoss *loss)
+{
+  if (item->fault != NULL)
+    return item->unpaired ? GRAFT_WARNING_NO_REFERENCE : GRAFT_WARNING_UNREADABLE;
+  if (item->curation.is_excluded)
+    return 0;
+  if (item->original != NULL)
+    warnings |= graft_digest_equal(item->original->id, item->id) ? GRAFT_WARNING_DUPLICATE
+                                                                 : GRAFT_WARNING_NEAR_DUPLICATE;
+  return warnings | (item->quality.blurred != NULL ? GRAFT_WARNING_BLURRED : 0) |
+         (item->quality.outlier != NULL ? GRAFT_WARNING_OUTLIER : 0) |
+         (loss != NULL && loss->stands_out ? GRAFT_WARNING_HIGH_LOSS : 0);
+}
+
 static void
 adopt_counts(gpointer owner, gpointer data)
 {
@@ -157,18 +223,20 @@ adopt_counts(gpointer owner, gpointer data)
   Count *task = data;
 
   memset(dataset->warned, 0, sizeof dataset->warned);
+  find_originals(dataset);
   for (guint i = 0; i < task->count; i++) {
     GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
+    const GraftImageLoss *loss =
+      dataset->losses != NULL ? g_hash_table_lookup(dataset->losses, &item->digest.low) : NULL;
 
     g_free(item->whole);
     item->whole = g_steal_pointer(&task->entries[i].whole);
     item->repeats = task->entries[i].repeats * item->folder_repeats;
     item->resolution = task->entries[i].resolution;
     item->tokens = task->entries[i].tokens;
-    item->warnings =
-      task->entries[i].warnings | (item->original != NULL ? GRAFT_WARNING_DUPLICATE : 0);
-    if (item->fault != NULL)
-      item->warnings = item->unpaired ? GRAFT_WARNING_NO_REFERENCE : GRAFT_WARNING_UNREADABLE;
+    item->bucket = task->entries[i].bucket;
+    item->loss = loss != NULL ? loss->relative_loss : 0;
+    item->warnings = list_warnings(item, task->entries[i].warnings, loss);
     for (int bit = 0; bit < GRAFT_N_WARNINGS; bit++)
       dataset->warned[bit] += item->warnings >> bit & 1;
   }
@@ -206,10 +274,15 @@ graft_dataset_store_recount(GraftDatasetStore *dataset)
                 dataset->resolution, .count = graft_dataset_store_count(dataset)};
 
   task.entries = g_new0(Entry, task.count + 1);
+  dataset->usable = dataset->excluded = 0;
   for (guint i = 0; i < task.count; i++) {
     const GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
-    task.entries[i] = (Entry){g_strdup(item->caption.text), g_strdup(item->folder),
-                              g_strdup(item->folder_caption), .size = item->size};
+
+    task.entries[i] = (Entry){
+      g_strdup(item->caption.text), g_strdup(item->folder), g_strdup(item->folder_caption),
+      graft_rect_size(graft_dataset_item_region(item)), .is_excluded = item->curation.is_excluded};
+    dataset->usable += graft_dataset_item_is_included(item) && !item->is_regularisation;
+    dataset->excluded += item->curation.is_excluded;
   }
   graft_background_start(dataset, &dataset->counting, &kind, g_memdup2(&task, sizeof task));
   graft_dataset_store_changed(dataset);

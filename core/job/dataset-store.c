@@ -1,10 +1,11 @@
 #include "job/dataset-store.h"
 
 #include "base/background.h"
-#include "base/file.h"
+#include "runs/manifest.h"
 
 #define MAX_EXCERPTS 4
 #define EXCERPT_BYTES 2048
+#define RESCAN_DELAY_MS 300
 
 G_DEFINE_FINAL_TYPE(GraftDatasetItem, graft_dataset_item, G_TYPE_OBJECT)
 G_DEFINE_FINAL_TYPE(GraftDatasetStore, graft_dataset_store, G_TYPE_OBJECT)
@@ -21,7 +22,11 @@ graft_dataset_item_finalize(GObject *object)
   graft_caption_clear(&item->caption);
   g_free(item->folder_caption);
   g_free(item->whole);
-  g_free(item->mask);
+  graft_mask_version_unref(item->mask);
+  g_free(item->mask_file);
+  g_free(item->curation_origin);
+  g_free(item->quality.blurred);
+  g_free(item->quality.outlier);
   g_free(item->fault);
   g_clear_pointer(&item->video, graft_video_unref);
   g_strfreev(item->references);
@@ -49,6 +54,8 @@ graft_dataset_store_changed(GraftDatasetStore *dataset)
 typedef struct {
   GPtrArray *wanted, *known; /* GraftFolderScan */
   int *progress;
+  guint saves;
+  gboolean is_stale;
   GPtrArray *found; /* GraftDatasetItem from listing, and GraftFolderScan from checking */
   guint foreign, undecoded;
   GArray *excerpts;
@@ -68,18 +75,20 @@ scan_free(gpointer data)
 }
 
 static void
-start_scan(GraftDatasetStore *dataset, const GraftBackground *kind)
+start_scan(GraftDatasetStore *dataset, GCancellable **pending, const GraftBackground *kind)
 {
   Task task = {g_ptr_array_ref(dataset->wanted), g_ptr_array_ref(dataset->scans),
-               .progress = g_atomic_rc_box_acquire(dataset->progress)};
-  graft_background_start(dataset, &dataset->scanning, kind, g_memdup2(&task, sizeof task));
+               .progress = g_atomic_rc_box_acquire(dataset->progress), dataset->saves,
+               dataset->saves != dataset->scanned_saves};
+  graft_background_start(dataset, pending, kind, g_memdup2(&task, sizeof task));
 }
 
 static void
 check_in_thread(gpointer data, GCancellable *cancellable)
 {
   Task *task = data;
-  task->found = graft_scans_run(task->wanted, task->known, task->progress, cancellable);
+  task->found =
+    graft_scans_run(task->wanted, task->known, task->is_stale, task->progress, cancellable);
 }
 
 const GraftFolderScan *
@@ -95,8 +104,8 @@ graft_dataset_store_first(const GraftDatasetStore *dataset)
   return scan != NULL ? scan->dataset : NULL;
 }
 
-static GHashTable *
-index_by_path(const GraftDatasetStore *dataset)
+GHashTable *
+graft_dataset_store_index(const GraftDatasetStore *dataset)
 {
   GHashTable *by_path = g_hash_table_new(g_str_hash, g_str_equal);
 
@@ -108,35 +117,35 @@ index_by_path(const GraftDatasetStore *dataset)
 
 /* An image that is in several concepts is shown as the first has it. */
 static void
-apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable *by_path,
-               GHashTable *by_content)
+apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable *by_path)
 {
-  for (guint i = 0; i < found->images->len; i++) {
-    GraftImageFile *image = found->images->pdata[i];
+  for (guint i = 0; i < graft_dataset_count_all(found); i++) {
+    const GraftImageFile *image = graft_dataset_get_any(found, i);
     GraftDatasetItem *item = g_hash_table_lookup(by_path, image->path);
 
-    if (item == NULL || item->size.width > 0)
+    if (item == NULL || graft_dataset_item_is_usable(item))
       continue;
-    dataset->usable++;
     g_clear_pointer(&item->fault, g_free);
     item->size = image->size;
+    item->id = image->id;
+    item->digest = image->digest;
     item->video = image->video != NULL ? graft_video_ref(image->video) : NULL;
     dataset->clips += image->video != NULL;
     dataset->videos += image->video != NULL && image->is_animation;
-    item->mask = image->mask != NULL ? g_strdup(image->mask->path) : NULL;
+    item->curation = image->curation;
+    item->curation_origin = g_strdup(image->curation_origin);
+    item->mask = image->mask != NULL ? graft_mask_version_new_for_file(image->mask->path) : NULL;
+    item->mask_file = g_strdup(image->mask_file);
     item->references = image->n_references > 0 ? g_new0(char *, image->n_references + 1) : NULL;
     for (int r = 0; r < image->n_references; r++)
       item->references[r] = g_strdup(image->references[r]->path);
-    g_set_object(&item->original, g_hash_table_lookup(by_content, &image->digest));
-    if (item->original == NULL)
-      g_hash_table_insert(by_content, &image->digest, item);
   }
   for (guint i = 0; i < found->skipped->len; i++) {
     const GraftSkipped *skipped = found->skipped->pdata[i];
     GraftDatasetItem *item = g_hash_table_lookup(by_path, skipped->path);
 
     dataset->skipped_videos += skipped->is_video;
-    if (item == NULL || item->size.width > 0 || item->fault != NULL)
+    if (item == NULL || graft_dataset_item_is_usable(item) || item->fault != NULL)
       continue;
     item->fault = g_strdup(skipped->reason);
     item->unpaired = skipped->unpaired;
@@ -144,27 +153,60 @@ apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable
 }
 
 static void
-adopt_findings(gpointer owner, gpointer data)
+adopt_scans(GraftDatasetStore *dataset, Task *task)
 {
-  GraftDatasetStore *dataset = owner;
-  g_autoptr(GHashTable) by_path = index_by_path(dataset);
-  g_autoptr(GHashTable) by_content = g_hash_table_new(graft_digest_hash, graft_digest_key_equal);
-
-  g_clear_handle_id(&dataset->ticker, g_source_remove);
   g_ptr_array_unref(dataset->scans);
-  dataset->scans = g_steal_pointer(&((Task *) data)->found);
+  dataset->scans = g_steal_pointer(&task->found);
+  dataset->scanned_saves = task->saves;
   dataset->generation++;
-  for (guint i = 0; i < dataset->scans->len; i++) {
-    const GraftFolderScan *scan = dataset->scans->pdata[i];
-
-    if (scan->dataset != NULL && !graft_folder_scan_is_for_class(scan))
-      apply_findings(dataset, scan->dataset, by_path, by_content);
+  dataset->problem = NULL;
+  GRAFT_FOR_EACH (const GraftFolderScan, scan, dataset->scans) {
     if (scan->problem != NULL && dataset->problem == NULL) {
       dataset->problem = scan->problem;
       dataset->problem_key = scan->problem_key;
     }
   }
+}
+
+static void
+adopt_findings(gpointer owner, gpointer data)
+{
+  GraftDatasetStore *dataset = owner;
+  g_autoptr(GHashTable) by_path = graft_dataset_store_index(dataset);
+
+  g_clear_handle_id(&dataset->ticker, g_source_remove);
+  adopt_scans(dataset, data);
+  GRAFT_FOR_EACH (const GraftFolderScan, scan, dataset->scans)
+    if (scan->dataset != NULL && !graft_folder_scan_is_for_class(scan))
+      apply_findings(dataset, scan->dataset, by_path);
   graft_dataset_store_recount(dataset);
+  graft_dataset_store_catch_up(dataset);
+}
+
+/* The items have those edits already. */
+static void
+adopt_rescan(gpointer owner, gpointer data)
+{
+  adopt_scans(owner, data);
+  graft_dataset_store_changed(owner);
+}
+
+static void
+rescan(gpointer data)
+{
+  static const GraftBackground kind = {check_in_thread, adopt_rescan, .free = scan_free};
+  GraftDatasetStore *dataset = data;
+
+  dataset->rescan_timeout = 0;
+  if (dataset->unsaved == 0)
+    start_scan(dataset, &dataset->rescanning, &kind);
+}
+
+static void
+cancel_rescan(GraftDatasetStore *dataset)
+{
+  g_clear_handle_id(&dataset->rescan_timeout, g_source_remove);
+  graft_background_cancel(&dataset->rescanning);
 }
 
 static GraftDatasetItem *
@@ -174,6 +216,7 @@ new_dataset_item(const GraftFolderScan *scan, const GraftImageFile *image)
 
   item->path = g_strdup(image->path);
   item->folder = g_strdup(scan->folders.images);
+  item->is_regularisation = scan->is_regularisation;
   item->caption = graft_caption_open(image, scan->folders.encoding);
   item->folder_caption = g_strdup(image->folder_caption);
   item->folder_repeats = image->repeats;
@@ -276,7 +319,7 @@ adopt_list(gpointer owner, gpointer data)
   for (guint i = 0; i < items->len; i++)
     dataset->videos += graft_is_video_name(((const GraftDatasetItem *) items->pdata[i])->path);
   g_list_store_splice(dataset->items, 0, 0, items->pdata, items->len);
-  start_scan(dataset, &checking);
+  start_scan(dataset, &dataset->scanning, &checking);
   dataset->ticker = g_timeout_add(250, tick, dataset);
   graft_dataset_store_recount(dataset);
 }
@@ -284,24 +327,41 @@ adopt_list(gpointer owner, gpointer data)
 static void
 list_again(GraftDatasetStore *dataset)
 {
-  static const GraftBackground listing = {list_in_thread, adopt_list, .free = scan_free};
-
+  graft_dataset_store_drop_work(dataset);
+  graft_dataset_store_flush(dataset);
+  cancel_rescan(dataset);
   graft_background_cancel(&dataset->scanning);
   g_clear_handle_id(&dataset->ticker, g_source_remove);
   dataset->problem = NULL;
   g_atomic_int_set(dataset->progress, 0);
-  dataset->usable = dataset->clips = dataset->videos = dataset->skipped_videos = dataset->checked =
-    0;
+  dataset->clips = dataset->videos = dataset->skipped_videos = dataset->checked = 0;
   dataset->foreign = dataset->undecoded = 0;
   g_list_store_remove_all(dataset->items);
-  if (dataset->wanted->len > 0)
-    start_scan(dataset, &listing);
+  dataset->needs_listing = dataset->wanted->len > 0;
   graft_dataset_store_recount(dataset);
+  graft_dataset_store_catch_up(dataset);
+}
+
+void
+graft_dataset_store_catch_up(GraftDatasetStore *dataset)
+{
+  static const GraftBackground listing = {list_in_thread, adopt_list, .free = scan_free};
+
+  cancel_rescan(dataset);
+  if (dataset->unsaved == 0 && dataset->needs_listing) {
+    dataset->needs_listing = FALSE;
+    start_scan(dataset, &dataset->scanning, &listing);
+  } else if (dataset->unsaved == 0 && dataset->scanning == NULL &&
+             dataset->saves != dataset->scanned_saves && !graft_dataset_store_is_working(dataset)) {
+    dataset->rescan_timeout = g_timeout_add_once(RESCAN_DELAY_MS, rescan, dataset);
+  }
+  graft_dataset_store_changed(dataset);
 }
 
 void
 graft_dataset_store_reload(GraftDatasetStore *dataset)
 {
+  dataset->problem = NULL;
   g_ptr_array_unref(dataset->scans);
   dataset->scans = g_ptr_array_new();
   list_again(dataset);
@@ -316,8 +376,8 @@ graft_dataset_store_set_folders(GraftDatasetStore *dataset, const GraftOptions *
   if (graft_scans_equal(wanted, dataset->wanted))
     return;
   if (g_strcmp0(options->images, dataset->folder) != 0) {
-    graft_caption_editor_free(dataset->editor);
-    dataset->editor = graft_caption_editor_new();
+    graft_dataset_store_drop_work(dataset);
+    graft_dataset_store_forget_edits(dataset);
   }
   g_free(dataset->folder);
   g_clear_pointer(&dataset->reference_folder, g_free);
@@ -358,11 +418,51 @@ graft_dataset_store_set_options(GraftDatasetStore *dataset, const GraftOptions *
   graft_dataset_store_recount(dataset);
 }
 
+static gpointer
+read_losses(gconstpointer folder)
+{
+  g_autoptr(GPtrArray) entries = graft_manifest_read_losses(folder);
+  GHashTable *losses = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
+
+  GRAFT_FOR_EACH (const GraftManifestEntry, entry, entries)
+    g_hash_table_insert(losses, g_memdup2(&entry->id, sizeof entry->id),
+                        g_memdup2(&entry->loss, sizeof entry->loss));
+  return losses;
+}
+
+static void
+adopt_losses(gpointer owner, gpointer losses)
+{
+  GraftDatasetStore *dataset = owner;
+
+  g_clear_pointer(&dataset->losses, g_hash_table_unref);
+  dataset->losses = losses;
+  graft_dataset_store_recount(dataset);
+}
+
+void
+graft_dataset_store_read_losses(GraftDatasetStore *dataset, const char *folder)
+{
+  static const GraftBackground kind = {NULL, adopt_losses, g_free, read_losses,
+                                       .free_result = (GDestroyNotify) g_hash_table_unref};
+
+  graft_background_start(dataset, &dataset->reading_losses, &kind, g_strdup(folder));
+}
+
 gboolean
 graft_dataset_store_is_settled(const GraftDatasetStore *dataset)
 {
   return dataset->scanning == NULL && dataset->counting == NULL && dataset->unsaved == 0 &&
-         !dataset->captioning;
+         dataset->reading_losses == NULL && dataset->saves == dataset->scanned_saves &&
+         !graft_dataset_store_is_working(dataset);
+}
+
+/* Work that is dropped may leave something to save, and that keeps the store alive. */
+static void
+graft_dataset_store_dispose(GObject *object)
+{
+  graft_dataset_store_drop_work(GRAFT_DATASET_STORE(object));
+  G_OBJECT_CLASS(graft_dataset_store_parent_class)->dispose(object);
 }
 
 static void
@@ -372,6 +472,8 @@ graft_dataset_store_finalize(GObject *object)
 
   graft_background_cancel(&dataset->scanning);
   graft_background_cancel(&dataset->counting);
+  graft_background_cancel(&dataset->reading_losses);
+  cancel_rescan(dataset);
   g_clear_handle_id(&dataset->ticker, g_source_remove);
   graft_options_free(dataset->options);
   graft_shared_model_unref(dataset->model);
@@ -380,7 +482,9 @@ graft_dataset_store_finalize(GObject *object)
   g_array_unref(dataset->excerpts);
   g_array_unref(dataset->tags);
   g_array_unref(dataset->buckets);
-  graft_caption_editor_free(dataset->editor);
+  g_clear_pointer(&dataset->losses, g_hash_table_unref);
+  g_ptr_array_unref(dataset->done);
+  g_ptr_array_unref(dataset->undone);
   g_ptr_array_unref(dataset->wanted);
   g_ptr_array_unref(dataset->scans);
   g_free(dataset->folder);
@@ -391,6 +495,7 @@ graft_dataset_store_finalize(GObject *object)
 static void
 graft_dataset_store_class_init(GraftDatasetStoreClass *class)
 {
+  G_OBJECT_CLASS(class)->dispose = graft_dataset_store_dispose;
   G_OBJECT_CLASS(class)->finalize = graft_dataset_store_finalize;
   changed_signal = g_signal_new("changed", GRAFT_TYPE_DATASET_STORE, G_SIGNAL_RUN_LAST, 0, NULL,
                                 NULL, NULL, G_TYPE_NONE, 0);
@@ -405,7 +510,7 @@ graft_dataset_store_init(GraftDatasetStore *dataset)
   dataset->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
   dataset->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   dataset->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));
-  dataset->editor = graft_caption_editor_new();
+  graft_dataset_store_forget_edits(dataset);
   dataset->wanted = g_ptr_array_new();
   dataset->scans = g_ptr_array_new();
   dataset->options = graft_options_new();

@@ -30,9 +30,9 @@ folder_scan_unref(gpointer scan)
 }
 
 static GraftFolderScan *
-add_folder_scan(GPtrArray *scans, const char *key, GraftFolders folders)
+add_folder_scan(GPtrArray *scans, const char *key, GraftFolders folders, gboolean is_regularisation)
 {
-  GraftFolderScan scan = {key, folders, .problem_key = key};
+  GraftFolderScan scan = {key, folders, is_regularisation, .problem_key = key};
 
   scan.folders.images = g_strdup(folders.images);
   scan.folders.references = g_strdup(folders.references);
@@ -106,7 +106,7 @@ graft_scans_list(const GraftOptions *options, GraftVideoSpec spec)
     const GraftDatasetFolder *folder = folders->pdata[i];
 
     if (find_folder_scan(scans, folder->key, folder->folders) == NULL)
-      add_folder_scan(scans, folder->key, folder->folders);
+      add_folder_scan(scans, folder->key, folder->folders, folder->concept->is_regularisation);
   }
   return scans;
 }
@@ -118,6 +118,7 @@ graft_scans_equal(const GPtrArray *a, const GPtrArray *b)
     const GraftFolderScan *one = a->pdata[i], *other = b->pdata[i];
 
     if (!is_for(one, other->key, other->folders) ||
+        one->is_regularisation != other->is_regularisation ||
         !paths_equal(one->folders.others, other->folders.others))
       return FALSE;
   }
@@ -158,7 +159,7 @@ count_image(gpointer done, GraftPhase phase, gint64 count, gint64 total, const c
 
 /* Regularisation images that are not there are generated, so their folder has no problems. */
 static void
-scan_folder(GraftFolderScan *scan, const GraftProgress *progress)
+scan_folder(GraftFolderScan *scan, const GraftFolderScan *earlier, const GraftProgress *progress)
 {
   const GraftModality *modality = graft_modality_of_spec(scan->folders.spec);
   g_autoptr(GError) error = NULL;
@@ -171,7 +172,10 @@ scan_folder(GraftFolderScan *scan, const GraftProgress *progress)
       scan->problem = g_strdup_printf(_("There is no folder “%s”."), scan->folders.images);
     return;
   }
-  scan->dataset = graft_dataset_scan(scan->folders, progress, &error);
+
+  GraftFolders folders = scan->folders;
+  folders.earlier = earlier != NULL ? earlier->dataset : NULL;
+  scan->dataset = graft_dataset_scan(folders, progress, &error);
   if (scan->dataset == NULL && g_str_equal(scan->key, "images") &&
       g_strcmp0(graft_error_get_option(error), "masks") == 0)
     scan->problem_key = "masks";
@@ -186,8 +190,9 @@ scan_folder(GraftFolderScan *scan, const GraftProgress *progress)
                                 graft_dataset_check(scan->dataset, scan->folders.images, &error)))
     return;
 
-  gboolean has_cause =
-    scan->dataset == NULL || !modality->has_files || graft_dataset_skips_videos(scan->dataset);
+  gboolean has_cause = scan->dataset == NULL || !modality->has_files ||
+                       graft_dataset_skips_videos(scan->dataset) ||
+                       scan->dataset->excluded->len > 0;
   for (guint i = 0; !has_cause && i < scan->dataset->skipped->len; i++) {
     const GraftSkipped *skipped = scan->dataset->skipped->pdata[i];
     has_cause = skipped->damaged || skipped->is_container;
@@ -198,7 +203,7 @@ scan_folder(GraftFolderScan *scan, const GraftProgress *progress)
 }
 
 GPtrArray *
-graft_scans_run(const GPtrArray *wanted, const GPtrArray *known, int *done,
+graft_scans_run(const GPtrArray *wanted, const GPtrArray *known, gboolean is_stale, int *done,
                 GCancellable *cancellable)
 {
   GPtrArray *scans = g_ptr_array_new_with_free_func(folder_scan_unref);
@@ -206,16 +211,17 @@ graft_scans_run(const GPtrArray *wanted, const GPtrArray *known, int *done,
   for (guint i = 0; i < wanted->len && !g_cancellable_is_cancelled(cancellable); i++) {
     const GraftFolderScan *like = wanted->pdata[i];
     GraftFolderScan *old = find_folder_scan(known, like->key, like->folders);
-    GraftFolderScan *scan = add_folder_scan(scans, like->key, like->folders);
+    GraftFolderScan *scan =
+      add_folder_scan(scans, like->key, like->folders, like->is_regularisation);
 
-    if (old != NULL && old->dataset != NULL && old->problem == NULL &&
+    if (!is_stale && old != NULL && old->dataset != NULL && old->problem == NULL &&
         is_unaffected(old, like->folders.others, cancellable)) {
       scan->owner = g_atomic_rc_box_acquire(old->owner != NULL ? old->owner : old);
       scan->dataset = old->dataset;
       scan->preview = old->preview;
-      g_atomic_int_add(done, (int) scan->dataset->images->len);
+      g_atomic_int_add(done, (int) graft_dataset_count_all(scan->dataset));
     } else {
-      scan_folder(scan, &(GraftProgress){cancellable, count_image, .data = done});
+      scan_folder(scan, old, &(GraftProgress){cancellable, count_image, .data = done});
     }
   }
   return scans;

@@ -8,8 +8,9 @@
 
 /* References to it are counted, and it never changes, so threads may share it. */
 typedef struct GraftFolderScan {
-  const char *key;               /* of the option that names it */
-  GraftFolders folders;          /* a deep copy, but for the texts that are interned */
+  const char *key;      /* of the option that names it */
+  GraftFolders folders; /* a deep copy, but for the texts that are interned */
+  gboolean is_regularisation;
   struct GraftFolderScan *owner; /* of what was found, unless this is */
   GraftDataset *dataset;         /* NULL until it is scanned, and if that failed */
   gpointer preview;              /* as its modality loads it, or NULL */
@@ -27,9 +28,10 @@ graft_folder_scan_is_for_class(const GraftFolderScan *scan)
 GPtrArray *graft_scans_list(const GraftOptions *options, GraftVideoSpec spec);
 gboolean graft_scans_equal(const GPtrArray *a, const GPtrArray *b);
 
-/* @wanted, scanned. What @known has is taken from there. Progress counts over all of them. */
-GPtrArray *graft_scans_run(const GPtrArray *wanted, const GPtrArray *known, int *done,
-                           GCancellable *cancellable);
+/* @wanted, scanned. What @known has is taken from there, but if that @is_stale only for the files
+ * that have not changed. Progress counts over all of them. */
+GPtrArray *graft_scans_run(const GPtrArray *wanted, const GPtrArray *known, gboolean is_stale,
+                           int *done, GCancellable *cancellable);
 
 /* What graft_training_data_scan() would give for the spec in @data, borrowing the datasets of
  * @scans. FALSE if they lack one, or one has a problem. Clear @data either way. */

@@ -345,6 +345,7 @@ graft_manifest_read_losses(const char *folder)
     if (json_unpack(entry, "{s:i, s:F, s:b}", "seen", &seen, "relative_loss",
                     &ranked.loss.relative_loss, "stands_out", &ranked.loss.stands_out) != 0)
       continue;
+    ranked.id = read_digest(entry, "id");
     ranked.loss.seen = (guint) seen;
     ranked.path = g_strdup(graft_json_get_string(entry, "path"));
     ranked.caption = g_strdup(graft_json_get_string(entry, "caption"));

@@ -25,6 +25,7 @@ void graft_manifest_compare(const char *folder, const GraftCollection *collectio
 typedef struct {
   char *path, *caption;
   GraftImageLoss loss;
+  guint64 id; /* the low half of its digest */
 } GraftManifestEntry;
 
 /* A GraftManifestEntry for each image that was seen, the highest loss first. */

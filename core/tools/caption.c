@@ -122,18 +122,15 @@ find_images(Work *work, GError **error)
                                "videos, or name some files."));
 }
 
-/* The editor refuses a file that has changed since it was listed. */
+/* A file that has changed since it was listed is refused. */
 static gboolean
 save(const Work *work, const GraftImageFile *image, const char *text, GError **error)
 {
-  g_autoptr(GraftCaptionEditor) editor = graft_caption_editor_new();
   GraftCaption caption = graft_caption_open(image, g_intern_string(work->options->text_encoding));
+  gboolean ok = graft_caption_save(&caption, text, error);
 
-  graft_caption_editor_set(editor, &caption, text);
   graft_caption_clear(&caption);
-
-  g_autoptr(GArray) changes = graft_caption_editor_take_changes(editor);
-  return graft_caption_changes_save(changes, error);
+  return ok;
 }
 
 static gboolean

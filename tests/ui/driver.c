@@ -258,6 +258,23 @@ press_key(const char *name, guint key)
   linger(50);
 }
 
+/* The window gets a frame's time at each point. */
+void
+drag_on(GtkWidget *widget, const graphene_point_t *points, int count)
+{
+  GObject *gesture = controller_of(widget, GTK_TYPE_GESTURE_DRAG);
+  double dx = 0, dy = 0;
+
+  g_signal_emit_by_name(gesture, "drag-begin", (double) points->x, (double) points->y);
+  for (int i = 1; i < count; i++) {
+    dx = points[i].x - points->x;
+    dy = points[i].y - points->y;
+    g_signal_emit_by_name(gesture, "drag-update", dx, dy);
+    linger(16);
+  }
+  g_signal_emit_by_name(gesture, "drag-end", dx, dy);
+}
+
 void
 answer(const char *response)
 {

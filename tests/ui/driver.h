@@ -47,6 +47,7 @@ void drop(const char *path); /* on the window */
 void drop_on(GtkWidget *widget, const char *path);
 void drop_all_on(GtkWidget *widget, const char *const *paths);
 void press_key(const char *name, guint key);
+void drag_on(GtkWidget *widget, const graphene_point_t *points, int count);
 
 /* Answers the dialog that is open. */
 void answer(const char *response);

@@ -1,9 +1,11 @@
 #include "journey.h"
 
 #include "base/file.h"
+#include "dataset/canvas.h"
 #include "options/preset.h"
 #include "runs/run-folder.h"
 #include "tools/example.h"
+#include "view.h"
 
 #include <glib/gstdio.h>
 
@@ -104,6 +106,53 @@ text_in(const char *name)
 {
   settled_draft();
   return gtk_editable_get_text(GTK_EDITABLE(see(name)));
+}
+
+static GraftBrowser *
+browser(void)
+{
+  return ((GraftView *) see("dataset-editor"))->browser;
+}
+
+guint
+count_shown(void)
+{
+  return graft_browser_count_shown(browser());
+}
+
+GraftDatasetItem *
+shown_image(guint position)
+{
+  return graft_browser_item(browser(), position);
+}
+
+void
+select_images(guint first, guint count)
+{
+  g_assert_true(gtk_selection_model_select_range(browser()->selection, first, count, TRUE));
+  linger(30);
+}
+
+void
+filter(const char *key, const char *value)
+{
+  g_assert_true(gtk_widget_activate_action(see("filters"), format("show.%s", key), "^ay", value));
+  linger(30);
+}
+
+void
+drag_on_canvas(double from_x, double from_y, double to_x, double to_y)
+{
+  linger(200); /* until it has its size, and its mask */
+
+  graphene_rect_t frame = graft_canvas_frame(GRAFT_CANVAS(see("canvas")));
+  graphene_point_t points[5];
+
+  for (int i = 0; i < 5; i++)
+    points[i] =
+      GRAPHENE_POINT_INIT(frame.origin.x + frame.size.width * (from_x + (to_x - from_x) * i / 4),
+                          frame.origin.y + frame.size.height * (from_y + (to_y - from_y) * i / 4));
+  drag_on(see("canvas"), points, 5);
 }
 
 GraftRun *

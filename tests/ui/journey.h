@@ -55,6 +55,13 @@ GraftDraft *visit(const char *step);
 GraftDraft *set(const char *key, const char *text);
 const char *text_in(const char *name);
 
+/* On the dataset page. A drag goes between shares of the image's width and height. */
+guint count_shown(void);
+GraftDatasetItem *shown_image(guint position);
+void select_images(guint first, guint count);
+void filter(const char *key, const char *value);
+void drag_on_canvas(double from_x, double from_y, double to_x, double to_y);
+
 GraftRun *start_preset(const char *preset);
 void await_state(const GraftRun *run, GraftRunState state);
 void show_view(const char *name); /* of a run */

@@ -76,6 +76,17 @@ JOURNEY(clips_among_the_images)
   AWAIT(screen_says("1.7 s at 30 frames a second"));
   assert_plays(see("preview"));
   look("clips", window());
+  press("_View");
+  gtk_range_set_value(GTK_RANGE(see("trim-first")), 6);
+  gtk_range_set_value(GTK_RANGE(see("trim-last")), 35);
+  AWAIT(screen_says("1.0 s at 30 frames a second"));
+  look("trim", window());
+  press("Next Image");
+  press("E_xclude");
+
+  const GraftDataset *saved = graft_dataset_store_first(settled_draft()->dataset);
+  GraftTrim trim = ((const GraftImageFile *) saved->images->pdata[0])->curation.trim;
+  g_assert_true(trim.first == 6 && trim.count == 30 && saved->excluded->len == 1);
   press("Training");
   see("frame-rate");
 

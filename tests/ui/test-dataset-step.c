@@ -16,13 +16,6 @@ assert_caption(const char *name, const char *expected)
   g_assert_cmpstr(text, ==, expected);
 }
 
-static guint
-count_shown(void)
-{
-  return g_list_model_get_n_items(
-    G_LIST_MODEL(gtk_grid_view_get_model(GTK_GRID_VIEW(see("image-grid")))));
-}
-
 JOURNEY(captions)
 {
   g_autoptr(GBytes) png = graft_file_read(at("example/pictures/mushroom-01.png"), GRAFT_MIB, NULL);
@@ -51,7 +44,7 @@ JOURNEY(captions)
   act("caption-tools", "captions.command");
   type("command", "basename {} .png");
   answer("_Run");
-  AWAIT(!screen_says("Stop ("));
+  AWAIT(screen_says(" written."));
   assert_caption("z; $(copy).txt", "z; $(copy)\n");
 
   act("caption-tools", "captions.prefix");
@@ -66,11 +59,11 @@ JOURNEY(captions)
   press("Read the Folder Again");
   settled_draft();
   for (int i = 0; i < 4; i++)
-    press("Undo the Last Caption Change");
+    press("Undo");
   assert_caption("mushroom-01.txt", "a mushroom on blue\n");
   assert_caption("mushroom-03.txt", "a mushroom on yellow\n");
   assert_caption("z; $(copy).txt", NULL);
-  g_assert_false(gtk_widget_is_sensitive(see("Undo the Last Caption Change")));
+  g_assert_false(gtk_widget_is_sensitive(see("Undo")));
 }
 
 JOURNEY(no_edit_is_lost)
@@ -147,7 +140,8 @@ JOURNEY(concepts_and_epochs)
   GraftDraft *draft = settled_draft();
   const char *line = format("%s | repeats=2 | weight=0.5 | trigger=tom \\| a=b", cats);
   g_assert_cmpstrv(draft->options->concepts, GRAFT_STRINGS(line));
-  g_assert_true(find("2 images") && find("mask") && find("Shown 6 times in an epoch"));
+  g_assert_true(find("2 images") && shown_image(0)->mask != NULL &&
+                find("Shown 6 times in an epoch"));
   g_assert_true(screen_says("Trained as “tom | a=b") && screen_says("tabby cat”"));
 
   guint generation = draft->dataset->generation;
@@ -212,7 +206,8 @@ JOURNEY(masks_and_metadata)
   put("example/pictures/metadata.csv", "file_name,text\nmushroom-01.png,old\n");
   drop(write_preset("masks=pictures/cut"));
   press("Dataset");
-  see("mask");
+  settled_draft();
+  g_assert_nonnull(shown_image(0)->mask);
   g_assert_cmpuint(graft_dataset_store_count(settled_draft()->dataset), ==, 12);
   g_assert_cmpstr(graft_dataset_store_item(settled_draft()->dataset, 0)->caption.text, ==, "old");
   type("caption", "");
@@ -236,7 +231,7 @@ JOURNEY(bulk_edits)
   type("search-images", "tabby");
   AWAIT(count_shown() == 2);
   act("caption-tools", "captions.prefix");
-  AWAIT(screen_says("the 2 images that are shown, out of 14"));
+  AWAIT(screen_says("The 2 images that are shown, out of 14"));
   type("prefix", "red, ");
   answer("_Add");
   assert_caption("mushroom-01.txt", "a mushroom on blue\n");
@@ -247,11 +242,11 @@ JOURNEY(bulk_edits)
   type("command", "sh -c 'echo seen'");
   press("Replace _existing captions");
   answer("_Run");
-  AWAIT(!screen_says("Stop ("));
+  AWAIT(screen_says(" written."));
   assert_caption("mushroom-01.txt", "a mushroom on blue\n");
   g_assert_cmpstr(cat->caption.text, ==, "seen");
-  press("Undo the Last Caption Change");
-  press("Undo the Last Caption Change");
+  press("Undo");
+  press("Undo");
 
   type("search-images", "");
   AWAIT(count_shown() == 14);
@@ -273,11 +268,11 @@ JOURNEY(a_missing_caption_is_no_fault)
   drop(preset);
   press("Dataset");
   AWAIT(screen_says("1 unreadable · 11 without a caption"));
-  type("search-images", "no caption");
+  filter("filter", "uncaptioned");
   AWAIT(count_shown() == 11 && screen_says("no caption of its own"));
-  type("search-images", "");
+  filter("filter", "");
   AWAIT(count_shown() == 13);
-  press("Only Images With Warnings");
+  filter("filter", "warned");
   AWAIT(count_shown() == 1 && screen_says("It will be skipped"));
 }
 

@@ -54,7 +54,7 @@ void
 graft_action_chart_show(GtkWidget *chart, const char *sample)
 {
   static const GraftBackground kind = {NULL, adopt_rollout, g_free, read_rollout,
-                                       (GDestroyNotify) graft_rollout_free};
+                                       .free_result = (GDestroyNotify) graft_rollout_free};
   GraftActionChart *self = GRAFT_ACTION_CHART(chart);
 
   if (g_strcmp0(sample, self->sample) == 0)

@@ -134,7 +134,7 @@ static void
 refresh(GraftImageLossesView *self)
 {
   static const GraftBackground kind = {NULL, show_entries, g_free, read_entries,
-                                       (GDestroyNotify) g_ptr_array_unref};
+                                       .free_result = (GDestroyNotify) g_ptr_array_unref};
 
   if (self->shown == self->view.run->loss_updates + 1 || !self->view.run->begun ||
       !gtk_widget_get_mapped(GTK_WIDGET(self)))

@@ -356,7 +356,7 @@ static void
 list_models(GraftModelList *self)
 {
   static const GraftBackground kind = {NULL, list_choices, (GDestroyNotify) g_strfreev, find_models,
-                                       (GDestroyNotify) g_ptr_array_unref};
+                                       .free_result = (GDestroyNotify) g_ptr_array_unref};
   GStrv folders = g_settings_get_strv(graft_settings(), "model-folders");
 
   graft_cublas_set_installations((const char *const *) folders);

@@ -19,10 +19,3 @@ void graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download)
 
 /* model-list.c: looks again for what is on this computer. */
 void graft_model_list_reload(GtkWidget *list);
-
-/* caption-pane.c: an image with its warnings and its caption. @item may be NULL. */
-void graft_caption_pane_show(GtkWidget *pane, GraftDatasetItem *item);
-
-/* caption-tools.c: a bar with the actions "captions.*", which work on the images in @shown.
- * Clicking a tag puts it in @search. */
-void graft_caption_tools_connect(GtkWidget *tools, GtkFilterListModel *shown, GtkEditable *search);

@@ -146,7 +146,8 @@ cover(guint8 level, guint8 amount, gboolean erases)
 }
 
 GraftRect
-graft_mask_stroke(GraftMask *mask, GraftPoint from, GraftPoint to, double radius, gboolean erases)
+graft_mask_stroke(GraftMask *mask, GraftPosition from, GraftPosition to, double radius,
+                  gboolean erases)
 {
   double reach = radius + 0.5, dx = to.x - from.x, dy = to.y - from.y;
   double per_length = 1 / MAX(dx * dx + dy * dy, 1e-9);

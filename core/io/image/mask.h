@@ -23,11 +23,11 @@ GBytes *graft_mask_encode(const GraftMask *mask, GraftSize size);
 
 typedef struct {
   double x, y;
-} GraftPoint;
+} GraftPosition;
 
 /* Draws a line with round ends and a smooth edge, in white or, with @erases, in black. Returns the
  * pixels that it may have changed. */
-GraftRect graft_mask_stroke(GraftMask *mask, GraftPoint from, GraftPoint to, double radius,
+GraftRect graft_mask_stroke(GraftMask *mask, GraftPosition from, GraftPosition to, double radius,
                             gboolean erases);
 /* The same for where @levels, of the mask's size, are light. */
 void graft_mask_paint(GraftMask *mask, const guint8 *levels, gboolean erases);

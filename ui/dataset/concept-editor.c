@@ -34,7 +34,8 @@ static const struct {
 typedef struct {
   GraftView view;
   GraftConcept *concept; /* with the last value of each field that could be used */
-  GtkWidget *title, *count, *problem, *untriggered, *subfolders, *entries[N_FIELDS];
+  GtkWidget *title, *count, *problem, *untriggered, *subfolders, *enabled, *regularisation,
+    *entries[N_FIELDS];
   GtkGrid *grid;
   char *refusals[N_FIELDS];
 } GraftConceptPanel;
@@ -93,6 +94,7 @@ refresh(GraftConceptPanel *self)
     count = scan->dataset != NULL ? scan->dataset->images->len : 0;
   }
   graft_label_show(self->title, name);
+  graft_set_style(self->title, "dim-label", concept->is_off);
   graft_label_show_message(self->problem, problem);
   int named = graft_folder_name_repeats(name);
   g_autofree char *counted = g_strdup_printf(ngettext("%u image", "%u images", count), count);
@@ -102,6 +104,7 @@ refresh(GraftConceptPanel *self)
   else
     graft_label_show(self->count, counted);
   gtk_widget_set_visible(self->count, count > 0);
+  gtk_widget_set_sensitive(self->entries[MASKS], !concept->is_regularisation);
   gtk_widget_set_sensitive(self->entries[TRIGGER], g_strcmp0(concept->trigger, "") != 0);
   for (Field field = 0; field < N_FIELDS; field++)
     graft_set_style(self->entries[field], "error", self->refusals[field] != NULL);
@@ -194,9 +197,12 @@ on_untriggered(GraftConceptPanel *self)
 }
 
 static void
-on_subfolders(GraftConceptPanel *self, GtkCheckButton *button)
+on_switched(GraftConceptPanel *self)
 {
-  self->concept->is_flat = !gtk_check_button_get_active(button);
+  self->concept->is_flat = !gtk_check_button_get_active(GTK_CHECK_BUTTON(self->subfolders));
+  self->concept->is_off = !gtk_switch_get_active(GTK_SWITCH(self->enabled));
+  self->concept->is_regularisation =
+    gtk_check_button_get_active(GTK_CHECK_BUTTON(self->regularisation));
   commit(gtk_widget_get_parent(GTK_WIDGET(self)), self->view.draft);
 }
 
@@ -300,8 +306,12 @@ add_panel(GraftConceptEditor *editor, GraftConcept *concept)
   gtk_check_button_set_active(GTK_CHECK_BUTTON(self->untriggered),
                               g_strcmp0(concept->trigger, "") == 0);
   gtk_check_button_set_active(GTK_CHECK_BUTTON(self->subfolders), !concept->is_flat);
+  gtk_check_button_set_active(GTK_CHECK_BUTTON(self->regularisation), concept->is_regularisation);
+  gtk_switch_set_active(GTK_SWITCH(self->enabled), !concept->is_off);
+  graft_on(self->regularisation, "toggled", on_switched, self);
+  graft_on(self->enabled, "notify::active", on_switched, self);
   graft_on(self->untriggered, "toggled", on_untriggered, self);
-  graft_on(self->subfolders, "toggled", on_subfolders, self);
+  graft_on(self->subfolders, "toggled", on_switched, self);
   gtk_box_append(GTK_BOX(editor->panels),
                  graft_view_bind(self, editor->view.queue, editor->view.draft));
   return self;
@@ -367,13 +377,14 @@ clear(GraftConceptPanel *self)
     g_free(self->refusals[field]);
 }
 
-GRAFT_DEFINE_VIEW(GraftConceptPanel, "setup/concept-panel.ui", NULL, refresh, clear)
+GRAFT_DEFINE_VIEW(GraftConceptPanel, "dataset/concept-panel.ui", NULL, refresh, clear)
 {
   GRAFT_BIND_CHILDREN(GraftConceptPanel, title, count, untriggered, problem, grid, subfolders);
+  GRAFT_BIND_CHILDREN(GraftConceptPanel, enabled, regularisation);
   GRAFT_BIND_CALLBACKS(remove_panel);
 }
 
-GRAFT_DEFINE_VIEW(GraftConceptEditor, "setup/concept-editor.ui", NULL, NULL, NULL)
+GRAFT_DEFINE_VIEW(GraftConceptEditor, "dataset/concept-editor.ui", NULL, NULL, NULL)
 {
   GRAFT_BIND_CHILDREN(GraftConceptEditor, panels);
   GRAFT_BIND_CALLBACKS(choose_folder);

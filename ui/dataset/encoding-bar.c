@@ -118,7 +118,7 @@ ask(GraftEncodingBar *self)
     fields, _("_Use It"), on_confirmed);
 }
 
-GRAFT_DEFINE_VIEW(GraftEncodingBar, "setup/encoding-bar.ui", NULL, refresh, NULL)
+GRAFT_DEFINE_VIEW(GraftEncodingBar, "dataset/encoding-bar.ui", NULL, refresh, NULL)
 {
   GRAFT_BIND_CHILDREN(GraftEncodingBar, message);
   GRAFT_BIND_CALLBACKS(ask);

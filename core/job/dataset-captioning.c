@@ -1,0 +1,83 @@
+/* Captions the items of a dataset store. */
+#include "job/dataset-work.h"
+
+static char *
+summarise(guint count)
+{
+  return g_strdup_printf(ngettext("%u caption was written.", "%u captions were written.", count),
+                         count);
+}
+
+/* What the user has typed meanwhile stays. */
+static gboolean
+apply(GraftDatasetWork *work, guint index, gpointer caption)
+{
+  GraftDatasetItem *item = work->items->pdata[index];
+  const GraftImageFile *file = work->files->pdata[index];
+
+  return g_strcmp0(item->caption.text, file->own_caption) == 0 &&
+         graft_dataset_store_set_caption(work->dataset, work->edit, item, caption);
+}
+
+static GPtrArray *
+list_wanted(const GPtrArray *items, gboolean overwrites)
+{
+  GPtrArray *wanted = g_ptr_array_new();
+
+  GRAFT_FOR_EACH (GraftDatasetItem, item, items)
+    if (item->caption.text != NULL && (overwrites || *item->caption.text == '\0'))
+      g_ptr_array_add(wanted, item);
+  return wanted;
+}
+
+/* The path is one whole argument and no shell sees it, whatever is in the file's name. */
+static GSubprocess *
+spawn(GStrv command, const char *path, GError **error)
+{
+  g_autoptr(GPtrArray) words = g_ptr_array_new();
+
+  for (char **word = command; *word != NULL; word++)
+    g_ptr_array_add(words, g_str_equal(*word, "{}") ? (char *) path : *word);
+  if (!g_strv_contains((const char *const *) command, "{}"))
+    g_ptr_array_add(words, (char *) path);
+  g_ptr_array_add(words, NULL);
+  return g_subprocess_newv((const char *const *) words->pdata,
+                           G_SUBPROCESS_FLAGS_STDOUT_PIPE | G_SUBPROCESS_FLAGS_STDERR_PIPE, error);
+}
+
+static gpointer
+caption_by_command(gpointer command, const GraftImageFile *file, GCancellable *cancellable,
+                   GError **error)
+{
+  g_autoptr(GSubprocess) process = spawn(command, file->path, error);
+  g_autofree char *caption = NULL, *complaint = NULL;
+
+  if (process == NULL)
+    return NULL;
+  if (!g_subprocess_communicate_utf8(process, NULL, cancellable, &caption, &complaint, error)) {
+    g_subprocess_force_exit(process);
+    return NULL;
+  }
+  if (!g_subprocess_get_successful(process))
+    return graft_fail_null(error, _("The command failed on “%s”.\n%.600s"), file->path, complaint);
+  if (*g_strstrip(caption) == '\0')
+    return graft_fail_null(error, _("The command printed no caption for “%s”."), file->path);
+  return g_steal_pointer(&caption);
+}
+
+static gboolean
+run_command(GraftDatasetWork *work, GError **error)
+{
+  return graft_dataset_work_for_each(work, -1, caption_by_command, work->data, error);
+}
+
+void
+graft_dataset_caption_with_command(GraftDatasetStore *dataset, const GPtrArray *items,
+                                   gboolean overwrites, GStrv command)
+{
+  static const GraftDatasetWorkKind kind = {
+    N_("Captioning"), summarise, run_command, apply, g_free, (GDestroyNotify) g_strfreev};
+  g_autoptr(GPtrArray) wanted = list_wanted(items, overwrites);
+
+  graft_dataset_work_start(dataset, &kind, wanted, dataset->options, g_strdupv(command));
+}
