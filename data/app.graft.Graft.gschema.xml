@@ -26,6 +26,10 @@
       <default>170</default>
       <summary>About how wide an image is in the dataset’s grid</summary>
     </key>
+    <key name="captioner" type="s">
+      <default>''</default>
+      <summary>The model that was last used to caption images</summary>
+    </key>
     <key name="caption-command" type="s">
       <default>''</default>
       <summary>The command that was last used to caption images</summary>

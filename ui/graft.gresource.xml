@@ -10,10 +10,12 @@
     <file alias="icons/scalable/actions/graft-invert-symbolic.svg">icons/actions/graft-invert-symbolic.svg</file>
     <file alias="icons/scalable/actions/graft-loss-symbolic.svg">icons/actions/graft-loss-symbolic.svg</file>
     <file alias="icons/scalable/actions/graft-outlier-symbolic.svg">icons/actions/graft-outlier-symbolic.svg</file>
+    <file alias="icons/scalable/actions/graft-overlay-symbolic.svg">icons/actions/graft-overlay-symbolic.svg</file>
     <file alias="icons/scalable/actions/graft-similar-symbolic.svg">icons/actions/graft-similar-symbolic.svg</file>
     <file alias="icons/scalable/actions/graft-wand-symbolic.svg">icons/actions/graft-wand-symbolic.svg</file>
     <file>caches.ui</file>
     <file>dataset/caption-tools.ui</file>
+    <file>dataset/captioner-form.ui</file>
     <file>dataset/concept-editor.ui</file>
     <file>dataset/concept-panel.ui</file>
     <file>dataset/crop-tool.ui</file>
@@ -25,6 +27,7 @@
     <file>dataset/step.ui</file>
     <file>dataset/trim-bar.ui</file>
     <file>dataset/viewer.ui</file>
+    <file>dataset/vision-tools.ui</file>
     <file>dataset/work-bar.ui</file>
     <file>home.ui</file>
     <file>importing.ui</file>

@@ -4,6 +4,8 @@
 static char *
 summarise(guint count)
 {
+  if (count == 0)
+    return g_strdup(_("No caption was written. Images that have one are left out."));
   return g_strdup_printf(ngettext("%u caption was written.", "%u captions were written.", count),
                          count);
 }
@@ -30,6 +32,56 @@ list_wanted(const GPtrArray *items, gboolean overwrites)
   return wanted;
 }
 
+static gpointer
+caption_by_model(GraftDatasetWork *work, guint index, gpointer captioner, GError **error)
+{
+  const GraftImageFile *file = work->files->pdata[index];
+  GraftTrim trim = file->video != NULL ? file->curation.trim : (GraftTrim){0};
+  double start = trim.count > 0 ? graft_video_time(file->video, trim.first) : 0,
+         end = trim.count > 0 ? start + graft_trim_duration(file->video, trim) : 0;
+
+  return graft_captioner_caption_clip(captioner, file->path, start, end, work->progress.cancellable,
+                                      error);
+}
+
+static gboolean
+run_model(GraftDatasetWork *work, GError **error)
+{
+  if (work->files->len == 0)
+    return TRUE;
+
+  g_autoptr(GraftCaptioner) captioner =
+    graft_captioner_open(work->data, work->options, &work->progress, error);
+  return captioner != NULL && graft_dataset_work_for_each(work, GRAFT_PHASE_CAPTIONING,
+                                                          caption_by_model, captioner, error);
+}
+
+static void
+settings_free(gpointer data)
+{
+  GraftCaptionSettings *settings = data;
+
+  g_free((char *) settings->model);
+  g_free((char *) settings->class_word);
+  g_free((char *) settings->instruction);
+  g_free(settings);
+}
+
+void
+graft_dataset_caption(GraftDatasetStore *dataset, const GPtrArray *items, gboolean overwrites,
+                      const GraftCaptionSettings *settings, const GraftOptions *options)
+{
+  static const GraftDatasetWorkKind kind = {summarise, run_model,     apply,
+                                            g_free,    settings_free, .computes = TRUE};
+  g_autoptr(GPtrArray) wanted = list_wanted(items, overwrites);
+  GraftCaptionSettings *copy = g_memdup2(settings, sizeof *settings);
+
+  copy->model = g_strdup(settings->model);
+  copy->class_word = g_strdup(settings->class_word);
+  copy->instruction = g_strdup(settings->instruction);
+  graft_dataset_work_start(dataset, &kind, wanted, options, copy);
+}
+
 /* The path is one whole argument and no shell sees it, whatever is in the file's name. */
 static GSubprocess *
 spawn(GStrv command, const char *path, GError **error)
@@ -46,15 +98,16 @@ spawn(GStrv command, const char *path, GError **error)
 }
 
 static gpointer
-caption_by_command(gpointer command, const GraftImageFile *file, GCancellable *cancellable,
-                   GError **error)
+caption_by_command(GraftDatasetWork *work, guint index, gpointer command, GError **error)
 {
+  const GraftImageFile *file = work->files->pdata[index];
   g_autoptr(GSubprocess) process = spawn(command, file->path, error);
   g_autofree char *caption = NULL, *complaint = NULL;
 
   if (process == NULL)
     return NULL;
-  if (!g_subprocess_communicate_utf8(process, NULL, cancellable, &caption, &complaint, error)) {
+  if (!g_subprocess_communicate_utf8(process, NULL, work->progress.cancellable, &caption,
+                                     &complaint, error)) {
     g_subprocess_force_exit(process);
     return NULL;
   }
@@ -68,15 +121,16 @@ caption_by_command(gpointer command, const GraftImageFile *file, GCancellable *c
 static gboolean
 run_command(GraftDatasetWork *work, GError **error)
 {
-  return graft_dataset_work_for_each(work, -1, caption_by_command, work->data, error);
+  return graft_dataset_work_for_each(work, GRAFT_PHASE_CAPTIONING, caption_by_command, work->data,
+                                     error);
 }
 
 void
 graft_dataset_caption_with_command(GraftDatasetStore *dataset, const GPtrArray *items,
                                    gboolean overwrites, GStrv command)
 {
-  static const GraftDatasetWorkKind kind = {
-    N_("Captioning"), summarise, run_command, apply, g_free, (GDestroyNotify) g_strfreev};
+  static const GraftDatasetWorkKind kind = {summarise, run_command, apply, g_free,
+                                            .free_data = (GDestroyNotify) g_strfreev};
   g_autoptr(GPtrArray) wanted = list_wanted(items, overwrites);
 
   graft_dataset_work_start(dataset, &kind, wanted, dataset->options, g_strdupv(command));

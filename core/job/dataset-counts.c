@@ -163,7 +163,7 @@ static guint
 hash_group(const void *data)
 {
   const GraftDatasetItem *item = data;
-  return item->quality.group > 0 ? item->quality.group : graft_digest_hash(&item->id);
+  return item->quality.group > 0 ? (guint) item->quality.group : graft_digest_hash(&item->id);
 }
 
 static gboolean

@@ -12,6 +12,13 @@ G_DEFINE_FINAL_TYPE(GraftDatasetStore, graft_dataset_store, G_TYPE_OBJECT)
 
 static guint changed_signal;
 
+void
+graft_quality_clear(GraftQuality *quality)
+{
+  g_free(quality->blurred);
+  g_free(quality->outlier);
+}
+
 static void
 graft_dataset_item_finalize(GObject *object)
 {
@@ -25,8 +32,7 @@ graft_dataset_item_finalize(GObject *object)
   graft_mask_version_unref(item->mask);
   g_free(item->mask_file);
   g_free(item->curation_origin);
-  g_free(item->quality.blurred);
-  g_free(item->quality.outlier);
+  graft_quality_clear(&item->quality);
   g_free(item->fault);
   g_clear_pointer(&item->video, graft_video_unref);
   g_strfreev(item->references);

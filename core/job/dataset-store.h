@@ -31,11 +31,13 @@ typedef enum {
 
 /* What the last quality check has found of an image. */
 typedef struct {
-  guint group; /* of near-duplicates, from 1; or 0 */
+  guint64 group; /* of near-duplicates; or 0 */
   gboolean is_best;
   float sharpness;         /* 0 if it has not been checked */
   char *blurred, *outlier; /* each says why it is; or NULL */
 } GraftQuality;
+
+void graft_quality_clear(GraftQuality *quality);
 
 #define GRAFT_TYPE_DATASET_ITEM (graft_dataset_item_get_type())
 G_DECLARE_FINAL_TYPE(GraftDatasetItem, graft_dataset_item, GRAFT, DATASET_ITEM, GObject)
@@ -222,6 +224,7 @@ void graft_dataset_store_flush(GraftDatasetStore *dataset); /* starts to save at
 
 /* dataset-work.c: dropping stops the work, and keeps what it has finished. */
 gboolean graft_dataset_store_is_working(const GraftDatasetStore *dataset);
+gboolean graft_dataset_store_can_work(const GraftDatasetStore *dataset);
 void graft_dataset_store_drop_work(GraftDatasetStore *dataset);
 
 static inline guint

@@ -1,16 +1,18 @@
 #include "job/dataset-work.h"
 
+#include "job/job.h"
+
 #define TICK_MS 100
 
 typedef struct {
-  enum { REPORT, RESULT, PASSED_OVER } kind;
+  enum { REPORT, RESULT, NOTE } kind;
   GraftPhase phase;
   gint64 done, total; /* a result's index is the first */
   gpointer result;    /* or the sentence */
 } Message;
 
 static void
-send(GraftDatasetWork *work, Message message)
+send_message(GraftDatasetWork *work, Message message)
 {
   g_async_queue_push(work->messages, g_memdup2(&message, sizeof message));
 }
@@ -18,36 +20,42 @@ send(GraftDatasetWork *work, Message message)
 static void
 report(gpointer work, GraftPhase phase, gint64 done, gint64 total, const char *detail)
 {
-  send(work, (Message){REPORT, phase, done, total, NULL});
+  send_message(work, (Message){REPORT, phase, done, total, NULL});
 }
 
 void
 graft_dataset_work_post(GraftDatasetWork *work, guint index, gpointer result)
 {
-  send(work, (Message){RESULT, .done = index, .result = result});
+  send_message(work, (Message){RESULT, .done = index, .result = result});
+}
+
+void
+graft_dataset_work_note(GraftDatasetWork *work, const char *format, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, format);
+  send_message(work, (Message){NOTE, .result = g_strdup_vprintf(format, arguments)});
+  va_end(arguments);
 }
 
 gboolean
-graft_dataset_work_for_each(GraftDatasetWork *work, int concept, GraftMakeResult make,
+graft_dataset_work_for_each(GraftDatasetWork *work, GraftPhase phase, GraftMakeResult make,
                             gpointer tool, GError **error)
 {
   for (guint i = 0; i < work->files->len; i++) {
     const GraftImageFile *file = work->files->pdata[i];
     g_autoptr(GError) cause = NULL;
 
-    if (concept >= 0 && g_array_index(work->concepts, int, i) != concept)
-      continue;
-    if (!graft_progress_report(&work->progress, GRAFT_PHASE_SAVING, i, work->files->len, NULL,
-                               error))
+    if (!graft_progress_report(&work->progress, phase, i, work->files->len, NULL, error))
       return FALSE;
 
-    gpointer result = make(tool, file, work->progress.cancellable, &cause);
+    gpointer result = make(work, i, tool, &cause);
     if (result != NULL)
       graft_dataset_work_post(work, i, result);
     else if (g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT))
-      send(work, (Message){PASSED_OVER, .result = g_strdup_printf(_("“%s” is skipped: %s"),
-                                                                  file->path, cause->message)});
-    else if (cause != NULL)
+      graft_dataset_work_note(work, _("“%s” is skipped: %s"), file->path, cause->message);
+    else
       return graft_propagate(error, cause);
   }
   return TRUE;
@@ -69,8 +77,8 @@ receive(GraftDatasetWork *work, const Message *message)
     }
     work->kind->free_result(message->result);
     break;
-  case PASSED_OVER:
-    g_ptr_array_add(work->passed_over, message->result);
+  case NOTE:
+    g_ptr_array_add(work->notes, message->result);
     break;
   }
 }
@@ -101,29 +109,31 @@ tick(gpointer data)
 static void
 work_free(GraftDatasetWork *work)
 {
-  if (work->data != NULL)
+  if (work->kind->free_data != NULL)
     work->kind->free_data(work->data);
   graft_options_free(work->options);
   g_ptr_array_unref(work->files);
-  g_array_unref(work->concepts);
+  g_ptr_array_unref(work->concepts);
   g_object_unref(work->progress.cancellable);
   g_ptr_array_unref(work->items);
-  g_ptr_array_unref(work->passed_over);
+  g_ptr_array_unref(work->notes);
   g_clear_error(&work->error);
   g_async_queue_unref(work->messages);
   g_free(work);
 }
 
-static void
-run_in_thread(GTask *task, gpointer source, gpointer data, GCancellable *cancellable)
+static gpointer
+run_in_thread(gpointer data)
 {
-  GraftDatasetWork *work = data;
+  g_autoptr(GTask) task = data;
+  GraftDatasetWork *work = g_task_get_task_data(task);
   GError *error = NULL;
 
-  if (work->files->len == 0 || work->kind->run(work, &error))
+  if (work->kind->run(work, &error))
     g_task_return_boolean(task, TRUE);
   else
     g_task_return_error(task, error);
+  return NULL;
 }
 
 static void
@@ -143,8 +153,14 @@ on_ended(GObject *source, GAsyncResult *result, gpointer data)
   graft_dataset_store_catch_up(work->dataset);
 }
 
-static GraftImageFile *
-new_file(const GraftDatasetItem *item)
+char *
+graft_dataset_item_concept(const GraftDatasetItem *item)
+{
+  return g_strconcat(item->folder, "//", item->folder_caption, NULL);
+}
+
+GraftImageFile *
+graft_dataset_item_to_file(const GraftDatasetItem *item)
 {
   GraftImageFile *file = graft_image_file_new(item->path);
 
@@ -162,8 +178,7 @@ graft_dataset_work_start(GraftDatasetStore *dataset, const GraftDatasetWorkKind 
                          const GPtrArray *items, const GraftOptions *options, gpointer data)
 {
   GraftDatasetWork *work = g_new(GraftDatasetWork, 1);
-  g_autoptr(GHashTable) concepts = g_hash_table_new(g_str_hash, g_str_equal);
-  g_autoptr(GTask) task = g_task_new(NULL, NULL, on_ended, work);
+  GTask *task = g_task_new(NULL, NULL, on_ended, work);
 
   graft_dataset_store_drop_work(dataset);
   *work = (GraftDatasetWork){
@@ -171,12 +186,12 @@ graft_dataset_work_start(GraftDatasetStore *dataset, const GraftDatasetWorkKind 
     data,
     graft_options_copy(options),
     g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free),
-    g_array_new(FALSE, FALSE, sizeof(int)),
+    g_ptr_array_new_with_free_func(g_free),
     {g_cancellable_new(), report, .data = work},
     dataset,
     g_ptr_array_new_with_free_func(g_object_unref),
     graft_dataset_store_new_edit(dataset),
-    .passed_over = g_ptr_array_new_with_free_func(g_free),
+    .notes = g_ptr_array_new_with_free_func(g_free),
     .phase = GRAFT_PHASE_LOADING,
     .messages = g_async_queue_new(),
     .ticker = g_timeout_add(TICK_MS, tick, work),
@@ -184,16 +199,14 @@ graft_dataset_work_start(GraftDatasetStore *dataset, const GraftDatasetWorkKind 
   GRAFT_FOR_EACH (GraftDatasetItem, item, items) {
     if (!graft_dataset_item_is_included(item))
       continue;
-    if (!g_hash_table_contains(concepts, item->folder))
-      g_hash_table_insert(concepts, item->folder, GUINT_TO_POINTER(g_hash_table_size(concepts)));
     g_ptr_array_add(work->items, g_object_ref(item));
-    g_ptr_array_add(work->files, new_file(item));
-    g_array_append_vals(work->concepts,
-                        &(int){GPOINTER_TO_INT(g_hash_table_lookup(concepts, item->folder))}, 1);
+    g_ptr_array_add(work->files, graft_dataset_item_to_file(item));
+    g_ptr_array_add(work->concepts, graft_dataset_item_concept(item));
   }
   dataset->work = work;
   g_task_set_task_data(task, work, NULL);
-  g_task_run_in_thread(task, run_in_thread);
+  g_thread_unref(kind->computes ? graft_compute_thread_new(run_in_thread, task)
+                                : g_thread_new("graft-work", run_in_thread, task));
   graft_dataset_store_changed(dataset);
 }
 
@@ -207,6 +220,12 @@ gboolean
 graft_dataset_store_is_working(const GraftDatasetStore *dataset)
 {
   return dataset->work != NULL && !dataset->work->has_ended;
+}
+
+gboolean
+graft_dataset_store_can_work(const GraftDatasetStore *dataset)
+{
+  return dataset->scanning == NULL && !graft_dataset_store_is_working(dataset);
 }
 
 void

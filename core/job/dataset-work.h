@@ -4,14 +4,15 @@
 #pragma once
 
 #include "job/dataset-store.h"
+#include "vision/captioner.h"
 
 typedef struct {
-  const char *title;                                       /* untranslated, such as "Captioning" */
   char *(*summarise)(guint applied);                       /* a sentence for when it has ended */
   gboolean (*run)(GraftDatasetWork *work, GError **error); /* on the thread */
   /* In the main loop. Returns whether it has changed the item at @index. */
   gboolean (*apply)(GraftDatasetWork *work, guint index, gpointer result);
-  GDestroyNotify free_result, free_data;
+  GDestroyNotify free_result, free_data; /* the second may be NULL */
+  gboolean computes; /* rather than starting programs, which would inherit its blocked signals */
 } GraftDatasetWorkKind;
 
 struct GraftDatasetWork {
@@ -19,15 +20,15 @@ struct GraftDatasetWork {
   const GraftDatasetWorkKind *kind;
   gpointer data;
   GraftOptions *options;
-  GPtrArray *files; /* a GraftImageFile for each item, with the caption that it had at first */
-  GArray *concepts; /* for each, an int that counts its concept from 0 */
+  GPtrArray *files;    /* a GraftImageFile for each item, with the caption that it had at first */
+  GPtrArray *concepts; /* for each, as graft_dataset_item_concept() */
   GraftProgress progress;
 
   /* These belong to the main loop. */
   GraftDatasetStore *dataset; /* NULL once that has other items */
   GPtrArray *items;
   guint edit, applied;
-  GPtrArray *passed_over; /* a sentence for each file that was */
+  GPtrArray *notes; /* sentences, such as one for each file that was passed over */
   GraftPhase phase;
   gint64 done, total;
   gboolean has_ended;
@@ -37,23 +38,38 @@ struct GraftDatasetWork {
   guint ticker;
 };
 
-/* Works on those of @items that are usable and not excluded. Takes @data. It replaces any work that
- * has ended, and there must be no other. @options choose the device. */
+/* Works on those of @items that are usable and not excluded. Takes @data. It replaces any other
+ * work. @options choose the device. */
 void graft_dataset_work_start(GraftDatasetStore *dataset, const GraftDatasetWorkKind *kind,
                               const GPtrArray *items, const GraftOptions *options, gpointer data);
 void graft_dataset_work_stop(GraftDatasetWork *work);
 
+/* A text that only the items with the same subject share: their concept and numbered folder. */
+char *graft_dataset_item_concept(const GraftDatasetItem *item);
+GraftImageFile *graft_dataset_item_to_file(const GraftDatasetItem *item);
+
 /* For the thread. The first takes @result. */
 void graft_dataset_work_post(GraftDatasetWork *work, guint index, gpointer result);
+void graft_dataset_work_note(GraftDatasetWork *work, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
-/* Calls @make for each file of @concept, or with −1 for all, and posts what it gives. A file that
- * it refuses is named and passed over. */
-typedef gpointer (*GraftMakeResult)(gpointer tool, const GraftImageFile *file,
-                                    GCancellable *cancellable, GError **error);
-gboolean graft_dataset_work_for_each(GraftDatasetWork *work, int concept, GraftMakeResult make,
+/* Calls @make for each file, and posts what it gives. A file that it refuses is named and passed
+ * over. */
+typedef gpointer (*GraftMakeResult)(GraftDatasetWork *work, guint index, gpointer tool,
+                                    GError **error);
+gboolean graft_dataset_work_for_each(GraftDatasetWork *work, GraftPhase phase, GraftMakeResult make,
                                      gpointer tool, GError **error);
 
 /* dataset-captioning.c: without @overwrites, only items without a caption get one. @command is run
  * for each with its path in place of "{}", or else at the end. */
+void graft_dataset_caption(GraftDatasetStore *dataset, const GPtrArray *items, gboolean overwrites,
+                           const GraftCaptionSettings *settings, const GraftOptions *options);
 void graft_dataset_caption_with_command(GraftDatasetStore *dataset, const GPtrArray *items,
                                         gboolean overwrites, GStrv command);
+
+/* dataset-vision.c: each downloads DINOv2 if it needs that, which a check does only if it @embeds.
+ */
+void graft_dataset_mask(GraftDatasetStore *dataset, const GPtrArray *items, gboolean overwrites,
+                        const GraftOptions *options);
+void graft_dataset_check_quality(GraftDatasetStore *dataset, gboolean embeds,
+                                 const GraftOptions *options);
+void graft_dataset_download_embedder(GraftDatasetStore *dataset, const GraftOptions *options);

@@ -60,8 +60,8 @@ run(gpointer data)
 /* oneDNN's sgemm points the stack at a buffer on the heap, which a signal handler's frame then
  * overruns. So the signals that the program survives are left to its other threads. The job's
  * threads inherit the mask. */
-static GThread *
-start_thread(GraftJob *job)
+GThread *
+graft_compute_thread_new(GThreadFunc function, gpointer data)
 {
   static const int survived[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
   sigset_t blocked, before;
@@ -71,7 +71,7 @@ start_thread(GraftJob *job)
     sigaddset(&blocked, survived[i]);
   pthread_sigmask(SIG_BLOCK, &blocked, &before);
 
-  GThread *thread = g_thread_new("graft-job", run, job);
+  GThread *thread = g_thread_new("graft-job", function, data);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return thread;
 }
@@ -89,7 +89,7 @@ graft_job_start(GraftJobWork work, const GraftOptions *options, gboolean wants_p
     .commands = g_async_queue_new_full((GDestroyNotify) graft_command_free),
     .wants_previews = wants_previews,
   };
-  job->thread = start_thread(job);
+  job->thread = graft_compute_thread_new(run, job);
   return job;
 }
 

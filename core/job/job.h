@@ -24,3 +24,6 @@ void graft_job_stop(GraftJob *job);
 /* Stops the job and waits for it, which takes no time after its last event. */
 void graft_job_free(GraftJob *job);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftJob, graft_job_free)
+
+/* Any other thread that runs a network must be started with this too. */
+GThread *graft_compute_thread_new(GThreadFunc function, gpointer data);

@@ -2,10 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
-#include "io/image/mask.h"
 #include "vision/segment.h"
-
-#define OUTLINE_SIDE 1024 /* the outline is drawn at this size, and then scaled */
 
 typedef struct {
   const GraftOptions *options;
@@ -77,20 +74,15 @@ static gboolean
 write_mask(Work *work, GraftSubject *subject, const GraftImageFile *image, const char *path,
            GError **error)
 {
-  GraftSize size = graft_size_fit(image->size, OUTLINE_SIDE);
   g_autoptr(GError) cause = NULL;
-  g_autofree guint8 *levels = graft_subject_mask(subject, work->embedder, image, size, &cause);
+  g_autoptr(GraftMask) mask = graft_subject_outline(subject, work->embedder, image, &cause);
 
-  if (levels == NULL && !g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT))
+  if (mask == NULL && !g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT))
     return graft_propagate(error, cause);
-  if (levels == NULL || memchr(levels, 255, graft_size_pixels(size)) == NULL) {
-    send_event(work, GRAFT_EVENT_SKIPPED, image->path,
-               levels == NULL ? cause->message : _("The subject was not found in it"));
+  if (mask == NULL) {
+    send_event(work, GRAFT_EVENT_SKIPPED, image->path, cause->message);
     return TRUE;
   }
-
-  g_autoptr(GraftMask) mask = graft_mask_new(size, 0);
-  graft_mask_paint(mask, levels, FALSE);
 
   g_autoptr(GBytes) png = graft_mask_encode(mask, image->size);
   g_autofree char *folder = g_path_get_dirname(path);

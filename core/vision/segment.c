@@ -7,6 +7,7 @@
 #include "io/image/mask.h"
 #include "vision/vectors.h"
 
+#define OUTLINE_SIDE 1024
 #define SAMPLED_IMAGES 32
 #define LOADED_SIDE 448
 #define ROUNDS 3
@@ -106,8 +107,8 @@ find_seeds(const GraftPatches *patches, float seeds[CELLS])
   }
 }
 
-static GraftPatches *
-load_patches(GraftEmbedder *embedder, const GraftImageFile *file, GError **error)
+GraftPatches *
+graft_patches_load(GraftEmbedder *embedder, const GraftImageFile *file, GError **error)
 {
   g_autoptr(GraftImage) image = graft_image_file_load_small(file, LOADED_SIDE, error);
   return image != NULL ? graft_embedder_patches(embedder, image, error) : NULL;
@@ -132,7 +133,7 @@ graft_subject_find(GraftEmbedder *embedder, const GPtrArray *images, const Graft
     if (g_hash_table_contains(self->sample, graft_digest_hex(image->digest).text))
       continue;
 
-    GraftPatches *patches = load_patches(embedder, image, &cause);
+    GraftPatches *patches = graft_patches_load(embedder, image, &cause);
     if (patches != NULL) {
       g_hash_table_insert(self->sample, g_strdup(graft_digest_hex(image->digest).text), patches);
       g_ptr_array_add(sample, patches);
@@ -258,7 +259,8 @@ graft_subject_mask(GraftSubject *self, GraftEmbedder *embedder, const GraftImage
 {
   const GraftPatches *known =
     g_hash_table_lookup(self->sample, graft_digest_hex(image->digest).text);
-  g_autoptr(GraftPatches) loaded = known == NULL ? load_patches(embedder, image, error) : NULL;
+  g_autoptr(GraftPatches) loaded =
+    known == NULL ? graft_patches_load(embedder, image, error) : NULL;
   float scores[CELLS];
 
   if (known == NULL && loaded == NULL)
@@ -285,4 +287,21 @@ graft_select_at(const GraftPatches *patches, double x, double y, GraftSize size)
   scores[clicked] = MAX(scores[clicked], 0.5F);
   tidy(scores, clicked);
   return draw(scores, size);
+}
+
+GraftMask *
+graft_subject_outline(GraftSubject *subject, GraftEmbedder *embedder, const GraftImageFile *image,
+                      GError **error)
+{
+  GraftSize size = graft_size_fit(image->size, OUTLINE_SIDE);
+  g_autofree guint8 *levels = graft_subject_mask(subject, embedder, image, size, error);
+
+  if (levels == NULL)
+    return NULL;
+  if (memchr(levels, 255, graft_size_pixels(size)) == NULL)
+    return graft_refuse_null(error, _("The subject was not found in it"));
+
+  GraftMask *mask = graft_mask_new(size, 0);
+  graft_mask_paint(mask, levels, FALSE);
+  return mask;
 }

@@ -2,7 +2,11 @@
 #pragma once
 
 #include "dataset/dataset.h"
+#include "io/image/mask.h"
 #include "vision/embedder.h"
+
+GraftPatches *graft_patches_load(GraftEmbedder *embedder, const GraftImageFile *file,
+                                 GError **error);
 
 /* What the images of one concept have in common. */
 typedef struct GraftSubject GraftSubject;
@@ -14,7 +18,8 @@ void graft_subject_free(GraftSubject *subject);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftSubject, graft_subject_free)
 
 /* Both of these give @size.height rows of @size.width bytes: 255 on what they select, and 0
- * elsewhere. @size has the image's proportions, and may be as large or small as the caller likes. */
+ * elsewhere. @size has the image's proportions, and may be as large or small as the caller likes.
+ */
 
 /* The subject in any @image of that concept, with its holes filled. If the file is at fault, and
  * not the device, the error is a refusal. */
@@ -23,3 +28,8 @@ guint8 *graft_subject_mask(GraftSubject *subject, GraftEmbedder *embedder,
 
 /* The thing at (@x, @y), which are shares of the width and the height. It takes milliseconds. */
 guint8 *graft_select_at(const GraftPatches *patches, double x, double y, GraftSize size);
+
+/* graft_subject_mask() at a size that is fine enough to be scaled to the image's. It refuses an
+ * image in which the subject is not found. */
+GraftMask *graft_subject_outline(GraftSubject *subject, GraftEmbedder *embedder,
+                                 const GraftImageFile *image, GError **error);

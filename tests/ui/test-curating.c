@@ -26,9 +26,16 @@ write_photos(void)
 }
 
 static GraftDatasetItem *
+item_now(guint index)
+{
+  return graft_dataset_store_item(graft_wizard_draft(GRAFT_WIZARD(see("wizard")))->dataset, index);
+}
+
+static GraftDatasetItem *
 item(guint index)
 {
-  return graft_dataset_store_item(settled_draft()->dataset, index);
+  settled_draft();
+  return item_now(index);
 }
 
 static void
@@ -198,6 +205,106 @@ JOURNEY(from_photos_to_a_lora)
   settled_draft();
   filter("order", "loss");
   AWAIT(shown_image(0)->loss > shown_image(1)->loss && shown_image(7)->loss == 0);
+}
+
+static void
+write_blurred_copy(const char *from, const char *to)
+{
+  g_autoptr(GraftImage) image = graft_image_load(from, 0, NULL, NULL);
+  GraftSize sizes[] = {{15, 10, 0}, image->size};
+  g_autofree float *values = g_new(float, 3 * graft_size_pixels(image->size));
+
+  for (int i = 0; i < 2; i++) {
+    graft_image_crop(image, (GraftCrop){.scaled = sizes[i], .size = sizes[i]}, values);
+    graft_image_unref(image);
+    image = graft_image_from_floats(values, sizes[i]);
+  }
+  g_assert_true(graft_image_save_png(image, to, NULL));
+}
+
+JOURNEY(offline_the_page_says_what_is_missing)
+{
+  const char *folder = write_photos();
+
+  write_blurred_copy(at("rex/3.png"), at("rex/blurred.png"));
+  g_settings_set_string(graft_settings(), "captioner", "smolvlm");
+  start_project(folder);
+  press("Caption…");
+  AWAIT(screen_says("Apache 2.0) is downloaded from Hugging Face first"));
+  answer("Ca_ption");
+  AWAIT(screen_says("SmolVLM 256M (") && screen_says("is not on this computer yet"));
+  press("Auto-Mask…");
+  answer("Ma_ke Masks");
+  AWAIT(screen_says("DINOv2 Small (") && screen_says("is not on this computer yet"));
+  press("Check…");
+  answer("C_heck");
+  AWAIT(screen_says("were not looked for") && screen_says("1 blurred"));
+  filter("filter", "blurred");
+  AWAIT(count_shown() == 1 && screen_says("No part of it is in focus"));
+}
+
+static void
+caption_automatically(void)
+{
+  press("Caption…");
+  AWAIT(screen_says("is on this computer"));
+  type("class-word", "mushroom");
+  press("The 6 images that are shown, out of 8");
+  answer("Ca_ption");
+  AWAIT(*item_now(2)->caption.text != '\0');
+  g_assert_cmpstr(item_now(5)->caption.text, ==, ""); /* they appear as they are made */
+  AWAIT(screen_says("4 captions were written"));
+  assert_text("rex/0.txt", "a toadstool, outdoors\n");
+  assert_text("rex/5.txt", format("%s\n", item(5)->caption.text));
+  assert_text("rex/6.txt", NULL);
+  press("Undo All");
+  assert_text("rex/5.txt", NULL);
+  press("Redo");
+}
+
+/* The mushrooms stand in the middle of a plain background. */
+static void
+mask_automatically(void)
+{
+  select_images(1, 1);
+  press("_Mask");
+  press("Select With a Click");
+  drag_on_canvas(0.03, 0.05, 0.03, 0.05);
+  AWAIT(item_now(1)->mask != NULL);
+  g_assert_cmpint(mask_level("rex/1-masklabel.png", 0.03, 0.05), ==, 255);
+  g_assert_cmpint(mask_level("rex/1-masklabel.png", 0.5, 0.4), ==, 0);
+  press("_Grid");
+  press("Auto-Mask…");
+  answer("Ma_ke Masks");
+  AWAIT(screen_says("4 masks were made"));
+  g_assert_cmpint(mask_level("rex/1-masklabel.png", 0.03, 0.05), ==, 255);
+  g_assert_cmpint(mask_level("rex/2-masklabel.png", 0.03, 0.05), ==, 0);
+  g_assert_cmpint(mask_level("rex/2-masklabel.png", 0.5, 0.4), ==, 255);
+  look("masked", window());
+}
+
+/* test_window_training.py downloads the models, and names their cache. */
+JOURNEY(from_photos_to_a_lora_with_vision_models)
+{
+  if (g_getenv("GRAFT_VISION_CACHE") == NULL) {
+    g_test_skip("it needs SmolVLM and DINOv2");
+    return;
+  }
+  g_settings_set_string(graft_settings(), "captioner", "smolvlm");
+  g_setenv("HF_HUB_CACHE", g_getenv("GRAFT_VISION_CACHE"), TRUE);
+  start_project(write_photos());
+  cull();
+  crop();
+  type_captions();
+  caption_automatically();
+  paint();
+  mask_automatically();
+  press("Check…");
+  answer("C_heck");
+  AWAIT(screen_says("The check has flagged"));
+  g_assert_false(screen_says("were not looked for"));
+  train_and_compare(6);
+  g_unsetenv("HF_HUB_CACHE");
 }
 
 JOURNEY(concepts_are_filtered_and_switched)

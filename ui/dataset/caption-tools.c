@@ -1,12 +1,10 @@
-/* The menu of edits to many captions, and the list of their tags. */
+/* The button for automatic captions, with its menu of edits to many captions. */
 #include "dataset/parts.h"
 #include "job/dataset-work.h"
 
-#define MAX_LISTED 200
-
 typedef struct {
   GraftView view;
-  GtkWidget *tag_button, *tags;
+  GtkWidget *form;
 } GraftCaptionTools;
 
 static const struct {
@@ -38,12 +36,12 @@ refresh(GraftCaptionTools *self)
 {
   const GraftDatasetStore *dataset = self->view.browser->dataset;
   gboolean is_read = dataset->undecoded == 0;
-  gboolean can_work =
-    is_read && dataset->scanning == NULL && !graft_dataset_store_is_working(dataset);
+  gboolean can_work = is_read && graft_dataset_store_can_work(dataset);
 
   for (gsize i = 0; i < G_N_ELEMENTS(rewrites); i++)
     gtk_widget_action_set_enabled(GTK_WIDGET(self), rewrites[i].action, is_read);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.command", can_work);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "captions.generate", can_work);
 }
 
 static GtkWidget *
@@ -126,45 +124,29 @@ ask_for_command(GraftCaptionTools *self)
                gtk_check_button_new_with_mnemonic(_("Replace _existing captions")), NULL));
 }
 
-static void
-list_tags(GraftCaptionTools *self)
+void
+graft_caption_tools_ask(GtkWidget *tools, gboolean prefers_current)
 {
-  const GArray *tallies = self->view.browser->dataset->tags;
-
-  graft_remove_children(self->tags);
-  for (guint i = 0; i < MIN(tallies->len, MAX_LISTED); i++) {
-    const GraftTally *tally = &g_array_index(tallies, GraftTally, i);
-    g_autofree char *count = g_strdup_printf("%u", tally->count);
-    GtkWidget *line = graft_hbox(12, graft_hexpanded(graft_line(tally->name, NULL)),
-                                 graft_styled(gtk_label_new(count), "dim-label numeric"), NULL);
-
-    gtk_list_box_append(GTK_LIST_BOX(self->tags), g_object_new(GTK_TYPE_LIST_BOX_ROW, "name",
-                                                               tally->name, "child", line, NULL));
-  }
-  if (tallies->len == 0)
-    gtk_list_box_append(GTK_LIST_BOX(self->tags),
-                        g_object_new(GTK_TYPE_LIST_BOX_ROW, "activatable", FALSE, "child",
-                                     graft_label(_("None yet"), "dim-label"), NULL));
+  graft_captioner_form_ask(GRAFT_CAST(GraftCaptionTools, tools)->form, tools, prefers_current);
 }
 
 static void
-on_tag_chosen(GraftCaptionTools *self, GtkWidget *row)
+ask_for_captions(GraftCaptionTools *self)
 {
-  graft_browser_set(self->view.browser, "search", gtk_widget_get_name(row));
-  gtk_menu_button_popdown(GTK_MENU_BUTTON(self->tag_button));
+  graft_caption_tools_ask(GTK_WIDGET(self), FALSE);
 }
 
 static void
 set_up(GraftCaptionTools *self)
 {
-  self->tags = g_object_new(GTK_TYPE_LIST_BOX, "selection-mode", GTK_SELECTION_NONE, NULL);
-  graft_on(graft_styled(self->tags, "navigation-sidebar"), "row-activated", on_tag_chosen, self);
-  graft_menu_button_set_list(self->tag_button, self->tags, G_CALLBACK(list_tags), self);
+  self->form =
+    g_object_ref_sink(graft_view_new("GraftCaptionerForm", self->view.queue, self->view.browser));
 }
 
 GRAFT_DEFINE_VIEW(GraftCaptionTools, "dataset/caption-tools.ui", set_up, refresh, NULL)
 {
-  GRAFT_BIND_CHILDREN(GraftCaptionTools, tag_button);
+  GRAFT_OWN(GraftCaptionTools, form, g_object_unref);
+  GRAFT_ADD_ACTION("captions.generate", ask_for_captions, NULL);
   for (gsize i = 0; i < G_N_ELEMENTS(rewrites); i++)
     GRAFT_ADD_ACTION(rewrites[i].action, ask_for_rewrite,
                      i == GRAFT_REWRITE_REPLACE ? "<Control>h" : NULL);

@@ -6,7 +6,7 @@
 
 typedef struct {
   GraftView view;
-  GtkWidget *modes, *stack, *grid, *viewer, *pane, *summary, *zoom, *position;
+  GtkWidget *modes, *stack, *grid, *viewer, *pane, *summary, *zoom, *position, *captions, *tags;
   GtkAdjustment *tile_size;
   GraftMode mode; /* that is shown */
 } GraftDatasetEditor;
@@ -51,6 +51,9 @@ refresh(GraftDatasetEditor *self)
   gtk_widget_action_set_enabled(widget, "dataset.redo",
                                 dataset->undone->len > 0 && dataset->scanning == NULL);
   gtk_widget_action_set_enabled(widget, "dataset.exclude", dataset->scanning == NULL);
+  gtk_widget_action_set_enabled(widget, "dataset.caption",
+                                dataset->undecoded == 0 && graft_dataset_store_can_work(dataset));
+  gtk_widget_set_visible(self->tags, browser->mode == GRAFT_MODE_GRID);
   gtk_widget_set_visible(self->zoom, browser->mode == GRAFT_MODE_GRID);
   graft_label_show(self->summary, summary);
   if (browser->mode != GRAFT_MODE_GRID && browser->current != NULL)
@@ -91,6 +94,12 @@ exclude(GraftDatasetEditor *self)
 
   if (browser->current != NULL)
     graft_dataset_store_exclude(browser->dataset, items, !browser->current->curation.is_excluded);
+}
+
+static void
+caption(GraftDatasetEditor *self)
+{
+  graft_caption_tools_ask(self->captions, TRUE);
 }
 
 /* The large view goes to what has changed, since that could not be seen otherwise. */
@@ -135,7 +144,7 @@ set_up(GraftDatasetEditor *self)
 GRAFT_DEFINE_VIEW(GraftDatasetEditor, "dataset/editor.ui", set_up, refresh, NULL)
 {
   GRAFT_BIND_CHILDREN(GraftDatasetEditor, modes, stack, grid, viewer, pane);
-  GRAFT_BIND_CHILDREN(GraftDatasetEditor, summary, position, zoom, tile_size);
+  GRAFT_BIND_CHILDREN(GraftDatasetEditor, summary, position, zoom, tile_size, captions, tags);
   GRAFT_ADD_ACTION("dataset.grid", set_mode, "<Control>1");
   GRAFT_ADD_ACTION("dataset.view", set_mode, "<Control>2");
   GRAFT_ADD_ACTION("dataset.crop", set_mode, "<Control>3");
@@ -144,6 +153,7 @@ GRAFT_DEFINE_VIEW(GraftDatasetEditor, "dataset/editor.ui", set_up, refresh, NULL
   GRAFT_ADD_ACTION("dataset.previous", step, NULL);
   GRAFT_ADD_ACTION("dataset.next", step, NULL);
   GRAFT_ADD_ACTION("dataset.exclude", exclude, NULL);
+  GRAFT_ADD_ACTION("dataset.caption", caption, NULL);
   GRAFT_ADD_ACTION("dataset.undo", undo, "<Control>z");
   GRAFT_ADD_ACTION("dataset.redo", undo, "<Control><Shift>z|<Control>y");
   GRAFT_ADD_ACTION("dataset.zoom-in", zoom, "<Control>plus|<Control>equal|<Control>KP_Add");

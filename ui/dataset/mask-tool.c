@@ -4,6 +4,9 @@
 #include "dataset/canvas.h"
 #include "dataset/parts.h"
 #include "dataset/picture.h"
+#include "job/dataset-work.h"
+#include "job/mask-selector.h"
+#include "vision/embedder.h"
 
 #include <math.h>
 
@@ -14,7 +17,7 @@
 typedef struct {
   GraftView view;
   GraftCanvas *canvas;
-  GtkWidget *tools, *note, *brush, *eraser;
+  GtkWidget *tools, *note, *brush, *eraser, *wand, *slider, *hint;
   GtkAdjustment *size; /* of the brush, on the screen */
 
   GraftDatasetItem *item;    /* NULL in the other modes */
@@ -24,6 +27,10 @@ typedef struct {
 
   GraftPosition pointer; /* in the image */
   gboolean has_pointer, is_painting, erases;
+
+  GraftMaskSelector *selector; /* while the wand is in use */
+  GCancellable *selecting;     /* what it has been asked about this image */
+  gboolean awaits_click;       /* whose answer has yet to come */
 } GraftMaskTool;
 
 static GraftSize
@@ -82,18 +89,53 @@ load_free(gpointer load)
 static const char *
 find_obstacle(const GraftMaskTool *self)
 {
-  GraftMasking masking = self->view.browser->draft->options->masking;
+  const char *ignored = graft_why_masks_are_ignored(self->view.browser);
 
   if (self->item == NULL || !graft_dataset_item_is_usable(self->item) ||
       graft_dataset_item_takes_mask(self->item))
     return NULL;
   if (self->item->is_regularisation)
     return _("Regularisation images have no masks.");
-  if (masking == GRAFT_MASKING_OFF || masking == GRAFT_MASKING_ALPHA)
-    return _("Mask files are not used. Set “Masked loss” in All Options to Automatic.");
+  if (ignored != NULL)
+    return ignored;
   if (self->item->mask_file != NULL)
     return _("Only a mask that is a PNG file can be edited.");
   return _("Another image has the same name, and would share its mask. Rename one of them.");
+}
+
+static gboolean
+is_active(GtkWidget *button)
+{
+  return gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(button));
+}
+
+static void
+forget_clicks(GraftMaskTool *self)
+{
+  graft_background_cancel(&self->selecting);
+  self->awaits_click = FALSE;
+}
+
+/* The model is let go as soon as it is not needed, since training wants the memory. */
+static void
+prepare_wand(GraftMaskTool *self)
+{
+  gboolean is_wanted =
+    is_active(self->wand) && self->item != NULL && gtk_widget_get_mapped(GTK_WIDGET(self));
+
+  if (!is_wanted) {
+    forget_clicks(self);
+    g_clear_pointer(&self->selector, graft_mask_selector_close);
+    return;
+  }
+  if (self->selector == NULL && graft_offer_is_on_disk(&graft_embedder_offer))
+    self->selector = graft_mask_selector_new(self->view.browser->draft->options);
+  if (self->selector != NULL && self->selecting == NULL &&
+      graft_dataset_item_takes_mask(self->item)) {
+    self->selecting = g_cancellable_new();
+    graft_mask_selector_request(self->selector, self->item, (GraftPosition){0}, size_of(self),
+                                self->selecting, NULL, NULL);
+  }
 }
 
 static void
@@ -109,6 +151,7 @@ refresh(GraftMaskTool *self)
   if (self->is_painting)
     return;
   if (g_set_object(&self->item, item) || version != self->version) {
+    forget_clicks(self);
     graft_mask_version_unref(self->version);
     self->version = graft_mask_version_ref(version);
     graft_background_cancel(&self->view.pending);
@@ -118,6 +161,12 @@ refresh(GraftMaskTool *self)
         self, &self->view.pending, &kind,
         g_memdup2(&(Load){graft_mask_version_ref(version), size_of(self)}, sizeof(Load)));
   }
+  prepare_wand(self);
+  gtk_widget_set_visible(self->slider, !is_active(self->wand));
+  graft_label_show(self->hint, self->awaits_click ? _("Selecting…")
+                               : is_active(self->wand)
+                                 ? _("Click to add a thing, right-click to remove it.")
+                                 : _("What is tinted is ignored."));
   graft_label_show(self->note, find_obstacle(self));
   gtk_widget_set_sensitive(self->tools, item != NULL && graft_dataset_item_takes_mask(item));
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "mask.remove", version != NULL);
@@ -173,12 +222,6 @@ draw_tiles(GraftMaskTool *self, GtkSnapshot *snapshot, graphene_rect_t frame)
   }
 }
 
-static gboolean
-is_active(GtkWidget *button)
-{
-  return gtk_toggle_button_get_active(GTK_TOGGLE_BUTTON(button));
-}
-
 static void
 draw(gpointer tool, GtkSnapshot *snapshot, graphene_rect_t frame)
 {
@@ -190,7 +233,7 @@ draw(gpointer tool, GtkSnapshot *snapshot, graphene_rect_t frame)
 
   if (self->mask != NULL)
     draw_tiles(self, snapshot, frame);
-  if (self->has_pointer && is_ready(self) && (is_active(self->brush) || is_active(self->eraser))) {
+  if (self->has_pointer && is_ready(self) && !is_active(self->wand)) {
     draw_ring(snapshot, centre, radius + 1, (GdkRGBA){0, 0, 0, 0.8F});
     draw_ring(snapshot, centre, radius, (GdkRGBA){1, 1, 1, 1});
   }
@@ -226,18 +269,78 @@ drag(gpointer tool, GraftPosition point)
   self->pointer = point;
 }
 
+static void
+on_selected(GObject *source, GAsyncResult *result, gpointer data)
+{
+  g_autoptr(GError) error = NULL;
+  g_autofree guint8 *levels = graft_mask_selector_finish(result, &error);
+  GraftMaskTool *self = data;
+
+  if (graft_error_is_cancelled(error)) /* and the view may be gone */
+    return;
+  self->awaits_click = FALSE;
+  if (levels == NULL) {
+    graft_show_error(GTK_WIDGET(self), _("Nothing Was Selected"), error);
+  } else {
+    graft_mask_paint(edit_mask(self, self->erases), levels, self->erases);
+    show_mask(self, g_steal_pointer(&self->mask));
+    commit(self);
+  }
+  refresh(self);
+}
+
+static void
+download(gpointer owner, GtkWidget *extra)
+{
+  const GraftBrowser *browser = GRAFT_CAST(GraftMaskTool, owner)->view.browser;
+
+  graft_dataset_download_embedder(browser->dataset, browser->draft->options);
+}
+
+static void
+offer_download(GraftMaskTool *self)
+{
+  g_autofree char *offer = graft_describe_offer(&graft_embedder_offer);
+
+  if (graft_dataset_store_can_work(self->view.browser->dataset))
+    graft_ask(self, _("Download a Model for Selecting?"), offer, NULL, _("_Download"), download);
+}
+
+static void
+on_wand_toggled(GraftMaskTool *self)
+{
+  refresh(self);
+  if (is_active(self->wand) && self->selector == NULL)
+    offer_download(self);
+}
+
+static void
+select_at(GraftMaskTool *self, GraftPosition point, gboolean erases)
+{
+  if (self->selector == NULL) {
+    offer_download(self);
+  } else if (!self->awaits_click) {
+    self->awaits_click = TRUE;
+    self->erases = erases;
+    graft_mask_selector_request(self->selector, self->item, point, size_of(self), self->selecting,
+                                on_selected, self);
+    refresh(self);
+  }
+}
+
 /* The secondary button does the opposite. */
 static void
 press(gpointer tool, GraftPosition point, gboolean is_secondary)
 {
   GraftMaskTool *self = tool;
   GraftSize size = self->item->size;
+  double beside = MAX(MAX(-point.x, point.x - size.width), MAX(-point.y, point.y - size.height));
   double reach = gtk_adjustment_get_value(self->size) / 2 / graft_canvas_scale(self->canvas);
 
+  if (is_ready(self) && is_active(self->wand) && beside <= 0)
+    select_at(self, point, is_secondary);
   /* A click beside an image must not give it a mask that is black all over. */
-  if (!is_ready(self) ||
-      (self->mask == NULL && (point.x < -reach || point.x > size.width + reach ||
-                              point.y < -reach || point.y > size.height + reach)))
+  if (!is_ready(self) || is_active(self->wand) || (self->mask == NULL && beside > reach))
     return;
   self->erases = is_active(self->eraser) != is_secondary;
   self->pointer = point;
@@ -281,12 +384,15 @@ static gboolean
 on_key(GraftMaskTool *self, guint key, guint code, GdkModifierType state)
 {
   double size = gtk_adjustment_get_value(self->size);
+  GtkWidget *button = key == GDK_KEY_b   ? self->brush
+                      : key == GDK_KEY_e ? self->eraser
+                      : key == GDK_KEY_w ? self->wand
+                                         : NULL;
 
   if (self->item == NULL || state & (GDK_CONTROL_MASK | GDK_ALT_MASK))
     return FALSE;
-  if (key == GDK_KEY_b || key == GDK_KEY_e)
-    gtk_toggle_button_set_active(GTK_TOGGLE_BUTTON(key == GDK_KEY_b ? self->brush : self->eraser),
-                                 TRUE);
+  if (button != NULL)
+    gtk_toggle_button_set_active(GTK_TOGGLE_BUTTON(button), TRUE);
   else if (key == GDK_KEY_bracketleft || key == GDK_KEY_bracketright)
     gtk_adjustment_set_value(self->size,
                              key == GDK_KEY_bracketleft ? size / BRUSH_STEP : size * BRUSH_STEP);
@@ -314,12 +420,16 @@ static void
 clear(GraftMaskTool *self)
 {
   self->canvas = NULL;
+  forget_clicks(self);
   show_mask(self, NULL);
 }
 
 GRAFT_DEFINE_VIEW(GraftMaskTool, "dataset/mask-tool.ui", NULL, refresh, clear)
 {
   GRAFT_BIND_CHILDREN(GraftMaskTool, tools, note, brush, eraser, size);
+  GRAFT_BIND_CHILDREN(GraftMaskTool, wand, slider, hint);
+  GRAFT_BIND_CALLBACKS(on_wand_toggled, prepare_wand);
+  GRAFT_OWN(GraftMaskTool, selector, graft_mask_selector_close);
   GRAFT_ADD_ACTION("mask.invert", invert, NULL);
   GRAFT_ADD_ACTION("mask.remove", remove_mask, NULL);
   GRAFT_OWN(GraftMaskTool, item, g_object_unref);

@@ -3,6 +3,7 @@
 
 #include "dataset/browser.h"
 #include "view.h"
+#include "vision/offer.h"
 
 #define DOT " · "
 
@@ -18,6 +19,7 @@ extern const GraftBadge graft_badges[]; /* ends with {0} */
 /* A sentence on each line, or "". */
 char *graft_describe_warnings(const GraftDatasetItem *item);
 char *graft_summarise_dataset(const GraftBrowser *browser);
+const char *graft_why_masks_are_ignored(const GraftBrowser *browser); /* or NULL */
 
 /* filter-menu.c: gives a menu button the filters and orders. */
 void graft_filter_menu_bind(GtkWidget *button, GraftBrowser *browser);
@@ -44,3 +46,10 @@ typedef struct {
 } GraftScopeQuestion;
 
 void graft_ask_for_scope(gpointer owner, GraftScopeQuestion question, GtkWidget *fields);
+
+/* caption-tools.c and captioner-form.c: ask how to caption images automatically, and do so. */
+void graft_caption_tools_ask(GtkWidget *tools, gboolean prefers_current);
+void graft_captioner_form_ask(GtkWidget *form, gpointer owner, gboolean prefers_current);
+
+/* vision-tools.c: a sentence with its size and licence, and whether it is yet to be downloaded. */
+char *graft_describe_offer(const GraftOffer *offer);

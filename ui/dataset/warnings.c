@@ -93,3 +93,13 @@ graft_summarise_dataset(const GraftBrowser *browser)
     add_count(text, warnings[bit], dataset->warned[bit]);
   return g_string_free(text, FALSE);
 }
+
+const char *
+graft_why_masks_are_ignored(const GraftBrowser *browser)
+{
+  GraftMasking masking = browser->draft->options->masking;
+
+  return masking == GRAFT_MASKING_OFF || masking == GRAFT_MASKING_ALPHA
+           ? _("Mask files are not used. Set “Masked loss” in All Options to Automatic.")
+           : NULL;
+}

@@ -22,23 +22,23 @@ describe_progress(const GraftDatasetWork *work)
   if (work->phase == GRAFT_PHASE_DOWNLOADING)
     return graft_describe_download(work->done, work->total, NULL);
   if (work->phase == GRAFT_PHASE_LOADING || work->total == 0)
-    return g_strdup(graft_phase_title(GRAFT_PHASE_LOADING));
-  return g_strdup_printf(_("%s: %u of %u"), _(work->kind->title),
+    return g_strdup(graft_phase_title(work->phase));
+  return g_strdup_printf(_("%s: %u of %u"), graft_phase_title(work->phase),
                          (guint) MIN(work->done + 1, work->total), (guint) work->total);
 }
 
 static char *
 describe_troubles(const GraftDatasetWork *work)
 {
-  const GPtrArray *passed_over = work->passed_over;
+  const GPtrArray *notes = work->notes;
   GString *text = g_string_new(NULL);
 
   if (work->error != NULL && !graft_error_is_cancelled(work->error))
     g_string_append_printf(text, "%s\n", work->error->message);
-  for (guint i = 0; i < MIN(passed_over->len, MAX_NAMED); i++)
-    g_string_append_printf(text, "%s\n", (const char *) passed_over->pdata[i]);
-  if (passed_over->len > MAX_NAMED)
-    g_string_append_printf(text, _("Images skipped in all: %u."), passed_over->len);
+  for (guint i = 0; i < MIN(notes->len, MAX_NAMED); i++)
+    g_string_append_printf(text, "%s\n", (const char *) notes->pdata[i]);
+  if (notes->len > MAX_NAMED)
+    g_string_append_printf(text, _(" and %u more"), notes->len - MAX_NAMED);
   return g_strchomp(g_string_free(text, FALSE));
 }
 

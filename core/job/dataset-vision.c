@@ -1,0 +1,236 @@
+/* Masks the items of a dataset store, and checks their quality, with DINOv2. */
+#include "job/dataset-work.h"
+
+#include "vision/review.h"
+#include "vision/segment.h"
+
+typedef struct {
+  GHashTable *peers; /* all images of each concept, which its subject is found in */
+  GArray *serials;   /* of each item's mask at first */
+} Masking;
+
+typedef struct {
+  GraftEmbedder *embedder;
+  GHashTable *subjects; /* by concept */
+} Masker;
+
+static void
+masking_free(gpointer data)
+{
+  Masking *masking = data;
+
+  g_hash_table_unref(masking->peers);
+  g_array_unref(masking->serials);
+  g_free(masking);
+}
+
+static gpointer
+make_mask(GraftDatasetWork *work, guint index, gpointer tool, GError **error)
+{
+  const Masking *masking = work->data;
+  Masker *masker = tool;
+  char *concept = work->concepts->pdata[index];
+  GraftSubject *subject = g_hash_table_lookup(masker->subjects, concept);
+
+  if (subject == NULL) {
+    subject = graft_subject_find(masker->embedder, g_hash_table_lookup(masking->peers, concept),
+                                 &work->progress, error);
+    if (subject == NULL)
+      return NULL;
+    g_hash_table_insert(masker->subjects, concept, subject);
+  }
+
+  g_autoptr(GraftMask) mask =
+    graft_subject_outline(subject, masker->embedder, work->files->pdata[index], error);
+  return mask != NULL ? graft_mask_version_new(mask) : NULL;
+}
+
+static gboolean
+run_masking(GraftDatasetWork *work, GError **error)
+{
+  if (work->files->len == 0)
+    return TRUE;
+
+  g_autoptr(GraftEmbedder) embedder =
+    graft_embedder_open(NULL, work->options, &work->progress, error);
+  g_autoptr(GHashTable) subjects =
+    g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) graft_subject_free);
+
+  return embedder != NULL && graft_dataset_work_for_each(work, GRAFT_PHASE_MASKING, make_mask,
+                                                         &(Masker){embedder, subjects}, error);
+}
+
+/* What the user has painted meanwhile stays. */
+static gboolean
+apply_mask(GraftDatasetWork *work, guint index, gpointer version)
+{
+  GraftDatasetItem *item = work->items->pdata[index];
+
+  return item->mask_serial == g_array_index(((const Masking *) work->data)->serials, int, index) &&
+         graft_dataset_store_set_mask(work->dataset, work->edit, item, version);
+}
+
+static char *
+summarise_masking(guint count)
+{
+  return count > 0
+           ? g_strdup_printf(ngettext("%u mask was made.", "%u masks were made.", count), count)
+           : g_strdup(_("No mask was made. Videos, and images that have a mask, are left out."));
+}
+
+static GHashTable *
+list_peers(const GraftDatasetStore *dataset)
+{
+  GHashTable *peers =
+    g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify) g_ptr_array_unref);
+
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++) {
+    const GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
+    g_autofree char *concept = graft_dataset_item_concept(item);
+
+    if (!g_hash_table_contains(peers, concept))
+      g_hash_table_insert(peers, g_strdup(concept),
+                          g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free));
+    if (graft_dataset_item_is_included(item) && item->video == NULL)
+      g_ptr_array_add(g_hash_table_lookup(peers, concept), graft_dataset_item_to_file(item));
+  }
+  return peers;
+}
+
+void
+graft_dataset_mask(GraftDatasetStore *dataset, const GPtrArray *items, gboolean overwrites,
+                   const GraftOptions *options)
+{
+  static const GraftDatasetWorkKind kind = {
+    summarise_masking, run_masking,     apply_mask, (GDestroyNotify) graft_mask_version_unref,
+    masking_free,      .computes = TRUE};
+  Masking masking = {list_peers(dataset), g_array_new(FALSE, FALSE, sizeof(int))};
+  g_autoptr(GPtrArray) wanted = g_ptr_array_new();
+
+  GRAFT_FOR_EACH (GraftDatasetItem, item, items) {
+    if (graft_dataset_item_is_included(item) && graft_dataset_item_takes_mask(item) &&
+        item->video == NULL && (overwrites || item->mask == NULL)) {
+      g_ptr_array_add(wanted, item);
+      g_array_append_val(masking.serials, item->mask_serial);
+    }
+  }
+  graft_dataset_work_start(dataset, &kind, wanted, options, g_memdup2(&masking, sizeof masking));
+}
+
+static void
+quality_free(gpointer quality)
+{
+  graft_quality_clear(quality);
+  g_free(quality);
+}
+
+static char *
+reason_for(const GraftReview *review, GraftFlag flag)
+{
+  return review->flags & flag ? graft_review_reason(review, flag) : NULL;
+}
+
+static void
+post_reviews(GraftDatasetWork *work, const GraftReview *reviews)
+{
+  for (guint i = 0; i < work->files->len; i++) {
+    const GraftReview *review = &reviews[i];
+    GraftQuality quality = {
+      review->best != NULL ? (guint64) work->edit << 32 | (review->best - reviews) : 0,
+      review->best == review, review->sharpness, reason_for(review, GRAFT_FLAG_BLURRED),
+      reason_for(review, GRAFT_FLAG_OUTLIER)};
+
+    if (review->is_unreadable)
+      graft_dataset_work_note(work, _("“%s” is skipped: %s"), review->image->path,
+                              _("It has changed since the folder was read"));
+    graft_dataset_work_post(work, i, g_memdup2(&quality, sizeof quality));
+  }
+}
+
+/* Most of the check needs no model, so it goes on without one. */
+static gboolean
+run_check(GraftDatasetWork *work, GError **error)
+{
+  g_autofree GraftReview *reviews = g_new0(GraftReview, work->files->len);
+  g_autoptr(GHashTable) numbers = g_hash_table_new(g_str_hash, g_str_equal);
+  g_autoptr(GError) cause = NULL;
+  g_autoptr(GraftEmbedder) embedder =
+    GPOINTER_TO_INT(work->data) ? graft_embedder_open(NULL, work->options, &work->progress, &cause)
+                                : NULL;
+
+  if (graft_error_is_cancelled(cause))
+    return graft_propagate(error, cause);
+  if (cause != NULL)
+    graft_dataset_work_note(work, _("Outliers and cropped copies were not looked for. %s"),
+                            cause->message);
+  for (guint i = 0; i < work->files->len; i++) {
+    char *concept = work->concepts->pdata[i];
+
+    if (!g_hash_table_contains(numbers, concept))
+      g_hash_table_insert(numbers, concept, GUINT_TO_POINTER(g_hash_table_size(numbers)));
+    reviews[i] = (GraftReview){work->files->pdata[i],
+                               .concept = GPOINTER_TO_INT(g_hash_table_lookup(numbers, concept))};
+  }
+  if (work->files->len > 0 &&
+      !graft_review_images(reviews, work->files->len, embedder, &work->progress, error))
+    return FALSE;
+  post_reviews(work, reviews);
+  return TRUE;
+}
+
+static gboolean
+apply_quality(GraftDatasetWork *work, guint index, gpointer result)
+{
+  GraftDatasetItem *item = work->items->pdata[index];
+  GraftQuality *quality = result, old = item->quality;
+
+  item->quality = *quality;
+  *quality = old; /* which is freed after this */
+  return (item->quality.group > 0 && !item->quality.is_best) || item->quality.blurred != NULL ||
+         item->quality.outlier != NULL;
+}
+
+static char *
+summarise_check(guint count)
+{
+  return count > 0 ? g_strdup_printf(ngettext("The check has flagged %u image.",
+                                              "The check has flagged %u images.", count),
+                                     count)
+                   : g_strdup(_("The check has flagged no image."));
+}
+
+void
+graft_dataset_check_quality(GraftDatasetStore *dataset, gboolean embeds,
+                            const GraftOptions *options)
+{
+  static const GraftDatasetWorkKind kind = {summarise_check, run_check, apply_quality, quality_free,
+                                            .computes = TRUE};
+  g_autoptr(GPtrArray) items = g_ptr_array_new();
+
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++)
+    g_ptr_array_add(items, graft_dataset_store_item(dataset, i));
+  graft_dataset_work_start(dataset, &kind, items, options, GINT_TO_POINTER(embeds));
+}
+
+static gboolean
+run_download(GraftDatasetWork *work, GError **error)
+{
+  g_autoptr(GraftEmbedder) embedder =
+    graft_embedder_open(NULL, work->options, &work->progress, error);
+  return embedder != NULL;
+}
+
+static char *
+summarise_download(guint count)
+{
+  return g_strdup(_("The download is complete."));
+}
+
+void
+graft_dataset_download_embedder(GraftDatasetStore *dataset, const GraftOptions *options)
+{
+  static const GraftDatasetWorkKind kind = {summarise_download, run_download, .computes = TRUE};
+  g_autoptr(GPtrArray) none = g_ptr_array_new();
+
+  graft_dataset_work_start(dataset, &kind, none, options, NULL);
+}
