@@ -119,6 +119,22 @@ graft_label_printf(GtkWidget *label, const char *format, ...)
 }
 
 GtkWidget *
+graft_question_check_button(const char *mnemonic, gboolean is_active)
+{
+  GtkWidget *button = g_object_new(GTK_TYPE_CHECK_BUTTON, "label", mnemonic, "use-underline", TRUE,
+                                   "active", is_active, NULL);
+  GtkEventController *controller = gtk_shortcut_controller_new();
+
+  gtk_event_controller_set_propagation_phase(controller, GTK_PHASE_CAPTURE);
+  gtk_shortcut_controller_add_shortcut(
+    GTK_SHORTCUT_CONTROLLER(controller),
+    gtk_shortcut_new(gtk_shortcut_trigger_parse_string("Return|KP_Enter"),
+                     gtk_named_action_new("default.activate")));
+  gtk_widget_add_controller(button, controller);
+  return button;
+}
+
+GtkWidget *
 graft_icon_button(const char *icon, const char *tooltip, const char *action)
 {
   GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "icon-name", icon, "tooltip-text", tooltip,

@@ -39,6 +39,8 @@ void graft_label_show(GtkWidget *label, const char *text); /* hides it if @text 
 /* The same, for a message of the core. See graft_name_fields(). */
 void graft_label_show_message(GtkWidget *label, const char *message);
 
+/* For a question: Enter answers that, where it would otherwise toggle the button. */
+GtkWidget *graft_question_check_button(const char *mnemonic, gboolean is_active);
 GtkWidget *graft_icon_button(const char *icon, const char *tooltip, const char *action);
 /* Its popover has @list. @fill is called with @owner and the popover each time that opens. */
 void graft_menu_button_set_list(GtkWidget *button, GtkWidget *list, GCallback fill, gpointer owner);

@@ -175,6 +175,22 @@ share_group(const void *a, const void *b)
          (one->quality.group > 0 || graft_digest_equal(one->id, other->id));
 }
 
+static int
+count_edits(const GraftDatasetItem *item)
+{
+  return (g_strcmp0(item->caption.text, "") > 0) + (item->mask != NULL) +
+         !graft_curation_is_plain(item->curation);
+}
+
+/* Of exact copies, the one to keep is the one that has been worked on, or else has the plain name.
+ */
+static gboolean
+is_better_copy(const GraftDatasetItem *item, const GraftDatasetItem *other)
+{
+  int lead = count_edits(item) - count_edits(other);
+  return lead != 0 ? lead > 0 : strlen(item->path) < strlen(other->path);
+}
+
 /* A group is of near-duplicates, or else of exact copies. If its best is excluded, the first of the
  * others takes that place. */
 static void
@@ -188,6 +204,14 @@ find_originals(GraftDatasetStore *dataset)
     item->n_surplus = 0;
     if (graft_dataset_item_is_included(item) &&
         (item->quality.is_best || !g_hash_table_contains(bests, item)))
+      g_hash_table_add(bests, item);
+  }
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++) {
+    GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
+    const GraftDatasetItem *best =
+      graft_dataset_item_is_included(item) ? g_hash_table_lookup(bests, item) : item;
+
+    if (best != item && graft_digest_equal(best->id, item->id) && is_better_copy(item, best))
       g_hash_table_add(bests, item);
   }
   for (guint i = 0; i < graft_dataset_store_count(dataset); i++) {

@@ -98,6 +98,83 @@ measure_images(void)
   report_stall("while scrolling through them");
 }
 
+static void
+report_settled(const char *during)
+{
+  settled_draft();
+  linger(300);
+  report_stall(during);
+  start_watching();
+}
+
+static void
+measure_editing(void)
+{
+  start_watching();
+  for (int i = 0; i < 10; i++) {
+    act("image-grid", i < 5 ? "dataset.zoom-out" : "dataset.zoom-in");
+    linger(200);
+  }
+  report_settled("while zooming");
+  type("search-images", "tag7");
+  linger(300);
+  type("search-images", "");
+  report_settled("while searching");
+  filter("order", "size");
+  filter("filter", "duplicates");
+  linger(300);
+  filter("filter", "");
+  filter("order", "");
+  report_settled("while sorting and filtering");
+  select_images(1, IMAGES - 1);
+  press("exclude");
+  settled_draft();
+  press("Undo");
+  report_settled("while excluding them, and undoing that");
+  act("caption-tools", "captions.add-tags");
+  type("tags", "measured");
+  answer("_Add");
+  report_settled("while tagging them");
+  press("_View");
+  for (int i = 0; i < 20; i++)
+    press("Next Image");
+  report_settled("while paging through the large view");
+}
+
+static void
+measure_brush(void)
+{
+  g_autoptr(GraftMask) ramp = graft_mask_new((GraftSize){3, 2, 0}, 60);
+  graphene_point_t circle[120];
+
+  ramp->levels[1] = 255;
+
+  g_autoptr(GBytes) png = graft_mask_encode(ramp, (GraftSize){8688, 5792, 0});
+  g_free(test_write("large/a.png", g_bytes_get_data(png, NULL), (gssize) g_bytes_get_size(png)));
+  graft_window_open(GRAFT_WINDOW(window()), at("large"));
+  settled_draft();
+  press("_Mask");
+  linger(3000);
+
+  graphene_point_t middle = {(float) gtk_widget_get_width(see("canvas")) / 2,
+                             (float) gtk_widget_get_height(see("canvas")) / 2};
+  for (gsize i = 0; i < G_N_ELEMENTS(circle); i++)
+    circle[i] = GRAPHENE_POINT_INIT(middle.x + (60 + i) * cosf((float) i / 8),
+                                    middle.y + (60 + i) * sinf((float) i / 8));
+  start_watching();
+  drag_on(see("canvas"), circle, 1);
+  report_settled("at a first stroke on 50 megapixels");
+
+  GdkFrameClock *clock = gtk_widget_get_frame_clock(window());
+  gint64 frames = gdk_frame_clock_get_frame_counter(clock), began = g_get_monotonic_time();
+
+  drag_on(see("canvas"), circle, G_N_ELEMENTS(circle));
+  printf("%-58s %5.0f ms\n", "Between the frames of a long stroke",
+         (double) (g_get_monotonic_time() - began) / 1000 /
+           (double) (gdk_frame_clock_get_frame_counter(clock) - frames));
+  report_settled("during that stroke, and while it is saved");
+}
+
 static GraftRun *
 start_example(const char *changes)
 {
@@ -179,8 +256,12 @@ main(int argc, char **argv)
   plain_poll = g_main_context_get_poll_func(NULL);
   g_main_context_set_poll_func(NULL, timed_poll);
   measure_images();
-  measure_stopping();
-  measure_running();
+  measure_editing();
+  measure_brush();
+  if (argc < 2 || !g_str_equal(argv[1], "dataset")) {
+    measure_stopping();
+    measure_running();
+  }
   quit();
   return EXIT_SUCCESS;
 }

@@ -1,25 +1,30 @@
 /* Preparing a dataset in the window: culling, cropping, captioning and masking. */
 #include "journey.h"
 
+#include "runs/manifest.h"
+
 #include <glib/gstdio.h>
 
 #define PHOTOS 8
 
-/* The example's images without their captions, half as wide again, and one of them twice. */
+/* The example's images without their captions, enlarged with sharp edges, and one of them twice. */
 static const char *
 write_photos(void)
 {
   GraftSize size = {240, 160, 0};
-  g_autofree float *values = g_new(float, 3 * graft_size_pixels(size));
+  g_autoptr(GraftImage) image = graft_image_new(size);
 
   g_mkdir_with_parents(at("rex"), 0700);
   for (int i = 0; i < PHOTOS; i++) {
     g_autoptr(GraftImage) drawn = graft_image_load(
       format("%s/pictures/mushroom-%02d.png", example, i % (PHOTOS - 1) + 1), 0, NULL, NULL);
 
-    graft_image_crop(drawn, (GraftCrop){.scaled = size, .size = size}, values);
+    for (gsize p = 0; p < graft_size_pixels(size); p++) {
+      gsize x = p % size.width * drawn->size.width / size.width,
+            y = p / size.width * drawn->size.height / size.height;
 
-    g_autoptr(GraftImage) image = graft_image_from_floats(values, size);
+      memcpy(image->pixels + 3 * p, drawn->pixels + 3 * (y * drawn->size.width + x), 3);
+    }
     g_assert_true(graft_image_save_png(image, at(format("rex/%d.png", i)), NULL));
   }
   return at("rex");
@@ -204,7 +209,13 @@ JOURNEY(from_photos_to_a_lora)
   drop(at("rex"));
   settled_draft();
   filter("order", "loss");
-  AWAIT(shown_image(0)->loss > shown_image(1)->loss && shown_image(7)->loss == 0);
+
+  g_autoptr(GPtrArray) ranking = graft_manifest_read_losses(newest_run()->options->output);
+  g_assert_cmpfloat(shown_image(0)->loss, ==,
+                    ((GraftManifestEntry *) ranking->pdata[0])->loss.relative_loss);
+  for (guint i = 1; i < PHOTOS; i++)
+    g_assert_cmpfloat(shown_image(i)->loss, <=, shown_image(i - 1)->loss);
+  g_assert_true(g_str_has_suffix(shown_image(PHOTOS - 1)->path, "six.png")); /* it was never seen */
 }
 
 static void

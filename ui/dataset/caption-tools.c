@@ -121,7 +121,7 @@ ask_for_command(GraftCaptionTools *self)
                            "else at the end. What it prints becomes the caption."),
                          _("_Run"), .chosen = on_command_confirmed},
     graft_vbox(6, new_entry("command", _("Command"), last),
-               gtk_check_button_new_with_mnemonic(_("Replace _existing captions")), NULL));
+               graft_question_check_button(_("Replace _existing captions"), FALSE), NULL));
 }
 
 void

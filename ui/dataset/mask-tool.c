@@ -204,19 +204,27 @@ draw_ring(GtkSnapshot *snapshot, graphene_point_t centre, float radius, GdkRGBA 
                              (GdkRGBA[]){colour, colour, colour, colour});
 }
 
+/* Their textures have no more pixels than the screen shows, since shrinking them would be slow. */
 static void
 draw_tiles(GraftMaskTool *self, GtkSnapshot *snapshot, graphene_rect_t frame)
 {
   GraftSize size = self->mask->size;
+  int scale = gtk_widget_get_scale_factor(GTK_WIDGET(self->canvas));
 
   for (int top = 0; top < size.height; top += TILE) {
     for (int left = 0; left < size.width; left += TILE) {
       GraftRect part = {left, top, MIN(TILE, size.width - left), MIN(TILE, size.height - top)};
       graphene_rect_t place = graft_place_within(frame, size, part);
+      GraftSize shown = {MIN((int) place.size.width * scale, part.width),
+                         MIN((int) place.size.height * scale, part.height), 0};
       GdkTexture **tile = &self->tiles[top / TILE][left / TILE];
 
+      if (shown.width == 0 || shown.height == 0)
+        continue;
+      if (*tile != NULL && gdk_texture_get_width(*tile) != shown.width)
+        g_clear_object(tile);
       if (*tile == NULL)
-        *tile = graft_mask_overlay_new(self->mask, part);
+        *tile = graft_mask_overlay_new(self->mask, part, shown);
       gtk_snapshot_append_texture(snapshot, *tile, &place);
     }
   }

@@ -20,22 +20,23 @@ new_texture(guint32 *pixels, GraftSize size)
 }
 
 GdkTexture *
-graft_mask_overlay_new(const GraftMask *mask, GraftRect part)
+graft_mask_overlay_new(const GraftMask *mask, GraftRect part, GraftSize size)
 {
-  guint32 *pixels = g_new(guint32, (gsize) part.width * part.height), tints[256];
+  guint32 *pixels = g_new(guint32, graft_size_pixels(size)), tints[256];
 
   for (guint32 level = 0; level < 256; level++) {
-    guint32 alpha = (255 - level) * 5 / 8;
+    guint32 alpha = (255 - level) * 3 / 4;
 
-    tints[level] = alpha << 24 | alpha * 3 / 4 << 16 | alpha / 8 << 8 | alpha * 3 / 8;
+    tints[level] = alpha << 24 | alpha / 8 << 16 | alpha * 3 / 16 << 8 | alpha * 9 / 16;
   }
-  for (gsize y = 0; y < (gsize) part.height; y++) {
-    const guint8 *row = mask->levels + (part.top + y) * mask->size.width + part.left;
+  for (gsize y = 0; y < (gsize) size.height; y++) {
+    const guint8 *row =
+      mask->levels + (part.top + y * part.height / size.height) * mask->size.width + part.left;
 
-    for (int x = 0; x < part.width; x++)
-      pixels[y * part.width + x] = tints[row[x]];
+    for (int x = 0; x < size.width; x++)
+      pixels[y * size.width + x] = tints[row[x * part.width / size.width]];
   }
-  return new_texture(pixels, graft_rect_size(part));
+  return new_texture(pixels, size);
 }
 
 static gpointer
@@ -47,8 +48,9 @@ load_texture(gconstpointer data)
     GraftSize size = graft_size_fit(source->size, source->detail);
     g_autoptr(GraftMask) mask = graft_mask_version_load(source->mask, size, NULL);
 
-    return mask != NULL ? graft_mask_overlay_new(mask, graft_rect_or_whole((GraftRect){0}, size))
-                        : NULL;
+    return mask != NULL
+             ? graft_mask_overlay_new(mask, graft_rect_or_whole((GraftRect){0}, size), size)
+             : NULL;
   }
 
   g_autoptr(GraftImage) image =

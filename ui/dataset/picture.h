@@ -31,8 +31,8 @@ void graft_picture_clear(GraftPicture *picture);
 GraftPictureSource graft_picture_of_item(const GraftDatasetItem *item, int detail);
 GraftPictureSource graft_picture_of_mask(const GraftDatasetItem *item, int detail);
 
-/* Tints what @part of @mask leaves out. */
-GdkTexture *graft_mask_overlay_new(const GraftMask *mask, GraftRect part);
+/* Tints what @part of @mask leaves out, in a texture of @size. */
+GdkTexture *graft_mask_overlay_new(const GraftMask *mask, GraftRect part, GraftSize size);
 
 /* The largest rectangle of @aspect ratio in the middle of @room, on whole pixels. */
 graphene_rect_t graft_fit_within(graphene_rect_t room, double aspect);

@@ -5,9 +5,10 @@
 static void
 add_choice(GtkWidget *choices, char *label, GPtrArray *items, gboolean is_chosen)
 {
-  GtkWidget *button = g_object_new(GTK_TYPE_CHECK_BUTTON, "label", label, "group",
-                                   gtk_widget_get_first_child(choices), NULL);
+  GtkWidget *button = graft_question_check_button(label, FALSE);
 
+  gtk_check_button_set_group(GTK_CHECK_BUTTON(button),
+                             GTK_CHECK_BUTTON(gtk_widget_get_first_child(choices)));
   g_object_set_data_full(G_OBJECT(button), "items", items, (GDestroyNotify) g_ptr_array_unref);
   gtk_box_append(GTK_BOX(choices), button);
   if (is_chosen)

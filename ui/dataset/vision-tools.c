@@ -42,9 +42,7 @@ new_fields(const char *label, gboolean is_active)
 {
   g_autofree char *offer = graft_describe_offer(&graft_embedder_offer);
 
-  return graft_vbox(6,
-                    g_object_new(GTK_TYPE_CHECK_BUTTON, "label", label, "use-underline", TRUE,
-                                 "active", is_active, NULL),
+  return graft_vbox(6, graft_question_check_button(label, is_active),
                     graft_label(offer, "caption dim-label"), NULL);
 }
 
