@@ -1,5 +1,4 @@
 /* Matches the images of a scan with their exclusions, crops and trims. */
-#include "base/file.h"
 #include "dataset/listing.h"
 
 typedef struct {
@@ -114,13 +113,9 @@ set_aside_excluded(GraftDataset *dataset)
   }
 }
 
-/* The folder above counts too, since people sort images into subfolders and make concepts of those.
- */
 gboolean
-graft_listing_apply_curation(GraftListing *images, const char *folder, GraftDataset *dataset,
-                             GError **error)
+graft_listing_apply_curation(const GraftListing *images, GraftDataset *dataset, GError **error)
 {
-  g_autofree char *above = graft_path_absolute("..", folder);
   g_autoptr(GHashTable) by_path = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GHashTable) matched = g_hash_table_new(NULL, NULL);
   g_autoptr(GPtrArray) read = g_ptr_array_new_with_free_func((GDestroyNotify) g_array_unref);
@@ -128,7 +123,6 @@ graft_listing_apply_curation(GraftListing *images, const char *folder, GraftData
   Matching matching = {dataset, by_path, matched};
 
   g_array_set_clear_func(orphans, orphan_clear);
-  g_ptr_array_add(images->curation_files, g_build_filename(above, GRAFT_CURATION_FILE, NULL));
   for (guint i = 0; i < dataset->images->len; i++) {
     GraftImageFile *image = dataset->images->pdata[i];
 

@@ -66,6 +66,7 @@ typedef struct GraftDataset {
   GPtrArray *undecoded; /* the paths of captions and tables whose encoding is not known */
   char *references;     /* the folder of an edit's references; or NULL */
   const char *encoding; /* that was tried for text; or NULL */
+  gboolean is_curated;  /* a GRAFT_CURATION_FILE may apply to it */
 
   const GraftDatasetFormat *format; /* NULL for a plain folder */
   gpointer data;                    /* the format's own */

@@ -280,6 +280,17 @@ exclude_outside(Search *search, GraftFolders folders, const char *folder)
   g_hash_table_remove(search->excluded, own);
 }
 
+/* People sort images into subfolders, and then make concepts of those. */
+static void
+add_curation_above(GraftListing *listing, const char *folder, GraftDataset *dataset)
+{
+  g_autofree char *path = graft_path_absolute("../" GRAFT_CURATION_FILE, folder);
+
+  if (g_file_test(path, G_FILE_TEST_EXISTS))
+    g_ptr_array_add(listing->curation_files, g_steal_pointer(&path));
+  dataset->is_curated = listing->curation_files->len > 0;
+}
+
 GraftListing *
 graft_listing_new(GraftFolders folders, const char *other, GraftDataset *dataset,
                   const GraftProgress *progress, GError **error)
@@ -320,6 +331,7 @@ graft_listing_new(GraftFolders folders, const char *other, GraftDataset *dataset
   if (is_main) {
     if (!graft_listing_apply_tables(listing, folders, dataset, error))
       return NULL;
+    add_curation_above(listing, absolute, dataset);
     graft_listing_drop_named_auxiliary(listing, folders, dataset);
     graft_listing_drop_auxiliary_folders(listing, folder, dataset);
   }

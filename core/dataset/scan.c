@@ -269,7 +269,7 @@ graft_dataset_scan(GraftFolders folders, const GraftProgress *progress, GError *
     return NULL;
   report_unused_labels(images, dataset);
   return inspect_all(dataset, images->images, folders, progress, error) &&
-             graft_listing_apply_curation(images, folders.images, dataset, error)
+             graft_listing_apply_curation(images, dataset, error)
            ? g_steal_pointer(&dataset)
            : NULL;
 }

@@ -35,13 +35,8 @@ list_wanted(const GPtrArray *items, gboolean overwrites)
 static gpointer
 caption_by_model(GraftDatasetWork *work, guint index, gpointer captioner, GError **error)
 {
-  const GraftImageFile *file = work->files->pdata[index];
-  GraftTrim trim = file->video != NULL ? file->curation.trim : (GraftTrim){0};
-  double start = trim.count > 0 ? graft_video_time(file->video, trim.first) : 0,
-         end = trim.count > 0 ? start + graft_trim_duration(file->video, trim) : 0;
-
-  return graft_captioner_caption_clip(captioner, file->path, start, end, work->progress.cancellable,
-                                      error);
+  return graft_captioner_caption(captioner, work->files->pdata[index], work->progress.cancellable,
+                                 error);
 }
 
 static gboolean

@@ -24,13 +24,18 @@ send_event(const Work *work, GraftEventKind kind, const char *path, const char *
 static const GraftDataset *
 list_folder(Work *work, const char *folder, gboolean is_flat, GError **error)
 {
-  GraftFolders folders = {folder, .is_flat = is_flat, .spec = GRAFT_DEFAULT_VIDEO_SPEC,
+  GraftFolders folders = {folder, .ignores_masks = TRUE, .is_flat = is_flat,
+                          .spec = GRAFT_DEFAULT_VIDEO_SPEC,
                           .encoding = g_intern_string(work->options->text_encoding)};
   GraftDataset *dataset = g_hash_table_lookup(work->datasets, folder);
 
   if (dataset != NULL)
     return dataset;
   dataset = graft_dataset_preview(folders, &work->channel->progress, error);
+  if (dataset != NULL && dataset->is_curated) { /* which goes by the images' content */
+    graft_dataset_free(dataset);
+    dataset = graft_dataset_scan(folders, &work->channel->progress, error);
+  }
   if (dataset == NULL)
     return NULL;
   g_hash_table_insert(work->datasets, g_strdup(folder), dataset);
@@ -145,7 +150,7 @@ caption_all(Work *work, GraftCaptioner *captioner, GError **error)
     const GraftImageFile *image = work->wanted->pdata[i];
     g_autoptr(GError) cause = NULL;
     g_autofree char *text =
-      graft_captioner_caption(captioner, image->path, progress->cancellable, &cause);
+      graft_captioner_caption(captioner, image, progress->cancellable, &cause);
 
     if (text != NULL && save(work, image, text, &cause)) {
       send_event(work, GRAFT_EVENT_CAPTIONED, image->path, text);

@@ -202,51 +202,75 @@ keep_frame(const GraftImage *frame, int index, gpointer data)
 
 /* Each frame is from the middle of an equal part. */
 static gboolean
-read_frames(const char *path, double start, double end, GraftImage **images,
+read_frames(const GraftImageFile *file, int min_side, GraftImage **images,
             GCancellable *cancellable, GError **error)
 {
-  g_autoptr(GraftVideo) video = graft_video_open(path, GRAFT_VIDEO_QUICKLY, cancellable, error);
+  g_autoptr(GraftVideo) video =
+    file->video != NULL ? graft_video_ref(file->video)
+                        : graft_video_open(file->path, GRAFT_VIDEO_QUICKLY, cancellable, error);
   int frames[GRAFT_CLIP_FRAMES];
 
   if (video == NULL)
     return FALSE;
-  end = end > 0 ? MIN(end, graft_video_duration(video)) : graft_video_duration(video);
-  start = CLAMP(start, 0, end);
+
+  double start = graft_video_time(video, file->curation.trim.first),
+         length = graft_trim_duration(video, file->curation.trim);
+
   for (int i = 0; i < GRAFT_CLIP_FRAMES; i++)
-    frames[i] = graft_video_frame_at(video, start + (end - start) * (i + 0.5) / GRAFT_CLIP_FRAMES);
+    frames[i] = graft_video_frame_at(video, start + length * (i + 0.5) / GRAFT_CLIP_FRAMES);
   return graft_video_read(video,
-                          (GraftVideoRequest){frames, GRAFT_CLIP_FRAMES, LEAST_SIDE, keep_frame,
+                          (GraftVideoRequest){frames, GRAFT_CLIP_FRAMES, min_side, keep_frame,
                                               (gpointer) images, cancellable},
                           error);
 }
 
+/* Takes @image, which is at its full size if @file has a crop. */
+static GraftImage *
+cut_to_crop(GraftImage *image, const GraftImageFile *file)
+{
+  GraftRect part = file->curation.crop;
+
+  if (part.width == 0 || !graft_size_equal(image->size, file->size))
+    return image;
+
+  GraftImage *cut = graft_image_new(graft_rect_size(part));
+  gsize row = 3UL * part.width;
+
+  for (gsize y = 0; y < (gsize) part.height; y++)
+    memcpy(cut->pixels + y * row,
+           image->pixels + 3 * ((part.top + y) * image->size.width + part.left), row);
+  graft_image_unref(image);
+  return cut;
+}
+
 /* Whatever keeps a file from being read is that file's fault. */
 static gboolean
-read_file(const char *path, double start, double end, GPtrArray *images, GCancellable *cancellable,
-          GError **error)
+read_file(const GraftImageFile *file, GPtrArray *images, GCancellable *cancellable, GError **error)
 {
-  gboolean is_clip = graft_is_video_name(path) || start > 0 || end > 0;
+  gboolean is_clip =
+    graft_is_video_name(file->path) || (file->video != NULL && file->curation.trim.count > 0);
+  int min_side = file->curation.crop.width > 0 ? 0 : LEAST_SIDE;
   GraftImage *read[GRAFT_CLIP_FRAMES] = {0};
   g_autoptr(GError) cause = NULL;
 
   if (is_clip)
-    read_frames(path, start, end, read, cancellable, &cause);
+    read_frames(file, min_side, read, cancellable, &cause);
   else
-    read[0] = graft_image_load(path, LEAST_SIDE, NULL, &cause);
+    read[0] = graft_image_load(file->path, min_side, NULL, &cause);
   for (int i = 0; i < GRAFT_CLIP_FRAMES; i++)
     if (read[i] != NULL)
-      g_ptr_array_add(images, read[i]);
+      g_ptr_array_add(images, cut_to_crop(read[i], file));
   return !g_cancellable_set_error_if_cancelled(cancellable, error) &&
          (cause == NULL || graft_refuse(error, "%s", cause->message));
 }
 
 char *
-graft_captioner_caption_clip(GraftCaptioner *self, const char *path, double start, double end,
-                             GCancellable *cancellable, GError **error)
+graft_captioner_caption(GraftCaptioner *self, const GraftImageFile *file, GCancellable *cancellable,
+                        GError **error)
 {
   g_autoptr(GPtrArray) images = g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_unref);
 
-  if (!read_file(path, start, end, images, cancellable, error))
+  if (!read_file(file, images, cancellable, error))
     return NULL;
 
   g_autofree char *caption = (self->tagger != NULL ? tag : describe)(
@@ -255,11 +279,4 @@ graft_captioner_caption_clip(GraftCaptioner *self, const char *path, double star
     return graft_refuse_null(error, self->tagger != NULL ? _("No tag reaches the threshold")
                                                          : _("The captioner gives no answer"));
   return g_steal_pointer(&caption);
-}
-
-char *
-graft_captioner_caption(GraftCaptioner *self, const char *path, GCancellable *cancellable,
-                        GError **error)
-{
-  return graft_captioner_caption_clip(self, path, 0, 0, cancellable, error);
 }

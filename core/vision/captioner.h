@@ -2,6 +2,7 @@
  * it, and every call but those on the tables may take seconds. It writes no files. */
 #pragma once
 
+#include "dataset/dataset.h"
 #include "options/options.h"
 #include "vision/caption-settings.h"
 #include "vision/offer.h"
@@ -40,12 +41,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCaptioner, graft_captioner_free)
 /* Its offer's title, or else the folder or hub id that it came from. */
 const char *graft_captioner_title(const GraftCaptioner *captioner);
 
-/* One line of text for the image or video at @path. GRAFT_ERROR_INPUT means that this file cannot
- * be captioned, and the next may well be. Its message gives a reason, and leaves naming the file to
- * the caller. After any other error but cancellation, the captioner is of no further use. */
-char *graft_captioner_caption(GraftCaptioner *captioner, const char *path,
+/* One line of text for an image or a video, within its crop and trim. @file need not have been
+ * inspected if it has neither. GRAFT_ERROR_INPUT means that this file cannot be captioned, and the
+ * next may well be. Its message gives a reason, and leaves naming the file to the caller. After any
+ * other error but cancellation, the captioner is of no further use. */
+char *graft_captioner_caption(GraftCaptioner *captioner, const GraftImageFile *file,
                               GCancellable *cancellable, GError **error);
-
-/* The same for the part of a video from @start to @end, in seconds. An @end of 0 is its end. */
-char *graft_captioner_caption_clip(GraftCaptioner *captioner, const char *path, double start,
-                                   double end, GCancellable *cancellable, GError **error);

@@ -129,6 +129,22 @@ def test_clips_stay_within_their_trim():
     assert numbers(window("set", frame_rate=15, **options)["pixels"]) == [21]
 
 
+def test_the_captioner_sees_only_what_is_trained_on(tiny):
+    for folder in "set", "cut":
+        Path(folder).mkdir()
+    for seed, name in enumerate(["set/a.png", "set/b.png"]):
+        save_image(Path(name), (200, 150), seed)
+    Image.open("set/a.png").crop((120, 30, 160, 60)).save("cut/a.png")
+
+    def captions(folder):
+        result = report("caption", images=folder, captioner=tiny("smolvlm"), overwrite=True)
+        return [each["caption"] for each in result["captions"]]
+
+    whole = captions("set")[0]
+    curate("set", {"a.png": {"crop": [120, 30, 40, 30]}, "b.png": {"excluded": True}})
+    assert captions("set") == captions("cut") != [whole]
+
+
 def test_resuming_tells_of_a_new_crop_and_exclusion(image_dir):
     first, second = sorted(path.name for path in image_dir.glob("*.png"))[:2]
     shutil.copytree(image_dir, "set")
