@@ -40,7 +40,7 @@ executable('scan', 'probes/scan.c', dependencies: core)
 
 if get_option('window')
   driver = static_library(
-    'driver', 'ui/desktop.c', 'ui/driver.c', 'ui/hub.c', 'ui/journey.c', 'ui/tiny-editor.c',
+    'driver', 'ui/desktop.c', 'ui/driver.c', 'ui/hub.c', 'ui/journey.c', 'ui/scenes.c', 'ui/tiny-editor.c',
     dependencies: [ui.partial_dependency(compile_args: true, includes: true), core_deps],
   )
   window_programs = {}

@@ -12,6 +12,7 @@ graft_choice_title(const char *choice)
     {"random", N_("Random")},
     {"start", N_("Beginning")},
     {"center", N_("Centre")},
+    {"subject", N_("Random, on the subject")},
     {"constant", N_("Constant")},
     {"linear", N_("Linear")},
     {"cosine", N_("Cosine")},

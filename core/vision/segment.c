@@ -7,6 +7,7 @@
 #include "io/image/mask.h"
 #include "vision/vectors.h"
 
+#define LARGEST_HOLE 24 /* in cells, such as an eye or a mouth */
 #define OUTLINE_SIDE 1024
 #define SAMPLED_IMAGES 32
 #define LOADED_SIDE 448
@@ -216,7 +217,8 @@ find_regions(Regions *regions, const float scores[CELLS])
       flood(regions, scores, cell);
 }
 
-/* Keeps the region of the cell @kept, or if that is −1 all but specks. Then it fills holes. */
+/* Keeps the region of the cell @kept, or if that is −1 all but specks. Then it fills holes: for a
+ * kept region only small ones, since it may be the background around a subject. */
 static void
 tidy(float scores[CELLS], int kept)
 {
@@ -233,7 +235,8 @@ tidy(float scores[CELLS], int kept)
 
   find_regions(&regions, scores);
   for (int cell = 0; cell < CELLS; cell++)
-    if (scores[cell] <= 0 && !regions.meets_edge[regions.of[cell]])
+    if (scores[cell] <= 0 && !regions.meets_edge[regions.of[cell]] &&
+        (kept < 0 || regions.area[regions.of[cell]] <= LARGEST_HOLE))
       scores[cell] = 0.5F;
 }
 

@@ -46,6 +46,10 @@ const char *install_file(const char *name);
   "resolution=32\nbatch-size=1\nhold-out=11\nvalidate-every=4\nsample-every=0\n"           \
   "checkpoint-every=7\nkeep-checkpoints=1"
 
+/* scenes.c: fifteen captioned images. The fourth nearly repeats the third, and the eighth is
+ * blurred. */
+void write_scenes(const char *folder);
+
 /* tiny-editor.c: a model that edits, with random weights. Returns its folder. */
 const char *write_tiny_editor(void);
 const char *write_tiny_denoiser(const char *name); /* its denoiser alone, in a file */

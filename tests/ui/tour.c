@@ -1,8 +1,9 @@
 /* Goes through every page and saves an image of each, for people to look at.
  *
- *   tour FOLDER WIDTH HEIGHT light|dark [MODEL]
+ *   tour FOLDER WIDTH HEIGHT light|dark [MODEL|dataset]
  *
  * With a model, which needs no weights, it only shows the catalogue and that model's forecast.
+ * With "dataset", it shows the tools of the dataset page.
  */
 #include "journey.h"
 
@@ -49,7 +50,6 @@ tour_wizard(const char *images)
   graft_window_open(GRAFT_WINDOW(window()), images);
   type("trigger", "mushroom");
   settled_draft();
-  shoot("dataset", window());
   press("Training");
   type("rank", "a lot");
   shoot("training", window());
@@ -153,6 +153,46 @@ tour_switching(void)
 }
 
 static void
+tour_dataset(void)
+{
+  static const double strokes[][4] = {{0.28, 0.65, 0.33, 0.49}, {0.33, 0.49, 0.44, 0.42},
+                                      {0.44, 0.42, 0.56, 0.48}, {0.56, 0.48, 0.61, 0.6},
+                                      {0.61, 0.6, 0.28, 0.65},  {0.36, 0.55, 0.55, 0.52},
+                                      {0.43, 0.68, 0.44, 0.85}, {0.48, 0.68, 0.48, 0.85}};
+  const char *scenes = format("%s/Pictures/toadstool", g_get_home_dir());
+
+  write_scenes(scenes);
+  press("_New Project");
+  press("Dataset");
+  drop(scenes);
+  type("trigger", "sks");
+  settled_draft();
+  press("Check…");
+  press("Look for _outliers and cropped copies too");
+  shoot("dataset-check", see("question"));
+  answer("C_heck");
+  settled_draft();
+  press("Dismiss");
+  select_images(5, 1);
+  press("exclude");
+  select_images(1, 1);
+  press("C_rop");
+  drag_on_canvas(0.2, 0.25, 0.8, 0.95);
+  shoot("crop", window());
+  press("_Mask");
+  for (gsize i = 0; i < G_N_ELEMENTS(strokes); i++)
+    drag_on_canvas(strokes[i][0], strokes[i][1], strokes[i][2], strokes[i][3]);
+  shoot("mask", window());
+  press("_Grid");
+  select_images(3, 1);
+  settled_draft();
+  shoot("dataset", window());
+  press("Caption…");
+  shoot("captioner", see("question"));
+  answer("_Cancel");
+}
+
+static void
 tour(void)
 {
   const char *images = format("%s/Pictures/pictures", g_get_home_dir());
@@ -212,7 +252,9 @@ main(int argc, char **argv)
   adw_style_manager_set_color_scheme(adw_style_manager_get_default(),
                                      g_str_equal(argv[4], "dark") ? ADW_COLOR_SCHEME_FORCE_DARK
                                                                   : ADW_COLOR_SCHEME_FORCE_LIGHT);
-  if (argc == 6)
+  if (argc == 6 && g_str_equal(argv[5], "dataset"))
+    tour_dataset();
+  else if (argc == 6)
     tour_forecast(argv[5]);
   else
     tour();

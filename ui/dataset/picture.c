@@ -25,7 +25,7 @@ graft_mask_overlay_new(const GraftMask *mask, GraftRect part, GraftSize size)
   guint32 *pixels = g_new(guint32, graft_size_pixels(size)), tints[256];
 
   for (guint32 level = 0; level < 256; level++) {
-    guint32 alpha = (255 - level) * 3 / 4;
+    guint32 alpha = (255 - level) * 2 / 3;
 
     tints[level] = alpha << 24 | alpha / 8 << 16 | alpha * 3 / 16 << 8 | alpha * 9 / 16;
   }
