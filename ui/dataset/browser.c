@@ -153,6 +153,20 @@ graft_browser_list_selected(const GraftBrowser *browser)
 }
 
 gboolean
+graft_browser_selects_excluded(const GraftBrowser *browser)
+{
+  g_autoptr(GPtrArray) items = graft_browser_list_selected(browser);
+  gboolean has_any = FALSE;
+
+  GRAFT_FOR_EACH (const GraftDatasetItem, item, items) {
+    if (graft_dataset_item_is_included(item))
+      return FALSE;
+    has_any |= item->curation.is_excluded;
+  }
+  return has_any;
+}
+
+gboolean
 graft_browser_is_filtered(const GraftBrowser *browser)
 {
   return *browser->filter != '\0' || *browser->concept != '\0' || *browser->size != '\0';

@@ -77,3 +77,6 @@ void graft_browser_select(GraftBrowser *browser, GraftDatasetItem *item);
 /* Copies, since an edit may change which are shown. */
 GPtrArray *graft_browser_list_shown(GraftBrowser *browser);
 GPtrArray *graft_browser_list_selected(const GraftBrowser *browser);
+
+/* Whether all of the selection is excluded, so that toggling includes it again. */
+gboolean graft_browser_selects_excluded(const GraftBrowser *browser);

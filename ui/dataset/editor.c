@@ -92,8 +92,7 @@ exclude(GraftDatasetEditor *self)
   const GraftBrowser *browser = self->view.browser;
   g_autoptr(GPtrArray) items = graft_browser_list_selected(browser);
 
-  if (browser->current != NULL)
-    graft_dataset_store_exclude(browser->dataset, items, !browser->current->curation.is_excluded);
+  graft_dataset_store_exclude(browser->dataset, items, !graft_browser_selects_excluded(browser));
 }
 
 static void

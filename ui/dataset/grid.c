@@ -132,6 +132,14 @@ show_menu(GraftImageGrid *self, int presses, double x, double y)
   gtk_popover_popup(GTK_POPOVER(self->menu));
 }
 
+/* A selection that is dragged from beside the tiles must get the keys too. */
+static void
+take_focus(GraftImageGrid *self)
+{
+  if (!(gtk_widget_get_state_flags(self->grid) & GTK_STATE_FLAG_FOCUS_WITHIN))
+    gtk_widget_grab_focus(self->grid);
+}
+
 static gboolean
 on_scrolled(GraftImageGrid *self, double dx, double dy, GtkEventController *controller)
 {
@@ -159,5 +167,5 @@ clear(GraftImageGrid *self)
 GRAFT_DEFINE_VIEW(GraftImageGrid, "dataset/grid.ui", set_up, refresh, clear)
 {
   GRAFT_BIND_CHILDREN(GraftImageGrid, grid, empty, menu, across);
-  GRAFT_BIND_CALLBACKS(open_image, show_all, show_menu, on_scrolled);
+  GRAFT_BIND_CALLBACKS(open_image, show_all, show_menu, take_focus, on_scrolled);
 }

@@ -120,7 +120,7 @@ static void
 show_exclusion(GraftImagePane *self)
 {
   guint count = graft_browser_count_selected(self->view.browser);
-  gboolean is_excluded = self->item->curation.is_excluded;
+  gboolean is_excluded = graft_browser_selects_excluded(self->view.browser);
   g_autofree char *label =
     count > 1 ? g_strdup_printf(is_excluded ? _("_Include %u") : _("E_xclude %u"), count)
               : g_strdup(is_excluded ? _("_Include") : _("E_xclude"));
