@@ -240,7 +240,7 @@ graft_image_file_load_small(const GraftImageFile *image_file, int side, GError *
   g_autoptr(GraftImage) image = load(image_file, GRAFT_AS_COLOURS, side, error);
   double shrink = image != NULL ? (double) MIN(image->size.width, image->size.height) / side : 0;
 
-  if (shrink <= 1)
+  if (image == NULL || shrink <= 1)
     return g_steal_pointer(&image);
   return graft_image_scale(image, (GraftSize){(int) lround(image->size.width / shrink),
                                               (int) lround(image->size.height / shrink), 0});

@@ -121,6 +121,19 @@ graft_dataset_store_index(const GraftDatasetStore *dataset)
   return by_path;
 }
 
+static void
+take_over_quality(GraftDatasetStore *dataset, GraftDatasetItem *item)
+{
+  GraftDatasetItem *earlier = g_hash_table_lookup(dataset->reviewed, item->path);
+
+  if (earlier != NULL && graft_digest_equal(earlier->id, item->id)) {
+    item->quality = earlier->quality;
+    earlier->quality = (GraftQuality){0};
+    earlier->warnings = 0;
+    g_hash_table_remove(dataset->reviewed, item->path);
+  }
+}
+
 /* An image that is in several concepts is shown as the first has it. */
 static void
 apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable *by_path)
@@ -135,6 +148,7 @@ apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable
     item->size = image->size;
     item->id = image->id;
     item->digest = image->digest;
+    take_over_quality(dataset, item);
     item->video = image->video != NULL ? graft_video_ref(image->video) : NULL;
     dataset->clips += image->video != NULL;
     dataset->videos += image->video != NULL && image->is_animation;
@@ -342,6 +356,12 @@ list_again(GraftDatasetStore *dataset)
   g_atomic_int_set(dataset->progress, 0);
   dataset->clips = dataset->videos = dataset->skipped_videos = dataset->checked = 0;
   dataset->foreign = dataset->undecoded = 0;
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++) {
+    GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
+
+    if (item->quality.sharpness > 0)
+      g_hash_table_replace(dataset->reviewed, item->path, g_object_ref(item));
+  }
   g_list_store_remove_all(dataset->items);
   dataset->needs_listing = dataset->wanted->len > 0;
   graft_dataset_store_recount(dataset);
@@ -489,6 +509,7 @@ graft_dataset_store_finalize(GObject *object)
   g_array_unref(dataset->tags);
   g_array_unref(dataset->buckets);
   g_clear_pointer(&dataset->losses, g_hash_table_unref);
+  g_hash_table_unref(dataset->reviewed);
   g_ptr_array_unref(dataset->done);
   g_ptr_array_unref(dataset->undone);
   g_ptr_array_unref(dataset->wanted);
@@ -517,6 +538,7 @@ graft_dataset_store_init(GraftDatasetStore *dataset)
   dataset->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   dataset->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   graft_dataset_store_forget_edits(dataset);
+  dataset->reviewed = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_object_unref);
   dataset->wanted = g_ptr_array_new();
   dataset->scans = g_ptr_array_new();
   dataset->options = graft_options_new();

@@ -148,6 +148,7 @@ struct _GraftDatasetStore {
   guint ticker;
   GHashTable *losses; /* GraftImageLoss by the low half of a digest; or NULL */
   GCancellable *reading_losses;
+  GHashTable *reviewed; /* earlier items by path, until new ones have taken over their quality */
 
   GPtrArray *done, *undone; /* the undo history's changes */
   guint last_edit;

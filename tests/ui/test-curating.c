@@ -250,6 +250,8 @@ JOURNEY(offline_the_page_says_what_is_missing)
   press("Check…");
   answer("C_heck");
   AWAIT(screen_says("were not looked for") && screen_says("1 blurred"));
+  press("Read the Folder Again");
+  settled_draft();
   filter("filter", "blurred");
   AWAIT(count_shown() == 1 && screen_says("No part of it is in focus"));
 }

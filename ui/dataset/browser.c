@@ -218,9 +218,10 @@ setting_of(GraftBrowser *self, const char *key)
 static void
 set(GraftBrowser *self, const char *key, const char *value)
 {
-  g_autofree char *old = *setting_of(self, key);
+  char *copy = g_strdup(value);
 
-  *setting_of(self, key) = g_strdup(value);
+  g_free(*setting_of(self, key));
+  *setting_of(self, key) = copy;
 }
 
 const char *

@@ -101,10 +101,10 @@ show_facts(GraftImagePane *self)
   graft_thumbnail_show_references(self->references, item->references, 72, FALSE);
   graft_label_show(self->name, name);
   graft_label_show_message(self->warnings, warnings);
-  graft_label_printf(self->repeats, item->repeats > 1 ? _("Shown %d times in an epoch") : "",
-                     item->repeats);
-  graft_label_printf(
-    self->loss, item->loss > 0 ? _("%.2f times the usual loss in the last run") : "", item->loss);
+  graft_label_printf(self->repeats, _("Shown %d times in an epoch"), item->repeats);
+  gtk_widget_set_visible(self->repeats, item->repeats > 1);
+  graft_label_printf(self->loss, _("%.2f times the usual loss in the last run"), item->loss);
+  gtk_widget_set_visible(self->loss, item->loss > 0);
   show_length(self);
   if (item->bucket.width == 0)
     graft_label_show(self->sizes, NULL);
@@ -150,8 +150,8 @@ show_caption(GraftImagePane *self, gboolean is_new)
   graft_label_printf(self->whole, g_str_equal(whole, caption) ? "%.0s" : _("Trained as “%.300s”"),
                      whole);
   gtk_widget_set_visible(self->lacking, (item->warnings & GRAFT_WARNING_NO_CAPTION) != 0);
-  graft_label_printf(self->tokens, item->tokens > 0 ? _("%d of %d tokens") : "", item->tokens,
-                     dataset->max_tokens);
+  graft_label_printf(self->tokens, _("%d of %d tokens"), item->tokens, dataset->max_tokens);
+  gtk_widget_set_visible(self->tokens, item->tokens > 0);
 }
 
 static void

@@ -115,13 +115,14 @@ graft_picture_load(GraftPicture *picture, GtkWidget *widget, GraftPictureSource 
                                        load_texture, free_texture, .is_queued = TRUE};
   const GraftPictureSource *last = &picture->source;
 
+  /* A load is left to finish, or a slider that is dragged would never show a frame. */
+  gboolean is_settled = picture->loading != NULL || (source.frame == last->frame &&
+                                                     last->detail >= LEAST_DETAIL * source.detail &&
+                                                     last->detail <= MOST_DETAIL * source.detail);
+
   if (g_strcmp0(source.path, last->path) != 0)
     graft_picture_clear(picture);
-  else if (picture->loading != NULL && source.mask == last->mask)
-    return; /* a slider that is dragged would otherwise never show a frame */
-  else if (source.frame == last->frame && source.mask == last->mask &&
-           last->detail >= LEAST_DETAIL * source.detail &&
-           last->detail <= MOST_DETAIL * source.detail)
+  else if (source.mask == last->mask && is_settled)
     return;
 
   GraftPictureSource request = source_copy(source);

@@ -57,15 +57,16 @@ graft_training_data_assemble(GraftTrainingData *self, const GraftOptions *option
   if (graft_options_have_regularisation(options))
     self->regularisation = new_collection(provider);
   GRAFT_FOR_EACH (GraftDatasetFolder, folder, folders) {
-    gboolean is_regularisation = folder->concept->is_regularisation;
+    GraftCollection *collection =
+      folder->concept->is_regularisation ? self->regularisation : self->main;
     GraftDataset *dataset = NULL;
 
+    g_assert(collection != NULL);
     if (!provider.supply(folder, provider.data, &dataset, error))
       return FALSE;
     if (dataset != NULL)
-      graft_collection_add(is_regularisation ? self->regularisation : self->main,
-                           g_steal_pointer(&folder->concept), dataset,
-                           is_regularisation ? most - self->regularisation->items->len : G_MAXUINT);
+      graft_collection_add(collection, g_steal_pointer(&folder->concept), dataset,
+                           collection != self->main ? most - collection->items->len : G_MAXUINT);
   }
   return self->regularisation == NULL || add_generated(self->regularisation, options, error);
 }
