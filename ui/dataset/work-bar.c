@@ -82,8 +82,10 @@ refresh(GraftWorkBar *self)
   gtk_widget_set_visible(self->work, shows_work);
   if (shows_work)
     show_work(self, dataset->work);
-  gtk_widget_set_visible(self->offer,
-                         surplus > self->declined && self->view.browser->mode == GRAFT_MODE_GRID);
+  /* The pairs of an edit may well share their target. */
+  gtk_widget_set_visible(self->offer, surplus > self->declined &&
+                                        dataset->reference_folder == NULL &&
+                                        self->view.browser->mode == GRAFT_MODE_GRID);
   graft_label_printf(self->surplus,
                      ngettext("%u image repeats another.", "%u images repeat others.", surplus),
                      surplus);
