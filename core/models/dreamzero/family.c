@@ -106,7 +106,7 @@ static const GraftPolicy policy = {
 static const GraftCatalogueEntry robot_catalogue[] = {
   {"GEAR-Dreams/DreamZero-AgiBot", "DreamZero AgiBot",
    N_("Drives a robot. It learns from recorded episodes, for weeks on one GPU."), "See its page",
-   GRAFT_MODEL_VIDEO | GRAFT_MODEL_ROBOT | GRAFT_MODEL_MINOR, 45.8, 70.9, 41.0, 6.6},
+   GRAFT_MODEL_VIDEO | GRAFT_MODEL_ROBOT | GRAFT_MODEL_MINOR, 45.8, 73.3, 42.5, 8.1},
   {0},
 };
 
