@@ -112,7 +112,8 @@ encoder_layer(const GraftClipLayers *self, GraftScope scope, GraftTensor *x)
   GraftTensor *k = graft_linear(graft_in(scope, "self_attn.k_proj"), h, self->width);
   GraftTensor *v = graft_linear(graft_in(scope, "self_attn.v_proj"), h, self->width);
   h = graft_op_attention(q, k, v, self->heads, (GraftAttentionMask){.causal = self->causal});
-  x = project_onto(self, graft_in(scope, "self_attn.out_proj"), graft_in(scope, "layer_scale1"), h, x);
+  x = project_onto(self, graft_in(scope, "self_attn.out_proj"), graft_in(scope, "layer_scale1"), h,
+                   x);
 
   h = graft_layer_norm(graft_in(scope, "layer_norm2"), x, self->epsilon);
   h = graft_linear(graft_in(scope, "mlp.fc1"), h, self->hidden_width);

@@ -86,10 +86,10 @@ graft_dinov2_forward(GraftScope scope, GraftTensor *pixels, const float *positio
     graft_weight(graft_in(scope, "embeddings.cls_token"), GRAFT_SHAPE(1, 1, layers->width));
 
   x = graft_op_join(graft_op_cast(graft_op_fp32_row(class), x->type), x);
-  x = graft_vit_add_positions(
-    scope, x,
-    graft_graph_frozen(scope.graph, GRAFT_F32, GRAFT_SHAPE(graft_tokens(x), layers->width),
-                       positions));
+  x = graft_vit_add_positions(scope, x,
+                              graft_graph_frozen(scope.graph, GRAFT_F32,
+                                                 GRAFT_SHAPE(graft_tokens(x), layers->width),
+                                                 positions));
   x = graft_clip_layers_forward(layers, scope, x);
   return graft_layer_norm(graft_in(scope, "layernorm"), x, layers->epsilon);
 }

@@ -77,9 +77,10 @@ graft_vit_add_positions(GraftScope scope, GraftTensor *x, GraftTensor *table)
 static GraftTensor *
 add_positions(GraftScope scope, GraftTensor *x)
 {
-  return graft_vit_add_positions(scope, x,
-                                 graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
-                                              GRAFT_SHAPE(graft_tokens(x), graft_channels(x))));
+  return graft_vit_add_positions(
+    scope, x,
+    graft_weight(graft_in(scope, "embeddings.position_embedding.weight"),
+                 GRAFT_SHAPE(graft_tokens(x), graft_channels(x))));
 }
 
 GraftTensor *

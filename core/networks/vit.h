@@ -20,8 +20,8 @@ extern const GraftNetworkClass graft_vit_class;
  * layers and no class token. */
 void graft_vit_configure(GraftVit *vit, GraftConfig *config);
 
-/* [1, side, side, 3] → [1, patches, width], by way of a patch embedding with a bias. The first stops
- * there, and takes any side. */
+/* [1, side, side, 3] → [1, patches, width], by way of a patch embedding with a bias. The first
+ * stops there, and takes any side. */
 GraftTensor *graft_vit_embed(GraftScope scope, GraftTensor *pixels);
 GraftTensor *graft_vit_forward(GraftScope scope, GraftTensor *pixels);
 

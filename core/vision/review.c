@@ -31,7 +31,7 @@ typedef struct {
   /* Zeros for an unreadable image. The thumbnails are followed by their mirror images. */
   Thumbnail *thumbnails; /* [2 × count] */
   float *embeddings;     /* [count, width] */
-  guint first;                    /* of the images that are being decoded */
+  guint first;           /* of the images that are being decoded */
   GraftImage *to_embed[IMAGES_AT_ONCE];
 } Work;
 

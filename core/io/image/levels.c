@@ -59,7 +59,8 @@ to_level(double sum, gboolean rounds)
 
 /* The @taps weights of the sources from the first on, which it returns. */
 static int
-find_weights(GraftFilter filter, double centre, double spread, int length, int taps, double *weights)
+find_weights(GraftFilter filter, double centre, double spread, int length, int taps,
+             double *weights)
 {
   gboolean antialias = filter != GRAFT_FILTER_ALIASED_BICUBIC;
   int first = (int) ceil(centre - lobes_of(filter) * spread);
