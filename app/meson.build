@@ -8,6 +8,7 @@ cli = executable(
     'cli/doctor.c',
     'cli/follow.c',
     'cli/import.c',
+    'cli/lora.c',
     'cli/main.c',
     'cli/profile.c',
     'cli/reports.c',

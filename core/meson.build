@@ -9,6 +9,7 @@ core_public_deps = [
 core_deps = core_public_deps + [
   dependency('dl'),
   dependency('gdk-pixbuf-2.0', include_type: 'system'),
+  dependency('lapacke', include_type: 'system'),
   dependency('lcms2', include_type: 'system'),
   dependency('libheif', version: '>= 1.15').partial_dependency(compile_args: true), # dlopen()
   dependency('libjpeg', version: '>= 2.0', include_type: 'system'),
@@ -70,7 +71,7 @@ endforeach
 # Each of these may include only those before it, which build-aux/check-includes.py checks.
 layers = [
   'base', 'graph', 'plan', 'cpu', 'cuda', 'io', 'text', 'dataset', 'nn', 'schedulers', 'networks', 'models',
-  'options', 'lora-files', 'runtime', 'vision', 'runs', 'train', 'tools', 'import', 'job',
+  'options', 'lora-files', 'lora-tools', 'runtime', 'vision', 'runs', 'train', 'tools', 'import', 'job',
 ]
 
 core_sources = cuda_sources

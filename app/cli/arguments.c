@@ -120,7 +120,8 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
       g_array_append_val(flags, flag);
       if (g_str_equal(flag.option->key, "output"))
         arguments->output = *flag.value != '\0' ? flag.value : NULL;
-    } else if (command->takes & GRAFT_FOR_CAPTIONING) {
+    } else if (command->takes &
+               (GRAFT_FOR_CAPTIONING | GRAFT_FOR_LORA_INFO | GRAFT_FOR_LORA_EDITS)) {
       g_strv_builder_add(files, *words);
     } else if (arguments->operand == NULL &&
                !(command->takes &
@@ -164,6 +165,17 @@ print_wrapped(const char *text, int indent)
   putchar('\n');
 }
 
+/* The table explains these as training takes them. */
+static const char *
+choose_help(const Command *command, const GraftOption *option)
+{
+  if (command->takes == GRAFT_FOR_LORA_EDITS && g_str_equal(option->key, "rank"))
+    return N_("The highest rank that a layer keeps. Auto keeps the exact change.");
+  if (command->takes == GRAFT_FOR_LORA_EDITS && g_str_equal(option->key, "layout"))
+    return N_("The key format of the result. Auto is that of the first input.");
+  return option->help;
+}
+
 void
 print_command_help(const Command *command)
 {
@@ -188,7 +200,7 @@ print_command_help(const Command *command)
       printf("  --%-24s %s\n", option->key, _("The prompt to generate from"));
     } else {
       printf("  --%-24s %s\n", option->key, _(option->label));
-      print_wrapped(_(option->help), 6);
+      print_wrapped(_(choose_help(command, option)), 6);
       printf(_("      Takes: %s"), values);
       if (*option->fallback != '\0')
         printf(_(" (default: %s)"), option->fallback);

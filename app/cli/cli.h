@@ -67,6 +67,12 @@ gboolean write_captions(const Arguments *arguments, GError **error);
 gboolean write_masks(const Arguments *arguments, GError **error);
 gboolean review_images(const Arguments *arguments, GError **error);
 
+/* lora.c */
+gboolean inspect_lora(const Arguments *arguments, GError **error);
+gboolean convert_lora(const Arguments *arguments, GError **error);
+gboolean merge_loras(const Arguments *arguments, GError **error);
+gboolean resize_lora(const Arguments *arguments, GError **error);
+
 /* import.c */
 gboolean import_settings(const Arguments *arguments, GError **error);
 

@@ -113,6 +113,18 @@ static const Command commands[] = {
    N_(
      "Exports a checkpoint as a file for each expert, or as a folder for a robot’s policy server."),
    GRAFT_FOR_EXPORT, export_lora, N_("The folder to write")},
+  {"lora info", "FILE [OPTIONS]",
+   N_("Shows a LoRA’s family, rank, layers and metadata, and its change by block."),
+   GRAFT_FOR_LORA_INFO, inspect_lora, NULL},
+  {"lora convert", "FILE --output X [OPTIONS]",
+   N_("Changes a LoRA’s layout or precision, and scales or drops blocks."), GRAFT_FOR_LORA_EDITS,
+   convert_lora, N_("The LoRA file to write")},
+  {"lora merge", "FILE… [--strengths 1,0.5] --output X [OPTIONS]",
+   N_("Writes the exact sum of several LoRAs."), GRAFT_FOR_LORA_EDITS, merge_loras,
+   N_("The LoRA file to write")},
+  {"lora resize", "FILE --rank N --output X [OPTIONS]",
+   N_("Writes the nearest LoRA of a lower rank, and shows the error."), GRAFT_FOR_LORA_EDITS,
+   resize_lora, N_("The LoRA file to write")},
   {"doctor", "[OPTIONS]",
    N_("Lists GPUs and libraries, and tests each GPU. It can also install cuBLAS and run a "
       "benchmark."),
@@ -127,7 +139,7 @@ print_help(void)
   printf("%s graft-cli COMMAND [ARGUMENTS]\n\n%s\n\n", _("Usage:"),
          _("Trains LoRAs for diffusion models."));
   for (gsize i = 0; i < G_N_ELEMENTS(commands); i++)
-    printf("  %-9s %s\n", commands[i].name, _(commands[i].summary));
+    printf("  %-13s %s\n", commands[i].name, _(commands[i].summary));
   printf("\n%s\n", _("“graft-cli COMMAND --help” lists a command’s options."));
 }
 
@@ -183,21 +195,24 @@ run_command(const Command *command, char **words, GError **error)
 static gboolean
 dispatch(char **words, GError **error)
 {
-  if (words[0] == NULL)
+  if (words[0] == NULL || (g_str_equal(words[0], "lora") && words[1] == NULL))
     return graft_refuse(error, _("A command is missing. “graft-cli --help” lists them."));
-  for (gsize i = 0; i < G_N_ELEMENTS(commands); i++)
-    if (g_str_equal(words[0], commands[i].name))
-      return run_command(&commands[i], words + 1, error);
 
-  if (is_help(words[0]) || g_str_equal(words[0], "help"))
+  gboolean has_two_words = g_str_equal(words[0], "lora");
+  g_autofree char *name = g_strjoin(" ", words[0], has_two_words ? words[1] : NULL, NULL);
+
+  for (gsize i = 0; i < G_N_ELEMENTS(commands); i++)
+    if (g_str_equal(name, commands[i].name))
+      return run_command(&commands[i], words + 1 + has_two_words, error);
+
+  if (is_help(words[has_two_words]) || g_str_equal(words[0], "help"))
     print_help();
   else if (g_str_equal(words[0], "--help-markdown"))
     print_option_reference(commands, G_N_ELEMENTS(commands));
   else if (g_str_equal(words[0], "--version"))
     puts("graft-cli " GRAFT_VERSION);
   else
-    return graft_refuse(error, _("There is no command “%s”. “graft-cli --help” lists them."),
-                        words[0]);
+    return graft_refuse(error, _("There is no command “%s”. “graft-cli --help” lists them."), name);
   return TRUE;
 }
 

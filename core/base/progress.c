@@ -17,6 +17,7 @@ static const struct {
   [GRAFT_PHASE_REVIEWING] = {"reviewing", N_("Comparing the images")},
   [GRAFT_PHASE_FINDING_SUBJECT] = {"finding-subject", N_("Finding the subject")},
   [GRAFT_PHASE_MASKING] = {"masking", N_("Masking")},
+  [GRAFT_PHASE_COMPUTING_LAYERS] = {"computing-layers", N_("Computing the layers")},
 };
 
 gboolean

@@ -18,6 +18,7 @@ typedef enum {
   GRAFT_PHASE_REVIEWING,
   GRAFT_PHASE_FINDING_SUBJECT,
   GRAFT_PHASE_MASKING,
+  GRAFT_PHASE_COMPUTING_LAYERS,
 } GraftPhase;
 
 /* Any member may be NULL, and so may a pointer to the whole. */

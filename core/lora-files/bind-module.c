@@ -36,6 +36,14 @@ has_matrix(const GraftStoredTensor *whole, const GraftStoredTensor *up,
                        : is_usable(up) && is_usable(down);
 }
 
+static gboolean
+is_complete(Tensors tensors)
+{
+  return has_matrix(tensors[GRAFT_LORA_W2], tensors[GRAFT_LORA_UP], tensors[GRAFT_LORA_DOWN]) &&
+         (!is_lokr(tensors) || has_matrix(tensors[GRAFT_LORA_W1], tensors[GRAFT_LORA_W1_UP],
+                                          tensors[GRAFT_LORA_W1_DOWN]));
+}
+
 static Size
 size_of(const GraftStoredTensor *tensor)
 {
@@ -106,9 +114,7 @@ graft_module_check(const GraftLoraModule *module, const GraftLoraTarget *target)
   GraftShape shape = target->layer->shape;
   gint64 rows = shape.dims[0];
 
-  if (!has_matrix(tensors[GRAFT_LORA_W2], tensors[GRAFT_LORA_UP], tensors[GRAFT_LORA_DOWN]) ||
-      (is_lokr(tensors) &&
-       !has_matrix(tensors[GRAFT_LORA_W1], tensors[GRAFT_LORA_W1_UP], tensors[GRAFT_LORA_W1_DOWN])))
+  if (!is_complete(tensors))
     return GRAFT_MODULE_INCOMPLETE;
 
   Size parts = small_factor_size(tensors),
@@ -121,6 +127,35 @@ graft_module_check(const GraftLoraModule *module, const GraftLoraTarget *target)
     return GRAFT_MODULE_MISMATCH;
   return tensors[GRAFT_LORA_MAGNITUDES] != NULL ? check_magnitudes(tensors, target)
                                                 : GRAFT_MODULE_VALID;
+}
+
+gboolean
+graft_module_is_lokr(const GraftLoraModule *module)
+{
+  return is_lokr(module->tensors);
+}
+
+GraftShape
+graft_module_weight_shape(const GraftLoraModule *module)
+{
+  Tensors tensors = module->tensors;
+  const GraftStoredTensor *inner =
+    tensors[tensors[GRAFT_LORA_W2] != NULL ? GRAFT_LORA_W2 : GRAFT_LORA_DOWN];
+
+  if (!is_complete(tensors) || inner->shape.rank < 2)
+    return GRAFT_SHAPE(0, 0);
+
+  Size parts = small_factor_size(tensors),
+       each = measure(tensors[GRAFT_LORA_W2], tensors[GRAFT_LORA_UP], tensors[GRAFT_LORA_DOWN]);
+  GraftShape shape = inner->shape;
+  gint64 count;
+
+  shape.dims[0] = each.rows;
+  return each.rows > 0 && parts.rows > 0 && graft_size_scale(&shape.dims[0], parts.rows) &&
+             graft_size_scale(&shape.dims[1], parts.columns) &&
+             graft_stored_shape_count(shape, &count)
+           ? shape
+           : GRAFT_SHAPE(0, 0);
 }
 
 /* A module's tensors in fp32. */

@@ -14,6 +14,12 @@ typedef enum {
 
 GraftModuleFault graft_module_check(const GraftLoraModule *module, const GraftLoraTarget *target);
 
+gboolean graft_module_is_lokr(const GraftLoraModule *module);
+
+/* That of the weight which it changes, as far as its own tensors tell. It has no elements if they
+ * form no matrix. */
+GraftShape graft_module_weight_shape(const GraftLoraModule *module);
+
 /* A LoRA that is being built from a file. */
 typedef struct {
   GraftLora *lora;

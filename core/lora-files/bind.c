@@ -47,8 +47,8 @@ binder_clear(Binder *self)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Binder, binder_clear)
 
-static gboolean
-refuse_unsupported(const GraftLoraFile *file, GError **error)
+gboolean
+graft_lora_check_supported(const GraftLoraFile *file, GError **error)
 {
   GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors)
     for (gsize k = 0; k < G_N_ELEMENTS(unsupported); k++)
@@ -75,31 +75,30 @@ check_all_are_used(const Binder *self, GError **error)
 
 /* A pipeline saves each setting under the name of its component. */
 static json_t *
-setting(const Binder *self, const GraftLayer *layer, const char *key)
+setting(const GraftLoraFile *file, const char *path, const char *key)
 {
-  g_autofree char *own =
-    g_strdup_printf("%.*s.%s", (int) strcspn(layer->path, "."), layer->path, key);
-  json_t *value = json_object_get(self->file->peft_config, own);
+  g_autofree char *own = g_strdup_printf("%.*s.%s", (int) strcspn(path, "."), path, key);
+  json_t *value = json_object_get(file->peft_config, own);
 
-  return value != NULL ? value : json_object_get(self->file->peft_config, key);
+  return value != NULL ? value : json_object_get(file->peft_config, key);
 }
 
 /* The first pattern that matches the end of the layer's name overrides the common alpha. */
 static double
-scale_from_config(const Binder *self, const GraftLoraModule *module, const GraftLayer *layer,
-                  double rank)
+scale_from_config(const GraftLoraFile *file, const GraftLoraModule *module, const char *path,
+                  double rank, double otherwise)
 {
-  json_t *alpha = setting(self, layer, "lora_alpha"),
-         *patterns = setting(self, layer, "alpha_pattern");
+  json_t *alpha = setting(file, path, "lora_alpha"),
+         *patterns = setting(file, path, "alpha_pattern");
   const char *name = module->name;
 
   if (alpha == NULL) { /* as a LoKr has it, which peft scales even if its factors are whole */
-    alpha = setting(self, layer, "alpha");
-    rank = rank > 0 ? rank : json_number_value(setting(self, layer, "r"));
+    alpha = setting(file, path, "alpha");
+    rank = rank > 0 ? rank : json_number_value(setting(file, path, "r"));
   }
   if (g_str_has_prefix(name, "base_model.model."))
     name += strlen("base_model.model.");
-  else if (strncmp(name, layer->path, strcspn(layer->path, ".") + 1) == 0)
+  else if (strncmp(name, path, strcspn(path, ".") + 1) == 0)
     name = strchr(name, '.') + 1;
   for (void *at = json_object_iter(patterns); at != NULL;
        at = json_object_iter_next(patterns, at)) {
@@ -111,19 +110,19 @@ scale_from_config(const Binder *self, const GraftLoraModule *module, const Graft
     }
   }
   if (!json_is_number(alpha))
-    return self->scale;
+    return otherwise;
   return json_number_value(alpha) /
-         (json_is_true(setting(self, layer, "use_rslora")) ? sqrt(rank) : rank);
+         (json_is_true(setting(file, path, "use_rslora")) ? sqrt(rank) : rank);
 }
 
-/* NaN if the alpha is no number. */
-static double
-scale_of(const Binder *self, const GraftLoraModule *module, const GraftLayer *layer)
+double
+graft_lora_module_scale(const GraftLoraFile *file, const GraftLoraModule *module, const char *path,
+                        double otherwise)
 {
   double rank = (double) graft_lora_module_rank(module);
 
   if (module->tensors[GRAFT_LORA_ALPHA] == NULL)
-    return scale_from_config(self, module, layer, rank);
+    return scale_from_config(file, module, path, rank, otherwise);
   return rank > 0 ? graft_lora_module_alpha(module) / rank : 1;
 }
 
@@ -144,10 +143,11 @@ refuse_mismatch(const Binder *self, const char *name, GError **error)
                       self->file->path, base, name, self->model->title);
 }
 
-static gboolean
-refuse_module(const Binder *self, const char *name, GraftModuleFault fault, GError **error)
+gboolean
+graft_lora_refuse_module(const GraftLoraFile *file, const char *name, GraftModuleFault fault,
+                         GError **error)
 {
-  const char *path = self->file->path;
+  const char *path = file->path;
 
   switch (fault) {
   case GRAFT_MODULE_INCOMPLETE:
@@ -155,15 +155,29 @@ refuse_module(const Binder *self, const char *name, GraftModuleFault fault, GErr
                         _("In “%s”, “%s” lacks one of its two matrices in fp32, fp16 or bf16. "
                           "Export the LoRA again."),
                         path, name);
-  case GRAFT_MODULE_MISMATCH:
-    return refuse_mismatch(self, name, error);
   case GRAFT_MODULE_MIXED:
     return graft_refuse(
       error, _("In “%s”, “%s” is both a LoKr and a DoRA. Use a file that has only one of the two."),
       path, name);
   default:
-    return graft_refuse_damaged_lora(error, self->file, name);
+    return graft_refuse_damaged_lora(error, file, name);
   }
+}
+
+static gboolean
+refuse_module(const Binder *self, const char *name, GraftModuleFault fault, GError **error)
+{
+  return fault == GRAFT_MODULE_MISMATCH ? refuse_mismatch(self, name, error)
+                                        : graft_lora_refuse_module(self->file, name, fault, error);
+}
+
+gboolean
+graft_lora_key_is_difference(const char *key)
+{
+  for (gsize kind = 0; kind < G_N_ELEMENTS(differences); kind++)
+    if (g_str_has_suffix(key, differences[kind].text))
+      return TRUE;
+  return FALSE;
 }
 
 static const char *
@@ -216,7 +230,10 @@ bind_module(Binder *self, const GraftLoraModule *module, GError **error)
   GraftModuleFault fault = graft_module_check(module, first); /* the others add up to the same */
 
   if (fault == GRAFT_MODULE_VALID &&
-      !graft_module_add(module, targets, scale_of(self, module, first->layer), &self->builder))
+      !graft_module_add(
+        module, targets,
+        graft_lora_module_scale(self->file, module, first->layer->path, self->scale),
+        &self->builder))
     fault = GRAFT_MODULE_DAMAGED;
   return fault == GRAFT_MODULE_VALID || refuse_module(self, module->name, fault, error);
 }
@@ -275,7 +292,7 @@ bind_file(Binder *self, const GraftLoraFile *file, int expert, GError **error)
   self->file = file;
   self->expert = expert;
   note_ignored(self);
-  if (!refuse_unsupported(file, error) ||
+  if (!graft_lora_check_supported(file, error) ||
       !graft_native_layout_bind(file, self->model, &self->builder, self->taken, &self->scale,
                                 error) ||
       !bind_differences(self, error) || !check_all_are_used(self, error))

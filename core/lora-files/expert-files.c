@@ -65,6 +65,7 @@ write_expert(const GraftLoraFile *whole, int expert, const char *to, GError **er
   g_autofree char *path = graft_lora_expert_path(to, expert);
 
   json_object_update(part->metadata, whole->metadata);
+  part->precision = graft_lora_file_stored_precision(whole);
   GRAFT_FOR_EACH (const GraftStoredTensor, tensor, whole->tensors) {
     int own = expert;
     const char *key = graft_lora_key_take_expert(tensor->name, &own);

@@ -4,8 +4,6 @@
 
 #include <math.h>
 
-#define PEFT_CONFIG_KEY "lora_adapter_metadata"
-
 static const struct {
   const char *text;
   GraftLoraRole role;
@@ -140,14 +138,14 @@ graft_lora_file_add(GraftLoraFile *file, const char *name, const char *ending, G
 static gboolean
 read_peft_config(GraftLoraFile *file, GError **error)
 {
-  const char *text = graft_lora_file_get(file, PEFT_CONFIG_KEY);
+  const char *text = graft_lora_file_get(file, GRAFT_PEFT_CONFIG_KEY);
   g_autofree char *folder = g_path_get_dirname(file->path);
   g_autofree char *config = g_build_filename(folder, GRAFT_PEFT_CONFIG, NULL);
 
   if (text != NULL) {
     file->peft_config = json_loads(text, 0, NULL);
     return json_is_object(file->peft_config) ||
-           graft_refuse_damaged_lora(error, file, PEFT_CONFIG_KEY);
+           graft_refuse_damaged_lora(error, file, GRAFT_PEFT_CONFIG_KEY);
   }
   return !g_str_has_suffix(file->path, "/" GRAFT_PEFT_WEIGHTS) ||
          !g_file_test(config, G_FILE_TEST_EXISTS) ||
@@ -195,30 +193,85 @@ read_scalar(const GraftStoredTensor *tensor)
 }
 
 gboolean
+graft_lora_file_add_scaled(GraftLoraFile *file, const GraftStoredTensor *tensor, double scale)
+{
+  gint64 count = graft_shape_elements(tensor->shape);
+  gboolean is_finite = tensor->usable || count == 1;
+  float *values = is_finite ? graft_lora_file_add(file, tensor->name, "", tensor->shape) : NULL;
+
+  if (tensor->usable)
+    graft_type_widen(tensor->type, tensor->data, values, count);
+  else if (is_finite)
+    *values = (float) read_scalar(tensor);
+  for (gint64 i = 0; is_finite && i < count; i++) {
+    values[i] = (float) (values[i] * scale);
+    is_finite = isfinite(values[i]);
+  }
+  return is_finite;
+}
+
+GraftDataType
+graft_lora_file_stored_precision(const GraftLoraFile *file)
+{
+  gint64 counts[GRAFT_BF16 + 1] = {0};
+
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors)
+    counts[tensor->usable && tensor->type <= GRAFT_BF16 ? tensor->type : GRAFT_F32] +=
+      graft_shape_elements(tensor->shape);
+
+  GraftDataType half = counts[GRAFT_BF16] > counts[GRAFT_F16] ? GRAFT_BF16 : GRAFT_F16;
+  return counts[half] > counts[GRAFT_F32] ? half : GRAFT_F32;
+}
+
+static GraftDataType
+type_to_write(const GraftLoraFile *file, const char *key, const float *values, gint64 count)
+{
+  float rounded = count == 1 ? *values : 0;
+
+  for (gsize k = 0; k < G_N_ELEMENTS(endings); k++)
+    if (endings[k].role == GRAFT_LORA_MAGNITUDES && g_str_has_suffix(key, endings[k].text))
+      return GRAFT_F32;
+  graft_type_round(file->precision, &rounded, 1);
+  return count == 1 && rounded != *values ? GRAFT_F32 : file->precision;
+}
+
+static gboolean
+write_tensor(const GraftLoraFile *file, const GraftStoredTensor *tensor, GraftTensorWriter *writer)
+{
+  gint64 count = graft_shape_elements(tensor->shape);
+
+  if (!tensor->usable && isnan(read_scalar(tensor)))
+    return FALSE;
+  if (tensor->usable && tensor->type == GRAFT_F32 && file->precision == GRAFT_F32) {
+    graft_tensor_writer_add(writer, tensor->shape, tensor->data, "%s", tensor->name);
+    return TRUE;
+  }
+
+  g_autofree float *values = g_new(float, MAX(count, 1));
+  if (tensor->usable)
+    graft_type_widen(tensor->type, tensor->data, values, count);
+  else
+    *values = (float) read_scalar(tensor);
+  graft_tensor_writer_add_as(writer, type_to_write(file, tensor->name, values, count),
+                             tensor->shape, values, tensor->name);
+  return TRUE;
+}
+
+gboolean
 graft_lora_file_fill_writer(const GraftLoraFile *file, GraftTensorWriter *writer, GError **error)
 {
   const char *key;
   json_t *value;
 
-  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors) {
-    if (tensor->usable && tensor->type == GRAFT_F32)
-      graft_tensor_writer_add(writer, tensor->shape, tensor->data, "%s", tensor->name);
-    else if (tensor->usable)
-      graft_type_widen(tensor->type, tensor->data,
-                       graft_tensor_writer_add_new(writer, tensor->shape, tensor->name),
-                       graft_shape_elements(tensor->shape));
-    else if (!isnan(read_scalar(tensor)))
-      *graft_tensor_writer_add_new(writer, tensor->shape, tensor->name) =
-        (float) read_scalar(tensor);
-    else
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, file->tensors)
+    if (!write_tensor(file, tensor, writer))
       return graft_refuse_damaged_lora(error, file, tensor->name);
-  }
   json_object_foreach (file->metadata, key, value)
     if (json_is_string(value))
       graft_tensor_writer_set(writer, key, "%s", json_string_value(value));
-  if (file->peft_config != NULL && graft_lora_file_get(file, PEFT_CONFIG_KEY) == NULL) {
+  if (file->peft_config != NULL && graft_lora_file_get(file, GRAFT_PEFT_CONFIG_KEY) == NULL) {
     g_autofree char *text = graft_json_to_text(file->peft_config);
-    graft_tensor_writer_set(writer, PEFT_CONFIG_KEY, "%s", text);
+    graft_tensor_writer_set(writer, GRAFT_PEFT_CONFIG_KEY, "%s", text);
   }
   return TRUE;
 }

@@ -9,6 +9,7 @@
 /* What peft saves. Only the config has the alpha. */
 #define GRAFT_PEFT_WEIGHTS "adapter_model.safetensors"
 #define GRAFT_PEFT_CONFIG "adapter_config.json"
+#define GRAFT_PEFT_CONFIG_KEY "lora_adapter_metadata" /* where diffusers keeps it */
 
 /* Metadata that marks a DoRA's magnitudes as being relative to the norms of the base weight. */
 #define GRAFT_MAGNITUDES_KEY "graft.magnitudes"
@@ -33,11 +34,12 @@ typedef struct {
 } GraftLoraModule;
 
 typedef struct {
-  char *path;          /* that it was read from, or "" */
-  GPtrArray *tensors;  /* all in their order, also those of no module, such as a ".diff" */
-  GPtrArray *modules;  /* in the order of their first tensors */
-  json_t *metadata;    /* an object of strings */
-  json_t *peft_config; /* NULL, or it has the alpha of the modules that lack their own */
+  char *path;              /* that it was read from, or "" */
+  GPtrArray *tensors;      /* all in their order, also those of no module, such as a ".diff" */
+  GPtrArray *modules;      /* in the order of their first tensors */
+  json_t *metadata;        /* an object of strings */
+  json_t *peft_config;     /* NULL, or it has the alpha of the modules that lack their own */
+  GraftDataType precision; /* that it is written in: fp32, unless precision.h sets another */
 
   GraftSafetensors *mapped; /* the rest is private */
   GHashTable *by_key, *by_name;
@@ -48,7 +50,8 @@ GraftLoraFile *graft_lora_file_read(const char *path, GError **error);
 void graft_lora_file_free(GraftLoraFile *file);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLoraFile, graft_lora_file_free)
 
-/* Both store every tensor in fp32. The second borrows them until @writer is saved. */
+/* Both keep a DoRA's magnitudes in fp32, since rounding those changes the whole weight, and so an
+ * alpha that would be rounded. The second borrows tensors until @writer is saved. */
 gboolean graft_lora_file_write(const GraftLoraFile *file, const char *path, GError **error);
 gboolean graft_lora_file_fill_writer(const GraftLoraFile *file, GraftTensorWriter *writer,
                                      GError **error);
@@ -58,10 +61,18 @@ gboolean graft_lora_file_fill_writer(const GraftLoraFile *file, GraftTensorWrite
 float *graft_lora_file_add(GraftLoraFile *file, const char *name, const char *ending,
                            GraftShape shape);
 
+/* Adds @tensor of another file, times @scale. FALSE unless all values are finite numbers. */
+gboolean graft_lora_file_add_scaled(GraftLoraFile *file, const GraftStoredTensor *tensor,
+                                    double scale);
+
+#define graft_lora_file_module(file, name) g_hash_table_lookup((file)->by_name, name)
 #define graft_lora_file_tensor(file, key) g_hash_table_lookup((file)->by_key, key)
 #define graft_lora_file_get(file, key) graft_json_get_string((file)->metadata, key)
 #define graft_lora_file_set(file, key, text) \
   json_object_set_new((file)->metadata, key, graft_json_string(text))
+
+/* The type that most of its values are stored in: fp16, bf16, or fp32 for any other. */
+GraftDataType graft_lora_file_stored_precision(const GraftLoraFile *file);
 
 /* A copy in fp32, or NULL unless all values are finite floating-point numbers. */
 float *graft_lora_tensor_values(const GraftStoredTensor *tensor);

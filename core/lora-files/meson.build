@@ -7,4 +7,5 @@ core_sources += files(
   'locate.c',
   'lora-file.c',
   'native-layout.c',
+  'precision.c',
 )

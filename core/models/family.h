@@ -139,6 +139,13 @@ typedef struct {
     const char *native_prefix;  /* optional: replaces all that; see lora-files/native-layout.h */
   } lora;
 
+  /* How its LoRAs are recognised and renamed where there is no model; see models/outline.h. */
+  struct {
+    const char *stated; /* matches its name in a LoRA's metadata; the same where LoRAs carry over */
+    const char *layers; /* of the denoiser */
+    const char *config; /* optional: what its native names depend on, for graft_constants() */
+  } outline;
+
   const GraftVariant *variants; /* optional: models with the same shapes */
   const char *variants_of;      /* optional: the one pipeline class that has them */
 

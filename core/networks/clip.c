@@ -233,5 +233,14 @@ static const GraftNetworkFile single_file = {
   "final_layer_norm.weight", {&native, &open_clip}, .infer_config = infer_config};
 
 const GraftNetworkClass graft_clip_class = {
-  sizeof(GraftClip), "model", rename_keys,    &single_file, &native,
-  configure,         clear,   load_tokenizer, tokenize,     .encode_text = encode_text};
+  sizeof(GraftClip),
+  "model",
+  rename_keys,
+  &single_file,
+  &native,
+  configure,
+  clear,
+  load_tokenizer,
+  tokenize,
+  .encode_text = encode_text,
+  .layers = "encoder.layers.#.{self_attn.{q k v out}_proj mlp.fc{1 2}}"};

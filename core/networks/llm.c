@@ -435,14 +435,16 @@ infer_config(GraftConfigInference m)
 
 static const GraftNetworkFile single_file = {"embed_tokens.weight", .infer_config = infer_config};
 
-const GraftNetworkClass graft_llm_class = {sizeof(GraftLlm),
-                                           "model",
-                                           rename_keys,
-                                           &single_file,
-                                           NULL,
-                                           configure,
-                                           clear,
-                                           load_tokenizer,
-                                           tokenize,
-                                           encode_text,
-                                           .count_image_rows = graft_llm_count_image_rows};
+const GraftNetworkClass graft_llm_class = {
+  sizeof(GraftLlm),
+  "model",
+  rename_keys,
+  &single_file,
+  NULL,
+  configure,
+  clear,
+  load_tokenizer,
+  tokenize,
+  encode_text,
+  .count_image_rows = graft_llm_count_image_rows,
+  .layers = "layers.#.{self_attn.{q k v o}_proj mlp.{gate up down}_proj}"};

@@ -48,6 +48,7 @@ typedef struct {
   GraftTensor *(*embed_modulations)(GraftScope scope, const GraftBatchShape *shape);
 
   const char *config_key; /* optional: where a multimodal model's config has its settings */
+  const char *layers;     /* optional: a text encoder's, as models/outline.h spells them */
 } GraftNetworkClass;
 
 /* What a network does in a model. A model may have several networks in one role. */

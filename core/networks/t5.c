@@ -281,10 +281,14 @@ infer_t5_config(GraftConfigInference m)
 static const GraftNetworkFile t5_file = {BIAS(0), {&gguf}, infer_t5_config, rename_keys},
                               umt5_file = {BIAS(1), {&native, &gguf}, infer_config, rename_keys};
 
+#define LAYERS "encoder.block.#.layer.{0.SelfAttention.{q k v o} 1.DenseReluDense.{wi_0 wi_1 wo}}"
+
 const GraftNetworkClass graft_t5_class = {
   sizeof(GraftT5), "model", rename_keys,    &t5_file, NULL,
-  configure,       clear,   load_tokenizer, tokenize, .encode_text = encode_text};
+  configure,       clear,   load_tokenizer, tokenize, .encode_text = encode_text,
+  .layers = LAYERS};
 
 const GraftNetworkClass graft_umt5_class = {
   sizeof(GraftT5), "model", rename_keys,    &umt5_file, NULL,
-  configure,       clear,   load_tokenizer, tokenize,   .encode_text = encode_text};
+  configure,       clear,   load_tokenizer, tokenize,   .encode_text = encode_text,
+  .layers = LAYERS};

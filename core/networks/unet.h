@@ -48,3 +48,11 @@ void graft_unet_assume_head_size(GraftConfigInference unet, int size);
 /* A checkpoint may say what it predicts, and that its noise ends at zero signal. */
 gboolean graft_unet_file_predicts_velocity(const GraftSafetensors *file, gboolean otherwise);
 const char *graft_unet_file_scheduler(const GraftSafetensors *file, gboolean velocity);
+
+/* For models/outline.h: a UNet with these @levels, @transformers and blocks in each of those. */
+#define GRAFT_UNET_LAYERS(levels, transformers, blocks)                                     \
+  "{" transformers " mid_block.attentions.0}.{proj_{in out} transformer_blocks." blocks     \
+  ".{attn{1 2}.{to_q to_k to_v to_out.0} ff.net.{0.proj 2}}} "                              \
+  "{{down_blocks." levels " mid_block}.resnets.{0 1} up_blocks." levels ".resnets.{0 1 2}}" \
+  ".{conv1 conv2 conv_shortcut time_emb_proj} down_blocks." levels ".downsamplers.0.conv "  \
+  "up_blocks." levels ".upsamplers.0.conv conv_{in out} time_embedding.linear_{1 2}"

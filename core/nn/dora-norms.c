@@ -189,3 +189,30 @@ graft_lora_set_dora_norm(GraftLora *lora, GraftDoraNorm norm)
     adapter->norm = norm;
   }
 }
+
+void
+graft_adapter_expand_row(const GraftAdapter *adapter, const float *values, const GraftLayer *layer,
+                         gint64 row, gint64 adapter_row, float *change)
+{
+  gint64 width = graft_shape_elements(layer->shape) / layer->shape.dims[0],
+         window = width / layer->shape.dims[1];
+
+  memset(change, 0, width * sizeof(float));
+  add_change(adapter, values, adapter_row, change);
+  if (!graft_is_dora(adapter) && !graft_has_gains(adapter))
+    return;
+
+  g_autofree float *weights = g_new(float, width);
+  double factor = 1, squares = 0;
+
+  graft_stored_expand(layer->weight, row * width, width, weights);
+  for (gint64 i = 0; i < width; i++)
+    squares += pow((double) weights[i] + (adapter->norm == GRAFT_DORA_BASE ? 0 : change[i]), 2);
+  if (graft_is_dora(adapter))
+    factor = squares > 0 ? values[adapter->magnitudes.offset + row] / sqrt(squares) : 0;
+  for (gint64 i = 0; i < width; i++) {
+    double gain = graft_has_gains(adapter) ? values[adapter->gains.offset + i / window] : factor;
+
+    change[i] = (float) (gain * change[i] + (gain - 1) * weights[i]);
+  }
+}

@@ -12,3 +12,10 @@ void graft_lora_gains_to_norms(const GraftLora *lora, float *values);
 
 /* Restates the magnitudes of a frozen @lora for @norm, for the same change of the weights. */
 void graft_lora_set_dora_norm(GraftLora *lora, GraftDoraNorm norm);
+
+/* Fills @change with all that a frozen @adapter of any type adds to @row of @layer, which is its
+ * own
+ * @adapter_row. Only a DoRA reads the layer's weight. */
+void graft_adapter_expand_row(const GraftAdapter *adapter, const float *values,
+                              const GraftLayer *layer, gint64 row, gint64 adapter_row,
+                              float *change);

@@ -53,6 +53,8 @@ enum {
   EMBED = GRAFT_FOR_MASKING | GRAFT_FOR_REVIEW,
   VISION = CAPTION | EMBED,
   CONVERT = GRAFT_FOR_IMPORT | GRAFT_FOR_EXPORT,
+  EDIT = GRAFT_FOR_LORA_EDITS,
+  TOOLS = GRAFT_FOR_LORA_INFO | EDIT,
   RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
   AUTO = GRAFT_MAY_BE_AUTO,
   FOLLOWS = GRAFT_MAY_BE_AUTO | GRAFT_FOLLOWS,
@@ -62,7 +64,7 @@ enum {
 };
 
 const GraftOption graft_option_table[] = {
-  {OPTION("model", SOURCE, model, MODEL), RECIPE | SAMPLE, "", N_("Base model"),
+  {OPTION("model", SOURCE, model, MODEL), RECIPE | SAMPLE | TOOLS, "", N_("Base model"),
    N_("The base model is a diffusers folder, a .safetensors file, a Hugging Face id, or "
       "“practice” for the bundled model."),
    .aliases = "pretrained_model_name_or_path dit name_or_path base_model_name checkpoint_path "
@@ -259,16 +261,24 @@ const GraftOption graft_option_table[] = {
    N_("The prior loss weight multiplies the loss of the regularisation images."), .range = {0, 100},
    .applies = preserves_prior, .aliases = "prior_loss_weight reg_weight"},
 
-  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE | CONVERT | MASK, "", N_("Output folder"),
+  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE | CONVERT | MASK | EDIT, "",
+   N_("Output folder"),
    N_("The output folder (run folder) gets the LoRA, its checkpoints, the samples and the "
       "metrics."), .aliases = "output_dir training_folder workspace_dir"},
   {OPTION("name", TEXT, name, OUTPUT), TRAIN, "lora", N_("Output name"),
    N_("The output name is the LoRA’s file name, without .safetensors."),
    .aliases = "output_name output_model_destination"},
-  {OPTION("layout", CHOICE, layout, OUTPUT), TRAIN | ADVANCED, "auto", N_("LoRA key format"),
+  {OPTION("layout", CHOICE, layout, OUTPUT), TRAIN | EDIT | ADVANCED, "auto",
+   N_("LoRA key format"),
    N_("The key format decides how the LoRA file names its layers. Auto is the format that both "
       "ComfyUI and diffusers load."), .choices = layouts,
    .aliases = "output_model_format output_kohya_format"},
+  {OPTION("save-precision", CHOICE, save_precision, OUTPUT), TRAIN | EDIT | ADVANCED, "auto",
+   N_("Save precision"),
+   N_("The save precision is the type of the numbers in the LoRA file. fp16 and bf16 halve its "
+      "size. Auto is fp32 after training, and the input’s for the LoRA tools. Checkpoints are "
+      "always in fp32."), .choices = precisions,
+   .aliases = "save_dtype output_dtype"},
   {OPTION("checkpoint-every", INT, checkpoint_every, OUTPUT), TRAIN, "250",
    N_("Save every N steps"),
    N_("A checkpoint is saved every this many steps. With 0, one is saved only when the run is "
@@ -301,7 +311,7 @@ const GraftOption graft_option_table[] = {
    N_("The target layers get the LoRA: attention, attention-mlp, linear (the transformer blocks "
       "with their modulation), all (convolutions too), or a regular expression. Auto is attention, "
       "or the layers of the LoRA that you continue."), .aliases = "lora_layers layer_filter only_if_contains"},
-  {OPTION("rank", INT, rank, ADAPTER), RECIPE | AUTO, "auto", N_("Network dim (rank)"),
+  {OPTION("rank", INT, rank, ADAPTER), RECIPE | EDIT | AUTO, "auto", N_("Network dim (rank)"),
    N_("The network dim (rank) is the LoRA’s capacity, and its file size grows in proportion. 8 "
       "to 32 is usual. Auto is 16, or the rank of the LoRA that you continue."), .range = {1, 1024},
    .aliases = "network_dim lora_rank linear linear_dim"},
@@ -614,7 +624,8 @@ const GraftOption graft_option_table[] = {
    .help = N_("Graft downloads NVIDIA’s cuBLAS library for this user, unless it finds a copy.")},
   {OPTION("benchmark", SWITCH, benchmark, CALL), DOCTOR, "off", N_("Benchmark"),
    .help = N_("The benchmark times this computer for about a minute. It needs no model.")},
-  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT | CAPTION | MASK, "off", N_("Overwrite"),
+  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT | CAPTION | MASK | EDIT, "off",
+   N_("Overwrite"),
    .help = N_("Overwriting replaces the output if it already exists.")},
   {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
    N_("The LoRA to generate with: a file, a folder or a Hugging Face id."),
@@ -639,6 +650,15 @@ const GraftOption graft_option_table[] = {
    .help = N_("Your own instruction to the captioner, in place of the goal’s.")},
   {OPTION("threshold", REAL, threshold, CALL), CAPTION, "0.35", N_("Tag threshold"),
    N_("A tagger keeps the tags that are at least this probable."), .range = {0.01, 1}},
+  {OPTION("strengths", TEXT, strengths, CALL), EDIT, "", N_("Strengths"),
+   .help = N_("The strength of each LoRA, with commas between, such as 1,0.5. Without it, each "
+              "is 1.")},
+  {OPTION("blocks", TEXT, blocks, CALL), EDIT, "", N_("Block strengths"),
+   .help = N_("Scales blocks, or drops them with 0, as in single_*=0,transformer_blocks.0-5=0.5. "
+              "“graft-cli lora info” lists a LoRA’s blocks.")},
+  {OPTION("family", TEXT, family, CALL), TOOLS, "", N_("Model family"),
+   .help = N_("The family that a LoRA is for, where its keys fit several and its metadata names "
+              "none.")},
   {0},
 };
 /* clang-format on */

@@ -91,7 +91,8 @@ typedef struct {
   double prior_weight;
 
   char *output, *name;
-  int layout; /* GraftLayout */
+  int layout;         /* GraftLayout */
+  int save_precision; /* GraftPrecision */
   int checkpoint_every, keep_checkpoints;
 
   char *init_lora, *training_adapter;
@@ -139,6 +140,7 @@ typedef struct {
   char *captioner, *class_word, *instruction, *scorer;
   int goal; /* GraftCaptionGoal */
   double threshold;
+  char *strengths, *blocks, *family;
 
   /* The device options and GRAFT_FOLLOWS ones that were auto before they were resolved, as
    * graft_option_bit()s. A resumed run resolves them again, since what they follow may have
@@ -196,6 +198,8 @@ typedef enum {
   GRAFT_FOR_CAPTIONING = 1 << 20,
   GRAFT_FOR_MASKING = 1 << 21,
   GRAFT_FOR_REVIEW = 1 << 22,
+  GRAFT_FOR_LORA_INFO = 1 << 24,
+  GRAFT_FOR_LORA_EDITS = 1 << 25,
 } GraftOptionFlags;
 
 typedef struct {

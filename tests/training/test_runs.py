@@ -50,7 +50,8 @@ def test_the_run_folder(run, tmp_path):
     of_the_model |= {"frames", "frame-rate", "relative-actions", "rollouts"}  # which it lacks
     following = {"class-count", "masked-loss", "conv-rank", "conv-alpha", "lokr-factor"}
     following |= {"text-encoder-rate", "text-encoder-decay", "prodigy-beta3"}
-    assert set(left) == of_the_model | following | {"distilled", "layout", "vram", "ram"}
+    of_the_file = {"layout", "save-precision"}
+    assert set(left) == of_the_model | following | of_the_file | {"distilled", "vram", "ram"}
     assert contents(run["images"]) == before
 
     with safe_open(folder / "my lora.safetensors", "pt") as file:

@@ -222,26 +222,46 @@ graft_tensor_writer_free(GraftTensorWriter *writer)
   g_free(writer);
 }
 
-void
-graft_tensor_writer_add(GraftTensorWriter *writer, GraftShape shape, const float *data,
-                        const char *name_format, ...)
+static void
+add_stored(GraftTensorWriter *writer, GraftDataType type, GraftShape shape, const void *data,
+           const char *name)
 {
-  GOutputVector part = {data, graft_shape_elements(shape) * sizeof(float)};
+  static const char *const dtypes[] = {
+    [GRAFT_F32] = "F32", [GRAFT_F16] = "F16", [GRAFT_BF16] = "BF16"};
+  GOutputVector part = {data, graft_type_bytes(type, graft_shape_elements(shape))};
   json_int_t begin = writer->size;
   json_t *dims = json_array();
-  va_list arguments;
-
-  va_start(arguments, name_format);
-  g_autofree char *name = g_strdup_vprintf(name_format, arguments);
-  va_end(arguments);
 
   for (int i = 0; i < shape.rank; i++)
     json_array_append_new(dims, json_integer(shape.dims[i]));
   writer->size += (json_int_t) part.size;
   json_object_set_new(writer->header, name,
-                      json_pack("{s:s, s:o, s:[II]}", "dtype", "F32", "shape", dims, "data_offsets",
-                                begin, writer->size));
+                      json_pack("{s:s, s:o, s:[II]}", "dtype", dtypes[type], "shape", dims,
+                                "data_offsets", begin, writer->size));
   g_array_append_val(writer->parts, part);
+}
+
+void
+graft_tensor_writer_add(GraftTensorWriter *writer, GraftShape shape, const float *data,
+                        const char *name_format, ...)
+{
+  va_list arguments;
+
+  va_start(arguments, name_format);
+  g_autofree char *name = g_strdup_vprintf(name_format, arguments);
+  va_end(arguments);
+  add_stored(writer, GRAFT_F32, shape, data, name);
+}
+
+void
+graft_tensor_writer_add_as(GraftTensorWriter *writer, GraftDataType type, GraftShape shape,
+                           const float *data, const char *name)
+{
+  void *stored = g_malloc(graft_type_bytes(type, graft_shape_elements(shape)));
+
+  graft_type_narrow(type, data, stored, graft_shape_elements(shape));
+  g_ptr_array_add(writer->owned, stored);
+  add_stored(writer, type, shape, stored, name);
 }
 
 float *

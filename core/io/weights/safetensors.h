@@ -21,7 +21,7 @@ const char *graft_safetensors_metadata(const GraftSafetensors *file, const char 
 /* Hands the file's pages back to the system. They return when they are next read. */
 void graft_safetensors_evict(const GraftSafetensors *file);
 
-/* Collects fp32 tensors for one file. It borrows their data until it is saved. */
+/* Collects tensors for one file. It borrows those in fp32 until it is saved. */
 typedef struct GraftTensorWriter GraftTensorWriter;
 
 GraftTensorWriter *graft_tensor_writer_new(void);
@@ -33,6 +33,10 @@ void graft_tensor_writer_add(GraftTensorWriter *writer, GraftShape shape, const 
 
 /* The same, with data that the file owns and the caller fills. */
 float *graft_tensor_writer_add_new(GraftTensorWriter *writer, GraftShape shape, const char *name);
+
+/* Adds a copy of @data that is rounded to @type: fp32, fp16 or bf16. */
+void graft_tensor_writer_add_as(GraftTensorWriter *writer, GraftDataType type, GraftShape shape,
+                                const float *data, const char *name);
 
 /* Adds [batch, rows, columns, channels] as [batch, channels, rows, columns], as PyTorch has it. */
 void graft_tensor_writer_add_planar(GraftTensorWriter *writer, GraftShape shape, const float *data,

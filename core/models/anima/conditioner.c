@@ -169,9 +169,11 @@ infer_config(GraftConfigInference m)
 static const GraftNetworkFile single_file = {"blocks.0.norm_cross_attn.weight",
                                              .infer_config = infer_config};
 
-const GraftNetworkClass graft_anima_conditioner_class = {sizeof(GraftAnimaConditioner),
-                                                         "diffusion_pytorch_model",
-                                                         .file = &single_file,
-                                                         .configure = configure,
-                                                         .clear = clear,
-                                                         .load_tokenizer = load_tokenizer};
+const GraftNetworkClass graft_anima_conditioner_class = {
+  sizeof(GraftAnimaConditioner),
+  "diffusion_pytorch_model",
+  .file = &single_file,
+  .configure = configure,
+  .clear = clear,
+  .load_tokenizer = load_tokenizer,
+  .layers = "blocks.#.{{self cross}_attn.{q k v o}_proj mlp.{0 2}} out_proj"};

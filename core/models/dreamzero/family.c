@@ -133,6 +133,7 @@ const GraftFamily graft_family_dreamzero = {
              {"opening_rows", GRAFT_NETWORK_IMAGE_ENCODER, GRAFT_SOURCE_FIRST_FRAME}},
   .targets = {ATTENTION, .linear = ATTENTION "|\\.ffn\\.", .all = "\\.blocks\\.",
               .whole = "\\.(action_encoder|state_encoder|action_decoder)\\."},
+  .outline = {.stated = "dreamzero"},
   .lora = {"dreamzero/lora", .native_prefix = "action_head.model.base_model.model."},
   .configure = configure,
 };

@@ -191,6 +191,11 @@ const GraftFamily graft_family_sdxl = {
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise,
   .targets = GRAFT_UNET_TARGETS,
+  .outline = {"stable.diffusion.xl|sdxl",
+              GRAFT_UNET_LAYERS(
+                "{0 1 2}", "down_blocks.{1 2}.attentions.{0 1} up_blocks.{0 1}.attentions.{0 1 2}",
+                "#") " add_embedding.linear_{1 2}",
+              "{'block_out_channels': [320, 640, 1280]}"},
   .lora = {.prefers_kohya = TRUE, .kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
   .tokenize = tokenize,

@@ -201,7 +201,8 @@ write_results(GraftCheckpointer *self, gboolean finished, gboolean *has_lora, GE
     return FALSE;
 
   gboolean has_the_rest = self->retry_at == 0 && write_all_but_the_lora(self, NULL);
-  *has_lora = *has_lora || graft_checkpoint_save_lora(self->setup, self->state->step, path, error);
+  *has_lora = *has_lora || graft_checkpoint_save_result(self->setup, self->state->step, path,
+                                                        &self->channel->progress, error);
   return *has_lora &&
          (graft_model_count_experts(self->setup->model) == 1 ||
           graft_lora_publish(path, path, error)) &&

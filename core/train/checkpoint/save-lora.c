@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "build-config.h"
 #include "lora-files/export.h"
+#include "lora-files/precision.h"
 #include "options/preset.h"
 #include "runtime/dora-magnitudes.h"
 
@@ -64,8 +65,9 @@ graft_checkpoint_check_finite(const GraftLora *lora, const float *values, const 
   return TRUE;
 }
 
-gboolean
-graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path, GError **error)
+static gboolean
+save(const GraftSetup *setup, int step, GraftDataType type, const char *path,
+     const GraftProgress *progress, GError **error)
 {
   const GraftOptions *options = setup->options;
   const GraftLora *lora = setup->lora, *carried = setup->extras.carried;
@@ -85,7 +87,13 @@ graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path, 
 
   g_autoptr(GraftLoraFile) file = graft_lora_export(setup->model, lora, values, carried, format);
   g_autoptr(GraftTensorWriter) writer = graft_tensor_writer_new();
+  g_autoptr(GError) cause = NULL;
 
+  if (!graft_lora_file_set_precision(file, type, &cause)) { /* no reason to lose a whole run */
+    g_autofree char *text =
+      g_strdup_printf(_("“%s” is saved in fp32 instead. %s"), path, cause->message);
+    graft_progress_notify(progress, text);
+  }
   if (lora->has_gains && setup->device->gpu >= 0) /* that read weights which only the GPU needs */
     graft_model_evict_denoisers(setup->model);
   if (!graft_lora_file_fill_writer(file, writer, error))
@@ -94,4 +102,18 @@ graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path, 
   if (rebases || (kohya && carried != NULL && carried->has_magnitudes))
     graft_tensor_writer_set(writer, GRAFT_MAGNITUDES_KEY, "%s", GRAFT_MAGNITUDES_OVER_BASE);
   return graft_tensor_writer_save(writer, path, error);
+}
+
+gboolean
+graft_checkpoint_save_lora(const GraftSetup *setup, int step, const char *path, GError **error)
+{
+  return save(setup, step, GRAFT_F32, path, NULL, error);
+}
+
+gboolean
+graft_checkpoint_save_result(const GraftSetup *setup, int step, const char *path,
+                             const GraftProgress *progress, GError **error)
+{
+  return save(setup, step, graft_save_precision_type(setup->options->save_precision, GRAFT_F32),
+              path, progress, error);
 }
