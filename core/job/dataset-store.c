@@ -154,7 +154,9 @@ apply_findings(GraftDatasetStore *dataset, const GraftDataset *found, GHashTable
     dataset->videos += image->video != NULL && image->is_animation;
     item->curation = image->curation;
     item->curation_origin = g_strdup(image->curation_origin);
-    item->mask = image->mask != NULL ? graft_mask_version_new_for_file(image->mask->path) : NULL;
+    item->mask = image->mask != NULL
+                   ? graft_mask_version_new_for_file(image->mask->path, image->mask->id)
+                   : NULL;
     item->mask_file = g_strdup(image->mask_file);
     item->references = image->n_references > 0 ? g_new0(char *, image->n_references + 1) : NULL;
     for (int r = 0; r < image->n_references; r++)

@@ -1,6 +1,5 @@
 #include "job/mask-version.h"
 
-#include "base/digest.h"
 #include "base/file.h"
 #include "dataset/bucket.h"
 
@@ -15,6 +14,7 @@ G_STATIC_ASSERT(GRAFT_MASK_DETAIL *GRAFT_MASK_DETAIL < 1 << 24);
 struct GraftMaskVersion {
   /* A file as it was found, which undoing restores to the byte; */
   char *path;
+  GraftDigest digest;
   GMutex lock;
   GBytes *content;
 
@@ -24,11 +24,12 @@ struct GraftMaskVersion {
 };
 
 GraftMaskVersion *
-graft_mask_version_new_for_file(const char *path)
+graft_mask_version_new_for_file(const char *path, GraftDigest digest)
 {
   GraftMaskVersion *version = g_atomic_rc_box_new0(GraftMaskVersion);
 
   version->path = g_strdup(path);
+  version->digest = digest;
   g_mutex_init(&version->lock);
   return version;
 }
@@ -36,7 +37,7 @@ graft_mask_version_new_for_file(const char *path)
 GraftMaskVersion *
 graft_mask_version_new(const GraftMask *mask)
 {
-  GraftMaskVersion *version = graft_mask_version_new_for_file(NULL);
+  GraftMaskVersion *version = graft_mask_version_new_for_file(NULL, (GraftDigest){0});
   gsize count = graft_size_pixels(mask->size);
 
   g_assert(MAX(mask->size.width, mask->size.height) <= GRAFT_MASK_DETAIL);
@@ -87,6 +88,13 @@ read_content(GraftMaskVersion *version, gboolean is_kept, GError **error)
   if (is_kept && content != NULL)
     version->content = g_bytes_ref(content);
   return content;
+}
+
+static gboolean
+keep_content(GraftMaskVersion *version, GError **error)
+{
+  g_autoptr(GBytes) content = read_content(version, TRUE, error);
+  return content != NULL;
 }
 
 static GraftMask *
@@ -149,22 +157,21 @@ graft_mask_version_save(GraftMaskVersion *before, GraftMaskVersion *after, const
                         GraftSize size, gboolean is_superseded, GError **error)
 {
   static GHashTable *left; /* the digest of each file as the last save left it */
-  g_autoptr(GBytes) found = NULL, original = NULL, content = NULL;
+  g_autoptr(GBytes) found = NULL, content = NULL;
 
   if (left == NULL)
     left = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   if (g_file_test(path, G_FILE_TEST_EXISTS) &&
       (found = graft_file_read(path, GRAFT_MAX_IMAGE_BYTES, error)) == NULL)
     return FALSE;
-  if (before != NULL && before->path != NULL &&
-      (original = read_content(before, TRUE, error)) == NULL)
-    return FALSE;
 
   GraftDigest digest = digest_of(found), *known = g_hash_table_lookup(left, path);
-  if (!graft_digest_equal(digest, digest_of(original)) &&
+  if (!graft_digest_equal(digest, before != NULL ? before->digest : (GraftDigest){0}) &&
       (known == NULL || !graft_digest_equal(digest, *known)))
     return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),
                         path);
+  if (before != NULL && before->path != NULL && !keep_content(before, error))
+    return FALSE;
   if (!is_superseded) {
     if ((after != NULL && (content = encode(after, size, error)) == NULL) ||
         !write_content(path, content, error))

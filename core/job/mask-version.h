@@ -2,6 +2,7 @@
  * thread may use one. NULL stands for no mask. */
 #pragma once
 
+#include "base/digest.h"
 #include "io/image/mask.h"
 
 /* Masks are edited with at most so many pixels a side, which is finer than any model's latents. */
@@ -9,8 +10,9 @@
 
 typedef struct GraftMaskVersion GraftMaskVersion;
 
-/* The file is read when it is first needed, and before it is replaced. */
-GraftMaskVersion *graft_mask_version_new_for_file(const char *path);
+/* The file is read when it is first needed, and before it is replaced. @digest is that of the
+ * content that the scan found. */
+GraftMaskVersion *graft_mask_version_new_for_file(const char *path, GraftDigest digest);
 GraftMaskVersion *graft_mask_version_new(const GraftMask *mask);
 
 GraftMaskVersion *graft_mask_version_ref(GraftMaskVersion *version);

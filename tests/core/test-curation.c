@@ -257,12 +257,14 @@ TEST(a_mask_that_another_program_wrote_is_left_alone)
   int failures = 0;
 
   g_signal_connect(dataset, "save-failed", G_CALLBACK(count_failure), &failures);
-  write_image("set/a-masklabel.png", 99);
+  for (int times = 1; times <= 2; times++) { /* it makes the mask, and then changes it */
+    write_image("set/a-masklabel.png", 99 + times);
 
-  GraftDigest before = digest_folder();
-  edit_at_random(dataset, 1);
-  settle(dataset);
-  g_assert_true(failures == 1 && graft_digest_equal(digest_folder(), before));
+    GraftDigest before = digest_folder();
+    edit_at_random(dataset, 1);
+    settle(dataset);
+    g_assert_true(failures == times && graft_digest_equal(digest_folder(), before));
+  }
 }
 
 TEST(stopped_work_keeps_what_it_has_finished_and_what_was_typed)
