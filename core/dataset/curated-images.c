@@ -1,6 +1,8 @@
 /* Matches the images of a scan with their exclusions, crops and trims. */
 #include "dataset/listing.h"
 
+#include "base/array.h"
+
 typedef struct {
   GraftDataset *dataset;
   GHashTable *by_path; /* all images, with their names as an entry has them */
@@ -11,7 +13,8 @@ typedef struct {
 typedef struct {
   const GraftCurationEntry *entry;
   const char *file;
-  char *origin;
+  char *origin;             /* NULL once another image has taken the entry */
+  GraftImageFile *namesake; /* which has its name but other content; or NULL */
 } Orphan;
 
 static void
@@ -52,7 +55,7 @@ match_by_name(Matching *matching, const char *file, const GArray *entries, GArra
       if (!assign(matching, image, entry->curation, file, error))
         return FALSE;
     } else if (image != NULL || !g_file_test(path, G_FILE_TEST_EXISTS)) {
-      g_array_append_vals(orphans, &(Orphan){entry, file, g_steal_pointer(&path)}, 1);
+      g_array_append_vals(orphans, &(Orphan){entry, file, g_steal_pointer(&path), image}, 1);
     }
   }
   return TRUE;
@@ -98,6 +101,16 @@ match_by_content(Matching *matching, GArray *orphans, GError **error)
 }
 
 static void
+find_lost_entries(const Matching *matching, const GArray *orphans)
+{
+  GRAFT_FOR_ELEMENTS (const Orphan, orphan, orphans)
+    if (orphan->origin != NULL && orphan->namesake != NULL &&
+        !graft_curation_is_plain(orphan->entry->curation) &&
+        !g_hash_table_contains(matching->matched, orphan->namesake))
+      orphan->namesake->has_lost_curation = TRUE;
+}
+
+static void
 set_aside_excluded(GraftDataset *dataset)
 {
   gsize count = 0;
@@ -140,6 +153,7 @@ graft_listing_apply_curation(const GraftListing *images, GraftDataset *dataset, 
   }
   if (!match_by_content(&matching, orphans, error))
     return FALSE;
+  find_lost_entries(&matching, orphans);
   set_aside_excluded(dataset);
   return TRUE;
 }

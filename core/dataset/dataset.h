@@ -24,7 +24,8 @@ struct GraftImageFile {
   gboolean is_from_json;   /* its caption is, from a file of its own */
 
   GraftCuration curation;
-  char *curation_origin; /* as in GraftCurationChange */
+  char *curation_origin;      /* as in GraftCurationChange */
+  gboolean has_lost_curation; /* an entry has its name, but is for what the file held before */
 
   /* From a folder named like "10_name class": 10, and "name class". Otherwise 1 and NULL. */
   int repeats;

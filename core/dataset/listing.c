@@ -5,6 +5,7 @@
 
 #include <glib/gstdio.h>
 
+#define CURATION_LEVELS 3 /* above a dataset's folder */
 #define MAX_DEPTH 32
 #define MAX_FILES 1000000
 #define MAX_NAMED_REPEATS 1000 /* a higher number in a folder's name is a year or a date */
@@ -280,14 +281,21 @@ exclude_outside(Search *search, GraftFolders folders, const char *folder)
   g_hash_table_remove(search->excluded, own);
 }
 
-/* People sort images into subfolders, and then make concepts of those. */
+/* People sort images into subfolders, such as kohya's "img/10_name", and make concepts of those. */
 static void
 add_curation_above(GraftListing *listing, const char *folder, GraftDataset *dataset)
 {
-  g_autofree char *path = graft_path_absolute("../" GRAFT_CURATION_FILE, folder);
+  g_autoptr(GFile) parent = g_file_new_for_path(folder);
 
-  if (g_file_test(path, G_FILE_TEST_EXISTS))
-    g_ptr_array_add(listing->curation_files, g_steal_pointer(&path));
+  for (int level = 0; level < CURATION_LEVELS; level++) {
+    g_autoptr(GFile) child = parent;
+
+    if ((parent = g_file_get_parent(child)) == NULL)
+      break;
+    if (graft_path_exists(g_file_peek_path(parent), GRAFT_CURATION_FILE))
+      g_ptr_array_add(listing->curation_files,
+                      g_build_filename(g_file_peek_path(parent), GRAFT_CURATION_FILE, NULL));
+  }
   dataset->is_curated = listing->curation_files->len > 0;
 }
 

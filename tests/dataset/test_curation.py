@@ -53,6 +53,24 @@ def test_a_file_of_version_1_survives_moves_and_renames():
     assert crops("moved") == {"y.png": [2, 1, 8, 6], "excluded.png": None}
     assert crops("moved/inner") == {"y.png": [2, 1, 8, 6]}
 
+    Path("moved/img").mkdir()
+    Path("moved/inner").rename("moved/img/10_sks dog")
+    assert crops("moved/img/10_sks dog") == {"y.png": [2, 1, 8, 6]}
+
+
+def test_a_run_names_an_excluded_image_that_was_saved_again():
+    Path("set").mkdir()
+    for seed, name in enumerate(["set/a.png", "set/b.png"]):
+        save_image(Path(name), (64, 64), seed)
+    curate("set", {"a.png": {"excluded": True}})
+    Path("set/a.png").rename("set/c.png")
+    save_image(Path("set/a.png"), (64, 64), 2)
+    assert "were excluded" not in notices(events(**RUN, images="set", output="one", steps=1))
+
+    Path("set/c.png").unlink()
+    said = notices(events(**RUN, images="set", output="two", steps=1))
+    assert "were excluded" in said and f"(1): “{Path('set/a.png').absolute()}”" in said
+
 
 def test_a_file_that_cannot_be_honoured_stops_the_run():
     write({"set/a.png": encoded(Image.new("RGB", (40, 30)))})

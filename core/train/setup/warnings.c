@@ -58,11 +58,26 @@ warn_of_unread(const GraftDataset *dataset, GPtrArray *warnings)
 }
 
 static void
+warn_of_lost_curation(const GraftDataset *dataset, GPtrArray *warnings)
+{
+  g_autoptr(GPtrArray) lost = g_ptr_array_new();
+
+  GRAFT_FOR_EACH (const GraftImageFile, image, dataset->images)
+    if (image->has_lost_curation)
+      g_ptr_array_add(lost, image->path);
+  WARN_OF_FILES(warnings, lost,
+                _("Files that have changed since they were excluded, cropped or trimmed, and are "
+                  "now trained on in full (%u): %s. Do that again, or remove their entries from "
+                  "“graft-dataset.json”."));
+}
+
+static void
 warn_of_skipped(const GraftDataset *dataset, GPtrArray *warnings)
 {
   guint count = 0;
 
   warn_of_unread(dataset, warnings);
+  warn_of_lost_curation(dataset, warnings);
   GRAFT_FOR_EACH (const GraftSkipped, skipped, dataset->skipped)
     if (skipped->damaged && ++count <= MAX_NAMED_FILES)
       graft_add_message(warnings, _("“%s” is skipped: %s"), skipped->path, skipped->reason);
