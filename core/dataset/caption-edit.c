@@ -58,6 +58,12 @@ graft_caption_save(const GraftCaption *before, const char *text, GError **error)
   return graft_file_write(before->file, line, strlen(line), error);
 }
 
+char *
+graft_caption_describe_sharing(const char *other)
+{
+  return g_strdup_printf(_("It shares its caption file with “%s”. Rename one of them"), other);
+}
+
 static char *
 fold_tag(const char *tag)
 {

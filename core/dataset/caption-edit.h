@@ -19,6 +19,9 @@ void graft_caption_clear(GraftCaption *caption);
  * again when @text is what the image had without it. */
 gboolean graft_caption_save(const GraftCaption *before, const char *text, GError **error);
 
+/* Why an image is not captioned, if the one at @other has the same caption file. */
+char *graft_caption_describe_sharing(const char *other);
+
 /* None of these adds what is there already. */
 typedef enum {
   GRAFT_REWRITE_PREFIX,

@@ -21,15 +21,32 @@ apply(GraftDatasetWork *work, guint index, gpointer caption)
          graft_dataset_store_set_caption(work->dataset, work->edit, item, caption);
 }
 
-static GPtrArray *
-list_wanted(const GPtrArray *items, gboolean overwrites)
+/* Of images with one caption file, the first is captioned and the others are named. */
+static void
+start(GraftDatasetStore *dataset, const GraftDatasetWorkKind *kind, const GPtrArray *items,
+      gboolean overwrites, const GraftOptions *options, gpointer data)
 {
-  GPtrArray *wanted = g_ptr_array_new();
+  g_autoptr(GPtrArray) wanted = g_ptr_array_new(), sharing = g_ptr_array_new();
+  g_autoptr(GHashTable) owners = g_hash_table_new(g_str_hash, g_str_equal);
 
-  GRAFT_FOR_EACH (GraftDatasetItem, item, items)
-    if (item->caption.text != NULL && (overwrites || *item->caption.text == '\0'))
+  GRAFT_FOR_EACH (GraftDatasetItem, item, items) {
+    if (!graft_dataset_item_is_included(item) || item->caption.text == NULL ||
+        (!overwrites && *item->caption.text != '\0'))
+      continue;
+    if (g_hash_table_contains(owners, item->caption.file)) {
+      g_ptr_array_add(sharing, item);
+    } else {
+      g_hash_table_insert(owners, item->caption.file, item->path);
       g_ptr_array_add(wanted, item);
-  return wanted;
+    }
+  }
+  graft_dataset_work_start(dataset, kind, wanted, options, data);
+  GRAFT_FOR_EACH (const GraftDatasetItem, item, sharing) {
+    g_autofree char *reason =
+      graft_caption_describe_sharing(g_hash_table_lookup(owners, item->caption.file));
+
+    graft_dataset_work_skip(dataset->work, item->path, reason);
+  }
 }
 
 static gpointer
@@ -68,13 +85,12 @@ graft_dataset_caption(GraftDatasetStore *dataset, const GPtrArray *items, gboole
 {
   static const GraftDatasetWorkKind kind = {summarise, run_model,     apply,
                                             g_free,    settings_free, .computes = TRUE};
-  g_autoptr(GPtrArray) wanted = list_wanted(items, overwrites);
   GraftCaptionSettings *copy = g_memdup2(settings, sizeof *settings);
 
   copy->model = g_strdup(settings->model);
   copy->class_word = g_strdup(settings->class_word);
   copy->instruction = g_strdup(settings->instruction);
-  graft_dataset_work_start(dataset, &kind, wanted, options, copy);
+  start(dataset, &kind, items, overwrites, options, copy);
 }
 
 /* The path is one whole argument and no shell sees it, whatever is in the file's name. */
@@ -126,7 +142,6 @@ graft_dataset_caption_with_command(GraftDatasetStore *dataset, const GPtrArray *
 {
   static const GraftDatasetWorkKind kind = {summarise, run_command, apply, g_free,
                                             .free_data = (GDestroyNotify) g_strfreev};
-  g_autoptr(GPtrArray) wanted = list_wanted(items, overwrites);
 
-  graft_dataset_work_start(dataset, &kind, wanted, dataset->options, g_strdupv(command));
+  start(dataset, &kind, items, overwrites, dataset->options, g_strdupv(command));
 }

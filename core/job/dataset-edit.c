@@ -48,6 +48,24 @@ graft_dataset_store_new_edit(GraftDatasetStore *dataset)
   return ++dataset->last_edit;
 }
 
+static void
+set_text(GraftDatasetItem *item, const char *text)
+{
+  g_free(item->caption.text);
+  item->caption.text = g_strdup(text);
+}
+
+/* Images such as a.jpg and a.png have one caption file, so a change to it is one to both. */
+static void
+show_caption(const GraftDatasetStore *dataset, GraftDatasetItem *item, const char *text)
+{
+  const GPtrArray *sharing = g_hash_table_lookup(dataset->by_caption_file, item->caption.file);
+
+  set_text(item, text);
+  for (guint i = 0; sharing != NULL && i < sharing->len; i++)
+    set_text(sharing->pdata[i], text);
+}
+
 /* Returns FALSE if @item is no longer as @from says. For a mask, only saving can tell that. */
 static gboolean
 apply(GraftDatasetStore *dataset, GraftDatasetItem *item, Kind kind, const State *from,
@@ -58,8 +76,7 @@ apply(GraftDatasetStore *dataset, GraftDatasetItem *item, Kind kind, const State
     if (g_strcmp0(item->caption.text, from->caption.text) != 0)
       return FALSE;
     graft_dataset_store_save_caption(dataset, &from->caption, to->caption.text);
-    g_free(item->caption.text);
-    item->caption.text = g_strdup(to->caption.text);
+    show_caption(dataset, item, to->caption.text);
     return TRUE;
   case CURATION:
     if (!graft_dataset_item_is_usable(item) ||
@@ -152,6 +169,7 @@ graft_dataset_store_rewrite(GraftDatasetStore *dataset, const GPtrArray *items,
                             GraftRewrite rewrite)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(dataset->options);
+  g_autoptr(GHashTable) files = g_hash_table_new(g_str_hash, g_str_equal);
   guint edit = graft_dataset_store_new_edit(dataset), count = 0;
 
   GRAFT_FOR_EACH (GraftDatasetItem, item, items) {
@@ -161,8 +179,8 @@ graft_dataset_store_rewrite(GraftDatasetStore *dataset, const GPtrArray *items,
         : graft_inherited_caption(dataset->options, concepts, item->folder, item->folder_caption);
     g_autofree char *after = graft_caption_rewrite(before != NULL ? before : "", rewrite);
 
-    /* A caption that stays the same goes on inheriting. */
-    if (g_strcmp0(after, before) != 0)
+    /* A caption that stays the same goes on inheriting. A shared file is rewritten once. */
+    if (g_strcmp0(after, before) != 0 && g_hash_table_add(files, item->caption.file))
       count += graft_dataset_store_set_caption(dataset, edit, item, after);
   }
   return count;

@@ -65,6 +65,7 @@ typedef struct {
   GPtrArray *found; /* GraftDatasetItem from listing, and GraftFolderScan from checking */
   guint foreign, undecoded;
   GArray *excerpts;
+  GHashTable *by_caption_file;
 } Task;
 
 static void
@@ -76,6 +77,7 @@ scan_free(gpointer data)
   g_ptr_array_unref(task->known);
   g_clear_pointer(&task->found, g_ptr_array_unref);
   g_clear_pointer(&task->excerpts, g_array_unref);
+  g_clear_pointer(&task->by_caption_file, g_hash_table_unref);
   g_atomic_rc_box_release(task->progress);
   g_free(task);
 }
@@ -289,6 +291,28 @@ note_foreign_files(Task *task, GraftFolders folders, const GraftDataset *found,
     add_excerpt(task->excerpts, paths->pdata[i]);
 }
 
+static gboolean
+is_alone(gpointer file, gpointer items, gpointer unused)
+{
+  return ((const GPtrArray *) items)->len == 1;
+}
+
+static GHashTable *
+group_by_caption_file(const GPtrArray *items)
+{
+  GHashTable *groups =
+    g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify) g_ptr_array_unref);
+
+  GRAFT_FOR_EACH (GraftDatasetItem, item, items) {
+    if (!g_hash_table_contains(groups, item->caption.file))
+      g_hash_table_insert(groups, item->caption.file,
+                          g_ptr_array_new_with_free_func(g_object_unref));
+    g_ptr_array_add(g_hash_table_lookup(groups, item->caption.file), g_object_ref(item));
+  }
+  g_hash_table_foreach_remove(groups, is_alone, NULL);
+  return groups;
+}
+
 static void
 list_in_thread(gpointer data, GCancellable *cancellable)
 {
@@ -313,6 +337,7 @@ list_in_thread(gpointer data, GCancellable *cancellable)
         g_ptr_array_add(task->found, new_dataset_item(scan, image));
     }
   }
+  task->by_caption_file = group_by_caption_file(task->found);
 }
 
 static gboolean
@@ -338,6 +363,8 @@ adopt_list(gpointer owner, gpointer data)
   dataset->undecoded = task->undecoded;
   g_array_unref(dataset->excerpts);
   dataset->excerpts = g_steal_pointer(&task->excerpts);
+  g_hash_table_unref(dataset->by_caption_file);
+  dataset->by_caption_file = g_steal_pointer(&task->by_caption_file);
   for (guint i = 0; i < items->len; i++)
     dataset->videos += graft_is_video_name(((const GraftDatasetItem *) items->pdata[i])->path);
   g_list_store_splice(dataset->items, 0, 0, items->pdata, items->len);
@@ -507,6 +534,7 @@ graft_dataset_store_finalize(GObject *object)
   graft_shared_model_unref(dataset->model);
   g_atomic_rc_box_release(dataset->progress);
   g_object_unref(dataset->items);
+  g_hash_table_unref(dataset->by_caption_file);
   g_array_unref(dataset->excerpts);
   g_array_unref(dataset->tags);
   g_array_unref(dataset->buckets);
@@ -536,6 +564,7 @@ static void
 graft_dataset_store_init(GraftDatasetStore *dataset)
 {
   dataset->items = g_list_store_new(GRAFT_TYPE_DATASET_ITEM);
+  dataset->by_caption_file = g_hash_table_new(g_str_hash, g_str_equal);
   dataset->excerpts = g_array_new(FALSE, FALSE, sizeof(GraftExcerpt));
   dataset->tags = g_array_new(FALSE, FALSE, sizeof(GraftTally));
   dataset->buckets = g_array_new(FALSE, FALSE, sizeof(GraftTally));

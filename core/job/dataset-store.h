@@ -129,14 +129,15 @@ struct _GraftDatasetStore {
   GPtrArray *wanted, *scans;       /* GraftFolderScan: what is to be scanned, and what last was */
   guint generation;                /* rises with each */
   GListStore *items;
-  const char *problem;      /* why a folder cannot be trained on, or NULL */
-  const char *problem_key;  /* of the option at fault */
-  guint foreign, undecoded; /* files that are not UTF-8, and not in the chosen encoding either */
-  GArray *excerpts;         /* GraftExcerpt, of the first few */
-  guint usable, excluded;   /* the first counts neither those nor regularisation images */
-  guint clips, videos;      /* among the checked, and among all items */
-  guint skipped_videos;     /* which the model cannot use; they are not among the items */
-  int checked;              /* how many so far, while checking */
+  GHashTable *by_caption_file; /* an array of the items with each file that several have */
+  const char *problem;         /* why a folder cannot be trained on, or NULL */
+  const char *problem_key;     /* of the option at fault */
+  guint foreign, undecoded;    /* files that are not UTF-8, and not in the chosen encoding either */
+  GArray *excerpts;            /* GraftExcerpt, of the first few */
+  guint usable, excluded;      /* the first counts neither those nor regularisation images */
+  guint clips, videos;         /* among the checked, and among all items */
+  guint skipped_videos;        /* which the model cannot use; they are not among the items */
+  int checked;                 /* how many so far, while checking */
   guint warned[GRAFT_N_WARNINGS];
   GArray *tags, *buckets; /* GraftTally, commonest first */
   int resolution, max_tokens;

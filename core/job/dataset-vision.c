@@ -141,7 +141,7 @@ post_reviews(GraftDatasetWork *work, const GraftReview *reviews)
       reason_for(review, GRAFT_FLAG_OUTLIER)};
 
     if (review->is_unreadable)
-      graft_dataset_work_note(work, _("“%s” is skipped: %s"), review->image->path,
+      graft_dataset_work_skip(work, review->image->path,
                               _("It has changed since the folder was read"));
     graft_dataset_work_post(work, i, g_memdup2(&quality, sizeof quality));
   }

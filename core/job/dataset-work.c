@@ -39,6 +39,12 @@ graft_dataset_work_note(GraftDatasetWork *work, const char *format, ...)
   va_end(arguments);
 }
 
+void
+graft_dataset_work_skip(GraftDatasetWork *work, const char *path, const char *reason)
+{
+  graft_dataset_work_note(work, _("“%s” is skipped: %s"), path, reason);
+}
+
 gboolean
 graft_dataset_work_for_each(GraftDatasetWork *work, GraftPhase phase, GraftMakeResult make,
                             gpointer tool, GError **error)
@@ -54,7 +60,7 @@ graft_dataset_work_for_each(GraftDatasetWork *work, GraftPhase phase, GraftMakeR
     if (result != NULL)
       graft_dataset_work_post(work, i, result);
     else if (g_error_matches(cause, GRAFT_ERROR, GRAFT_ERROR_INPUT))
-      graft_dataset_work_note(work, _("“%s” is skipped: %s"), file->path, cause->message);
+      graft_dataset_work_skip(work, file->path, cause->message);
     else
       return graft_propagate(error, cause);
   }

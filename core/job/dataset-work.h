@@ -48,9 +48,10 @@ void graft_dataset_work_stop(GraftDatasetWork *work);
 char *graft_dataset_item_concept(const GraftDatasetItem *item);
 GraftImageFile *graft_dataset_item_to_file(const GraftDatasetItem *item);
 
-/* For the thread. The first takes @result. */
+/* For any thread. The first takes @result. */
 void graft_dataset_work_post(GraftDatasetWork *work, guint index, gpointer result);
 void graft_dataset_work_note(GraftDatasetWork *work, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void graft_dataset_work_skip(GraftDatasetWork *work, const char *path, const char *reason);
 
 /* Calls @make for each file, and posts what it gives. A file that it refuses is named and passed
  * over. */

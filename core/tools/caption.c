@@ -60,8 +60,7 @@ consider(Work *work, GraftImageFile *image)
     g_hash_table_insert(work->claims, g_steal_pointer(&key), image);
     g_ptr_array_add(work->wanted, image);
   } else if (!graft_path_is_same(owner->path, image->path)) {
-    g_autofree char *reason =
-      g_strdup_printf(_("It shares its caption file with “%s”. Rename one of them"), owner->path);
+    g_autofree char *reason = graft_caption_describe_sharing(owner->path);
     send_event(work, GRAFT_EVENT_SKIPPED, image->path, reason);
   }
 }

@@ -267,6 +267,42 @@ TEST(a_mask_that_another_program_wrote_is_left_alone)
   }
 }
 
+static GPtrArray *
+list_items(const GraftDatasetStore *dataset)
+{
+  GPtrArray *items = g_ptr_array_new();
+
+  for (guint i = 0; i < graft_dataset_store_count(dataset); i++)
+    g_ptr_array_add(items, graft_dataset_store_item(dataset, i));
+  return items;
+}
+
+TEST(images_with_one_caption_file_have_one_caption)
+{
+  write_image("set/a.jpg", 1);
+  write_image("set/a.png", 2);
+  write_image("set/b.png", 3);
+
+  g_autoptr(GraftDatasetStore) dataset = open_store();
+  g_autoptr(GPtrArray) items = list_items(dataset);
+  GraftDatasetItem **item = (GraftDatasetItem **) items->pdata;
+  GraftDigest before = digest_folder();
+  int failures = 0;
+
+  g_signal_connect(dataset, "save-failed", G_CALLBACK(count_failure), &failures);
+  graft_dataset_caption_with_command(dataset, items, FALSE, (char *[]){"basename", NULL});
+  settle(dataset);
+  g_assert_true(failures == 0 && dataset->work->notes->len == 1);
+  graft_dataset_store_rewrite(dataset, items, (GraftRewrite){GRAFT_REWRITE_REPLACE, ".", ".."});
+  g_assert_cmpstrv(
+    GRAFT_STRINGS(item[0]->caption.text, item[1]->caption.text, item[2]->caption.text),
+    GRAFT_STRINGS("a..jpg", "a..jpg", "b..png"));
+  graft_dataset_store_set_caption(dataset, graft_dataset_store_new_edit(dataset), item[1], "typed");
+  while (graft_dataset_store_undo(settle(dataset)) != NULL)
+    g_assert_cmpstr(item[0]->caption.text, ==, item[1]->caption.text);
+  g_assert_true(failures == 0 && graft_digest_equal(digest_folder(), before));
+}
+
 TEST(stopped_work_keeps_what_it_has_finished_and_what_was_typed)
 {
   write_image("set/a.png", 1);
@@ -274,12 +310,9 @@ TEST(stopped_work_keeps_what_it_has_finished_and_what_was_typed)
   write_image("set/slow.png", 3);
 
   g_autoptr(GraftDatasetStore) dataset = open_store();
-  g_autoptr(GPtrArray) items = g_ptr_array_new();
-
-  for (guint i = 0; i < 3; i++)
-    g_ptr_array_add(items, graft_dataset_store_item(dataset, i));
-
+  g_autoptr(GPtrArray) items = list_items(dataset);
   GraftDatasetItem **item = (GraftDatasetItem **) items->pdata;
+
   graft_dataset_caption_with_command(
     dataset, items, FALSE,
     (char *[]){"sh", "-c", "case $0 in *slow.png) exec sleep 600; esac; echo made", NULL});
