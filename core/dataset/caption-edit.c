@@ -1,5 +1,6 @@
 #include "dataset/caption-edit.h"
 
+#include "base/array.h"
 #include "base/file.h"
 #include "dataset/caption.h"
 
@@ -56,6 +57,22 @@ graft_caption_save(const GraftCaption *before, const char *text, GError **error)
     return TRUE;
   }
   return graft_file_write(before->file, line, strlen(line), error);
+}
+
+void
+graft_caption_warn_of_folder_name(const GPtrArray *images, const GraftProgress *progress)
+{
+  GRAFT_FOR_EACH (const GraftImageFile, image, images) {
+    if (image->folder_caption == NULL || *image->own_caption != '\0')
+      continue;
+
+    g_autofree char *text =
+      g_strdup_printf(_("Captions take the place of a numbered folder’s name, such as “%s”. To go "
+                        "on training with that name, make it the trigger word."),
+                      image->folder_caption);
+    graft_progress_notify(progress, text);
+    return;
+  }
 }
 
 char *

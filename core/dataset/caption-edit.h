@@ -19,6 +19,10 @@ void graft_caption_clear(GraftCaption *caption);
  * again when @text is what the image had without it. */
 gboolean graft_caption_save(const GraftCaption *before, const char *text, GError **error);
 
+/* Says so if a caption for one of @images would take the place of a numbered folder's name, which
+ * usually holds the trigger word. */
+void graft_caption_warn_of_folder_name(const GPtrArray *images, const GraftProgress *progress);
+
 /* Why an image is not captioned, if the one at @other has the same caption file. */
 char *graft_caption_describe_sharing(const char *other);
 

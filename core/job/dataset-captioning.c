@@ -41,6 +41,7 @@ start(GraftDatasetStore *dataset, const GraftDatasetWorkKind *kind, const GPtrAr
     }
   }
   graft_dataset_work_start(dataset, kind, wanted, options, data);
+  graft_caption_warn_of_folder_name(dataset->work->files, &dataset->work->progress);
   GRAFT_FOR_EACH (const GraftDatasetItem, item, sharing) {
     g_autofree char *reason =
       graft_caption_describe_sharing(g_hash_table_lookup(owners, item->caption.file));

@@ -23,6 +23,12 @@ report(gpointer work, GraftPhase phase, gint64 done, gint64 total, const char *d
   send_message(work, (Message){REPORT, phase, done, total, NULL});
 }
 
+static void
+notify(gpointer work, const char *text)
+{
+  send_message(work, (Message){NOTE, .result = g_strdup(text)});
+}
+
 void
 graft_dataset_work_post(GraftDatasetWork *work, guint index, gpointer result)
 {
@@ -171,6 +177,7 @@ graft_dataset_item_to_file(const GraftDatasetItem *item)
   GraftImageFile *file = graft_image_file_new(item->path);
 
   file->own_caption = g_strdup(item->caption.text);
+  file->folder_caption = g_strdup(item->folder_caption);
   file->size = item->size;
   file->id = item->id;
   file->digest = item->digest;
@@ -193,7 +200,7 @@ graft_dataset_work_start(GraftDatasetStore *dataset, const GraftDatasetWorkKind 
     graft_options_copy(options),
     g_ptr_array_new_with_free_func((GDestroyNotify) graft_image_file_free),
     g_ptr_array_new_with_free_func(g_free),
-    {g_cancellable_new(), report, .data = work},
+    {g_cancellable_new(), report, work, notify},
     dataset,
     g_ptr_array_new_with_free_func(g_object_unref),
     graft_dataset_store_new_edit(dataset),

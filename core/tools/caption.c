@@ -142,6 +142,7 @@ caption_all(Work *work, GraftCaptioner *captioner, GError **error)
 {
   const GraftProgress *progress = &work->channel->progress;
 
+  graft_caption_warn_of_folder_name(work->wanted, progress);
   for (guint i = 0; i < work->wanted->len; i++) {
     if (!graft_progress_report(progress, GRAFT_PHASE_CAPTIONING, i, work->wanted->len, NULL, error))
       return FALSE;

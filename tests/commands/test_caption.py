@@ -51,6 +51,14 @@ def test_every_image_and_video_gets_one_line(tiny, name):
     assert contents(Path("set")) == before | written
 
 
+def test_it_says_that_captions_take_the_place_of_a_folder_name(tagger):
+    save_images("set/10_sks dog/a.png")
+    assert "“sks dog”" in graft("caption", images="set", captioner=tagger).stderr
+    assert (
+        "“sks dog”" not in graft("caption", images="set", captioner=tagger, overwrite=True).stderr
+    )
+
+
 def test_a_caption_does_not_depend_on_the_images_before_it(tiny):
     save_images("set/a.png", "set/c.png")
     videos.encode(Path("set/b.mp4"), videos.numbered(9))

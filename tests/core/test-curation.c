@@ -303,6 +303,18 @@ TEST(images_with_one_caption_file_have_one_caption)
   g_assert_true(failures == 0 && graft_digest_equal(digest_folder(), before));
 }
 
+TEST(work_passes_on_its_warnings)
+{
+  write_image("set/10_sks dog/a.png", 1);
+
+  g_autoptr(GraftDatasetStore) dataset = open_store();
+  g_autoptr(GPtrArray) items = list_items(dataset);
+
+  graft_dataset_caption_with_command(dataset, items, FALSE, (char *[]){"basename", NULL});
+  g_assert_cmpuint(settle(dataset)->work->notes->len, ==, 1);
+  g_assert_nonnull(strstr(dataset->work->notes->pdata[0], "“sks dog”"));
+}
+
 TEST(stopped_work_keeps_what_it_has_finished_and_what_was_typed)
 {
   write_image("set/a.png", 1);
