@@ -114,8 +114,10 @@ def test_a_mask_and_a_reference_follow_the_crop(tiny):
     graft("train", **run, output="bare")
     bare = traced_step(1)["loss"]
     write({"set/a-masklabel.png": encoded(Image.fromarray(np.uint8(ramp[::2, ::2] > 140) * 255))})
-    graft("train", **run, output="masked")
+    assert "crop leaves out" not in notices(events(**run, output="masked"))
     assert traced_step(1)["loss"].equal(bare)
+    curate("set", {"a.png": {"crop": [32, 32, 64, 64]}})
+    assert "crop leaves out" in notices(events(**run, output="beside"))
 
 
 def test_random_crops_keep_what_the_mask_covers():

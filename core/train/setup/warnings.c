@@ -212,19 +212,35 @@ warn_of_missing_references(const GraftSetup *setup, GPtrArray *warnings)
       setup->model->title);
 }
 
+static gboolean
+is_subject_cropped_away(const GraftImageFile *image)
+{
+  GraftRect subject = graft_rect_scale(image->mask->subject, image->mask->size, image->size),
+            crop = image->curation.crop;
+
+  return crop.width > 0 && subject.width > 0 &&
+         (subject.left >= crop.left + crop.width || crop.left >= subject.left + subject.width ||
+          subject.top >= crop.top + crop.height || crop.top >= subject.top + subject.height);
+}
+
 static void
 warn_of_masks(const GraftCollection *collection, GPtrArray *warnings)
 {
-  g_autoptr(GPtrArray) blank = g_ptr_array_new(), bare = g_ptr_array_new();
+  g_autoptr(GPtrArray) blank = g_ptr_array_new(), bare = g_ptr_array_new(), cut = g_ptr_array_new();
 
   GRAFT_FOR_EACH (const GraftItem, item, collection->items) {
     if (item->image->mask == NULL)
       g_ptr_array_add(bare, item->image->path);
     else if (item->image->mask->is_blank)
       g_ptr_array_add(blank, item->image->mask->path);
+    else if (is_subject_cropped_away(item->image))
+      g_ptr_array_add(cut, item->image->path);
   }
   WARN_OF_FILES(warnings, blank,
                 _("Masks that are black all over (%u): %s. Paint what is to be learned in white."));
+  WARN_OF_FILES(warnings, cut,
+                _("Images whose crop leaves out what their mask covers (%u): %s. Change the crop "
+                  "or the mask."));
   WARN_OF_FIRST(warnings, bare,
                 _("Images without a mask, which are learned in full: %u, such as “%s”."));
 }
