@@ -2,6 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
+#include "dataset/listing.h"
 #include "vision/segment.h"
 
 typedef struct {
@@ -27,6 +28,16 @@ usual_path(const Work *work, const GraftImageFile *image)
   g_autofree char *stem = g_strndup(name, strrchr(name, '.') - name);
 
   return g_strconcat(work->options->output, stem, ".png", NULL);
+}
+
+/* Training would pass over that mask if the output folder had one too. */
+static gboolean
+has_mask_beside(const GraftImageFile *image)
+{
+  g_autofree char *path = g_strdup_printf(
+    "%.*s" GRAFT_MASK_LABEL ".png", (int) (strrchr(image->path, '.') - image->path), image->path);
+
+  return g_file_test(path, G_FILE_TEST_EXISTS);
 }
 
 /* The output folder may be one of photos, by mistake. */
@@ -59,7 +70,8 @@ find_wanted(Work *work)
                       NULL)
         : g_steal_pointer(&usual);
 
-    if (!work->options->overwrite && g_file_test(path, G_FILE_TEST_EXISTS))
+    if (!work->options->overwrite &&
+        (g_file_test(path, G_FILE_TEST_EXISTS) || has_mask_beside(image)))
       send_event(work, GRAFT_EVENT_KEPT, image->path, NULL);
     else if (has_colours(path))
       send_event(work, GRAFT_EVENT_SKIPPED, image->path,
@@ -172,5 +184,8 @@ graft_mask_images(const GraftOptions *options, const GraftChannel *channel, GErr
     if (embedder == NULL || !mask_concept(&work, image->folder_caption, error))
       return NULL;
   }
-  return graft_event_copy(&(GraftEvent){.kind = GRAFT_EVENT_FINISHED});
+  /* Training wants the folder, even if every image has its mask beside it. */
+  return graft_folder_make(options->output, error)
+           ? graft_event_copy(&(GraftEvent){.kind = GRAFT_EVENT_FINISHED})
+           : NULL;
 }

@@ -69,6 +69,14 @@ def test_an_interruption_keeps_the_finished_masks(scorer):
     assert 1 <= len(written) < 41 and Image.open(written[0]).size == (360, 500)
 
 
+def test_a_painted_mask_is_not_hidden_by_an_automatic_one():
+    save_houses(["a.v2.png"])
+    Image.new("L", (360, 500), 255).save("photos/a.v2-masklabel.png")
+    assert len(report("mask", images="photos", output="masks", scorer="nowhere")["kept"]) == 1
+    [image] = report("dataset", images="photos", masks="masks")["images"]
+    assert image["mask"].endswith("a.v2-masklabel.png")
+
+
 def test_masks_never_replace_the_images():
     save_houses(["a.png"])
     Path("link").symlink_to("photos")
