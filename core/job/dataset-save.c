@@ -48,6 +48,17 @@ save_free(gpointer data)
   g_free(save);
 }
 
+/* Otherwise a mask would bring back a folder that has moved, and removing an entry would seem to
+ * succeed. */
+static gboolean
+check_folder_of(const char *image, GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(image);
+
+  return g_file_test(folder, G_FILE_TEST_IS_DIR) ||
+         graft_refuse(error, _("There is no folder “%s”."), folder);
+}
+
 /* Saves all that it can, and gives the first error. */
 static void
 save_in_thread(gpointer data, gpointer unused)
@@ -56,7 +67,9 @@ save_in_thread(gpointer data, gpointer unused)
   const GraftDatasetSave *save = g_task_get_task_data(task);
   GError *error = NULL;
 
-  graft_curation_save(save->curations, &error);
+  if (save->curations->len > 0 &&
+      check_folder_of(g_array_index(save->curations, GraftCurationChange, 0).path, &error))
+    graft_curation_save(save->curations, &error);
   for (guint i = 0; i < save->captions->len; i++) {
     const CaptionSave *each = &g_array_index(save->captions, CaptionSave, i);
 
@@ -65,9 +78,10 @@ save_in_thread(gpointer data, gpointer unused)
   for (guint i = 0; i < save->masks->len; i++) {
     const MaskSave *each = &g_array_index(save->masks, MaskSave, i);
 
-    graft_mask_version_save(each->before, each->after, each->item->mask_file, each->item->size,
-                            g_atomic_int_get(&each->item->mask_serial) != each->serial,
-                            error == NULL ? &error : NULL);
+    if (check_folder_of(each->item->path, error == NULL ? &error : NULL))
+      graft_mask_version_save(each->before, each->after, each->item->mask_file, each->item->size,
+                              g_atomic_int_get(&each->item->mask_serial) != each->serial,
+                              error == NULL ? &error : NULL);
   }
   if (error == NULL)
     g_task_return_boolean(task, TRUE);

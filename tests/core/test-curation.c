@@ -267,6 +267,28 @@ TEST(a_mask_that_another_program_wrote_is_left_alone)
   }
 }
 
+TEST(an_edit_fails_once_its_folder_has_moved)
+{
+  g_autofree char *folder = test_path("set");
+  int failures = 0;
+
+  write_image("set/a.png", 1);
+  for (int times = 1; times <= 2; times++) {
+    g_autoptr(GraftDatasetStore) dataset = open_store();
+
+    g_signal_connect(dataset, "save-failed", G_CALLBACK(count_failure), &failures);
+    exclude(dataset, 0, times == 1);
+    rename_file("set", "moved");
+    if (times == 1)
+      exclude(dataset, 0, FALSE);
+    else
+      edit_at_random(dataset, 1); /* paints a mask */
+    settle(dataset);
+    g_assert_true(failures == times && !g_file_test(folder, G_FILE_TEST_EXISTS));
+    rename_file("moved", "set");
+  }
+}
+
 static GPtrArray *
 list_items(const GraftDatasetStore *dataset)
 {
