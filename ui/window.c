@@ -63,9 +63,10 @@ has_unsaved_draft(const GraftWindow *self)
 static void
 ask_to_discard(GraftWindow *self, void (*confirmed)(gpointer owner, GtkWidget *extra))
 {
-  graft_ask_to_destroy(self, _("Discard This Project?"),
-                       _("Its settings are not saved as a preset. Captions are saved."),
-                       _("_Discard"), confirmed);
+  graft_ask_to_destroy(
+    self, _("Discard This Project?"),
+    _("Its settings are not saved as a preset. Your edits to the dataset are saved."),
+    _("_Discard"), confirmed);
 }
 
 static void

@@ -95,6 +95,9 @@ cull(void)
   AWAIT(find("7 of 8") && find("6.png"));
   press("E_xclude");
   see("Excluded");
+  act("canvas", "dataset.reload");
+  settled_draft();
+  AWAIT(find("7 of 8") && find("6.png"));
   press("_Grid");
   filter("filter", "included");
   AWAIT(count_shown() == 6);

@@ -56,6 +56,8 @@ make_current(GraftBrowser *self, guint position)
 {
   self->position = position;
   g_set_object(&self->current, graft_browser_item(self, position));
+  if (self->current != NULL)
+    g_set_object(&self->last_current, self->current);
   changed(self);
 }
 
@@ -79,6 +81,16 @@ graft_browser_select(GraftBrowser *browser, GraftDatasetItem *item)
   select_alone(browser, find(browser, item));
 }
 
+/* Reading the folder again replaces the items. */
+static guint
+find_last_current(const GraftBrowser *self)
+{
+  for (guint i = 0; self->last_current != NULL && i < graft_browser_count_shown(self); i++)
+    if (g_str_equal(graft_browser_item(self, i)->path, self->last_current->path))
+      return i;
+  return 0;
+}
+
 /* Some image is selected whenever there is one: the same as before, if that is still shown. */
 static void
 restore_selection(gpointer data)
@@ -91,7 +103,7 @@ restore_selection(gpointer data)
       self->current != NULL)
     return;
   if (position == GTK_INVALID_LIST_POSITION)
-    position = 0;
+    position = find_last_current(self);
   if (graft_browser_count_selected(self) == 0)
     select_alone(self, position);
   if (!gtk_selection_model_is_selected(self->selection, position)) {
@@ -336,6 +348,7 @@ graft_browser_finalize(GObject *object)
   g_clear_handle_id(&self->idle, g_source_remove);
   g_object_unref(self->selection);
   g_clear_object(&self->current);
+  g_clear_object(&self->last_current);
   g_object_unref(self->draft);
   g_free(self->search);
   g_free(self->folded_search);

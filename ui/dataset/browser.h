@@ -28,7 +28,8 @@ struct _GraftBrowser {
   char *folded_search;
   const struct GraftFilter *chosen_filter;
   GtkSortListModel *sorted;
-  guint position; /* where the current one last was */
+  guint position;                 /* where the current one last was */
+  GraftDatasetItem *last_current; /* which stays while nothing is shown */
   guint idle;
   gboolean awaits_findings; /* which may change what is shown */
   gboolean lacks_losses;
