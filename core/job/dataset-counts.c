@@ -191,6 +191,15 @@ is_better_copy(const GraftDatasetItem *item, const GraftDatasetItem *other)
   return lead != 0 ? lead > 0 : strlen(item->path) < strlen(other->path);
 }
 
+/* Copying a file is the way to train on two parts of it. */
+static gboolean
+are_different_parts(const GraftDatasetItem *item, const GraftDatasetItem *other)
+{
+  return graft_digest_equal(item->id, other->id) && !graft_curation_is_plain(item->curation) &&
+         !graft_curation_is_plain(other->curation) &&
+         !graft_curation_equal(item->curation, other->curation);
+}
+
 /* A group is of near-duplicates, or else of exact copies. If its best is excluded, the first of the
  * others takes that place. */
 static void
@@ -218,10 +227,10 @@ find_originals(GraftDatasetStore *dataset)
     GraftDatasetItem *item = graft_dataset_store_item(dataset, i);
     GraftDatasetItem *best =
       graft_dataset_item_is_included(item) ? g_hash_table_lookup(bests, item) : item;
-    GraftDatasetItem *original = best != item ? best : NULL;
+    GraftDatasetItem *original = best != item && !are_different_parts(item, best) ? best : NULL;
 
     g_set_object(&item->original, original);
-    best->n_surplus += best != item;
+    best->n_surplus += original != NULL;
   }
 }
 

@@ -233,6 +233,22 @@ TEST(a_copy_does_not_take_over_an_exclusion)
   g_assert_false(is_excluded(dataset, 0));
 }
 
+TEST(copies_with_different_crops_are_no_duplicates)
+{
+  write_image("set/a.png", 1);
+  write_image("set/b.png", 1);
+
+  g_autoptr(GraftDatasetStore) dataset = open_store();
+  for (int i = 0; i < 2; i++) {
+    g_assert_nonnull(graft_dataset_store_item(dataset, 1)->original);
+    graft_dataset_store_set_curation(dataset, graft_dataset_store_new_edit(dataset),
+                                     graft_dataset_store_item(dataset, i),
+                                     (GraftCuration){.crop = {20 * i, 0, 20, 30}});
+    settle(dataset);
+  }
+  g_assert_null(graft_dataset_store_item(dataset, 1)->original);
+}
+
 TEST(an_entry_follows_its_image_when_it_is_edited)
 {
   write_image("set/a.png", 1);
