@@ -67,7 +67,8 @@ void graft_dataset_caption(GraftDatasetStore *dataset, const GPtrArray *items, g
 void graft_dataset_caption_with_command(GraftDatasetStore *dataset, const GPtrArray *items,
                                         gboolean overwrites, GStrv command);
 
-/* dataset-vision.c: each downloads DINOv2 if it needs that, which a check does only if it @embeds.
+/* dataset-masking.c and dataset-review.c: each downloads DINOv2 if it needs that, which a check
+ * does only if it @embeds.
  */
 void graft_dataset_mask(GraftDatasetStore *dataset, const GPtrArray *items, gboolean overwrites,
                         const GraftOptions *options);
