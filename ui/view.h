@@ -22,7 +22,7 @@ typedef struct {
     gpointer subject;
     GraftDraft *draft;
     GraftRun *run;
-    struct _GraftBrowser *browser;
+    struct _GraftBrowser *browser; /* NOLINT(bugprone-reserved-identifier): GObject names it */
   };
 } GraftView;
 
