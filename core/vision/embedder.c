@@ -165,8 +165,8 @@ graft_embedder_patches(GraftEmbedder *self, GraftImage *image, GError **error)
   result->patches = result->class_token + width;
   if (!run_pass(self, &self->patches, levels, size, result->class_token, error))
     return NULL;
-  for (gsize i = 0; i <= GRAFT_N_PATCHES; i++)
-    graft_normalise(result->class_token + i * width, width, 0);
+  for (int i = 0; i <= GRAFT_N_PATCHES; i++)
+    graft_normalise(result->class_token + (gsize) i * width, width, 0);
   return g_steal_pointer(&result);
 }
 

@@ -102,9 +102,10 @@ const GraftFamily graft_family_anima = {
   .targets = {"\\.attn[12]\\.", .linear = "\\.transformer_blocks\\.",
               .attention_mlp = "\\.(attn[12]|ff)\\."},
   .outline = {"^anima\\b",
-              "transformer_blocks.#.{attn{1 2}.{to_q to_k to_v to_out.0} ff.net.{0.proj 2} "
-              "norm{1 2 3}.linear_{1 2}} patch_embed.proj {time_embed.t_embedder "
-              "norm_out}.linear_{1 2} proj_out"},
+              .layers =
+                "transformer_blocks.#.{attn{1 2}.{to_q to_k to_v to_out.0} ff.net.{0.proj 2} "
+                "norm{1 2 3}.linear_{1 2}} patch_embed.proj {time_embed.t_embedder "
+                "norm_out}.linear_{1 2} proj_out"},
   .lora = {"anima/lora", "anima", .kohya_is_native = TRUE, .all_are_native = TRUE,
            .lists_tags = TRUE},
   .configure = configure,

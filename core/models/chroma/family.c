@@ -79,11 +79,12 @@ const GraftFamily graft_family_chroma = {
   .recognise = recognise,
   .targets = GRAFT_FLUX1_TARGETS,
   .outline = {"chroma",
-              "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "
-              "add_v_proj to_add_out} {ff ff_context}.net.{0.proj 2}} "
-              "single_transformer_blocks.#.{attn.to_{q k v} proj_mlp proj_out} x_embedder "
-              "context_embedder proj_out distilled_guidance_layer.{in_proj out_proj "
-              "layers.#.linear_{1 2}}"},
+              .layers =
+                "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "
+                "add_v_proj to_add_out} {ff ff_context}.net.{0.proj 2}} "
+                "single_transformer_blocks.#.{attn.to_{q k v} proj_mlp proj_out} x_embedder "
+                "context_embedder proj_out distilled_guidance_layer.{in_proj out_proj "
+                "layers.#.linear_{1 2}}"},
   .lora = {"chroma/lora", "chroma", .kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
   .aliases = &aliases,

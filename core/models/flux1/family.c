@@ -181,11 +181,12 @@ static const GraftAliases aliases = {
                 .kohya_prefix = "lora_unet"}},                                                     \
   .recognise = recognise, .targets = GRAFT_FLUX1_TARGETS,                                          \
   .outline = {"flux.?1",                                                                           \
-              "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "         \
-              "add_v_proj to_add_out} {ff ff_context}.net.{0.proj 2} {norm1 "                      \
-              "norm1_context}.linear} single_transformer_blocks.#.{attn.to_{q k v} proj_mlp "      \
-              "proj_out norm.linear} x_embedder context_embedder proj_out norm_out.linear "        \
-              "time_text_embed.{timestep guidance text}_embedder.linear_{1 2}"},                   \
+              .layers =                                                                            \
+                "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "       \
+                "add_v_proj to_add_out} {ff ff_context}.net.{0.proj 2} {norm1 "                    \
+                "norm1_context}.linear} single_transformer_blocks.#.{attn.to_{q k v} proj_mlp "    \
+                "proj_out norm.linear} x_embedder context_embedder proj_out norm_out.linear "      \
+                "time_text_embed.{timestep guidance text}_embedder.linear_{1 2}"},                 \
   .lora = {.base_version = "flux1", .kohya_is_native = TRUE, .lists_tags = TRUE},                  \
   .variants = variants, .configure = configure, .tokenize = tokenize, .encode_text = encode_text,  \
   .describe_lora = describe_lora

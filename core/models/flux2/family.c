@@ -181,12 +181,13 @@ const GraftFamily graft_family_flux2 = {
   .recognise = recognise,
   .targets = {"\\.attn\\.to_(q|k|v|out|qkv_mlp_proj)\\b", .linear = "transformer_blocks\\."},
   .outline = {"flux.?2",
-              "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "
-              "add_v_proj to_add_out} {ff ff_context}.linear_{in out}} "
-              "single_transformer_blocks.#.attn.{to_qkv_mlp_proj to_out} "
-              "time_guidance_embed.{timestep guidance}_embedder.linear_{1 2} "
-              "{double_stream_modulation_{img txt} single_stream_modulation norm_out}.linear "
-              "x_embedder context_embedder proj_out"},
+              .layers =
+                "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "
+                "add_v_proj to_add_out} {ff ff_context}.linear_{in out}} "
+                "single_transformer_blocks.#.attn.{to_qkv_mlp_proj to_out} "
+                "time_guidance_embed.{timestep guidance}_embedder.linear_{1 2} "
+                "{double_stream_modulation_{img txt} single_stream_modulation norm_out}.linear "
+                "x_embedder context_embedder proj_out"},
   .lora = {.kohya_is_native = TRUE,
            .lokr_in_diffusers = TRUE,
            .lists_tags = TRUE,

@@ -101,11 +101,12 @@ const GraftFamily graft_family_flux3 = {
   .recognise = recognise,
   .targets = {"\\.attn\\.", .linear = "_blocks\\.", .for_edits = "\\.image_cond\\."},
   .outline = {"flux.?3",
-              "{mode_blocks.{image image_cond} txt_mode_blocks "
-              "single_transformer_blocks}.#.{attn.{to_q to_k to_v to_out.0} ff.linear_{in "
-              "out}} {early single}_stream_modulations.{image image_cond txt}.linear "
-              "{timestep target_timestep}_embedder.linear_{1 2} x_embedders.{image "
-              "image_cond} context_embedder norm_out.linear proj_out"},
+              .layers =
+                "{mode_blocks.{image image_cond} txt_mode_blocks "
+                "single_transformer_blocks}.#.{attn.{to_q to_k to_v to_out.0} ff.linear_{in "
+                "out}} {early single}_stream_modulations.{image image_cond txt}.linear "
+                "{timestep target_timestep}_embedder.linear_{1 2} x_embedders.{image "
+                "image_cond} context_embedder norm_out.linear proj_out"},
   .lora = {"Flux.3-klein/lora", "flux_3_klein", .kohya_is_native = TRUE, .all_are_native = TRUE,
            .lists_tags = TRUE},
   .configure = configure,

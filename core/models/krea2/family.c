@@ -127,9 +127,10 @@ const GraftFamily graft_family_krea2 = {
   .targets = {"\\.transformer_blocks\\.\\d+\\.attn\\.to_(q|k|v|out)\\b", .linear = "_blocks\\.",
               .attention_mlp = "\\.transformer_blocks\\."},
   .outline = {"krea.?2",
-              "{transformer text_fusion.{layerwise refiner}}_blocks.#.{attn.{to_q to_k to_v "
-              "to_out.0 to_gate} ff.{gate up down}} img_in {time_embed txt_in}.linear_{1 2} "
-              "time_mod_proj text_fusion.projector final_layer.linear"},
+              .layers =
+                "{transformer text_fusion.{layerwise refiner}}_blocks.#.{attn.{to_q to_k to_v "
+                "to_out.0 to_gate} ff.{gate up down}} img_in {time_embed txt_in}.linear_{1 2} "
+                "time_mod_proj text_fusion.projector final_layer.linear"},
   .lora = {"Krea-2/lora", "krea2", .kohya_is_native = TRUE, .all_are_native = TRUE,
            .lists_tags = TRUE},
   .variants = variants,

@@ -82,9 +82,10 @@ const GraftFamily graft_family_moss = {
   .targets = {"\\.proj\\.[qkvo]$", .linear = "^transformer\\.(layers|text_embedder\\.blocks)\\.",
               .attention_mlp = "^transformer\\.layers\\."},
   .outline = {"moss.?image",
-              "layers.#.proj.{q k v o ffn_up_gate ffn_down} text_embedder.{proj blocks.#.{qkv"
-              " proj ffn_{gate up down}}} video_embedder time_embedding.{0 2} "
-              "shared_block_modulation video_head_modulation final_linear_video"},
+              .layers =
+                "layers.#.proj.{q k v o ffn_up_gate ffn_down} text_embedder.{proj blocks.#.{qkv"
+                " proj ffn_{gate up down}}} video_embedder time_embedding.{0 2} "
+                "shared_block_modulation video_head_modulation final_linear_video"},
   .lora = {"MOSS-Image/lora", "moss_image", .kohya_is_native = TRUE, .all_are_native = TRUE,
            .lists_tags = TRUE},
   .configure = configure,

@@ -119,9 +119,10 @@ const GraftFamily graft_family_qwen_image_21 = {
   .recognise = recognise,
   .targets = {"\\.attn\\.", .linear = "\\.transformer_blocks\\."},
   .outline = {"qwen.?image.?2.1",
-              "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0} img_mlp.{gate_layer proj "
-              "out}} time_text_embed.timestep_embedder.linear_{1 2} txt_in.{in out}_layer "
-              "img_in modulation.1 norm_out.linear proj_out"},
+              .layers =
+                "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0} img_mlp.{gate_layer proj "
+                "out}} time_text_embed.timestep_embedder.linear_{1 2} txt_in.{in out}_layer "
+                "img_in modulation.1 norm_out.linear proj_out"},
   .lora = {"Qwen-Image-2.1/lora", "qwen_image_2_1", .kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
   .encode_text = graft_qwen_encode_with_images,

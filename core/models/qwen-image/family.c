@@ -152,16 +152,17 @@ static const GraftAliases aliases = {
       .kohya_prefix = "lora_unet"                                                     \
   }
 
-#define SHARED_MEMBERS                                                                        \
-  .name = "qwen-image", .recognise = recognise,                                               \
-  .targets = {"\\.attn\\.to_(q|k|v|out)\\b", .linear = "\\.transformer_blocks\\.",            \
-              .attention_mlp = "\\.(attn|img_mlp|txt_mlp)\\."},                               \
-  .outline = {"qwen.?image(?!.?2.1)",                                                         \
-              "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "    \
-              "add_v_proj to_add_out} {img txt}_{mod.1 mlp.net.{0.proj 2}}} "                 \
-              "time_text_embed.timestep_embedder.linear_{1 2} img_in txt_in norm_out.linear " \
-              "proj_out"},                                                                    \
-  .lora = {"Qwen-Image/lora", "qwen_image", .kohya_is_native = TRUE, .lists_tags = TRUE},     \
+#define SHARED_MEMBERS                                                                          \
+  .name = "qwen-image", .recognise = recognise,                                                 \
+  .targets = {"\\.attn\\.to_(q|k|v|out)\\b", .linear = "\\.transformer_blocks\\.",              \
+              .attention_mlp = "\\.(attn|img_mlp|txt_mlp)\\."},                                 \
+  .outline = {"qwen.?image(?!.?2.1)",                                                           \
+              .layers =                                                                         \
+                "transformer_blocks.#.{attn.{to_q to_k to_v to_out.0 add_q_proj add_k_proj "    \
+                "add_v_proj to_add_out} {img txt}_{mod.1 mlp.net.{0.proj 2}}} "                 \
+                "time_text_embed.timestep_embedder.linear_{1 2} img_in txt_in norm_out.linear " \
+                "proj_out"},                                                                    \
+  .lora = {"Qwen-Image/lora", "qwen_image", .kohya_is_native = TRUE, .lists_tags = TRUE},       \
   .variants = variants
 
 const GraftFamily graft_family_qwen_image = {

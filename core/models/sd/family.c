@@ -156,7 +156,7 @@ const GraftFamily graft_family_sd = {
   .recognise = recognise,
   .targets = GRAFT_UNET_TARGETS,
   .outline = {"stable.diffusion.v[12]|^sd.?v?[12]",
-              GRAFT_UNET_LAYERS(
+              .layers = GRAFT_UNET_LAYERS(
                 "{0 1 2 3}",
                 "down_blocks.{0 1 2}.attentions.{0 1} up_blocks.{1 2 3}.attentions.{0 1 2}", "0"),
               "{'block_out_channels': [320, 640, 1280, 1280], 'up_block_types': ['UpBlock2D']}"},

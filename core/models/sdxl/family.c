@@ -192,7 +192,7 @@ const GraftFamily graft_family_sdxl = {
   .recognise = recognise,
   .targets = GRAFT_UNET_TARGETS,
   .outline = {"stable.diffusion.xl|sdxl",
-              GRAFT_UNET_LAYERS(
+              .layers = GRAFT_UNET_LAYERS(
                 "{0 1 2}", "down_blocks.{1 2}.attentions.{0 1} up_blocks.{0 1}.attentions.{0 1 2}",
                 "#") " add_embedding.linear_{1 2}",
               "{'block_out_channels': [320, 640, 1280]}"},

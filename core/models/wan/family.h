@@ -22,13 +22,15 @@
     "opening_latents", GRAFT_NETWORK_VAE, GRAFT_SOURCE_FIRST_FRAME \
   }
 
-#define GRAFT_WAN_MEMBERS(architecture)                                                            \
-  .targets = {"\\.attn[12]\\.to_(q|k|v|out)\\b", .linear = "\\.blocks\\."},                        \
-  .outline = {"^wan", "blocks.#.{attn{1 2}.{to_q to_k to_v to_out.0} attn2.add_{k v}_proj "        \
-                      "ffn.net.{0.proj 2}} condition_embedder.{{time text}_embedder.linear_{1 2} " \
-                      "time_proj image_embedder.ff.net.{0.proj 2}} proj_out"},                     \
-  .lora = {architecture, "wan", .kohya_is_native = TRUE, .all_are_native = TRUE,                   \
-           .lists_tags = TRUE},                                                                    \
+#define GRAFT_WAN_MEMBERS(architecture)                                                      \
+  .targets = {"\\.attn[12]\\.to_(q|k|v|out)\\b", .linear = "\\.blocks\\."},                  \
+  .outline = {"^wan",                                                                        \
+              .layers =                                                                      \
+                "blocks.#.{attn{1 2}.{to_q to_k to_v to_out.0} attn2.add_{k v}_proj "        \
+                "ffn.net.{0.proj 2}} condition_embedder.{{time text}_embedder.linear_{1 2} " \
+                "time_proj image_embedder.ff.net.{0.proj 2}} proj_out"},                     \
+  .lora = {architecture, "wan", .kohya_is_native = TRUE, .all_are_native = TRUE,             \
+           .lists_tags = TRUE},                                                              \
   .calibrate = graft_wan_calibrate
 
 gboolean graft_wan_calibrate(GraftModel *model, GError **error);

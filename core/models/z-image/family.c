@@ -119,10 +119,11 @@ const GraftFamily graft_family_z_image = {
               .linear = "^transformer\\.(layers|noise_refiner|context_refiner)\\.",
               .attention_mlp = MAIN_BLOCKS "\\d+\\.(attention|feed_forward)\\."},
   .outline = {"z.?image",
-              "{layers noise_refiner context_refiner}.#.{attention.{to_q to_k to_v to_out.0} "
-              "feed_forward.w{1 2 3} adaLN_modulation.0} all_x_embedder.2-1 "
-              "all_final_layer.2-1.{linear adaLN_modulation.1} t_embedder.mlp.{0 2} "
-              "cap_embedder.1"},
+              .layers =
+                "{layers noise_refiner context_refiner}.#.{attention.{to_q to_k to_v to_out.0} "
+                "feed_forward.w{1 2 3} adaLN_modulation.0} all_x_embedder.2-1 "
+                "all_final_layer.2-1.{linear adaLN_modulation.1} t_embedder.mlp.{0 2} "
+                "cap_embedder.1"},
   .lora = {"Z-Image/lora", "z_image", .kohya_is_native = TRUE, .lists_tags = TRUE,
            .lokr_in_diffusers = TRUE},
   .variants = variants,
