@@ -5,6 +5,7 @@
 #include "io/weights/llama-cpp.h"
 #include "models/experts.h"
 #include "models/native-checkpoint.h"
+#include "models/other-expert.h"
 #include "models/single-file.h"
 
 /* The option that gives another network, and what is said if none can be had. */
@@ -264,73 +265,6 @@ start_from_file(Loader *loader, GError **error)
   return loader->main != NULL ? g_steal_pointer(&model) : NULL;
 }
 
-static gboolean
-refuse_unnamed_expert(const char *path, const GraftVariant *variants, GError **error)
-{
-  g_autofree char *names = variants != NULL ? graft_variant_list_supported(variants) : NULL;
-
-  if (names == NULL)
-    return graft_refuse(error,
-                        _("“%s” is one of two experts, but its name does not say which. Put “high” "
-                          "or “low” in the name."),
-                        path);
-  return graft_refuse(
-    error,
-    _("“%s” is taken for one of two experts, but its name does not say which. "
-      "Put “high” or “low” in the name. If it is another model, set --variant (%s)."),
-    path, names);
-}
-
-/* The file that was given has one expert, which has come into the first one's place. It could be
- * any of @variants, which may be NULL. */
-static gboolean
-open_other_expert(const Loader *loader, GraftModel *model, const GraftVariant *variants,
-                  GError **error)
-{
-  const char *given = loader->source.model;
-  int expert = 0;
-  g_autofree char *path = graft_expert_partner_path(given, &expert);
-
-  if (path == NULL)
-    return refuse_unnamed_expert(given, variants, error);
-
-  gboolean is_alone = !is_file(path);
-  if (is_alone) {
-    model->stand_in = graft_model_expert(model, !expert);
-    model->stand_in_reason =
-      g_strdup_printf(_("Only one of two experts is loaded, because there is no file “%s”."), path);
-  }
-
-  g_autoptr(GraftSafetensors) file =
-    graft_single_file_open(is_alone ? given : path, GRAFT_NETWORK_DENOISER, error);
-  g_autoptr(GraftModel) other =
-    file != NULL ? graft_single_file_recognise(file, NULL, &(GraftPipelineConfig){0}, error) : NULL;
-  if (other == NULL)
-    return FALSE;
-  if (other->denoiser->class != model->denoiser->class)
-    return graft_refuse(error, _("“%s” and “%s” are not the two experts of one model."), given,
-                        path);
-
-  GraftNetwork *own = graft_model_expert(model, expert),
-               *partner = graft_model_expert(model, !expert);
-  own->config = g_steal_pointer(&model->denoiser->config);
-  own->weights = g_steal_pointer(&model->denoiser->weights);
-  partner->config = g_steal_pointer(&other->denoiser->config);
-  partner->weights = g_steal_pointer(&other->denoiser->weights);
-  return TRUE;
-}
-
-static gboolean
-check_trains_lone_expert(const GraftModel *model, GError **error)
-{
-  return model->stand_in == NULL ||
-         graft_model_trains_expert(model, !graft_expert_of(model, model->stand_in)) ||
-         graft_refuse(error,
-                      _("%s That one serves the chosen timesteps. Give it as --model, or leave out "
-                        "--min-timestep and --max-timestep."),
-                      model->stand_in_reason);
-}
-
 /* A model with only its denoiser, or NULL. So may the @file be. */
 static GraftModel *
 recognise(const GraftSafetensors *file)
@@ -564,7 +498,7 @@ configure(Loader *loader, GraftModel *model, GError **error)
   }
   return model->family->configure(model, error) &&
          (model->scheduler != NULL || graft_model_use_flow(model, NULL, error)) &&
-         check_widths(model, error) && check_trains_lone_expert(model, error);
+         check_widths(model, error) && graft_model_check_lone_expert(model, error);
 }
 
 /* It may be the tokenizer's own files, or a whole model. */
@@ -683,7 +617,7 @@ assemble(Loader *loader, GError **error)
                              source->lender->title);
   model->overrides = source->overrides;
   if (loader->file != NULL && model->low_noise_denoiser != NULL &&
-      !open_other_expert(loader, model, variants, error))
+      !graft_model_open_other_expert(model, source->model, variants, error))
     return NULL;
   if (!configure(loader, model, error) || (loader->depth != GRAFT_LOAD_SHAPES && !model->borrows &&
                                            !load_tokenizers(loader, model, error)))

@@ -6,6 +6,7 @@ core_sources += files(
   'loader.c',
   'model.c',
   'native-checkpoint.c',
+  'other-expert.c',
   'outline.c',
   'policy.c',
   'releases.c',
