@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from comparing import assert_small
 from harness import PROBE, graft, refusal, report
+from hub_server import ID, Hub
 from quantising import E4M3, E5M2, WEIGHTS, cached, described, rounded, rounded_blocks, simulated
 from reference import families, native, tiny_parts
 from reference.replay_families import error
@@ -198,6 +200,45 @@ def test_a_mixture_trains_as_its_values_do(klein):
     assert_close(step("mixed", **mixed), step("plain", **plain))
     stored = sum(mixed[part].stat().st_size for part in ("model", "text_encoder"))
     assert 0 < sum(map(len, cached().values())) < 1.1 * stored
+
+
+@pytest.mark.parametrize("is_listed", [False, True], ids=["in-tensors", "in-metadata"])
+def test_a_mixture_on_the_hub_is_checked_from_its_header(tiny, monkeypatch, is_listed):
+    """A header has the layers' descriptions only if its metadata lists them."""
+    torch.manual_seed(0)
+    folder = Path(shutil.copytree(tiny("klein"), "served")).absolute()
+    transformer = families.flux2_transformer(1, axes=(8, 8, 8, 8), guided=False)
+    tiny_parts.randomise(transformer).save_pretrained(folder / "transformer")
+    path = folder / "transformer/diffusion_pytorch_model.safetensors"
+    stored = mixture({name: x.clone() for name, x in load_file(path).items()})[0]
+    notes = [name for name in stored if name.endswith(".comfy_quant")]
+    layers = {name.rpartition(".")[0]: json.loads(bytes(stored[name].tolist())) for name in notes}
+    metadata = {"_quantization_metadata": json.dumps({"layers": layers})} if is_listed else None
+    stored = {name: x for name, x in stored.items() if not (is_listed and name in notes)}
+    formats = {description["format"]: f"{name}.weight" for name, description in layers.items()}
+    assert len(formats) == 5
+
+    def serve(changes):
+        tensors = {name: x.contiguous() for name, x in (stored | changes).items() if x is not None}
+        save_file(tensors, path, metadata)
+
+    with Hub(folder).serving(monkeypatch) as hub:
+
+        def refused(name, tensor):
+            serve({name: tensor})
+            message = refusal("sample", model=ID, output="x.png")
+            assert f"“{name}”" in message and hub.gave_only_headers()
+            hub.log.clear()
+            return message
+
+        for name in formats.values():
+            assert "lacks" in refused(name, None)
+            refused(name, stored[name][..., None].expand(-1, -1, 2))
+        name = formats["int8_tensorwise"]
+        assert "Graft cannot read" in refused(name, stored[name].repeat(1, 2))
+        serve({})
+        found = step("hub", ID)
+    assert all(torch.equal(found[name], x) for name, x in step("folder", folder).items())
 
 
 def test_a_mixture_on_the_simulated_gpu(klein):

@@ -244,8 +244,19 @@ def test_values_are_read_once_they_are_downloaded(tiny, variant, monkeypatch):
 
 
 def test_scales_are_not_judged_from_a_header(hub, run):
-    edit_tensors(hub.folder / UNET, **{"conv_out.scale_weight": torch.tensor(1.0)})
+    sound = (hub.folder / UNET).read_bytes()
+    scaled = {"conv_out.scale_weight": torch.tensor(1.0)}
+    edit_tensors(hub.folder / UNET, **scaled, **{"conv_out.bias": None})
+    assert "“conv_out.bias”" in refusal("train", **run) and hub.gave_only_headers()
+
+    (hub.folder / UNET).write_bytes(sound)
+    edit_tensors(hub.folder / UNET, **scaled)
     graft("train", **run)
+
+
+def test_scales_are_judged_once_they_are_downloaded(hub, run):
+    edit_tensors(hub.folder / UNET, **{"conv_out.scale_weight": torch.tensor(2.0)})
+    assert "“conv_out.scale_weight”" in refusal("train", **run)
 
 
 def test_old_configs_do_not_refuse_a_new_commit(hub, run):

@@ -2,7 +2,6 @@
 
 #include "base/file.h"
 #include "io/hub/hub.h"
-#include "io/weights/quantised.h"
 
 typedef struct {
   GBytes *bytes;
@@ -190,18 +189,6 @@ fetch_header(GraftRepository *repository, const char *folder, const char *name, 
   return header.bytes != NULL;
 }
 
-/* Quantised layers keep their scales and formats in tensors, and so take more than a header. */
-static gboolean
-needs_values(const GraftRepository *repository, const char *key)
-{
-  g_autoptr(GraftSafetensors) file = graft_repository_open_tensors(repository, key, NULL);
-
-  for (guint i = 0; file != NULL && i < file->tensors->len; i++)
-    if (graft_quantised_is_note(file->tensors->pdata[i]))
-      return TRUE;
-  return FALSE;
-}
-
 static char *
 download(GraftRepository *repository, const char *folder, const char *const *names,
          const char *const *extras, GError **error)
@@ -225,10 +212,8 @@ download(GraftRepository *repository, const char *folder, const char *const *nam
   g_autofree char *key = g_build_path("/", repository->source, folder, *name, NULL);
   gboolean is_header = repository->headers != NULL && g_str_has_suffix(*name, ".safetensors");
 
-  if (is_header && !fetch_header(repository, folder, *name, key, error))
-    return NULL;
-  is_header = is_header && !needs_values(repository, key);
-  if (!is_header && !graft_hub_fetch(repository->hub, folder, *name, error))
+  if (is_header ? !fetch_header(repository, folder, *name, key, error)
+                : !graft_hub_fetch(repository->hub, folder, *name, error))
     return NULL;
 
   g_autofree char *before = repository->root;
@@ -256,6 +241,16 @@ graft_repository_find(GraftRepository *repository, const char *folder, const cha
   g_autoptr(GPtrArray) present = graft_folder_list(local, NULL);
   refuse_missing(repository, folder, names[0], present, error);
   return NULL;
+}
+
+gboolean
+graft_repository_has(GraftRepository *repository, const char *folder, const char *name)
+{
+  g_autofree char *path = find_on_disk(repository, folder, GRAFT_STRINGS(name));
+  g_autoptr(GPtrArray) present =
+    path == NULL && repository->hub != NULL ? graft_hub_list(repository->hub, folder, NULL) : NULL;
+
+  return path != NULL || (present != NULL && is_listed(present, name));
 }
 
 GraftConfig *

@@ -18,6 +18,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftRepository, graft_repository_free)
  * download, those of @extras (or NULL) that exist are fetched before it. */
 char *graft_repository_find(GraftRepository *repository, const char *folder,
                             const char *const *names, const char *const *extras, GError **error);
+
+/* Whether the file is on disk, or the hub can be asked and lists it. */
+gboolean graft_repository_has(GraftRepository *repository, const char *folder, const char *name);
 GraftConfig *graft_repository_config(GraftRepository *repository, const char *folder,
                                      const char *name, GError **error);
 

@@ -61,6 +61,42 @@ find_beside(const GraftStoredTensor *weight, const char *last)
   return graft_safetensors_find(weight->file, name);
 }
 
+static const GraftStoredTensor *
+find_scales(const GraftStoredTensor *weight)
+{
+  const GraftStoredTensor *scales = find_beside(weight, "weight_scale");
+  return scales != NULL ? scales : find_beside(weight, "scale_weight");
+}
+
+/* Whether @scales have a byte for each @span values of a row, in cuBLAS's tiles. */
+static gboolean
+fills_tiles(const GraftStoredTensor *weight, const GraftStoredTensor *scales, int span)
+{
+  gint64 rows = weight->shape.dims[0], columns = weight->shape.dims[1];
+
+  return weight->shape.rank == 2 && columns % span == 0 &&
+         scales->size == graft_tiled_scale_bytes(rows, columns / span);
+}
+
+/* A header lacks the descriptions that are tensors. Of the formats that Graft reads, the types
+ * leave one, apart from a rotation, which changes no shape. Where they leave none, the file is
+ * refused. */
+static json_t *
+presume_description(const GraftStoredTensor *weight, GError **error)
+{
+  const GraftStoredTensor *scales = find_scales(weight);
+
+  if (g_str_equal(weight->dtype, "U8") && find_beside(weight, "weight_scale_2") != NULL)
+    return json_string("nvfp4");
+  if (g_str_equal(weight->dtype, "F8_E4M3") && scales != NULL &&
+      (!scales->usable || fills_tiles(weight, scales, 32)))
+    return json_string("mxfp8");
+  if (weight->usable || scales == NULL || g_str_equal(weight->dtype, "I8"))
+    return json_object();
+  refuse_format(weight, weight->dtype, error);
+  return NULL;
+}
+
 /* The metadata's list comes first, as in ComfyUI. It may name a layer without the prefix that the
  * file gives it. Otherwise the description is a tensor of bytes beside the weight. */
 static gboolean
@@ -76,6 +112,10 @@ find_description(const GraftStoredTensor *weight, const json_t *layers, json_t *
     *description = json_incref(json_object_get(layers, dot + 1));
   if (*description != NULL || text == NULL)
     return TRUE;
+  if (weight->file->is_only_header) {
+    *description = presume_description(weight, error);
+    return *description != NULL;
+  }
   if (text->size <= MAX_DESCRIPTION_BYTES)
     *description = json_loadb(text->data, strnlen(text->data, text->size), 0, NULL);
   return json_is_object(*description) || refuse_damaged(text, error);
@@ -131,7 +171,8 @@ interpret_floats(GraftStoredTensor *weight, const GraftStoredTensor *scales, GEr
   }
   if (!check_scales(scales, 1, error))
     return FALSE;
-  weight->scale = graft_stored_value(scales, 0);
+  if (!weight->file->is_only_header)
+    weight->scale = graft_stored_value(scales, 0);
   return weight->scale == 1 || graft_type_is_fp8(weight->type) ||
          refuse_format(scales, weight->dtype, error);
 }
@@ -170,17 +211,13 @@ interpret_int8(GraftStoredTensor *weight, const GraftStoredTensor *scales,
   return weight->shape.dims[1] % group == 0 || refuse_damaged(weight, error);
 }
 
-/* A byte for each @span values of a row, in cuBLAS's tiles. */
 static gboolean
 take_tiled_scales(GraftStoredTensor *weight, const GraftStoredTensor *scales, int span,
                   GError **error)
 {
-  gint64 rows = weight->shape.dims[0], columns = weight->shape.dims[1];
-
   weight->usable = TRUE;
   weight->separate = (GraftSeparateScales){scales, .tiled = TRUE};
-  return (columns % span == 0 && scales->size == graft_tiled_scale_bytes(rows, columns / span)) ||
-         refuse_damaged(scales, error);
+  return fills_tiles(weight, scales, span) || refuse_damaged(scales, error);
 }
 
 static gboolean
@@ -221,10 +258,8 @@ graft_quantised_interpret(GraftStoredTensor *tensor, const json_t *layers, GErro
 
   const char *format = json_is_string(description) ? json_string_value(description)
                                                    : graft_json_get_string(description, "format");
-  const GraftStoredTensor *scales = find_beside(tensor, "weight_scale");
+  const GraftStoredTensor *scales = find_scales(tensor);
 
-  if (scales == NULL)
-    scales = find_beside(tensor, "scale_weight");
   if (g_strcmp0(format, "int8_tensorwise") == 0 ||
       (format == NULL && description != NULL && g_str_equal(tensor->dtype, "I8")))
     return interpret_int8(tensor, scales, description, error);

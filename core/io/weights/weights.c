@@ -302,8 +302,13 @@ check_shape(const GraftWeights *weights, const GraftStoredTensor *tensor,
 
   g_autofree char *found = graft_shape_describe(tensor->shape),
                   *wanted = graft_shape_describe(shape);
+  /* A header does not always tell bytes that hold one value from those that hold two. */
+  gboolean may_be_packed = tensor->file->is_only_header && graft_needs_repacking(tensor);
   return graft_refuse(error, _("In “%s”, the tensor “%s” is %s instead of %s. %s"),
-                      tensor->file->path, tensor->name, found, wanted, advice(weights));
+                      tensor->file->path, tensor->name, found, wanted,
+                      may_be_packed ? _("It is damaged, or quantised in a format that Graft cannot "
+                                        "read. Use another version of the model.")
+                                    : advice(weights));
 }
 
 /* The part of @whole that has @shape. It stays in the file unless its order has to change. */
