@@ -4,6 +4,7 @@
 #include "io/hub/hub.h"
 #include "io/hub/repository.h"
 #include "lora-files/lora-file.h"
+#include "models/experts.h"
 
 /* Of the files in a folder, the one that diffusers or peft would save, or else the only one. */
 static const char *
@@ -48,15 +49,38 @@ find_in_folder(const char *folder, GError **error)
 }
 
 static char *
-download(const char *id, const char *file, const GraftProgress *progress, GError **error)
+fetch(GraftRepository *repository, const char *folder, const char *name, GError **error)
+{
+  return graft_repository_find(repository, folder, GRAFT_STRINGS(name),
+                               GRAFT_STRINGS(GRAFT_PEFT_CONFIG), error);
+}
+
+/* The name of the other expert's file, if @model has one and @path is named for an expert. */
+static char *
+name_partner(const GraftModel *model, const char *path)
+{
+  g_autofree char *partner = model != NULL && graft_model_count_experts(model) > 1
+                               ? graft_expert_partner_path(path, &(int){0})
+                               : NULL;
+  return partner != NULL ? g_path_get_basename(partner) : NULL;
+}
+
+static char *
+download(const char *id, const char *file, const GraftModel *model, const GraftProgress *progress,
+         GError **error)
 {
   g_autoptr(GraftRepository) repository = graft_repository_open(id, progress, error);
   const char *slash = strrchr(file, '/'), *name = slash != NULL ? slash + 1 : file;
   g_autofree char *folder = g_strndup(file, slash != NULL ? slash - file : 0);
+  g_autofree char *path = repository != NULL ? fetch(repository, folder, name, error) : NULL;
+  g_autofree char *partner = path != NULL ? name_partner(model, path) : NULL;
 
-  return repository != NULL ? graft_repository_find(repository, folder, GRAFT_STRINGS(name),
-                                                    GRAFT_STRINGS(GRAFT_PEFT_CONFIG), error)
-                            : NULL;
+  if (partner == NULL || !graft_repository_has(repository, folder, partner))
+    return g_steal_pointer(&path);
+
+  /* That may bring a newer commit, in whose snapshot both must be. */
+  g_autofree char *beside = fetch(repository, folder, partner, error);
+  return beside != NULL ? fetch(repository, folder, name, error) : NULL;
 }
 
 /* The hub is asked only if its cache does not settle the matter. */
@@ -72,12 +96,13 @@ find_on_hub(const char *id, const GraftProgress *progress, GError **error)
   graft_hub_free(hub);
   if (present == NULL)
     return NULL;
-  return choose(present) != NULL ? download(id, choose(present), progress, error)
+  return choose(present) != NULL ? download(id, choose(present), NULL, progress, error)
                                  : refuse_choice(id, present, error);
 }
 
 char *
-graft_lora_locate(const char *source, const GraftProgress *progress, GError **error)
+graft_lora_locate(const char *source, const GraftModel *model, const GraftProgress *progress,
+                  GError **error)
 {
   g_auto(GStrv) words = g_strsplit(source, "/", 3);
 
@@ -88,7 +113,7 @@ graft_lora_locate(const char *source, const GraftProgress *progress, GError **er
     return find_on_hub(source, progress, error);
   if (graft_is_hub_file(source) && !g_file_test(source, G_FILE_TEST_EXISTS)) {
     g_autofree char *id = g_strconcat(words[0], "/", words[1], NULL);
-    return download(id, words[2], progress, error);
+    return download(id, words[2], model, progress, error);
   }
 
   g_autoptr(GraftSafetensors) file = graft_safetensors_open(source, error);

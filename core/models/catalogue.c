@@ -1,6 +1,7 @@
 #include "models/catalogue.h"
 
 #include "io/hub/hub.h"
+#include "models/experts.h"
 
 #define MAX_FOLDER_DEPTH 4 /* below one of ComfyUI's; it also ends a loop of links */
 
@@ -229,20 +230,26 @@ graft_catalogue_extras(const GraftCatalogueEntry *entry)
   return &none;
 }
 
-const GraftFewStepLora *
-graft_catalogue_find_few_step(const GraftFamily *family, const char *source)
+/* Any repository may have a file with diffusers' name for it. */
+static gboolean
+names_file(const char *source, const char *file)
 {
   const char *name = source != NULL ? strrchr(source, '/') : NULL;
 
-  for (const GraftCatalogueExtras *extras = family->extras;
-       name != NULL && extras != NULL && extras->id != NULL; extras++) {
-    const char *file = extras->preview_lora.file;
+  return name != NULL && file != NULL &&
+         g_str_has_suffix(file, g_str_has_prefix(name, "/diffusion_pytorch_model") ? source : name);
+}
 
-    /* Any repository may have a file with diffusers' name for it. */
-    if (file != NULL &&
-        g_str_has_suffix(file, g_str_has_prefix(name, "/diffusion_pytorch_model") ? source : name))
+const GraftFewStepLora *
+graft_catalogue_find_few_step(const GraftFamily *family, const char *source)
+{
+  g_autofree char *partner = source != NULL ? graft_expert_partner_path(source, &(int){0}) : NULL;
+
+  for (const GraftCatalogueExtras *extras = family->extras; extras != NULL && extras->id != NULL;
+       extras++)
+    if (names_file(source, extras->preview_lora.file) ||
+        names_file(partner, extras->preview_lora.file))
       return &extras->preview_lora;
-  }
   return NULL;
 }
 

@@ -70,7 +70,7 @@ typedef struct {
 
 /* A published LoRA with which a base model samples in few steps, at a strength of 1. */
 typedef struct {
-  const char *file; /* OWNER/NAME/FILE on the hub, or NULL */
+  const char *file; /* OWNER/NAME/FILE on the hub, or NULL; of two experts' files, either */
   int steps;
   double guidance;
 } GraftFewStepLora;

@@ -38,16 +38,15 @@ check_output(const char *path, gboolean is_video, GError **error)
 }
 
 static gboolean
-check_call(GraftOptions *options, const GraftProgress *progress, GError **error)
+check_call(const GraftOptions *options, const GraftProgress *progress, GError **error)
 {
   if (options->sample_steps == 0)
     return graft_refuse_option(error, "sample-steps",
                                _("A sample takes at least one step. Raise --sample-steps."));
   if (options->lora != NULL) {
-    g_autofree char *source = options->lora;
+    g_autofree char *path = graft_lora_locate(options->lora, NULL, progress, error);
 
-    options->lora = graft_lora_locate(source, progress, error);
-    if (options->lora == NULL)
+    if (path == NULL)
       return graft_error_set_option(error, "lora");
   }
   if (options->trace != NULL && !graft_folder_make(options->trace, error))
@@ -146,6 +145,19 @@ warn_of_truncation(const GraftModel *model, const char *key, const char *prompt,
                       tokens.wanted, model->text.max_tokens);
 }
 
+/* Only the model tells whether a second expert's file belongs with it. */
+static GraftLora *
+load_lora(GraftOptions *options, const GraftModel *model, const GraftProgress *progress,
+          GError **error)
+{
+  g_autofree char *source = options->lora;
+
+  options->lora = graft_lora_locate(source, model, progress, error);
+  return options->lora != NULL
+           ? graft_lora_load(options->lora, model, options->lora_strength, error)
+           : NULL;
+}
+
 GraftEvent *
 graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **error)
 {
@@ -162,7 +174,7 @@ graft_sample(const GraftOptions *given, const GraftChannel *channel, GError **er
   if (model == NULL)
     return NULL;
   if (options->lora != NULL &&
-      (lora = graft_lora_load(options->lora, model, options->lora_strength, error)) == NULL)
+      (lora = load_lora(options, model, &channel->progress, error)) == NULL)
     return NULL;
 
   const GraftTask *task = graft_task_of(model);

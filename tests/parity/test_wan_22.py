@@ -1,18 +1,25 @@
 """Wan 2.2 against diffusers and peft: A14B's two experts in one run, and TI2V-5B."""
 
 import csv
+import re
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from safetensors.torch import load_file
+import torch
+from PIL import Image, ImageSequence
+from safetensors.torch import load_file, save_file
 
 from comparing import TOLERANCE, assert_small, assert_step_matches, replay_of
 from gpu import on_cuda, on_gpu
 from harness import GIB, events, full, graft, refusal, report
+from hub_server import ID, Hub
 from memory_settings import PAIRWISE, assert_all_identical
 from published import wan_configs
+from reference import wan
 from reference.replay_families import error
-from tiny_data import LONG, MEDIUM, SHORT, SMALL_CLIPS, clips, save_image
+from tiny_data import LONG, MEDIUM, SHORT, SMALL_CLIPS, clips, dataset, save_image
 from traced import sample, traced_step, train, training
 from weight_changes import changes_of, peft_changes
 
@@ -109,6 +116,80 @@ def test_a_file_for_one_expert_changes_only_that(tiny):
 
     assert started(path, "one") == {"transformer"}
     assert started(Path(path).rename("any.safetensors"), "both") == set(EXPERTS.values())
+
+
+def write_few_step_lora(path, seed):
+    """With lightx2v's keys, and an alpha below the rank."""
+    generator, tensors = torch.Generator().manual_seed(seed), {}
+    for name, x in wan.native_transformer(wan.tiny_pipeline("wan-a14b").transformer).items():
+        if re.fullmatch(r"blocks\.\d+\.(\w+_attn\.[qkvo]|ffn\.\d)\.weight", name):
+            key = "diffusion_model." + name.removesuffix(".weight")
+            tensors[f"{key}.lora_down.weight"] = torch.randn(4, x.shape[1], generator=generator) / 4
+            tensors[f"{key}.lora_up.weight"] = torch.randn(len(x), 4, generator=generator) / 4
+            tensors[f"{key}.alpha"] = torch.tensor(2)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, path)
+
+
+@pytest.mark.filterwarnings("ignore:Already found a `peft_config`")
+@pytest.mark.parametrize(
+    ("variant", "stem", "named"),
+    [
+        ("wan-a14b", "t2v_lightx2v_4steps_lora_v1.1", "high_noise"),
+        full("wan-a14b-i2v", "i2v_lightx2v_4steps_lora_v1", "low_noise"),
+    ],
+)
+def test_a_published_few_step_lora_brings_both_files(tiny, monkeypatch, variant, stem, named):
+    folder, repository = tiny(variant), "Comfy-Org/Wan_2.2_ComfyUI_Repackaged"
+    files = {name: f"split_files/loras/wan2.2_{stem}_{name}.safetensors" for name in EXPERTS}
+    options = {"reference": save_image("first.png", (32, 32), 4)} if "i2v" in variant else {}
+    options |= SMALL_CLIPS
+    for seed, file in enumerate(files.values()):
+        write_few_step_lora(Path("served", file), seed)
+    with Hub(Path("served").absolute(), repository).serving(monkeypatch) as hub:
+        more = {"sample_prompt": MEDIUM, "sample_every": 2, "steps": 2, "learning_rate": 0.01}
+        source = f"{repository}/{files[named]}"
+        data = clips([SHORT]) if "i2v" in variant else dataset([SHORT], (32, 32))
+        train(folder, data, preview_lora=source, **options, **more)
+        assert hub.fetched() == set(files.values())
+
+        shutil.rmtree("hf")
+        trace = sample(folder, "out.webp", lora=source, sample_steps=4, guidance=1, **options)
+        hub.log.clear()
+        report("plan", model=folder, preview_lora=source, sample_prompt=MEDIUM)
+        assert not hub.log
+    assert "\nsample-steps=4\nguidance=1\n" in Path("run/preset.graft").read_text()
+
+    reference = replay_of(folder)
+
+    def load(adapter, paths):
+        for name, network in EXPERTS.items():
+            second = {"load_into_transformer_2": name == "low_noise"}
+            reference.pipeline.load_lora_weights(paths[name], adapter_name=adapter, **second)
+            own = getattr(reference.pipeline, network)
+            own.set_adapters(list(own.peft_config))
+
+    load("quick", {name: Path("served", file) for name, file in files.items()})
+    assert error(trace["latents"], reference.sample(trace, MEDIUM)[0]) < TOLERANCE
+    load("graft", {name: f"run/lora_{name}.safetensors" for name in EXPERTS})
+    frames = reference.sample(trace, MEDIUM)[1]
+    with Image.open("run/samples/step-000002-1.webp") as preview:
+        ours = np.stack([frame.convert("RGB") for frame in ImageSequence.Iterator(preview)])
+    assert abs(ours / 255 - frames).max() < 0.6 / 255
+
+
+def test_only_a_model_with_experts_downloads_a_second_file(tiny, monkeypatch):
+    for seed, name in enumerate(("high", "low", "lone/high")):
+        write_few_step_lora(Path(f"served/{name}.safetensors"), seed)
+    with Hub(Path("served").absolute()).serving(monkeypatch) as hub:
+        graft("plan", model=tiny("wan"), init_lora=f"{ID}/high.safetensors")
+        told = graft("plan", model=tiny("wan-a14b"), init_lora=f"{ID}/lone/high.safetensors")
+        assert hub.fetched() == {"high.safetensors", "lone/high.safetensors"}
+        assert "only the expert" in told.stdout + told.stderr
+
+        hub.commit = "b" * 40  # so the cache has one file from an older commit
+        told = graft("plan", model=tiny("wan-a14b"), init_lora=f"{ID}/high.safetensors")
+        assert "only the expert" not in told.stdout + told.stderr
 
 
 @pytest.mark.parametrize("variant", [full("wan-5b"), "wan-5b-i2v", full("wan-a14b-i2v")])

@@ -3,6 +3,7 @@
 #include "setup/steps.h"
 
 #include "models/catalogue.h"
+#include "models/experts.h"
 
 typedef struct {
   GraftView view;
@@ -44,9 +45,11 @@ refresh(GraftModelExtras *self)
     graft_named(self->preview, title);
   }
   if (lora.file != NULL) {
+    g_autofree char *partner = graft_expert_partner_path(strrchr(lora.file, '/') + 1, &(int){0});
+    g_autofree char *files = g_strjoin("\n", lora.file, partner, NULL);
     g_autofree char *text = g_strdup_printf(
       _("It samples in %d steps, is downloaded at once, and is no part of your LoRA.\n%s"),
-      lora.steps, lora.file);
+      lora.steps, files);
 
     adw_action_row_set_subtitle(ADW_ACTION_ROW(self->lora_row), text);
   }

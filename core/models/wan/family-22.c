@@ -7,6 +7,7 @@
 #define T2V_A14B "Wan-AI/Wan2.2-T2V-A14B-Diffusers"
 #define I2V_A14B "Wan-AI/Wan2.2-I2V-A14B-Diffusers"
 #define TI2V_5B "Wan-AI/Wan2.2-TI2V-5B-Diffusers"
+#define LORAS "Comfy-Org/Wan_2.2_ComfyUI_Repackaged/split_files/loras/"
 
 /* The shift is musubi-tuner's. */
 static gboolean
@@ -102,10 +103,22 @@ static const GraftCatalogueEntry text_catalogue[] = {
   {0},
 };
 
+static const GraftCatalogueExtras text_extras[] = {
+  {T2V_A14B,
+   .preview_lora = {LORAS "wan2.2_t2v_lightx2v_4steps_lora_v1.1_high_noise.safetensors", 4, 1}},
+  {0},
+};
+
 static const GraftCatalogueEntry image_catalogue[] = {
   {I2V_A14B, "Wan 2.2 I2V A14B",
    N_("Makes the best videos from an image. A run trains a LoRA for each of its two experts."),
    "Apache 2.0", GRAFT_MODEL_VIDEO, 126, 132.8, 40.5, 9.6},
+  {0},
+};
+
+static const GraftCatalogueExtras image_extras[] = {
+  {I2V_A14B,
+   .preview_lora = {LORAS "wan2.2_i2v_lightx2v_4steps_lora_v1_high_noise.safetensors", 4, 1}},
   {0},
 };
 
@@ -137,6 +150,7 @@ recognise_none(GraftConfigInference transformer, const GraftSafetensors *file,
 const GraftFamily graft_family_wan_a14b = {
   A14B_MEMBERS,
   .catalogue = text_catalogue,
+  .extras = text_extras,
   .pipeline_classes = GRAFT_STRINGS("WanPipeline"),
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT},
   .recognise = recognise_none,
@@ -145,6 +159,7 @@ const GraftFamily graft_family_wan_a14b = {
 const GraftFamily graft_family_wan_a14b_i2v = {
   A14B_MEMBERS,
   .catalogue = image_catalogue,
+  .extras = image_extras,
   .pipeline_classes = GRAFT_STRINGS("WanImageToVideoPipeline"),
   .inputs = {GRAFT_LATENTS_INPUT, GRAFT_TEXT_INPUT, GRAFT_WAN_FIRST_FRAME_INPUT},
   .recognise = recognise_i2v,

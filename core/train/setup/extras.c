@@ -12,7 +12,7 @@ open_lora(GraftExtras *extras, GraftLora **lora, const char *key, const char *so
   if (source == NULL)
     return TRUE;
 
-  g_autofree char *path = graft_lora_locate(source, progress, error);
+  g_autofree char *path = graft_lora_locate(source, model, progress, error);
   *lora = path != NULL ? graft_lora_load(path, model, 1, error) : NULL;
   if (*lora != NULL && (*lora)->notice != NULL)
     g_ptr_array_add(extras->notices, g_strdup((*lora)->notice));

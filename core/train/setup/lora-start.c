@@ -81,7 +81,8 @@ start_from_scratch(GraftOptions *options, const GraftModel *model, gboolean has_
 
 /* If the file is gone, a resumed run has the same layers in its checkpoints. */
 static char *
-find_start(const GraftOptions *options, const GraftProgress *progress, GError **error)
+find_start(const GraftOptions *options, const GraftModel *model, const GraftProgress *progress,
+           GError **error)
 {
   if (options->resume && options->output != NULL && g_path_is_absolute(options->init_lora) &&
       !g_file_test(options->init_lora, G_FILE_TEST_EXISTS)) {
@@ -90,7 +91,7 @@ find_start(const GraftOptions *options, const GraftProgress *progress, GError **
     if (steps->len > 0)
       return graft_run_checkpoint_path(options, g_array_index(steps, int, steps->len - 1));
   }
-  return graft_lora_locate(options->init_lora, progress, error);
+  return graft_lora_locate(options->init_lora, model, progress, error);
 }
 
 /* A DoRA or a LoKr stays what it is. A LoRA can also become a DoRA. */
@@ -322,7 +323,7 @@ start_from_file(GraftExtras *extras, GraftOptions *options, const GraftModel *mo
 {
   LayerCounts counts = {0};
   GraftLayerChoice choice = {"all", .with_text = options->train_text_encoder};
-  g_autofree char *path = find_start(options, progress, error);
+  g_autofree char *path = find_start(options, model, progress, error);
   g_autoptr(GraftLoraFile) stored = path != NULL ? graft_lora_file_read(path, error) : NULL;
   g_autoptr(GraftLora) file =
     stored != NULL ? graft_lora_bind(stored, model, 1, &counts.skipped, error) : NULL;
