@@ -45,6 +45,14 @@ graft_model_first_trained_expert(const GraftModel *model)
            : GRAFT_HIGH_NOISE;
 }
 
+const GraftNetwork *
+graft_model_untrained_expert(const GraftModel *model)
+{
+  return graft_model_count_experts(model) > 1 && !graft_model_trains_both_experts(model)
+           ? graft_model_expert(model, !graft_model_first_trained_expert(model))
+           : NULL;
+}
+
 void
 graft_model_evict_denoisers(const GraftModel *model)
 {

@@ -41,6 +41,9 @@ gboolean graft_model_trains_expert(const GraftModel *model, int expert);
 gboolean graft_model_trains_both_experts(const GraftModel *model);
 int graft_model_first_trained_expert(const GraftModel *model);
 
+/* The one of two experts that is not trained, or NULL. */
+const GraftNetwork *graft_model_untrained_expert(const GraftModel *model);
+
 /* Lets the system take back the pages of every denoiser until they are next needed. */
 void graft_model_evict_denoisers(const GraftModel *model);
 

@@ -339,12 +339,13 @@ graft_model_conversion_bytes(const GraftModel *model)
 }
 
 GraftDigest
-graft_model_fingerprint(const GraftModel *model)
+graft_model_fingerprint(const GraftModel *model, const GraftNetwork *left_out)
 {
   GraftDigest fingerprint = {0};
 
   GRAFT_FOR_NETWORKS (network, model)
-    fingerprint = graft_network_fingerprint(network, fingerprint);
+    if (network != left_out)
+      fingerprint = graft_network_fingerprint(network, fingerprint);
   return fingerprint;
 }
 

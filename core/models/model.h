@@ -200,8 +200,8 @@ gboolean graft_model_can_run(const GraftModel *model);
 /* The bytes that converting its weights would yet add to graft_conversion_folder(). */
 guint64 graft_model_conversion_bytes(const GraftModel *model);
 
-/* Quick, and enough to tell models apart. */
-GraftDigest graft_model_fingerprint(const GraftModel *model);
+/* Quick, and enough to tell models apart. @left_out may be NULL. */
+GraftDigest graft_model_fingerprint(const GraftModel *model, const GraftNetwork *left_out);
 
 /* Continues @digest with the configs of the networks and the scheduler. */
 GraftDigest graft_model_digest_configs(const GraftModel *model, GraftDigest digest);

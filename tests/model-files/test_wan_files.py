@@ -15,7 +15,7 @@ from quantising import rounded_copy, write_gguf
 from reference import native, wan
 from single_files import step_bytes
 from tiny_data import CLIP_SIZE, MEDIUM, SMALL_CLIPS, clips, save_image
-from traced import train
+from traced import train, training
 
 pytestmark = pytest.mark.usefixtures("no_hub")
 
@@ -121,15 +121,45 @@ def test_one_file_trains_its_expert_alone(tiny, own, other, part, own_range, oth
     assert report("plan", **files, sample_prompt="a cat", preview_model=tiny("wan-a14b"))["fits"]
 
 
+def write_expert(own, part):
+    expert = getattr(wan.tiny_pipeline("wan-a14b"), part)
+    return write_part(f"{own}_noise", wan.native_transformer(expert))
+
+
 def test_resuming_names_an_experts_file_that_has_gone(tiny):
     files = single_files("wan-a14b", tiny("wan-a14b"))
-    files["model"] = files["model"].rename(Path("low_noise.safetensors").absolute())
-    other = Path("high_noise.safetensors")
-    other.write_bytes(files["model"].read_bytes())
+    files["model"] = write_expert("low", "transformer_2")
+    other = write_expert("high", "transformer")
     outcome("run", **files)
     other.unlink()
     message = refusal("train", output="run", resume=True, steps=9)
     assert other.name in message and "trains both" in message
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        (("low", "transformer_2"), ("high", "transformer")),
+        full(("high", "transformer"), ("low", "transformer_2")),
+    ],
+)
+def test_a_run_keeps_to_its_expert_when_the_other_file_comes(tiny, own, other):
+    files = single_files("wan-a14b", tiny("wan-a14b")) | {"model": write_expert(*own)}
+    options = training(images=clips([MEDIUM]), **files, **SMALL_CLIPS, trace=[], weights="int8")
+    graft("train", **options | {"output": "whole"})
+    graft("train", **options, stop_after=1)
+
+    write_expert(*other)
+    assert "checkpoint" not in notices(events(output="run", resume=True, stop_after=1))
+    message = refusal("train", output="run", resume=True, min_timestep=0, max_timestep=1000)
+    assert "choose the experts" in message
+    graft("train", **options | {"sample_every": 3}, resume=True, sample_prompt="a", sample_steps=2)
+    found, expected = (load_file(f"{run}/lora.safetensors") for run in ("run", "whole"))
+    assert found.keys() == expected.keys() and list(Path("run/samples").iterdir())
+    assert all(torch.equal(found[name], x) for name, x in expected.items())
+
+    write_expert(own[0], other[1])
+    assert "other weights" in refusal("train", output="run", resume=True, steps=9)
 
 
 def test_gguf_gives_what_its_values_give(tiny):

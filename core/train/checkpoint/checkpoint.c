@@ -268,6 +268,7 @@ restore_from(const GraftSetup *setup, const GraftSafetensors *file,
 
   compare_environment(setup, file, notices);
   if (saved == NULL || !compare_options(setup, saved, notices, error) ||
+      !graft_state_dict_check_experts(state, file, error) ||
       !check_is_not_replaced(setup, file, error))
     return FALSE;
   *trainer_state = read_trainer_state(file, setup->device->precision);

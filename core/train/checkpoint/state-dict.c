@@ -99,20 +99,28 @@ count_masters(const GraftSafetensors *file)
 }
 
 gboolean
-graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error)
+graft_state_dict_check_experts(const GraftStateDict *state, const GraftSafetensors *file,
+                               GError **error)
 {
   const GraftModel *model = state->pipeline->model;
+  const char *first = g_array_index(state->entries, GraftStateEntry, 0).name;
+  guint count = state->pipeline->lora->optimizer->tensors->len;
 
-  if (model->stand_in != NULL &&
-      count_masters(file) > state->pipeline->lora->optimizer->tensors->len)
+  if (graft_model_count_experts(model) == 1 ||
+      (count_masters(file) == count && graft_safetensors_find(file, first) != NULL))
+    return TRUE;
+  if (model->stand_in != NULL && count_masters(file) > count)
     return graft_refuse_option(error, "model", _("%s This run trains both. Put that file back."),
                                model->stand_in_reason);
-  if (graft_model_count_experts(model) > 1 &&
-      count_masters(file) != state->pipeline->lora->optimizer->tensors->len)
-    return graft_refuse(error,
-                        _("“%s” has other layers than this run. Resume with the run’s own "
-                          "--min-timestep and --max-timestep, which choose the experts."),
-                        file->path);
+  return graft_refuse(error,
+                      _("“%s” has other layers than this run. Resume with the run’s own "
+                        "--min-timestep and --max-timestep, which choose the experts."),
+                      file->path);
+}
+
+gboolean
+graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error)
+{
   if (count_masters(file) > state->pipeline->lora->optimizer->tensors->len)
     return graft_refuse_option(
       error, "init-lora",

@@ -26,5 +26,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftStateDict, graft_state_dict_free)
 /* From the parameter buffer. */
 gboolean graft_state_dict_fetch(GraftStateDict *state, GError **error);
 
+/* Refuses a @file of a run that trained other experts. */
+gboolean graft_state_dict_check_experts(const GraftStateDict *state, const GraftSafetensors *file,
+                                        GError **error);
+
 /* From @file to the parameter buffer. An EMA that it lacks starts at the master weights. */
 gboolean graft_state_dict_load(GraftStateDict *state, const GraftSafetensors *file, GError **error);

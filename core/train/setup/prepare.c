@@ -204,7 +204,8 @@ graft_setup_new(const GraftOptions *options, GraftLoadDepth depth, const GraftPr
       return NULL;
   }
   if (depth == GRAFT_LOAD_ALL) {
-    setup->fingerprint = graft_model_fingerprint(setup->model);
+    setup->fingerprint =
+      graft_model_fingerprint(setup->model, graft_model_untrained_expert(setup->model));
     for (int expert = 0; expert < graft_model_count_experts(setup->model); expert++)
       setup->fingerprint = graft_pipeline_digest_frozen(
         setup->pipeline, graft_model_expert(setup->model, expert), setup->fingerprint);

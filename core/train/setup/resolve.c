@@ -69,6 +69,13 @@ graft_options_resolve(GraftOptions *options, const GraftModel *model, GraftDevic
     options->cache_text = GRAFT_TOGGLE_ON;
   if (graft_model_trains_both_experts(model)) /* each takes half of a step's batches */
     options->accumulate += options->accumulate % 2;
+  if (model->stand_in != NULL) { /* the run keeps to its expert, should the other's file come */
+    GraftOverrides own =
+      graft_model_expert_overrides(model, graft_model_first_trained_expert(model));
+
+    options->overrides.min_timestep = own.min_timestep;
+    options->overrides.max_timestep = own.max_timestep;
+  }
   if (model->overflows_fp16)
     graft_device_avoid_fp16(device, options);
   graft_device_resolve(device, options);
