@@ -179,6 +179,11 @@ JOURNEY(adapters_and_twins_go_with_their_model)
   press("use-few-step");
   g_assert_nonnull(strstr(settled_draft()->options->preview_lora, "2.1_turbo_lora"));
   look("few-step-lora", window());
+  g_assert_null(set("model", "Wan-AI/Wan2.2-T2V-A14B-Diffusers")->options->preview_lora);
+  press("use-few-step");
+  g_assert_nonnull(strstr(settled_draft()->options->preview_lora, "wan2.2_t2v_lightx2v"));
+  g_assert_true(screen_says("high_noise.safetensors") && screen_says("low_noise.safetensors"));
+  look("few-step-pair", window());
 
   set("model", "Tongyi-MAI/Z-Image");
   g_assert_true(options->training_adapter == NULL && options->preview_model == NULL);
@@ -236,6 +241,25 @@ JOURNEY(a_model_has_rows_for_its_own_parts)
   g_unlink(comfyui_path("unet/unknown.safetensors"));
   press("Practice model");
   g_assert_null(settled_draft()->options->tokenizer);
+}
+
+JOURNEY(a_models_problem_is_shown_once)
+{
+  press("_New Project");
+  press("Model");
+
+  const GraftDraft *draft = set("model", write_flux1_fragment());
+  g_assert_cmpint(count_named(graft_draft_problem(draft, "text-encoder")), ==, 1);
+  see("Check “Text encoder”.");
+  look("part-problem", window());
+  set("model", at("absent"));
+  g_assert_cmpint(count_named(graft_draft_problem(draft, "model")), ==, 1);
+
+  /* Elsewhere the row is out of sight. */
+  set("images", format("%s/pictures", example));
+  visit("Review");
+  g_assert_cmpstr(gtk_label_get_text(GTK_LABEL(see("status"))), ==,
+                  graft_draft_problem(draft, "model"));
 }
 
 JOURNEY(a_quick_and_a_full_resolution)

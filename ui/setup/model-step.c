@@ -47,6 +47,23 @@ on_variant_selected(GraftModelStep *self)
                     selected > 0 ? self->listed[selected - 1].name : "");
 }
 
+#define PARTS "text-encoder", "text-encoder-2", "vae", "tokenizer"
+
+gboolean
+graft_model_step_has_row(const char *key)
+{
+  return g_strv_contains(GRAFT_STRINGS("model", PARTS), key);
+}
+
+static gboolean
+has_problem_with_parts(const GraftDraft *draft)
+{
+  for (const char *const *key = GRAFT_STRINGS(PARTS); *key != NULL; key++)
+    if (graft_draft_problem(draft, *key) != NULL)
+      return TRUE;
+  return FALSE;
+}
+
 /* A single file may lack these. They stay while they are being emptied. The second text encoder
  * also stays while another part keeps the model from being opened. */
 static void
@@ -62,6 +79,7 @@ show_parts(GraftModelStep *self, const GraftDraft *draft)
   gtk_widget_set_visible(
     self->parts, options->text_encoder != NULL || options->text_encoder_2 != NULL ||
                    options->vae != NULL || options->tokenizer != NULL ||
+                   has_problem_with_parts(draft) ||
                    gtk_widget_get_focus_child(self->parts) != NULL ||
                    (options->model != NULL && graft_catalogue_is_weights_file(options->model)));
   if (list != NULL)

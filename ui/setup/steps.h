@@ -19,3 +19,6 @@ void graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download)
 
 /* model-list.c: looks again for what is on this computer. */
 void graft_model_list_reload(GtkWidget *list);
+
+/* Whether the model's step has a row for the option, which then shows the option's problem. */
+gboolean graft_model_step_has_row(const char *key);

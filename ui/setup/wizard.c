@@ -70,7 +70,11 @@ refresh(GraftWizard *self)
   const char *message =
     problem != NULL ? graft_draft_problem(self->view.draft, problem->key) : NULL;
 
-  graft_label_show(self->status, message == NULL && last && !settled ? _("Checking…") : message);
+  /* The model's side panel is in sight however far the page has scrolled. */
+  if (self->step == MODEL && problem != NULL && graft_model_step_has_row(problem->key))
+    graft_label_printf(self->status, _("Check “%s”."), _(problem->label));
+  else
+    graft_label_show(self->status, message == NULL && last && !settled ? _("Checking…") : message);
   gtk_widget_set_visible(self->status, TRUE);
   graft_set_style(self->status, "error", message != NULL);
   gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
