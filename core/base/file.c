@@ -1,13 +1,19 @@
 #include "base/file.h"
 
+#include "base/array.h"
 #include "base/format.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <linux/magic.h>
 #include <stdlib.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#define MANY_FILES                                                              \
+  16 /* for fewer, it is not worth waiting for what other programs have written \
+      */
 #define UTF8_MARK "\xef\xbb\xbf"
 
 static gboolean
@@ -154,33 +160,92 @@ sync_folder(const char *folder)
   }
 }
 
+static char *
+stage(const char *path, const GOutputVector *parts, gsize n_parts, gboolean syncs, GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(path);
+  g_autofree char *staged = g_build_filename(folder, ".graft-XXXXXX", NULL);
+  GStatBuf old;
+
+  if (g_stat(path, &old) == 0 && !S_ISREG(old.st_mode))
+    return graft_refuse_null(error, _("“%s” is not a regular file. Choose a file."), path);
+
+  int fd = g_mkstemp_full(staged, O_WRONLY | O_CLOEXEC, 0666);
+  gboolean ok = fd >= 0;
+
+  for (gsize i = 0; ok && i < n_parts; i++)
+    ok = write_all(fd, parts[i].buffer, parts[i].size);
+  ok = ok && (!syncs || fsync(fd) == 0);
+
+  if (!ok) {
+    graft_fail_writing(path, error);
+    g_unlink(staged);
+  }
+  if (fd >= 0)
+    close(fd);
+  return ok ? g_steal_pointer(&staged) : NULL;
+}
+
+char *
+graft_file_stage(const char *path, const void *data, gsize size, GError **error)
+{
+  return stage(path, &(GOutputVector){data, size}, 1, FALSE, error);
+}
+
+/* One syncfs() does for all files of a file system, but FUSE does not pass it on. */
+static gboolean
+sync_one_of_many(int fd, GHashTable *devices)
+{
+  struct statfs system;
+  struct stat status;
+
+  if (fstatfs(fd, &system) != 0 || system.f_type == FUSE_SUPER_MAGIC || fstat(fd, &status) != 0)
+    return fsync(fd) == 0;
+  return !g_hash_table_add(devices, g_memdup2(&(gint64){(gint64) status.st_dev}, sizeof(gint64))) ||
+         syncfs(fd) == 0;
+}
+
+gboolean
+graft_files_sync(const GPtrArray *paths, GError **error)
+{
+  g_autoptr(GHashTable) devices = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+
+  GRAFT_FOR_EACH (const char, path, paths) {
+    int fd = g_open(path, O_RDONLY | O_CLOEXEC, 0);
+    gboolean ok =
+      (fd >= 0 && (paths->len < MANY_FILES ? fsync(fd) == 0 : sync_one_of_many(fd, devices))) ||
+      graft_fail_writing(path, error);
+
+    if (fd >= 0)
+      close(fd);
+    if (!ok)
+      return FALSE;
+  }
+  return TRUE;
+}
+
+gboolean
+graft_file_commit(const char *staged, const char *path, GError **error)
+{
+  if (g_rename(staged, path) == 0)
+    return TRUE;
+  graft_fail_writing(path, error);
+  g_unlink(staged);
+  return FALSE;
+}
+
 gboolean
 graft_file_write_parts(const char *path, const GOutputVector *parts, gsize n_parts,
                        GraftWriteMode mode, GError **error)
 {
   g_autofree char *folder = g_path_get_dirname(path);
-  g_autofree char *partial = g_build_filename(folder, ".graft-XXXXXX", NULL);
-  GStatBuf old;
+  g_autofree char *staged = stage(path, parts, n_parts, mode == GRAFT_WRITE_DURABLE, error);
 
-  if (g_stat(path, &old) == 0 && !S_ISREG(old.st_mode))
-    return graft_refuse(error, _("“%s” is not a regular file. Choose a file."), path);
-
-  int fd = g_mkstemp_full(partial, O_WRONLY | O_CLOEXEC, 0666);
-  gboolean ok = fd >= 0;
-
-  for (gsize i = 0; ok && i < n_parts; i++)
-    ok = write_all(fd, parts[i].buffer, parts[i].size);
-  ok = ok && (mode == GRAFT_WRITE_DISPOSABLE || fsync(fd) == 0) && g_rename(partial, path) == 0;
-
-  if (!ok) {
-    graft_fail_writing(path, error);
-    g_unlink(partial);
-  }
-  if (fd >= 0)
-    close(fd);
-  if (ok && mode == GRAFT_WRITE_DURABLE)
+  if (staged == NULL || !graft_file_commit(staged, path, error))
+    return FALSE;
+  if (mode == GRAFT_WRITE_DURABLE)
     sync_folder(folder);
-  return ok;
+  return TRUE;
 }
 
 gboolean

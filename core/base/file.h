@@ -29,6 +29,12 @@ gboolean graft_file_write_parts(const char *path, const GOutputVector *parts, gs
                                 GraftWriteMode mode, GError **error);
 gboolean graft_file_write(const char *path, const void *data, gsize size, GError **error);
 
+/* The steps of a write, so that many files can share the wait for the disk. Staging gives a hidden
+ * file beside @path. Sync those, commit or unlink each, and then sync their folders. */
+char *graft_file_stage(const char *path, const void *data, gsize size, GError **error);
+gboolean graft_files_sync(const GPtrArray *paths, GError **error);
+gboolean graft_file_commit(const char *staged, const char *path, GError **error);
+
 gboolean graft_file_copy(const char *from, const char *to, GError **error);
 
 /* For logs, whose readers drop a last line that is cut short. */

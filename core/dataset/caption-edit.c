@@ -6,6 +6,8 @@
 
 #include <glib/gstdio.h>
 
+#define BATCH 1000 /* captions that wait for the disk together */
+
 GraftCaption
 graft_caption_open(const GraftImageFile *image, const char *encoding)
 {
@@ -41,22 +43,87 @@ read_caption(const GraftCaption *caption)
   return text != NULL ? g_strstrip(text) : NULL;
 }
 
+/* Without its file, the folder is as it was found. */
+static gboolean
+removes_file(const GraftCaptionChange *change)
+{
+  return g_strcmp0(change->text, change->before.listed) == 0;
+}
+
+static char *
+stage(const GraftCaptionChange *change, GError **error)
+{
+  g_autofree char *line = g_strconcat(change->text, *change->text != '\0' ? "\n" : "", NULL);
+  return graft_file_stage(change->before.file, line, strlen(line), error);
+}
+
+/* Takes *@staged if it uses that. */
+static gboolean
+commit(const GraftCaptionChange *change, char **staged, GError **error)
+{
+  const char *file = change->before.file;
+  g_autofree char *found = read_caption(&change->before);
+
+  if (g_strcmp0(found, change->text) == 0) /* two images may share one file */
+    return TRUE;
+  if (g_strcmp0(found, change->before.text) != 0)
+    return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),
+                        file);
+  if (removes_file(change))
+    return g_unlink(file) == 0 || graft_fail_writing(file, error);
+
+  g_autofree char *taken = g_steal_pointer(staged);
+  return graft_file_commit(taken, file, error);
+}
+
+static GError **
+if_first(GError **error)
+{
+  return *error == NULL ? error : NULL;
+}
+
+/* No file is replaced before its new text is on the disk, so a crash leaves the old or the new. */
+static void
+save_batch(const GraftCaptionChange *changes, gsize count, GError **error)
+{
+  g_autofree char **staged = g_new0(char *, count);
+  g_autoptr(GPtrArray) written = g_ptr_array_new();
+  g_autoptr(GPtrArray) folders = g_ptr_array_new_with_free_func(g_free);
+
+  for (gsize i = 0; i < count; i++) {
+    g_autofree char *folder = g_path_get_dirname(changes[i].before.file);
+
+    if (!removes_file(&changes[i]) && (staged[i] = stage(&changes[i], if_first(error))) != NULL)
+      g_ptr_array_add(written, staged[i]);
+    if (!g_ptr_array_find_with_equal_func(folders, folder, g_str_equal, NULL))
+      g_ptr_array_add(folders, g_steal_pointer(&folder));
+  }
+
+  gboolean is_synced = graft_files_sync(written, if_first(error));
+  for (gsize i = 0; i < count; i++) {
+    if (is_synced && (staged[i] != NULL || removes_file(&changes[i])))
+      commit(&changes[i], &staged[i], if_first(error));
+    if (staged[i] != NULL)
+      g_unlink(staged[i]);
+    g_free(staged[i]);
+  }
+  graft_files_sync(folders, NULL); /* not every file system can */
+}
+
+gboolean
+graft_captions_save(const GraftCaptionChange *changes, gsize count, GError **error)
+{
+  g_autoptr(GError) cause = NULL;
+
+  for (gsize first = 0; first < count; first += BATCH)
+    save_batch(changes + first, MIN(count - first, BATCH), &cause);
+  return cause == NULL || graft_propagate(error, cause);
+}
+
 gboolean
 graft_caption_save(const GraftCaption *before, const char *text, GError **error)
 {
-  g_autofree char *line = g_strconcat(text, *text != '\0' ? "\n" : "", NULL);
-  g_autofree char *found = read_caption(before);
-
-  if (g_strcmp0(found, text) == 0) /* two images may share one file */
-    return TRUE;
-  if (g_strcmp0(found, before->text) != 0)
-    return graft_refuse(error, _("“%s” was changed by another program, and is left as it is."),
-                        before->file);
-  if (g_strcmp0(text, before->listed) == 0) {
-    g_unlink(before->file); /* which leaves the folder as it was found */
-    return TRUE;
-  }
-  return graft_file_write(before->file, line, strlen(line), error);
+  return graft_captions_save(&(GraftCaptionChange){*before, (char *) text}, 1, error);
 }
 
 void

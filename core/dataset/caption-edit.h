@@ -19,6 +19,15 @@ void graft_caption_clear(GraftCaption *caption);
  * again when @text is what the image had without it. */
 gboolean graft_caption_save(const GraftCaption *before, const char *text, GError **error);
 
+typedef struct {
+  GraftCaption before;
+  char *text;
+} GraftCaptionChange;
+
+/* The same for each in order, and much quicker. It saves all that it can, and gives the first
+ * error. */
+gboolean graft_captions_save(const GraftCaptionChange *changes, gsize count, GError **error);
+
 /* Says so if a caption for one of @images would take the place of a numbered folder's name, which
  * usually holds the trigger word. */
 void graft_caption_warn_of_folder_name(const GPtrArray *images, const GraftProgress *progress);

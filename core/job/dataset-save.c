@@ -3,11 +3,6 @@
 #include "job/dataset-store.h"
 
 typedef struct {
-  GraftCaption before;
-  char *text;
-} CaptionSave;
-
-typedef struct {
   GraftDatasetItem *item; /* of which the thread reads only what never changes, and the serial */
   GraftMaskVersion *before, *after;
   int serial;
@@ -20,10 +15,10 @@ struct GraftDatasetSave {
 };
 
 static void
-caption_save_clear(gpointer data)
+caption_change_clear(gpointer data)
 {
-  graft_caption_clear(&((CaptionSave *) data)->before);
-  g_free(((CaptionSave *) data)->text);
+  graft_caption_clear(&((GraftCaptionChange *) data)->before);
+  g_free(((GraftCaptionChange *) data)->text);
 }
 
 static void
@@ -70,11 +65,8 @@ save_in_thread(gpointer data, gpointer unused)
   if (save->curations->len > 0 &&
       check_folder_of(g_array_index(save->curations, GraftCurationChange, 0).path, &error))
     graft_curation_save(save->curations, &error);
-  for (guint i = 0; i < save->captions->len; i++) {
-    const CaptionSave *each = &g_array_index(save->captions, CaptionSave, i);
-
-    graft_caption_save(&each->before, each->text, error == NULL ? &error : NULL);
-  }
+  graft_captions_save((const GraftCaptionChange *) save->captions->data, save->captions->len,
+                      error == NULL ? &error : NULL);
   for (guint i = 0; i < save->masks->len; i++) {
     const MaskSave *each = &g_array_index(save->masks, MaskSave, i);
 
@@ -114,12 +106,11 @@ hash_content(const void *item)
 static gboolean
 are_copies(const void *a, const void *b)
 {
-  const GraftDatasetItem *one = a, *other = b;
-
-  return graft_digest_equal(one->id, other->id) && g_str_equal(one->folder, other->folder);
+  return graft_digest_equal(((const GraftDatasetItem *) a)->id, ((const GraftDatasetItem *) b)->id);
 }
 
-/* The exact copies of an image are saved with it, so that none can take over another's entry. */
+/* The exact copies of an image, in any concept, are saved with it, so that none can take over
+ * another's entry. */
 static void
 list_curations(const GraftDatasetStore *dataset, GraftDatasetSave *save)
 {
@@ -177,12 +168,12 @@ next_save(GraftDatasetStore *dataset)
   if (dataset->save != NULL)
     return dataset->save;
 
-  GraftDatasetSave save = {g_array_new(FALSE, FALSE, sizeof(CaptionSave)),
+  GraftDatasetSave save = {g_array_new(FALSE, FALSE, sizeof(GraftCaptionChange)),
                            g_array_new(FALSE, FALSE, sizeof(MaskSave)),
                            g_hash_table_new_full(hash_content, are_copies, g_object_unref, NULL),
                            graft_curation_changes_new()};
 
-  g_array_set_clear_func(save.captions, caption_save_clear);
+  g_array_set_clear_func(save.captions, caption_change_clear);
   g_array_set_clear_func(save.masks, mask_save_clear);
   if (g_application_get_default() != NULL)
     g_application_hold(g_application_get_default());
@@ -197,7 +188,7 @@ graft_dataset_store_save_caption(GraftDatasetStore *dataset, const GraftCaption 
                                  const char *text)
 {
   g_array_append_vals(next_save(dataset)->captions,
-                      &(CaptionSave){graft_caption_copy(before), g_strdup(text)}, 1);
+                      &(GraftCaptionChange){graft_caption_copy(before), g_strdup(text)}, 1);
 }
 
 void

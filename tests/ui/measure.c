@@ -133,7 +133,14 @@ measure_editing(void)
   report_settled("while excluding them, and undoing that");
   act("caption-tools", "captions.add-tags");
   type("tags", "measured");
+
+  const GraftDatasetStore *dataset = settled_draft()->dataset;
+  gint64 began = g_get_monotonic_time();
+
   answer("_Add");
+  AWAIT(dataset->unsaved == 0);
+  printf("%-58s %5.0f ms\n", "Until the tag is saved in their captions",
+         (double) (g_get_monotonic_time() - began) / 1000);
   report_settled("while tagging them");
   press("_View");
   for (int i = 0; i < 20; i++)
