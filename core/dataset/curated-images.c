@@ -2,6 +2,7 @@
 #include "dataset/listing.h"
 
 #include "base/array.h"
+#include "base/file.h"
 
 typedef struct {
   GraftDataset *dataset;
@@ -12,7 +13,7 @@ typedef struct {
 /* An entry that no image of its name has taken. */
 typedef struct {
   const GraftCurationEntry *entry;
-  const char *file;
+  const char *folder;
   char *origin;             /* NULL once another image has taken the entry */
   GraftImageFile *namesake; /* which has its name but other content; or NULL */
 } Orphan;
@@ -24,27 +25,29 @@ orphan_clear(gpointer orphan)
 }
 
 static gboolean
-assign(Matching *matching, GraftImageFile *image, GraftCuration curation, const char *file,
+assign(Matching *matching, GraftImageFile *image, GraftCuration curation, const char *folder,
        GError **error)
 {
   GraftRect crop = curation.crop;
 
   if (crop.left + crop.width > image->size.width || crop.top + crop.height > image->size.height ||
-      (image->video != NULL && curation.trim.first + curation.trim.count > image->video->n_frames))
+      (image->video != NULL &&
+       curation.trim.first + curation.trim.count > image->video->n_frames)) {
+    g_autofree char *file = graft_curation_find(folder);
+
     return graft_refuse(
       error, _("The crop or trim in “%s” does not lie within “%s”. Repair or remove its entry."),
-      file, image->path);
+      file != NULL ? file : folder, image->path);
+  }
   image->curation = curation;
   g_hash_table_add(matching->matched, image);
   return TRUE;
 }
 
 static gboolean
-match_by_name(Matching *matching, const char *file, const GArray *entries, GArray *orphans,
+match_by_name(Matching *matching, const char *folder, const GArray *entries, GArray *orphans,
               GError **error)
 {
-  g_autofree char *folder = g_path_get_dirname(file);
-
   for (guint i = 0; i < entries->len; i++) {
     const GraftCurationEntry *entry = &g_array_index(entries, GraftCurationEntry, i);
     g_autofree char *path = g_build_filename(folder, entry->name, NULL);
@@ -52,13 +55,38 @@ match_by_name(Matching *matching, const char *file, const GArray *entries, GArra
     GraftImageFile *image = g_hash_table_lookup(matching->by_path, key);
 
     if (image != NULL && graft_digest_equal(image->id, entry->id)) {
-      if (!assign(matching, image, entry->curation, file, error))
+      if (!assign(matching, image, entry->curation, folder, error))
         return FALSE;
     } else if (image != NULL || !g_file_test(path, G_FILE_TEST_EXISTS)) {
-      g_array_append_vals(orphans, &(Orphan){entry, file, g_steal_pointer(&path), image}, 1);
+      g_array_append_vals(orphans, &(Orphan){entry, folder, g_steal_pointer(&path), image}, 1);
     }
   }
   return TRUE;
+}
+
+static gboolean
+is_same_folder(const void *a, const void *b)
+{
+  return graft_path_is_same(a, b);
+}
+
+/* Those from the listing's own folders are among @orphans already. */
+static void
+add_strays(const GraftListing *images, const GArray *strays, const GraftDataset *dataset,
+           GArray *orphans)
+{
+  g_autoptr(GHashTable) ids = g_hash_table_new(graft_digest_hash, graft_digest_key_equal);
+
+  GRAFT_FOR_EACH (GraftImageFile, image, dataset->images)
+    g_hash_table_add(ids, &image->id);
+  GRAFT_FOR_ELEMENTS (const GraftStray, stray, strays) {
+    if (!g_hash_table_contains(ids, &stray->entry.id) ||
+        g_ptr_array_find_with_equal_func(images->curated, stray->folder, is_same_folder, NULL))
+      continue;
+
+    char *origin = g_build_filename(stray->folder, stray->entry.name, NULL);
+    g_array_append_vals(orphans, &(Orphan){&stray->entry, stray->folder, origin, NULL}, 1);
+  }
 }
 
 /* If one of two copies is left, it is to be the one that is trained on. */
@@ -93,7 +121,7 @@ match_by_content(Matching *matching, GArray *orphans, GError **error)
 
     if (orphan == NULL)
       continue;
-    if (!assign(matching, image, orphan->entry->curation, orphan->file, error))
+    if (!assign(matching, image, orphan->entry->curation, orphan->folder, error))
       return FALSE;
     image->curation_origin = g_steal_pointer(&orphan->origin);
   }
@@ -127,7 +155,8 @@ set_aside_excluded(GraftDataset *dataset)
 }
 
 gboolean
-graft_listing_apply_curation(const GraftListing *images, GraftDataset *dataset, GError **error)
+graft_listing_apply_curation(const GraftListing *images, const GArray *strays,
+                             GraftDataset *dataset, GError **error)
 {
   g_autoptr(GHashTable) by_path = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
   g_autoptr(GHashTable) matched = g_hash_table_new(NULL, NULL);
@@ -141,16 +170,17 @@ graft_listing_apply_curation(const GraftListing *images, GraftDataset *dataset, 
 
     g_hash_table_insert(by_path, g_utf8_make_valid(image->path, -1), image);
   }
-  for (guint i = 0; i < images->curation_files->len; i++) {
-    const char *file = images->curation_files->pdata[i];
-    GArray *entries = graft_curation_read(file, error);
+  GRAFT_FOR_EACH (const char, folder, images->curated) {
+    GArray *entries = graft_curation_read(folder, error);
 
     if (entries == NULL)
       return FALSE;
     g_ptr_array_add(read, entries);
-    if (!match_by_name(&matching, file, entries, orphans, error))
+    if (!match_by_name(&matching, folder, entries, orphans, error))
       return FALSE;
   }
+  if (strays != NULL)
+    add_strays(images, strays, dataset, orphans);
   if (!match_by_content(&matching, orphans, error))
     return FALSE;
   find_lost_entries(&matching, orphans);

@@ -1,9 +1,12 @@
 #include "dataset/curation.h"
 
+#include "base/array.h"
 #include "base/file.h"
 #include "io/json.h"
 
+#include <errno.h>
 #include <glib/gstdio.h>
+#include <stdlib.h>
 
 #define VERSION 1
 #define MAX_BYTES (64 * GRAFT_MIB)
@@ -84,14 +87,89 @@ graft_curation_parse(const char *text, const char *name, GError **error)
   return g_steal_pointer(&entries);
 }
 
-GArray *
-graft_curation_read(const char *path, GError **error)
+static char *
+folder_file(const char *folder)
+{
+  return g_build_filename(folder, GRAFT_CURATION_FILE, NULL);
+}
+
+/* The same by way of any link to @folder. */
+static char *
+user_file(const char *folder)
+{
+  g_autofree char *real = realpath(folder, NULL);
+
+  return g_build_filename(g_get_user_data_dir(), "graft", "datasets", real != NULL ? real : folder,
+                          GRAFT_CURATION_FILE, NULL);
+}
+
+char *
+graft_curation_find(const char *folder)
+{
+  g_autofree char *users = user_file(folder), *own = folder_file(folder);
+
+  if (g_file_test(users, G_FILE_TEST_EXISTS))
+    return g_steal_pointer(&users);
+  return g_file_test(own, G_FILE_TEST_EXISTS) ? g_steal_pointer(&own) : NULL;
+}
+
+static GArray *
+read_file(const char *path, GError **error)
 {
   if (!g_file_test(path, G_FILE_TEST_EXISTS))
     return new_entries();
 
   g_autofree char *text = graft_file_read_text(path, MAX_BYTES, error);
   return text != NULL ? graft_curation_parse(text, path, error) : NULL;
+}
+
+static char *
+key_of(const GraftCurationEntry *entry)
+{
+  return g_strconcat(graft_digest_hex(entry->id).text, entry->name, NULL);
+}
+
+static GHashTable *
+index_entries(const GArray *entries)
+{
+  GHashTable *by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+  GRAFT_FOR_ELEMENTS (GraftCurationEntry, entry, entries)
+    g_hash_table_insert(by_key, key_of(entry), entry);
+  return by_key;
+}
+
+static void
+add_entry(GArray *entries, const GraftCurationEntry *like, GraftCuration curation)
+{
+  g_array_append_vals(entries, &(GraftCurationEntry){like->id, g_strdup(like->name), curation}, 1);
+}
+
+/* Adds those of @more whose keys are not in @dropped. */
+static void
+add_entries(GArray *entries, const GArray *more, GHashTable *dropped)
+{
+  GRAFT_FOR_ELEMENTS (const GraftCurationEntry, entry, more) {
+    g_autofree char *key = key_of(entry);
+
+    if (!g_hash_table_contains(dropped, key))
+      add_entry(entries, entry, entry->curation);
+  }
+}
+
+GArray *
+graft_curation_read(const char *folder, GError **error)
+{
+  g_autofree char *users = user_file(folder), *own = folder_file(folder);
+  g_autoptr(GArray) entries = read_file(users, error);
+  g_autoptr(GArray) more = entries != NULL ? read_file(own, error) : NULL;
+
+  if (more == NULL)
+    return NULL;
+
+  g_autoptr(GHashTable) overruled = index_entries(entries);
+  add_entries(entries, more, overruled);
+  return g_steal_pointer(&entries);
 }
 
 static json_t *
@@ -158,26 +236,19 @@ update_free(gpointer data)
   g_free(update);
 }
 
-static char *
-key_of(const GraftCurationEntry *entry)
-{
-  return g_strconcat(graft_digest_hex(entry->id).text, entry->name, NULL);
-}
-
 /* Drops the entry of the image at @path, and with @is_kept adds a new one. */
 static void
 plan_update(GHashTable *updates, const GraftCurationChange *change, const char *path,
             gboolean is_kept)
 {
   g_autofree char *folder = g_path_get_dirname(path), *name = g_path_get_basename(path);
-  g_autofree char *file = g_build_filename(folder, GRAFT_CURATION_FILE, NULL);
   GraftCurationEntry entry = {change->id, g_utf8_make_valid(name, -1), change->curation};
-  Update *update = g_hash_table_lookup(updates, file);
+  Update *update = g_hash_table_lookup(updates, folder);
 
   if (update == NULL) {
     update = g_new(Update, 1);
     *update = (Update){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL), new_entries()};
-    g_hash_table_insert(updates, g_steal_pointer(&file), update);
+    g_hash_table_insert(updates, g_steal_pointer(&folder), update);
   }
   g_hash_table_add(update->dropped, key_of(&entry));
   if (is_kept)
@@ -193,29 +264,70 @@ compare_names(const void *a, const void *b)
 }
 
 static gboolean
-apply_update(const char *path, Update *update, GError **error)
+write_file(const char *path, GArray *entries, GError **error)
 {
-  g_autoptr(GArray) before = graft_curation_read(path, error);
-  GArray *entries = update->added;
-
-  if (before == NULL)
-    return FALSE;
-  for (guint i = 0; i < before->len; i++) {
-    GraftCurationEntry *entry = &g_array_index(before, GraftCurationEntry, i);
-    g_autofree char *key = key_of(entry);
-
-    if (!g_hash_table_contains(update->dropped, key)) {
-      g_array_append_vals(entries, entry, 1);
-      entry->name = NULL;
-    }
-  }
   if (entries->len == 0)
-    return before->len == 0 || g_unlink(path) == 0 || graft_fail_writing(path, error);
+    return !g_file_test(path, G_FILE_TEST_EXISTS) || g_unlink(path) == 0 ||
+           graft_fail_writing(path, error);
   g_array_sort(entries, compare_names);
 
   g_autofree char *text = graft_curation_format(entries);
   return graft_json_check_size(text, strlen(text), GRAFT_MAX_JSON_VALUES, path, error) &&
          graft_file_write(path, text, strlen(text), error);
+}
+
+/* What turns @before into @after. A plain entry overrules one that is gone. */
+static GArray *
+list_differences(const GArray *before, const GArray *after)
+{
+  g_autoptr(GHashTable) unseen = index_entries(before);
+  GArray *differences = new_entries();
+  GHashTableIter iter;
+
+  GRAFT_FOR_ELEMENTS (const GraftCurationEntry, entry, after) {
+    g_autofree char *key = key_of(entry);
+    const GraftCurationEntry *old = g_hash_table_lookup(unseen, key);
+
+    if (old == NULL || !graft_curation_equal(old->curation, entry->curation))
+      add_entry(differences, entry, entry->curation);
+    g_hash_table_remove(unseen, key);
+  }
+  g_hash_table_iter_init(&iter, unseen);
+  for (gpointer gone; g_hash_table_iter_next(&iter, NULL, &gone);)
+    add_entry(differences, gone, (GraftCuration){0});
+  return differences;
+}
+
+/* Once a folder can be written to, it gets the entries of the user's file too. */
+static gboolean
+write_entries(const char *folder, GArray *entries, GError **error)
+{
+  g_autofree char *users = user_file(folder), *own = folder_file(folder);
+
+  if (g_access(folder, W_OK) == 0 || (errno != EACCES && errno != EROFS && errno != EPERM)) {
+    g_autoptr(GArray) none = new_entries();
+    return write_file(own, entries, error) && write_file(users, none, error);
+  }
+
+  g_autoptr(GArray) fixed = read_file(own, error);
+  if (fixed == NULL)
+    return FALSE;
+
+  g_autoptr(GArray) differences = list_differences(fixed, entries);
+  g_autofree char *place = g_path_get_dirname(users);
+  g_mkdir_with_parents(place, 0700);
+  return write_file(users, differences, error);
+}
+
+static gboolean
+apply_update(const char *folder, Update *update, GError **error)
+{
+  g_autoptr(GArray) before = graft_curation_read(folder, error);
+
+  if (before == NULL)
+    return FALSE;
+  add_entries(update->added, before, update->dropped);
+  return write_entries(folder, update->added, error);
 }
 
 /* An entry that moves is written to its new folder before it leaves the old one. */
@@ -226,7 +338,7 @@ graft_curation_save(const GArray *changes, GError **error)
     g_autoptr(GHashTable) updates =
       g_hash_table_new_full(g_str_hash, g_str_equal, g_free, update_free);
     GHashTableIter iter;
-    gpointer path, update;
+    gpointer folder, update;
 
     for (guint i = 0; i < changes->len; i++) {
       const GraftCurationChange *change = &g_array_index(changes, GraftCurationChange, i);
@@ -238,8 +350,8 @@ graft_curation_save(const GArray *changes, GError **error)
         plan_update(updates, change, change->origin, FALSE);
     }
     g_hash_table_iter_init(&iter, updates);
-    while (g_hash_table_iter_next(&iter, &path, &update))
-      if (!apply_update(path, update, error))
+    while (g_hash_table_iter_next(&iter, &folder, &update))
+      if (!apply_update(folder, update, error))
         return FALSE;
   }
   return TRUE;

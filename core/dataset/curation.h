@@ -1,5 +1,6 @@
 /* What the user has decided about images: which are excluded, and how they are cropped and trimmed.
- * A folder keeps that in one file beside them, by their content. See docs/formats.md. */
+ * A folder keeps that in one file beside them, by their content. What cannot be written there goes
+ * to a file of the user's own, whose entries come first. See docs/formats.md. */
 #pragma once
 
 #include "base/digest.h"
@@ -33,10 +34,23 @@ typedef struct {
   GraftCuration curation;
 } GraftCurationEntry;
 
-/* Both give an array of GraftCurationEntry. A file that does not exist has none. */
+/* The file that has the last word on the images in @folder; or NULL if there is none. */
+char *graft_curation_find(const char *folder);
+
+/* Both give an array of GraftCurationEntry. A folder without a file has none. */
 GArray *graft_curation_parse(const char *text, const char *name, GError **error);
-GArray *graft_curation_read(const char *path, GError **error);
+GArray *graft_curation_read(const char *folder, GError **error);
 char *graft_curation_format(const GArray *entries);
+
+/* An entry whose image has left its folder, perhaps for another concept. */
+typedef struct {
+  GraftCurationEntry entry;
+  char *folder;
+} GraftStray;
+
+/* strays.c: those in and just within a run's @folders, of which any may be NULL. Finding them once
+ * spares each concept a search through all others. */
+GArray *graft_strays_find(const GPtrArray *folders);
 
 typedef struct {
   GraftDigest id;

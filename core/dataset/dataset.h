@@ -99,6 +99,7 @@ typedef struct {
   const char *encoding;  /* as for graft_text_decode(), and interned */
   /* An earlier scan for the same spec, whose unchanged files need not be decoded again; or NULL. */
   const GraftDataset *earlier;
+  const GArray *strays; /* graft_strays_find() of @others; or NULL */
 } GraftFolders;
 
 /* A kind of dataset other than a plain folder of images and videos. Its items are clips of a fixed
@@ -137,9 +138,8 @@ const GraftDatasetFormat *graft_dataset_format_find(GraftVideoSpec spec, const c
  * later. */
 GraftDataset *graft_dataset_scan(GraftFolders folders, const GraftProgress *progress,
                                  GError **error);
-/* Only the search, which is quick: the paths that a scan would try to decode. */
-GPtrArray *graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error);
-/* Those images with their captions, but not opened. A caption that cannot be read is NULL. */
+/* Only the search, which is quick: the images that a scan would try to decode, with their captions.
+ * A caption that cannot be read is NULL. */
 GraftDataset *graft_dataset_preview(GraftFolders folders, const GraftProgress *progress,
                                     GError **error);
 /* As quick: the images that a scan would keep if none is damaged, each as often as its folder

@@ -183,8 +183,6 @@ add_file(Search *search, const char *path, const char *name, FolderInfo info)
     graft_dataset_skip(search->dataset, path,
                        _("It is a video, which only a video model learns from"), FALSE)
       ->is_video = TRUE;
-  else if (g_str_equal(name, GRAFT_CURATION_FILE))
-    g_ptr_array_add(search->listing->curation_files, g_strdup(path));
   else if (graft_is_table_name(name))
     g_ptr_array_add(search->listing->tables, g_strdup(path));
   else if (graft_is_sidecar_name(name))
@@ -201,6 +199,15 @@ is_excluded(const Search *search, const char *folder)
 {
   g_autofree char *identity = identify(folder);
   return g_hash_table_contains(search->excluded, identity);
+}
+
+static void
+note_curation(const Search *search, const char *folder)
+{
+  g_autofree char *file = search->is_main ? graft_curation_find(folder) : NULL;
+
+  if (file != NULL)
+    g_ptr_array_add(search->listing->curated, g_strdup(folder));
 }
 
 static gboolean
@@ -227,6 +234,7 @@ search_folder(Search *search, const char *folder, FolderInfo info, GError **erro
     return TRUE;
   }
 
+  note_curation(search, folder);
   for (guint i = 0; i < names->len; i++) {
     const char *name = names->pdata[i];
     g_autofree char *path = g_build_filename(folder, name, NULL);
@@ -242,6 +250,8 @@ search_folder(Search *search, const char *folder, FolderInfo info, GError **erro
 
     if (is_hidden(name))
       skip(search, path, _("It is hidden"));
+    else if (g_str_equal(name, GRAFT_CURATION_FILE))
+      continue;
     else if (!g_file_test(path, G_FILE_TEST_IS_DIR))
       add_file(search, path, name, info);
     else if (is_run_folder(path, name, names))
@@ -283,7 +293,7 @@ exclude_outside(Search *search, GraftFolders folders, const char *folder)
 
 /* People sort images into subfolders, such as kohya's "img/10_name", and make concepts of those. */
 static void
-add_curation_above(GraftListing *listing, const char *folder, GraftDataset *dataset)
+add_curation_above(const Search *search, const char *folder)
 {
   g_autoptr(GFile) parent = g_file_new_for_path(folder);
 
@@ -292,11 +302,8 @@ add_curation_above(GraftListing *listing, const char *folder, GraftDataset *data
 
     if ((parent = g_file_get_parent(child)) == NULL)
       break;
-    if (graft_path_exists(g_file_peek_path(parent), GRAFT_CURATION_FILE))
-      g_ptr_array_add(listing->curation_files,
-                      g_build_filename(g_file_peek_path(parent), GRAFT_CURATION_FILE, NULL));
+    note_curation(search, g_file_peek_path(parent));
   }
-  dataset->is_curated = listing->curation_files->len > 0;
 }
 
 GraftListing *
@@ -339,7 +346,8 @@ graft_listing_new(GraftFolders folders, const char *other, GraftDataset *dataset
   if (is_main) {
     if (!graft_listing_apply_tables(listing, folders, dataset, error))
       return NULL;
-    add_curation_above(listing, absolute, dataset);
+    add_curation_above(&search, absolute);
+    dataset->is_curated = listing->curated->len > 0;
     graft_listing_drop_named_auxiliary(listing, folders, dataset);
     graft_listing_drop_auxiliary_folders(listing, folder, dataset);
   }
@@ -354,7 +362,7 @@ graft_listing_free(GraftListing *listing)
   g_ptr_array_unref(listing->texts);
   g_ptr_array_unref(listing->tables);
   g_ptr_array_unref(listing->undecoded_above);
-  g_ptr_array_unref(listing->curation_files);
+  g_ptr_array_unref(listing->curated);
   g_free(listing);
 }
 

@@ -24,7 +24,7 @@ typedef struct {
   GPtrArray *texts;           /* the paths of files that may hold an image's caption */
   GPtrArray *tables;          /* those of the tables in the folder */
   GPtrArray *undecoded_above; /* those of the tables above it whose encoding is not known */
-  GPtrArray *curation_files;  /* those of each GRAFT_CURATION_FILE, also just above it */
+  GPtrArray *curated; /* those of the folders with exclusions or crops, also just above it */
 } GraftListing;
 
 /* Lists the images to train on, and adds the folder's other files to @dataset's skipped ones. Given
@@ -72,5 +72,5 @@ void graft_listing_add_masks(GraftListing *images, GraftListing *masks, const ch
 
 /* curated-images.c: gives the images that @dataset has by now their curation, and sets aside those
  * that are excluded. */
-gboolean graft_listing_apply_curation(const GraftListing *images, GraftDataset *dataset,
-                                      GError **error);
+gboolean graft_listing_apply_curation(const GraftListing *images, const GArray *strays,
+                                      GraftDataset *dataset, GError **error);

@@ -31,6 +31,7 @@ core_sources += files(
   'robot/tables.c',
   'scan.c',
   'sidecars.c',
+  'strays.c',
   'tables.c',
   'video-clip.c',
 )

@@ -269,24 +269,9 @@ graft_dataset_scan(GraftFolders folders, const GraftProgress *progress, GError *
     return NULL;
   report_unused_labels(images, dataset);
   return inspect_all(dataset, images->images, folders, progress, error) &&
-             graft_listing_apply_curation(images, dataset, error)
+             graft_listing_apply_curation(images, folders.strays, dataset, error)
            ? g_steal_pointer(&dataset)
            : NULL;
-}
-
-GPtrArray *
-graft_dataset_list(GraftFolders folders, const GraftProgress *progress, GError **error)
-{
-  if (graft_dataset_format_find(folders.spec, folders.images) != NULL)
-    return g_ptr_array_new();
-
-  g_autoptr(GraftDataset) dataset = dataset_new(NULL);
-  g_autoptr(GraftListing) images = graft_listing_new(folders, NULL, dataset, progress, error);
-  GPtrArray *paths = images != NULL ? g_ptr_array_new_with_free_func(g_free) : NULL;
-
-  for (guint i = 0; images != NULL && i < images->images->len; i++)
-    g_ptr_array_add(paths, g_strdup(((GraftListedFile *) images->images->pdata[i])->image->path));
-  return paths;
 }
 
 GraftDataset *

@@ -125,31 +125,6 @@ graft_scans_equal(const GPtrArray *a, const GPtrArray *b)
   return a->len == b->len;
 }
 
-/* Whether a scan of @scan would find the same beside @others as beside its own. */
-static gboolean
-is_unaffected(const GraftFolderScan *scan, const GPtrArray *others, GCancellable *cancellable)
-{
-  const char *searched[] = {scan->folders.images, scan->folders.references, scan->folders.masks};
-  GraftProgress progress = {.cancellable = cancellable};
-
-  for (gsize i = 0; !paths_equal(scan->folders.others, others) && i < G_N_ELEMENTS(searched); i++) {
-    if (searched[i] == NULL)
-      continue;
-
-    g_autoptr(GPtrArray) before = graft_dataset_list(
-      (GraftFolders){searched[i], .others = scan->folders.others,
-                     .is_flat = i == 0 && scan->folders.is_flat, .spec = scan->folders.spec},
-      &progress, NULL);
-    g_autoptr(GPtrArray) after = graft_dataset_list(
-      (GraftFolders){searched[i], .others = others, .is_flat = i == 0 && scan->folders.is_flat,
-                     .spec = scan->folders.spec},
-      &progress, NULL);
-    if (!paths_equal(before, after))
-      return FALSE;
-  }
-  return TRUE;
-}
-
 static void
 count_image(gpointer done, GraftPhase phase, gint64 count, gint64 total, const char *detail)
 {
@@ -159,7 +134,8 @@ count_image(gpointer done, GraftPhase phase, gint64 count, gint64 total, const c
 
 /* Regularisation images that are not there are generated, so their folder has no problems. */
 static void
-scan_folder(GraftFolderScan *scan, const GraftFolderScan *earlier, const GraftProgress *progress)
+scan_folder(GraftFolderScan *scan, const GraftFolderScan *earlier, const GArray *strays,
+            const GraftProgress *progress)
 {
   const GraftModality *modality = graft_modality_of_spec(scan->folders.spec);
   g_autoptr(GError) error = NULL;
@@ -175,6 +151,7 @@ scan_folder(GraftFolderScan *scan, const GraftFolderScan *earlier, const GraftPr
 
   GraftFolders folders = scan->folders;
   folders.earlier = earlier != NULL ? earlier->dataset : NULL;
+  folders.strays = strays;
   scan->dataset = graft_dataset_scan(folders, progress, &error);
   if (scan->dataset == NULL && g_str_equal(scan->key, "images") &&
       g_strcmp0(graft_error_get_option(error), "masks") == 0)
@@ -207,6 +184,7 @@ graft_scans_run(const GPtrArray *wanted, const GPtrArray *known, gboolean is_sta
                 GCancellable *cancellable)
 {
   GPtrArray *scans = g_ptr_array_new_with_free_func(folder_scan_unref);
+  g_autoptr(GArray) strays = NULL;
 
   for (guint i = 0; i < wanted->len && !g_cancellable_is_cancelled(cancellable); i++) {
     const GraftFolderScan *like = wanted->pdata[i];
@@ -215,13 +193,15 @@ graft_scans_run(const GPtrArray *wanted, const GPtrArray *known, gboolean is_sta
       add_folder_scan(scans, like->key, like->folders, like->is_regularisation);
 
     if (!is_stale && old != NULL && old->dataset != NULL && old->problem == NULL &&
-        is_unaffected(old, like->folders.others, cancellable)) {
+        (old->dataset->format != NULL || paths_equal(old->folders.others, like->folders.others))) {
       scan->owner = g_atomic_rc_box_acquire(old->owner != NULL ? old->owner : old);
       scan->dataset = old->dataset;
       scan->preview = old->preview;
       g_atomic_int_add(done, (int) graft_dataset_count_all(scan->dataset));
     } else {
-      scan_folder(scan, old, &(GraftProgress){cancellable, count_image, .data = done});
+      if (strays == NULL)
+        strays = graft_strays_find(like->folders.others);
+      scan_folder(scan, old, strays, &(GraftProgress){cancellable, count_image, .data = done});
     }
   }
   return scans;

@@ -58,6 +58,32 @@ def test_a_file_of_version_1_survives_moves_and_renames():
     assert crops("moved/img/10_sks dog") == {"y.png": [2, 1, 8, 6]}
 
 
+def test_the_users_file_of_version_1_comes_before_the_folders():
+    shutil.copytree(ROOT / "tests/fixtures/curation-v1", "set")
+    users = Path("data/graft/datasets", *Path("set").resolve().parts[1:])
+    users.mkdir(parents=True)
+    shutil.copy("set/graft-dataset.json", users)
+    Path("link").symlink_to("set")
+    listed = json.loads(Path("set/graft-dataset.json").read_text())
+    for entry in listed["images"]:
+        entry |= {"excluded": False, "crop": [0, 0, 4, 4]}
+    Path("set/graft-dataset.json").write_text(json.dumps(listed))
+    assert crops("set") == crops("link") == {"cropped.png": [2, 1, 8, 6], "plain.png": None}
+
+
+def test_images_that_move_to_another_concept_keep_their_entries():
+    shutil.copytree(ROOT / "tests/fixtures/curation-v1", "one")
+    Path("two").mkdir()
+    for name in "cropped.png", "excluded.png":
+        Path("one", name).rename(Path("two", name))
+    for concept in "one", "one | enabled=off":
+        found = report("dataset", images="two", concept=concept)["images"]
+        moved = {name_of(x): x["crop"] for x in found if name_of(x) != "plain.png"}
+        assert moved == {"cropped.png": [2, 1, 8, 6]}
+    Path("one/graft-dataset.json").write_text("damaged")
+    assert len(report("dataset", images="two", concept="one | enabled=off")["images"]) == 2
+
+
 def test_a_run_names_an_excluded_image_that_was_saved_again():
     Path("set").mkdir()
     for seed, name in enumerate(["set/a.png", "set/b.png"]):

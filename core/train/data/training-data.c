@@ -71,19 +71,29 @@ graft_training_data_assemble(GraftTrainingData *self, const GraftOptions *option
   return self->regularisation == NULL || add_generated(self->regularisation, options, error);
 }
 
+typedef struct {
+  const GraftProgress *progress;
+  GArray **strays; /* found for the first folder, and the same for all */
+} Scanning;
+
 /* The scripts of diffusers make the folder of class images, so their commands name one that does
  * not exist. */
 static gboolean
-scan_folder(const GraftDatasetFolder *folder, gconstpointer progress, GraftDataset **dataset,
+scan_folder(const GraftDatasetFolder *folder, gconstpointer data, GraftDataset **dataset,
             GError **error)
 {
+  const Scanning *scanning = data;
+  GraftFolders folders = folder->folders;
   gboolean is_class_images = g_str_equal(folder->key, "class-images");
 
   if (is_class_images && !g_file_test(folder->folders.images, G_FILE_TEST_EXISTS))
     return TRUE;
   if (is_class_images && !graft_check_image_folder(folder->folders.images, "class-images", error))
     return FALSE;
-  *dataset = graft_dataset_scan(folder->folders, progress, error);
+  if (*scanning->strays == NULL)
+    *scanning->strays = graft_strays_find(folders.others);
+  folders.strays = *scanning->strays;
+  *dataset = graft_dataset_scan(folders, scanning->progress, error);
   return *dataset != NULL;
 }
 
@@ -92,6 +102,7 @@ graft_training_data_scan(GraftTrainingData *self, const GraftOptions *options,
                          const GraftProgress *progress, GError **error)
 {
   g_autoptr(GPtrArray) concepts = graft_list_concepts(options);
+  g_autoptr(GArray) strays = NULL;
 
   if (options->text_encoding != NULL && !graft_encoding_exists(options->text_encoding))
     return graft_refuse_option(
@@ -105,7 +116,9 @@ graft_training_data_scan(GraftTrainingData *self, const GraftOptions *options,
       return FALSE;
   }
   return graft_training_data_assemble(
-    self, options, (GraftDatasetProvider){scan_folder, progress, .keeps_ownership = FALSE}, error);
+    self, options,
+    (GraftDatasetProvider){scan_folder, &(Scanning){progress, &strays}, .keeps_ownership = FALSE},
+    error);
 }
 
 static gboolean
