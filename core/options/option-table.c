@@ -12,7 +12,7 @@ static const char *const caption_lines[] = {"whole", "variants", "first", NULL};
 static const char *const devices[] = {"auto", "cpu", "all-cards", "cuda", NULL};
 static const char *const precisions[] = {"auto", "fp32", "bf16", "fp16", NULL};
 static const char *const storages[] = {"as-stored", "int8", "fp8", "nf4", NULL};
-static const char *const goals[] = {"general", "character", "style", "product", NULL};
+static const char *const goals[] = {"general", "character", "style", "product", "subject", NULL};
 
 static const char *const predictions[] = {"auto", "noise", "velocity", NULL};
 static const char *const timesteps[] = {"auto", "uniform", "logit-normal", "mode", NULL};

@@ -23,6 +23,11 @@ static const struct {
                              "the lighting and the camera angle. Do not describe the #'s colour, "
                              "shape, material, design or brand, or any text on it.",
                              "product"},
+  [GRAFT_CAPTION_SUBJECT] =
+    {"Describe where the # is, its pose or position, anything that it is doing, the background, "
+     "the lighting and the camera angle. Do not describe the #'s colour, shape, markings, fur, "
+     "breed or material, and give no name.",
+     "subject"},
 };
 
 static char *
@@ -59,7 +64,7 @@ instruct(const GraftCaptionSettings *settings, gboolean is_clip)
 static gboolean
 is_about_a_subject(const GraftCaptionSettings *settings)
 {
-  return settings->goal == GRAFT_CAPTION_CHARACTER || settings->goal == GRAFT_CAPTION_PRODUCT;
+  return settings->goal != GRAFT_CAPTION_GENERAL && settings->goal != GRAFT_CAPTION_STYLE;
 }
 
 /* SmolVLM is too small to leave out what it is told to. So its answer is begun for it, past the

@@ -9,6 +9,7 @@ typedef enum {
   GRAFT_CAPTION_CHARACTER,
   GRAFT_CAPTION_STYLE,
   GRAFT_CAPTION_PRODUCT,
+  GRAFT_CAPTION_SUBJECT, /* an object or an animal, where nobody has said which */
   GRAFT_N_CAPTION_GOALS,
 } GraftCaptionGoal;
 

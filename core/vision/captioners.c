@@ -12,6 +12,8 @@ const GraftCaptionGoalInfo graft_caption_goals[GRAFT_N_CAPTION_GOALS] = {
   {"character", N_("Character"), N_("Captions leave out what the person or animal looks like.")},
   {"style", N_("Style"), N_("Captions say what is shown, and leave out how.")},
   {"product", N_("Product"), N_("Captions leave out what the object looks like.")},
+  {"subject", N_("Object or animal"),
+   N_("Captions leave out what the object or animal looks like.")},
 };
 
 enum { QWEN_4B, QWEN_2B, SMOLVLM, TAGGER };

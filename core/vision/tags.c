@@ -87,13 +87,16 @@ describes_class(const char *tag, const char *class_word)
 static gboolean
 is_wanted(const GraftTag *tag, float probability, const GraftCaptionSettings *settings)
 {
-  const char *pattern = left_out[settings->goal], *word = settings->class_word;
+  gboolean is_either = settings->goal == GRAFT_CAPTION_SUBJECT; /* so both lose their tags */
+  GraftCaptionGoal goal = is_either ? GRAFT_CAPTION_CHARACTER : settings->goal;
+  const char *pattern = left_out[goal], *word = settings->class_word;
 
   if (!(probability >= settings->threshold) || g_strcmp0(tag->name, word) == 0)
     return FALSE;
   if (tag->category == CHARACTER)
-    return settings->goal != GRAFT_CAPTION_CHARACTER && probability >= LEAST_FOR_NAMES;
-  if (settings->goal == GRAFT_CAPTION_PRODUCT && word != NULL && describes_class(tag->name, word))
+    return goal != GRAFT_CAPTION_CHARACTER && probability >= LEAST_FOR_NAMES;
+  if ((is_either || goal == GRAFT_CAPTION_PRODUCT) && word != NULL &&
+      describes_class(tag->name, word))
     return FALSE;
   return tag->category == GENERAL &&
          (pattern == NULL || !g_regex_match_simple(pattern, tag->name, 0, 0));

@@ -126,6 +126,10 @@ def test_an_interruption_keeps_what_is_finished(tiny):
         ({"goal": "character"}, ["blue hair", "long hair", "hatsune miku"]),
         ({"goal": "style"}, ["watercolor (medium)"]),
         ({"goal": "product", "class_word": "backpack"}, ["red backpack"]),
+        (
+            {"goal": "subject", "class_word": "backpack"},
+            ["blue hair", "long hair", "hatsune miku", "red backpack"],
+        ),
     ],
     ids=str,
 )

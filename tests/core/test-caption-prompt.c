@@ -30,6 +30,18 @@ TEST(the_class_word_starts_a_caption)
         FALSE, "An owl sits. It is dark.");
 }
 
+TEST(an_animal_is_not_taken_for_a_product)
+{
+  GraftCaptionSettings settings = {.goal = GRAFT_CAPTION_SUBJECT};
+  GraftCaptionPrompt prompt = graft_caption_prompt_new(GRAFT_VLM_QWEN3, &settings, FALSE);
+
+  g_assert_true(
+    g_regex_match_simple("pose.*Do not describe.*fur, breed", prompt.instruction, 0, 0));
+  g_assert_false(g_regex_match_simple("product|brand|held", prompt.instruction, 0, 0));
+  g_assert_nonnull(graft_caption_prompt_warning(GRAFT_VLM_SMOLVLM, &settings));
+  graft_caption_prompt_clear(&prompt);
+}
+
 TEST(a_style_loses_its_medium)
 {
   const char *text = " an old oil painting of a ship with a picture of a cat.";

@@ -88,7 +88,7 @@ static GraftCaptionGoal
 goal_of(const GraftDraft *draft)
 {
   return g_strcmp0(draft->goal, "person") == 0   ? GRAFT_CAPTION_CHARACTER
-         : g_strcmp0(draft->goal, "object") == 0 ? GRAFT_CAPTION_PRODUCT
+         : g_strcmp0(draft->goal, "object") == 0 ? GRAFT_CAPTION_SUBJECT
          : g_strcmp0(draft->goal, "style") == 0  ? GRAFT_CAPTION_STYLE
                                                  : GRAFT_CAPTION_GENERAL;
 }
