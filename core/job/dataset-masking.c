@@ -96,6 +96,25 @@ list_peers(const GraftDatasetStore *dataset)
   return peers;
 }
 
+const char *
+graft_dataset_item_why_no_mask(const GraftDatasetItem *item)
+{
+  if (graft_dataset_item_takes_mask(item))
+    return NULL;
+  if (item->is_regularisation)
+    return _("Regularisation images have no masks.");
+  if (item->mask_file != NULL)
+    return _("Only a mask that is a PNG file can be edited.");
+  return _("Another image has the same name, and would share its mask. Rename one of them.");
+}
+
+static const char *
+find_obstacle(const GraftDatasetItem *item)
+{
+  return item->video != NULL ? _("Videos are not masked automatically")
+                             : graft_dataset_item_why_no_mask(item);
+}
+
 void
 graft_dataset_mask(GraftDatasetStore *dataset, const GPtrArray *items, gboolean overwrites,
                    const GraftOptions *options)
@@ -105,15 +124,22 @@ graft_dataset_mask(GraftDatasetStore *dataset, const GPtrArray *items, gboolean 
     masking_free,      .computes = TRUE};
   Masking masking = {list_peers(dataset), g_array_new(FALSE, FALSE, sizeof(int))};
   g_autoptr(GPtrArray) wanted = g_ptr_array_new();
+  g_autoptr(GPtrArray) refused = g_ptr_array_new();
 
   GRAFT_FOR_EACH (GraftDatasetItem, item, items) {
-    if (graft_dataset_item_is_included(item) && graft_dataset_item_takes_mask(item) &&
-        item->video == NULL && (overwrites || item->mask == NULL)) {
+    if (!graft_dataset_item_is_included(item) || item->is_regularisation ||
+        (item->mask != NULL && !overwrites))
+      continue;
+    if (find_obstacle(item) != NULL) {
+      g_ptr_array_add(refused, item);
+    } else {
       g_ptr_array_add(wanted, item);
       g_array_append_val(masking.serials, item->mask_serial);
     }
   }
   graft_dataset_work_start(dataset, &kind, wanted, options, g_memdup2(&masking, sizeof masking));
+  GRAFT_FOR_EACH (const GraftDatasetItem, item, refused)
+    graft_dataset_work_skip(dataset->work, item->path, find_obstacle(item));
 }
 
 static gboolean

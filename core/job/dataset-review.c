@@ -33,9 +33,9 @@ post_reviews(GraftDatasetWork *work, const GraftReview *reviews)
   }
 }
 
-/* Most of the check needs no model, so it goes on without one. */
+/* Most of the review needs no model, so it goes on without one. */
 static gboolean
-run_check(GraftDatasetWork *work, GError **error)
+run_review(GraftDatasetWork *work, GError **error)
 {
   g_autofree GraftReview *reviews = g_new0(GraftReview, work->files->len);
   g_autoptr(GHashTable) numbers = g_hash_table_new(g_str_hash, g_str_equal);
@@ -77,20 +77,19 @@ apply_quality(GraftDatasetWork *work, guint index, gpointer result)
 }
 
 static char *
-summarise_check(guint count)
+summarise_review(guint count)
 {
-  return count > 0 ? g_strdup_printf(ngettext("The check has flagged %u image.",
-                                              "The check has flagged %u images.", count),
+  return count > 0 ? g_strdup_printf(ngettext("The review has flagged %u image.",
+                                              "The review has flagged %u images.", count),
                                      count)
-                   : g_strdup(_("The check has flagged no image."));
+                   : g_strdup(_("The review has flagged no image."));
 }
 
 void
-graft_dataset_check_quality(GraftDatasetStore *dataset, gboolean embeds,
-                            const GraftOptions *options)
+graft_dataset_review(GraftDatasetStore *dataset, gboolean embeds, const GraftOptions *options)
 {
-  static const GraftDatasetWorkKind kind = {summarise_check, run_check, apply_quality, quality_free,
-                                            .computes = TRUE};
+  static const GraftDatasetWorkKind kind = {summarise_review, run_review, apply_quality,
+                                            quality_free, .computes = TRUE};
   g_autoptr(GPtrArray) items = g_ptr_array_new();
 
   for (guint i = 0; i < graft_dataset_store_count(dataset); i++)

@@ -29,11 +29,11 @@ typedef enum {
 /* Of all images in a group but the best. */
 #define GRAFT_WARNING_SURPLUS (GRAFT_WARNING_DUPLICATE | GRAFT_WARNING_NEAR_DUPLICATE)
 
-/* What the last quality check has found of an image. */
+/* What the last review has found of an image. */
 typedef struct {
   guint64 group; /* of near-duplicates; or 0 */
   gboolean is_best;
-  float sharpness;         /* 0 if it has not been checked */
+  float sharpness;         /* 0 if it has not been reviewed */
   char *blurred, *outlier; /* each says why it is; or NULL */
 } GraftQuality;
 

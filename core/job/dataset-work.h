@@ -67,11 +67,13 @@ void graft_dataset_caption(GraftDatasetStore *dataset, const GPtrArray *items, g
 void graft_dataset_caption_with_command(GraftDatasetStore *dataset, const GPtrArray *items,
                                         gboolean overwrites, GStrv command);
 
-/* dataset-masking.c and dataset-review.c: each downloads DINOv2 if it needs that, which a check
+/* dataset-masking.c and dataset-review.c: each downloads DINOv2 if it needs that, which a review
  * does only if it @embeds.
  */
 void graft_dataset_mask(GraftDatasetStore *dataset, const GPtrArray *items, gboolean overwrites,
                         const GraftOptions *options);
-void graft_dataset_check_quality(GraftDatasetStore *dataset, gboolean embeds,
-                                 const GraftOptions *options);
+void graft_dataset_review(GraftDatasetStore *dataset, gboolean embeds, const GraftOptions *options);
 void graft_dataset_download_embedder(GraftDatasetStore *dataset, const GraftOptions *options);
+
+/* For a usable item, while mask files are in use. NULL if it takes a mask. */
+const char *graft_dataset_item_why_no_mask(const GraftDatasetItem *item);

@@ -47,9 +47,11 @@ graft_review_dataset(const GraftOptions *options, const GraftChannel *channel, G
   if (dataset == NULL)
     return NULL;
   GRAFT_FOR_EACH (const GraftSkipped, skipped, dataset->skipped)
-    if (skipped->damaged)
+    if (skipped->damaged || skipped->is_video)
       graft_channel_send(
-        channel, (GraftEvent){GRAFT_EVENT_SKIPPED, .path = skipped->path, .text = skipped->reason});
+        channel,
+        (GraftEvent){GRAFT_EVENT_SKIPPED, .path = skipped->path,
+                     .text = skipped->is_video ? _("Videos are not reviewed") : skipped->reason});
   if (dataset->images->len == 0 || dataset->format != NULL)
     return graft_refuse_null(error, _("“%s” has no images to review. Check --images."),
                              options->images);

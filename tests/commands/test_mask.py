@@ -100,6 +100,13 @@ def test_offline_the_missing_model_is_named(no_hub):
     assert report("review", images="photos", scorer="none")["images"] == 1
 
 
+def test_a_review_names_the_videos_that_it_passes_over():
+    save_houses(["a.png"])
+    write({"photos/clip.mp4": "never opened"})
+    [skipped] = report("review", images="photos", scorer="none")["skipped"]
+    assert (names([skipped]), skipped["reason"]) == (["clip.mp4"], "Videos are not reviewed")
+
+
 def flags(**options):
     flagged = report("review", images="photos", **options)["flagged"]
     return {(Path(each["path"]).name, each["flag"]): each["reason"] for each in flagged}

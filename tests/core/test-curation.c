@@ -5,7 +5,10 @@
 #include "job/dataset-work.h"
 
 #include <glib/gstdio.h>
+#include <linux/capability.h>
 #include <math.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static GraftRect
 random_rect(GraftSize image)
@@ -265,6 +268,110 @@ TEST(an_entry_follows_its_image_when_it_is_edited)
   g_assert_false(is_excluded(dataset, 0) || g_file_test(file, G_FILE_TEST_EXISTS));
 }
 
+static void
+set_mode(const char *name, int mode)
+{
+  g_autofree char *path = test_path(name);
+  g_assert_cmpint(g_chmod(path, mode), ==, 0);
+}
+
+static void
+crop(GraftDatasetStore *dataset, guint index, int left)
+{
+  g_assert_true(graft_dataset_store_set_curation(dataset, graft_dataset_store_new_edit(dataset),
+                                                 graft_dataset_store_item(dataset, index),
+                                                 (GraftCuration){.crop = {left, 0, 20, 30}}));
+  settle(dataset);
+}
+
+TEST(a_read_only_folder_is_culled_and_cropped)
+{
+  if (!g_test_subprocess()) {
+    g_test_trap_subprocess(NULL, 0, G_TEST_SUBPROCESS_INHERIT_STDERR);
+    g_test_trap_assert_passed();
+    return;
+  }
+  /* Without its capabilities, root too is bound by a folder's mode. */
+  g_assert_cmpint(syscall(SYS_capset,
+                          &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0},
+                          (struct __user_cap_data_struct[2]){{0}}),
+                  ==, 0);
+  write_image("set/a.png", 1);
+  write_image("set/b.png", 2);
+  write_image("set/c.png", 3);
+
+  g_autoptr(GraftDatasetStore) dataset = open_store();
+  g_autofree char *folder = test_path("set"), *own = test_path("set/" GRAFT_CURATION_FILE);
+
+  exclude(dataset, 0, TRUE);
+  set_mode("set", 0500);
+  g_assert_cmpint(g_access(folder, W_OK), !=, 0);
+
+  GraftDigest before = digest_folder();
+  exclude(dataset, 0, FALSE);
+  exclude(dataset, 1, TRUE);
+  crop(dataset, 2, 7);
+  g_assert_true(!is_excluded(dataset, 0) && is_excluded(dataset, 1));
+  g_assert_cmpint(graft_dataset_store_item(dataset, 2)->curation.crop.left, ==, 7);
+  g_assert_true(graft_digest_equal(digest_folder(), before));
+
+  set_mode("set", 0700);
+  crop(dataset, 2, 9);
+
+  g_autofree char *file = graft_curation_find(folder);
+  g_assert_cmpstr(file, ==, own);
+  g_assert_true(!is_excluded(dataset, 0) && is_excluded(dataset, 1));
+  g_assert_cmpint(graft_dataset_store_item(dataset, 2)->curation.crop.left, ==, 9);
+}
+
+/* With "set" and, unless that is NULL, another concept. */
+static void
+use_concept(GraftDatasetStore *dataset, const char *name)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+  g_autofree char *concept = name != NULL ? test_path(name) : NULL;
+
+  options->images = test_path("set");
+  g_assert_true(concept == NULL || graft_options_set_key(options, "concept", concept, NULL));
+  graft_dataset_store_set_folders(dataset, options, (GraftVideoSpec){0});
+  settle(dataset);
+}
+
+TEST(an_entry_follows_its_image_to_another_concept)
+{
+  write_image("other/inner/b.png", 2);
+  write_image("other/c.png", 3);
+  write_image("other/d.png", 4);
+  write_image("set/a.png", 1);
+
+  g_autoptr(GraftDatasetStore) dataset = open_store();
+  use_concept(dataset, "other");
+  exclude(dataset, 1, TRUE);
+  crop(dataset, 3, 7);
+  use_concept(dataset, NULL);
+  rename_file("other/inner/b.png", "set/b.png");
+  rename_file("other/c.png", "set/c.png");
+  g_assert_false(is_excluded(dataset, 2));
+  use_concept(dataset, "other");
+  g_assert_cmpint(graft_dataset_store_item(dataset, 1)->curation.crop.left, ==, 7);
+  g_assert_true(graft_dataset_store_item(dataset, 2)->curation.is_excluded);
+
+  exclude(dataset, 2, FALSE);
+  g_assert_false(is_excluded(dataset, 2));
+}
+
+TEST(a_copy_in_another_concept_does_not_take_over_an_exclusion)
+{
+  write_image("other/copy.png", 1);
+  write_image("set/a.png", 1);
+
+  g_autoptr(GraftDatasetStore) dataset = open_store();
+  use_concept(dataset, "other");
+  exclude(dataset, 1, TRUE);
+  rename_file("other/copy.png", "copy.png");
+  g_assert_false(is_excluded(dataset, 0));
+}
+
 TEST(a_mask_that_another_program_wrote_is_left_alone)
 {
   write_image("set/a.png", 1);
@@ -339,6 +446,22 @@ TEST(images_with_one_caption_file_have_one_caption)
   while (graft_dataset_store_undo(settle(dataset)) != NULL)
     g_assert_cmpstr(item[0]->caption.text, ==, item[1]->caption.text);
   g_assert_true(failures == 0 && graft_digest_equal(digest_folder(), before));
+}
+
+TEST(masking_names_the_images_that_share_a_stem)
+{
+  write_image("set/a.jpg", 1);
+  write_image("set/a.png", 2);
+
+  g_autoptr(GraftDatasetStore) dataset = open_store();
+  g_autoptr(GPtrArray) items = list_items(dataset);
+
+  graft_dataset_mask(dataset, items, FALSE, dataset->options);
+
+  const GPtrArray *notes = settle(dataset)->work->notes;
+  g_assert_cmpuint(notes->len, ==, 2);
+  g_assert_nonnull(strstr(notes->pdata[0], "a.jpg” is skipped: Another image has the same name"));
+  g_assert_nonnull(strstr(notes->pdata[1], "a.png” is skipped"));
 }
 
 TEST(work_passes_on_its_warnings)

@@ -250,8 +250,8 @@ JOURNEY(offline_the_page_says_what_is_missing)
   press("Auto-Mask…");
   answer("Ma_ke Masks");
   AWAIT(screen_says("DINOv2 Small (") && screen_says("is not on this computer yet"));
-  press("Check…");
-  answer("C_heck");
+  press("Review Images…");
+  answer("_Review");
   AWAIT(screen_says("were not looked for") && screen_says("1 blurred"));
   press("Read the Folder Again");
   settled_draft();
@@ -315,9 +315,9 @@ JOURNEY(from_photos_to_a_lora_with_vision_models)
   caption_automatically();
   paint();
   mask_automatically();
-  press("Check…");
-  answer("C_heck");
-  AWAIT(screen_says("The check has flagged"));
+  press("Review Images…");
+  answer("_Review");
+  AWAIT(screen_says("The review has flagged"));
   g_assert_false(screen_says("were not looked for"));
   train_and_compare(6);
   g_unsetenv("HF_HUB_CACHE");
@@ -341,4 +341,56 @@ JOURNEY(concepts_are_filtered_and_switched)
   g_assert_cmpuint(settled_draft()->check->usage.regularisation, ==, 0);
   AWAIT(count_shown() == PHOTOS);
   gtk_window_close(GTK_WINDOW(see("sheet")));
+}
+
+JOURNEY(an_empty_page_is_no_error)
+{
+  press("_New Project");
+  visit("Dataset");
+  g_assert_false(gtk_widget_has_css_class(see("Choose a folder of images."), "error"));
+  look("empty-dataset", window());
+  visit("Review");
+  g_assert_true(gtk_widget_has_css_class(see("status"), "error"));
+  press("Dataset");
+  set("images", at("nowhere"));
+  g_assert_true(gtk_widget_has_css_class(see("status"), "error"));
+}
+
+JOURNEY(an_object_or_an_animal_is_captioned_as_either)
+{
+  press("_New Project");
+  press("An object or an animal");
+  press("Dataset");
+  drop(write_photos());
+  settled_draft();
+  press("Caption…");
+  see("Captions leave out what the object or animal looks like.");
+  look("object-goal", see("question"));
+  answer("_Cancel");
+}
+
+JOURNEY(the_pane_of_an_edit_fits_a_small_window)
+{
+  gtk_window_set_default_size(GTK_WINDOW(window()), 1000, 720);
+  press("_New Project");
+  press("An edit, from pairs of images");
+  visit("Model");
+  drop(write_tiny_editor());
+  press("Dataset");
+  drop(write_pairs());
+  drop(at("example/pictures"));
+  settled_draft();
+  type("trigger", "sks");
+
+  GtkWidget *pane = gtk_widget_get_ancestor(see("preview"), GTK_TYPE_SCROLLED_WINDOW);
+  GtkAdjustment *scroll = gtk_scrolled_window_get_vadjustment(GTK_SCROLLED_WINDOW(pane));
+
+  for (guint i = 0; i < 3; i++) {
+    select_images(i, 1);
+    settled_draft();
+    linger(200);
+    look(format("edit-pane-%u", i), window());
+    g_assert_cmpint(gtk_widget_get_height(window()), <=, 720);
+    g_assert_cmpfloat(gtk_adjustment_get_upper(scroll), <=, gtk_adjustment_get_page_size(scroll));
+  }
 }

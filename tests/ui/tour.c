@@ -167,10 +167,10 @@ tour_dataset(void)
   drop(scenes);
   type("trigger", "sks");
   settled_draft();
-  press("Check…");
+  press("Review Images…");
   press("Look for _outliers and cropped copies too");
-  shoot("dataset-check", see("question"));
-  answer("C_heck");
+  shoot("dataset-review", see("question"));
+  answer("_Review");
   settled_draft();
   press("Dismiss");
   select_images(5, 1);

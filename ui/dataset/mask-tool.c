@@ -94,13 +94,7 @@ find_obstacle(const GraftMaskTool *self)
   if (self->item == NULL || !graft_dataset_item_is_usable(self->item) ||
       graft_dataset_item_takes_mask(self->item))
     return NULL;
-  if (self->item->is_regularisation)
-    return _("Regularisation images have no masks.");
-  if (ignored != NULL)
-    return ignored;
-  if (self->item->mask_file != NULL)
-    return _("Only a mask that is a PNG file can be edited.");
-  return _("Another image has the same name, and would share its mask. Rename one of them.");
+  return ignored != NULL ? ignored : graft_dataset_item_why_no_mask(self->item);
 }
 
 static gboolean

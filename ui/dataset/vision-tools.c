@@ -1,4 +1,4 @@
-/* The buttons that check and mask a dataset with DINOv2. */
+/* The buttons that review and mask a dataset with DINOv2. */
 #include "dataset/parts.h"
 #include "job/dataset-work.h"
 #include "vision/embedder.h"
@@ -25,7 +25,7 @@ refresh(GraftVisionTools *self)
   const GraftBrowser *browser = self->view.browser;
   gboolean can_work = graft_dataset_store_can_work(browser->dataset);
 
-  gtk_widget_action_set_enabled(GTK_WIDGET(self), "vision.check", can_work);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "vision.review", can_work);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "vision.mask", can_work);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "vision.remove-masks", can_work);
   gtk_toggle_button_set_active(GTK_TOGGLE_BUTTON(self->overlay), browser->shows_masks);
@@ -47,21 +47,21 @@ new_fields(const char *label, gboolean is_active)
 }
 
 static void
-on_check_confirmed(gpointer owner, GtkWidget *fields)
+on_review_confirmed(gpointer owner, GtkWidget *fields)
 {
   const GraftBrowser *browser = GRAFT_CAST(GraftVisionTools, owner)->view.browser;
 
-  graft_dataset_check_quality(browser->dataset, is_checked(fields), browser->draft->options);
+  graft_dataset_review(browser->dataset, is_checked(fields), browser->draft->options);
 }
 
 static void
-ask_to_check(GraftVisionTools *self)
+ask_to_review(GraftVisionTools *self)
 {
   graft_ask(
-    self, _("Check the Images"),
+    self, _("Review the Images"),
     _("Near-duplicates and blurred images get a badge. Nothing is excluded until you say so."),
-    new_fields(_("Look for _outliers and cropped copies too"), TRUE), _("C_heck"),
-    on_check_confirmed);
+    new_fields(_("Look for _outliers and cropped copies too"), TRUE), _("_Review"),
+    on_review_confirmed);
 }
 
 static void
@@ -124,7 +124,7 @@ toggle_overlay(GraftVisionTools *self)
 GRAFT_DEFINE_VIEW(GraftVisionTools, "dataset/vision-tools.ui", NULL, refresh, NULL)
 {
   GRAFT_BIND_CHILDREN(GraftVisionTools, overlay);
-  GRAFT_ADD_ACTION("vision.check", ask_to_check, NULL);
+  GRAFT_ADD_ACTION("vision.review", ask_to_review, NULL);
   GRAFT_ADD_ACTION("vision.mask", ask_to_mask, NULL);
   GRAFT_ADD_ACTION("vision.remove-masks", ask_to_remove, NULL);
   GRAFT_ADD_ACTION("vision.show-masks", toggle_overlay, "<Control>m");

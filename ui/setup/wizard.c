@@ -62,6 +62,16 @@ problem_here(GraftWizard *self)
   return NULL;
 }
 
+/* Nobody has made a mistake who has only just come to a step. */
+static gboolean
+is_still_to_choose(const GraftDraft *draft, const char *key)
+{
+  return !g_hash_table_contains(draft->refused, key) &&
+         ((g_str_equal(key, "model") && draft->options->model == NULL) ||
+          (g_str_equal(key, "images") && !graft_options_has_dataset(draft->options)) ||
+          (g_str_equal(key, "reference-images") && !draft->has_references));
+}
+
 static void
 refresh(GraftWizard *self)
 {
@@ -76,7 +86,8 @@ refresh(GraftWizard *self)
   else
     graft_label_show(self->status, message == NULL && last && !settled ? _("Checking…") : message);
   gtk_widget_set_visible(self->status, TRUE);
-  graft_set_style(self->status, "error", message != NULL);
+  graft_set_style(self->status, "error",
+                  message != NULL && (last || !is_still_to_choose(self->view.draft, problem->key)));
   gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
   gtk_widget_set_visible(self->next, !last);
   gtk_widget_set_visible(self->start, last);
