@@ -6,4 +6,5 @@ core_sources += files(
   'metrics.c',
   'rollout-file.c',
   'run-folder.c',
+  'stars.c',
 )

@@ -2,14 +2,17 @@
 
 #include "base/file.h"
 #include "runs/run-folder.h"
+#include "runs/stars.h"
 #include "train/checkpoint/checkpoint.h"
 
 #include <glib/gstdio.h>
 
-/* A checkpoint after @newest is one that resuming skipped. */
+/* A checkpoint after @newest is one that resuming skipped. LoRAs come with the run's @stars, and
+ * states with NULL. */
 static void
-prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
+prune_kind(const GraftOptions *options, int newest, const GraftStars *stars, int most)
 {
+  gboolean states = stars == NULL;
   g_autoptr(GArray) steps = graft_run_list_steps(options, states ? ".state" : ".safetensors");
   int kept = 0;
 
@@ -18,7 +21,7 @@ prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
     g_autofree char *path =
       (states ? graft_run_state_path : graft_run_checkpoint_path)(options, step);
 
-    if (step <= newest && ++kept > most)
+    if (step <= newest && ++kept > most && (states || !graft_stars_have_step(stars, step)))
       g_unlink(path);
   }
 }
@@ -26,8 +29,11 @@ prune_kind(const GraftOptions *options, int newest, gboolean states, int most)
 void
 graft_retention_prune(const GraftOptions *options, int newest)
 {
-  prune_kind(options, newest, TRUE, GRAFT_KEPT_STATES);
-  prune_kind(options, newest, FALSE, options->keep_checkpoints);
+  g_autoptr(GraftStars) stars = graft_stars_read(options->output, NULL);
+
+  prune_kind(options, newest, NULL, GRAFT_KEPT_STATES);
+  if (stars != NULL) /* otherwise any of them may be starred */
+    prune_kind(options, newest, stars, options->keep_checkpoints);
 }
 
 static gboolean

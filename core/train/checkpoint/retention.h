@@ -3,7 +3,7 @@
 
 #include "options/options.h"
 
-/* Deletes the oldest beyond those that are to be kept. */
+/* Deletes the oldest beyond those that are to be kept, unless they are starred. */
 void graft_retention_prune(const GraftOptions *options, int newest);
 
 /* Renames the best LoRA, which is of @step, to a name that nothing replaces or prunes. */
