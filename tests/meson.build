@@ -46,7 +46,7 @@ if get_option('window')
   window_programs = {}
   foreach name : [
     'measure', 'test-gpu', 'test-clips', 'test-memory', 'test-models', 'test-opening', 'test-dataset-step',
-    'test-curating', 'test-runs', 'test-settings', 'test-window', 'tour',
+    'test-curating', 'test-queue', 'test-runs', 'test-settings', 'test-window', 'tour',
   ]
     window_programs += {
       name: executable(name, 'ui/@0@.c'.format(name), dependencies: [ui, core_deps], link_with: [driver, support]),
@@ -54,7 +54,7 @@ if get_option('window')
   endforeach
 
   headless = find_program('../build-aux/headless')
-  foreach name : ['window', 'runs', 'dataset-step', 'curating', 'opening', 'clips', 'models', 'memory', 'settings']
+  foreach name : ['window', 'runs', 'queue', 'dataset-step', 'curating', 'opening', 'clips', 'models', 'memory', 'settings']
     test(
       name, headless,
       args: window_programs['test-' + name],

@@ -52,6 +52,7 @@
     <file>setup/option-editor.ui</file>
     <file>setup/resolution-choice.ui</file>
     <file>setup/review-step.ui</file>
+    <file>setup/sweep.ui</file>
     <file>setup/training-step.ui</file>
     <file>setup/wizard.ui</file>
     <file>start-buttons.ui</file>

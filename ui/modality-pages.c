@@ -18,7 +18,7 @@ static const GraftModalityPages pages[GRAFT_N_MODALITIES] = {
       N_("Add Your Robot’s Dataset"),
       N_("Drop a LeRobot dataset here, or choose its folder: the one with “meta” and “data”."),
       .training_keys = ":augment accumulate frames",
-      .review_keys = ":rollouts sample-every validate-every hold-out",
+      .review_keys = ":rollouts sample-every sample-every-epochs validate-every hold-out",
       .losses_title = N_("Episodes"),
       .export_title = N_("Export Policy"),
       .export_suffix = "-policy",

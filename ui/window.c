@@ -79,15 +79,23 @@ replace_wizard(gpointer owner, GtkWidget *extra)
     show_page(self, &self->wizard, graft_on(wizard, "started", on_started, self));
 }
 
+/* Takes @draft. */
 static void
-show_wizard(GraftWindow *self, const GraftOptions *options, const char *preset)
+show_draft(GraftWindow *self, GraftDraft *draft, const char *preset)
 {
   g_clear_object(&self->next_wizard);
-  self->next_wizard = g_object_ref_sink(graft_wizard_new(self->queue, options, preset));
+  self->next_wizard = g_object_ref_sink(graft_wizard_new(draft, preset));
+  g_object_unref(draft);
   if (has_unsaved_draft(self))
     ask_to_discard(self, replace_wizard);
   else
     replace_wizard(self, NULL);
+}
+
+static void
+show_wizard(GraftWindow *self, const GraftOptions *options, const char *preset)
+{
+  show_draft(self, graft_draft_new(self->queue, options), preset);
 }
 
 /* Settings that no preset holds would be lost with the wizard. */
@@ -107,11 +115,13 @@ open_run(GraftWindow *self, const char *folder, GError **error)
 {
   const GraftRun *known = graft_queue_find(self->queue, folder);
 
-  if (known == NULL || known->state > GRAFT_RUN_RUNNING) {
+  if (known == NULL || (known->state > GRAFT_RUN_RUNNING && !known->edited)) {
     g_autoptr(GraftRun) run = graft_run_open(folder, error);
 
     if (run == NULL)
       return FALSE;
+    if (known != NULL && known->title != NULL)
+      graft_run_rename(run, known->title);
     graft_queue_add(self->queue, run);
   }
   show_run(self, graft_queue_find(self->queue, folder));
@@ -233,8 +243,10 @@ act_on_run(GSimpleAction *action, GVariant *parameter, gpointer data)
 
   if (run == NULL)
     return;
-  if (g_str_equal(name, "edit")) {
-    show_wizard(self, run->options, NULL);
+  if (g_str_equal(name, "edit") && run->state == GRAFT_RUN_FAILED && !run->begun) {
+    show_wizard(self, run->options, NULL); /* to try again */
+  } else if (g_str_equal(name, "edit")) {
+    show_draft(self, graft_draft_new_for_run(self->queue, run), NULL);
   } else if (g_str_equal(name, "duplicate")) {
     g_autoptr(GraftOptions) options = graft_options_copy(run->options);
 

@@ -182,22 +182,10 @@ graft_carry_warmup_ratio(GraftImporter *importer, double ratio)
 void
 graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epochs)
 {
-  double steps = epochs > 0 ? graft_importer_epoch_steps(importer) : 0;
+  const GraftOption *option = graft_option_in_epochs(graft_option_find(key, NULL));
 
-  if (epochs <= 0)
-    return;
-  if (steps > 0)
-    graft_carry_number(importer, key, ceil(epochs * steps));
-
-  g_autofree char *value = graft_options_get(importer->options, graft_option_find(key, NULL));
-  if (steps > 0)
-    graft_note_changed(importer, _("“%s” counts steps, not epochs (%g), and becomes %s."), key,
-                       epochs, value);
-  else
-    graft_note_changed(
-      importer,
-      _("“%s” counts steps, not epochs (%g). Without the images to count, it stays at %s."), key,
-      epochs, value);
+  if (epochs > 0)
+    graft_carry_number(importer, option->key, MIN(epochs, option->range.most));
 }
 
 void

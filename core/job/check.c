@@ -29,7 +29,7 @@ check_output(const GraftOptions *options, GError **error)
 
   if (options->output == NULL)
     return graft_refuse(error, _("Choose a folder for the results."));
-  if (graft_run_exists(options))
+  if (!options->resume && graft_run_exists(options))
     return graft_refuse(error, _("This folder already holds a run. Choose a new one."));
   while (!g_file_test(existing, G_FILE_TEST_EXISTS)) {
     g_autofree char *child = existing;

@@ -1,6 +1,8 @@
 #include "job/queue.h"
 
+#include "base/background.h"
 #include "base/file.h"
+#include "train/setup/prepare.h"
 
 #include <glib/gstdio.h>
 
@@ -11,10 +13,11 @@ struct _GraftQueue {
   GListStore *runs;
   GHashTable *saved; /* run → Summary */
   gboolean held;
-  GraftRun *paused; /* the run that holds the queue, until any starts; or NULL */
+  GraftRun *paused; /* the run that holds the queue and goes first, until any starts; or NULL */
   char *path;
   GThreadPool *writer; /* one thread, so saves keep their order and never hold up the window */
   GAsyncQueue *errors;
+  GCancellable *estimating;
 };
 
 G_DEFINE_FINAL_TYPE(GraftQueue, graft_queue, G_TYPE_OBJECT)
@@ -62,6 +65,117 @@ graft_queue_find(GraftQueue *queue, const char *folder)
     if (g_strcmp0(run_at(queue, i)->options->output, folder) == 0)
       return run_at(queue, i);
   return NULL;
+}
+
+static GPtrArray *
+list_waiting(GraftQueue *queue)
+{
+  GPtrArray *runs = g_ptr_array_new();
+
+  for (guint i = count_runs(queue); i-- > 0;)
+    if (run_at(queue, i)->state == GRAFT_RUN_QUEUED)
+      g_ptr_array_insert(runs, run_at(queue, i) == queue->paused ? 0 : -1, run_at(queue, i));
+  return runs;
+}
+
+GPtrArray *
+graft_queue_list_pending(GraftQueue *queue)
+{
+  GPtrArray *runs = list_waiting(queue);
+
+  if (graft_queue_running(queue) != NULL)
+    g_ptr_array_insert(runs, 0, graft_queue_running(queue));
+  return runs;
+}
+
+/* How much longer than forecast the steps of @active take. That holds for others of its model. */
+static double
+slowdown(const GraftRun *active, const GraftRun *run)
+{
+  if (active == NULL || active->history->step_seconds <= 0 ||
+      active->forecast.times[0].seconds <= 0 ||
+      g_strcmp0(active->options->model, run->options->model) != 0)
+    return 1;
+  return active->history->step_seconds / active->forecast.times[0].seconds;
+}
+
+double
+graft_queue_seconds_until_end(GraftQueue *queue, const GraftRun *run)
+{
+  g_autoptr(GPtrArray) pending = graft_queue_list_pending(queue);
+  const GraftRun *active = graft_queue_running(queue);
+  double seconds = 0;
+
+  GRAFT_FOR_EACH (const GraftRun, other, pending) {
+    if (other == active ? other->forecast.ram.total == 0 : other->estimate <= 0)
+      return -1;
+    seconds += slowdown(active, other) *
+               (other == active
+                  ? graft_forecast_seconds(&other->forecast, other->step, other->options->steps)
+                  : other->estimate);
+    if (other == run)
+      return seconds;
+  }
+  return -1;
+}
+
+/* Waiting runs are planned one at a time, since a sweep may have dozens. */
+typedef struct {
+  gconstpointer run; /* only to know it again, as it may be gone by then */
+  guint revision;
+  GraftOptions *options;
+  int step;
+  double seconds;
+} Estimate;
+
+static void estimate_next(GraftQueue *queue);
+
+static void
+estimate_in_thread(gpointer data, GCancellable *cancellable)
+{
+  Estimate *estimate = data;
+  GraftProgress progress = {.cancellable = cancellable};
+  g_autoptr(GraftSetup) setup =
+    graft_setup_new(estimate->options, GRAFT_LOAD_SHAPES, &progress, NULL);
+
+  if (setup != NULL)
+    estimate->seconds =
+      graft_forecast_seconds(&setup->forecast, estimate->step, setup->options->steps);
+}
+
+static void
+adopt_estimate(gpointer owner, gpointer data)
+{
+  const Estimate *estimate = data;
+  GraftRun *run = graft_queue_find(owner, estimate->options->output);
+
+  if (run != NULL && run == estimate->run && run->revision == estimate->revision)
+    run->estimate = estimate->seconds > 0 ? estimate->seconds : -1;
+  estimate_next(owner);
+  g_signal_emit(owner, changed_signal, 0);
+}
+
+static void
+estimate_free(gpointer data)
+{
+  graft_options_free(((Estimate *) data)->options);
+  g_free(data);
+}
+
+static void
+estimate_next(GraftQueue *queue)
+{
+  static const GraftBackground kind = {estimate_in_thread, adopt_estimate, .free = estimate_free};
+  g_autoptr(GPtrArray) waiting = list_waiting(queue);
+
+  GRAFT_FOR_EACH (const GraftRun, run, waiting) {
+    if (queue->estimating != NULL || run->estimate != 0)
+      continue;
+
+    Estimate estimate = {run, run->revision, graft_options_copy(run->options), run->step, 0};
+    estimate.options->resume = run->begun;
+    graft_background_start(queue, &queue->estimating, &kind, g_memdup2(&estimate, sizeof estimate));
+  }
 }
 
 char *
@@ -148,28 +262,25 @@ typedef struct {
   GraftRunState state;
   gboolean begun, has_thumbnail;
   guint folder; /* a hash of its path */
+  guint revision;
 } Summary;
 
 static Summary
 summarise(const GraftRun *run)
 {
-  return (Summary){run->state, run->begun, run->thumbnail != NULL,
-                   g_str_hash(run->options->output)};
+  return (Summary){run->state, run->begun, run->thumbnail != NULL, g_str_hash(run->options->output),
+                   run->revision};
 }
 
 /* Saves the list, and starts the next run if it is time. */
 static void
 advance(GraftQueue *queue)
 {
-  GraftRun *next = queue->held || graft_queue_running(queue) != NULL
-                     ? NULL
-                     : oldest_in_state(queue, GRAFT_RUN_QUEUED);
+  g_autoptr(GPtrArray) waiting = list_waiting(queue);
 
-  if (next != NULL) {
-    if (queue->paused != NULL && queue->paused->state == GRAFT_RUN_QUEUED)
-      next = queue->paused;
+  if (!queue->held && graft_queue_running(queue) == NULL && waiting->len > 0) {
     queue->paused = NULL;
-    graft_run_start(next); /* which changes its state, and so comes back here */
+    graft_run_start(waiting->pdata[0]); /* which changes its state, and so comes back here */
     return;
   }
 
@@ -184,7 +295,17 @@ advance(GraftQueue *queue)
     queue->writer,
     json_pack("{s:i, s:b, s:o}", "version", LIST_VERSION, "held", queue->held, "runs", records),
     NULL);
+  estimate_next(queue);
   g_signal_emit(queue, changed_signal, 0);
+}
+
+/* Whoever starts a run on an idle machine means that one, whatever else waits. */
+static void
+release_for(GraftQueue *queue, GraftRun *run)
+{
+  queue->held = FALSE;
+  if (graft_queue_running(queue) == NULL)
+    queue->paused = run;
 }
 
 static void
@@ -197,7 +318,7 @@ on_run_changed(GraftQueue *queue, GraftRun *run)
   if (memcmp(saved, &before, sizeof before) == 0)
     return;
   if (run->state == GRAFT_RUN_QUEUED && before.state != GRAFT_RUN_QUEUED)
-    queue->held = FALSE;
+    release_for(queue, run);
   if (was_running && run->state != GRAFT_RUN_RUNNING && run->ending == GRAFT_RUN_PAUSED) {
     queue->held = TRUE;
     queue->paused = run;
@@ -231,15 +352,53 @@ remove_run(GraftQueue *queue, GraftRun *run)
   }
 }
 
-void
-graft_queue_add(GraftQueue *queue, GraftRun *run)
+static void
+insert_as_newest(GraftQueue *queue, GraftRun *run)
 {
   g_object_ref(run);
   remove_run(queue, graft_queue_find(queue, run->options->output));
   insert(queue, run, 0);
-  queue->held &= run->state != GRAFT_RUN_QUEUED;
-  advance(queue);
   g_object_unref(run);
+}
+
+void
+graft_queue_add(GraftQueue *queue, GraftRun *run)
+{
+  insert_as_newest(queue, run);
+  if (run->state == GRAFT_RUN_QUEUED)
+    release_for(queue, run);
+  advance(queue);
+}
+
+void
+graft_queue_add_for_later(GraftQueue *queue, GraftRun *run)
+{
+  insert_as_newest(queue, run);
+  queue->held |= graft_queue_running(queue) == NULL;
+  advance(queue);
+}
+
+/* The waiting runs trade places in the list, whose order is theirs. */
+void
+graft_queue_move(GraftQueue *queue, GraftRun *run, GraftRun *other)
+{
+  g_autoptr(GPtrArray) waiting = list_waiting(queue);
+  g_autoptr(GPtrArray) all = g_ptr_array_new_with_free_func(g_object_unref);
+  guint place = 0;
+
+  if (!g_ptr_array_find(waiting, other, &place) || !g_ptr_array_remove(waiting, run))
+    return;
+  g_ptr_array_insert(waiting, (int) place, run);
+  for (guint i = 0, left = waiting->len; i < count_runs(queue); i++) {
+    GraftRun *listed = run_at(queue, i);
+
+    g_ptr_array_add(
+      all, g_object_ref(listed->state == GRAFT_RUN_QUEUED ? waiting->pdata[--left] : listed));
+  }
+  if (queue->paused != NULL && queue->paused->state == GRAFT_RUN_QUEUED)
+    queue->paused = NULL;
+  g_list_store_splice(queue->runs, 0, all->len, all->pdata, all->len);
+  advance(queue);
 }
 
 void
@@ -335,6 +494,7 @@ graft_queue_finalize(GObject *object)
 {
   GraftQueue *queue = GRAFT_QUEUE(object);
 
+  graft_background_cancel(&queue->estimating);
   g_thread_pool_free(queue->writer, FALSE, TRUE);
   g_object_unref(queue->runs);
   g_hash_table_unref(queue->saved);

@@ -17,8 +17,21 @@ GListModel *graft_queue_runs(GraftQueue *queue);
 GraftRun *graft_queue_find(GraftQueue *queue, const char *folder);
 GraftRun *graft_queue_running(GraftQueue *queue);
 
-/* Lists @run in place of any other in its folder. One that waits goes to the back of the queue. */
+/* The GraftRun that is training, if any, and then those that wait, in their order. */
+GPtrArray *graft_queue_list_pending(GraftQueue *queue);
+
+/* Lists @run in place of any other in its folder. One that waits starts at once if nothing is
+ * training, and otherwise goes to the back of the queue. */
 void graft_queue_add(GraftQueue *queue, GraftRun *run);
+
+/* The same, but it holds an idle queue instead of starting. */
+void graft_queue_add_for_later(GraftQueue *queue, GraftRun *run);
+
+/* Gives a waiting run the place of @other, which waits too. Those between them shift by one. */
+void graft_queue_move(GraftQueue *queue, GraftRun *run, GraftRun *other);
+
+/* An estimate of the seconds until a pending run ends if nothing holds the queue, or −1. */
+double graft_queue_seconds_until_end(GraftQueue *queue, const GraftRun *run);
 
 /* Puts a listed run that has ended at the back of the queue, with @more_steps added to it. */
 void graft_queue_resume(GraftQueue *queue, GraftRun *run, int more_steps);

@@ -10,6 +10,8 @@
 #include "runs/run-folder.h"
 #include "train/setup/resolve.h"
 
+#include <glib/gstdio.h>
+
 G_DEFINE_FINAL_TYPE(GraftRun, graft_run, G_TYPE_OBJECT)
 
 static guint changed_signal;
@@ -37,6 +39,8 @@ graft_run_title(const GraftRun *run)
 {
   g_autofree char *folder = g_filename_display_basename(run->options->output);
 
+  if (run->title != NULL)
+    return g_strdup(run->title);
   if (g_str_has_prefix(folder, run->options->name))
     return g_steal_pointer(&folder);
   return g_strdup_printf("%s (%s)", run->options->name, folder);
@@ -67,6 +71,8 @@ static void
 set_state(GraftRun *run, GraftRunState state)
 {
   run->state = state;
+  run->date = g_get_real_time() / G_USEC_PER_SEC;
+  run->estimate = 0;
   g_signal_emit(run, changed_signal, 0);
 }
 
@@ -84,6 +90,7 @@ graft_run_new(const GraftOptions *options)
 
   run->options = graft_options_copy(options);
   run->options->stop_after = 0;
+  run->date = g_get_real_time() / G_USEC_PER_SEC;
   run->modality = graft_modality_of_run(options);
   run->history = graft_history_new(options);
   return run;
@@ -105,6 +112,15 @@ read_position(GraftRun *run)
   }
 }
 
+static gint64
+read_date(const GraftRun *run)
+{
+  g_autofree char *path = g_build_filename(run->options->output, GRAFT_RUN_MANIFEST, NULL);
+  GStatBuf status;
+
+  return g_stat(path, &status) == 0 ? status.st_mtime : 0;
+}
+
 GraftRun *
 graft_run_open(const char *folder, GError **error)
 {
@@ -117,6 +133,7 @@ graft_run_open(const char *folder, GError **error)
   GraftRun *run = graft_run_new(options);
   run->begun = TRUE;
   run->state = GRAFT_RUN_STOPPED;
+  run->date = read_date(run);
   read_position(run);
   return run;
 }
@@ -126,9 +143,11 @@ graft_run_to_json(const GraftRun *run)
 {
   g_autofree char *preset = graft_preset_to_text(run->options, NULL, NULL);
 
-  return json_pack("{s:o, s:s, s:b, s:o, s:o}", "preset", graft_json_string(preset), "state",
-                   states[run->state].name, "begun", run->begun, "error",
-                   graft_json_string(run->error), "thumbnail", graft_json_string(run->thumbnail));
+  return json_pack("{s:o, s:s, s:b, s:o, s:o, s:o, s:I, s:b}", "preset", graft_json_string(preset),
+                   "state", states[run->state].name, "begun", run->begun, "error",
+                   graft_json_string(run->error), "thumbnail", graft_json_string(run->thumbnail),
+                   "title", graft_json_string(run->title), "date", (json_int_t) run->date, "edited",
+                   run->edited);
 }
 
 GraftRun *
@@ -150,9 +169,14 @@ graft_run_from_json(const json_t *record)
   run->begun = json_is_true(json_object_get(record, "begun"));
   run->error = g_strdup(graft_json_get_string(record, "error"));
   run->thumbnail = g_strdup(graft_json_get_string(record, "thumbnail"));
+  run->title = g_strdup(graft_json_get_string(record, "title"));
+  run->edited = json_is_true(json_object_get(record, "edited"));
+  run->date = json_integer_value(json_object_get(record, "date"));
+  if (run->date == 0)
+    run->date = read_date(run);
 
   /* The command line may have taken it further meanwhile. */
-  if (run->begun && run->state != GRAFT_RUN_QUEUED)
+  if (run->begun && !run->edited && run->state != GRAFT_RUN_QUEUED)
     graft_run_load(run->options, options->output, NULL);
   if (run->begun)
     read_position(run);
@@ -328,6 +352,7 @@ on_event(gpointer owner, const GraftEvent *event)
     run->loss_updates++;
   } else if (event->kind == GRAFT_EVENT_STARTED) {
     run->begun = TRUE;
+    run->edited = FALSE;
     run->step = event->step;
     run->options->steps = (int) event->total; /* which epochs have come to */
     if (run->options->hold_out == GRAFT_AUTO && event->held_out == 0) /* there are too few */
@@ -354,7 +379,7 @@ graft_run_start(GraftRun *run)
   run->watch = graft_watch_start(graft_train, run->options, on_event, run);
   run->ending = GRAFT_RUN_RUNNING;
   run->forecast = (GraftForecast){0};
-  run->saving = FALSE;
+  run->saving = run->hides_overtraining = FALSE;
   g_clear_pointer(&run->save_error, g_free);
   g_ptr_array_set_size(run->notices, 0);
   set_state(run, GRAFT_RUN_RUNNING);
@@ -394,9 +419,77 @@ graft_run_set_prompts(GraftRun *run, const char *prompts, GError **error)
 {
   if (!graft_options_set_key(run->options, "sample-prompt", prompts, error))
     return FALSE;
+  run->edited |= run->state != GRAFT_RUN_RUNNING;
+  run->revision++;
   graft_run_command(run, GRAFT_COMMAND_SET_PROMPTS);
   g_signal_emit(run, changed_signal, 0);
   return TRUE;
+}
+
+GraftOptions *
+graft_run_read_settings(const GraftRun *run)
+{
+  g_autoptr(GraftOptions) saved = graft_options_new();
+  g_autofree char *preset = g_build_filename(run->options->output, GRAFT_RUN_PRESET, NULL);
+
+  return run->begun && !run->edited && run->state != GRAFT_RUN_QUEUED &&
+             graft_preset_load(saved, preset, NULL)
+           ? g_steal_pointer(&saved)
+           : graft_options_copy(run->options);
+}
+
+gboolean
+graft_run_can_edit(const GraftRun *run)
+{
+  return run->state != GRAFT_RUN_RUNNING && run->state != GRAFT_RUN_FINISHED;
+}
+
+gboolean
+graft_run_can_change(const GraftRun *run, const GraftOption *option)
+{
+  return !run->begun || !(graft_option_is_fixed(option) || g_str_equal(option->key, "output") ||
+                          g_str_equal(option->key, "name"));
+}
+
+void
+graft_run_edit(GraftRun *run, const GraftOptions *options)
+{
+  g_return_if_fail(graft_run_can_edit(run));
+  graft_options_free(run->options);
+  run->options = graft_options_copy(options);
+  run->modality = graft_modality_of_run(options);
+  run->edited = TRUE;
+  run->revision++;
+  run->estimate = 0;
+  if (!run->begun) { /* a run that has begun reads its history again when it resumes */
+    graft_history_free(run->history);
+    run->history = graft_history_new(options);
+  }
+  g_signal_emit(run, changed_signal, 0);
+}
+
+void
+graft_run_rename(GraftRun *run, const char *title)
+{
+  g_autofree char *trimmed = g_strstrip(g_strdup(title));
+
+  set_text(&run->title, *trimmed != '\0' ? trimmed : NULL);
+  run->revision++;
+  g_signal_emit(run, changed_signal, 0);
+}
+
+void
+graft_run_dismiss_notices(GraftRun *run)
+{
+  g_ptr_array_set_size(run->notices, 0);
+  g_signal_emit(run, changed_signal, 0);
+}
+
+void
+graft_run_dismiss_overtraining(GraftRun *run)
+{
+  run->hides_overtraining = TRUE;
+  g_signal_emit(run, changed_signal, 0);
 }
 
 static void
@@ -410,6 +503,7 @@ graft_run_finalize(GObject *object)
   graft_history_free(run->history);
   graft_options_free(run->options);
   g_ptr_array_unref(run->notices);
+  g_free(run->title);
   g_free(run->error);
   g_free(run->save_error);
   g_free(run->thumbnail);

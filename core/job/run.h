@@ -25,7 +25,13 @@ struct _GraftRun {
   GObject parent;
   GraftOptions *options;
   GraftRunState state;
-  gboolean begun; /* its folder is its own, so starting means resuming */
+  gboolean begun;  /* its folder is its own, so starting means resuming */
+  gboolean edited; /* since its folder's preset was written */
+  guint revision;  /* rises when the user changes its options or its title */
+  char *title;     /* that the user gave it, or NULL */
+  gint64 date;     /* when its state last changed, in Unix time; 0 if unknown */
+  double estimate; /* seconds that it needs, while it waits; 0 until tried, and −1 if that failed */
+  gboolean hides_overtraining; /* the user has dismissed that warning */
   const GraftModality *modality;
   int step;
   char *error;        /* why it failed */
@@ -71,6 +77,20 @@ gboolean graft_run_locate(GraftRun *run, const char *missing, const char *found,
 
 void graft_run_read_history(GraftRun *run);
 
+/* What it trains with. Once it has begun, that includes what was decided for the options on auto.
+ */
+GraftOptions *graft_run_read_settings(const GraftRun *run);
+
+/* The run must not be training. It takes @options when it next starts. */
+void graft_run_edit(GraftRun *run, const GraftOptions *options);
+gboolean graft_run_can_edit(const GraftRun *run);
+gboolean graft_run_can_change(const GraftRun *run, const GraftOption *option);
+
+/* An empty @title restores the usual one. No file changes its name. */
+void graft_run_rename(GraftRun *run, const char *title);
+void graft_run_dismiss_notices(GraftRun *run);
+void graft_run_dismiss_overtraining(GraftRun *run);
+
 /* For the queue alone. */
 void graft_run_requeue(GraftRun *run, int more_steps);
 void graft_run_start(GraftRun *run);
@@ -81,6 +101,6 @@ void graft_run_halt(GraftRun *run, GraftRunState ending);
 void graft_run_command(GraftRun *run, GraftCommandKind kind);
 gboolean graft_run_set_prompts(GraftRun *run, const char *prompts, GError **error);
 
-/* The LoRA's name, and its folder's where that says more. */
+/* The user's title, or else the LoRA's name, and its folder's where that says more. */
 char *graft_run_title(const GraftRun *run);
 const char *graft_run_state_title(GraftRunState state);

@@ -4,4 +4,6 @@ core_sources += files(
   'options.c',
   'preset.c',
   'relocation.c',
+  'saved-recipes.c',
+  'sweep.c',
 )

@@ -34,12 +34,15 @@ CONDITION(may_mask, o->masking != GRAFT_MASKING_OFF)
 CONDITION(preserves_prior, graft_options_have_regularisation(o))
 CONDITION(is_lokr, o->adapter == GRAFT_ADAPTER_LOKR)
 CONDITION(counts_steps, o->epochs == 0)
+CONDITION(saves_by_steps, o->checkpoint_epochs == 0)
+CONDITION(validates_by_steps, o->validate_epochs == 0)
 CONDITION(trains_text_encoder, o->train_text_encoder)
 CONDITION(restarts, o->schedule == GRAFT_LR_COSINE_RESTARTS)
 CONDITION(is_polynomial, o->schedule == GRAFT_LR_POLYNOMIAL)
 CONDITION(is_like_adam, graft_optimizers[o->optimizer].decay_rate == 0)
 CONDITION(is_prodigy, o->optimizer == GRAFT_OPTIMIZER_PRODIGY)
 CONDITION(has_sample_prompts, o->sample_prompts[0] != NULL || o->rollouts > 0)
+CONDITION(samples_by_steps, has_sample_prompts(o) && o->sample_epochs == 0)
 
 #define OPTION(key, type, field, group) \
   key, GRAFT_OPTION_##type, offsetof(GraftOptions, field), GRAFT_GROUP_##group
@@ -282,9 +285,12 @@ const GraftOption graft_option_table[] = {
   {OPTION("checkpoint-every", INT, checkpoint_every, OUTPUT), TRAIN, "250",
    N_("Save every N steps"),
    N_("A checkpoint is saved every this many steps. With 0, one is saved only when the run is "
-      "stopped."), .range = {0, 1e8},
-   .aliases = "save_every_n_steps save_every_n_epochs save_every checkpointing_steps "
-              "checkpoint_step_interval"},
+      "stopped."), .range = {0, 1e8}, .applies = saves_by_steps,
+   .aliases = "save_every_n_steps save_every checkpointing_steps checkpoint_step_interval"},
+  {OPTION("checkpoint-every-epochs", INT, checkpoint_epochs, OUTPUT), TRAIN, "0",
+   N_("Save every N epochs"),
+   N_("A checkpoint is saved every this many epochs. With 0, the interval is set in steps "
+      "instead."), .range = {0, 1e6}, .aliases = "save_every_n_epochs"},
   {OPTION("keep-checkpoints", INT, keep_checkpoints, OUTPUT), TRAIN | ADVANCED, "0",
    N_("Checkpoints to keep"),
    N_("This many of the latest checkpoints are kept. Older ones are deleted, except the best. 0 "
@@ -575,8 +581,13 @@ const GraftOption graft_option_table[] = {
    .aliases = "neg validation_negative_prompt"},
   {OPTION("sample-every", INT, sample_every, VALIDATION), TRAIN, "250", N_("Sample every N steps"),
    N_("Samples are generated every this many steps. 0 turns them off."), .range = {0, 1e8},
-   .applies = has_sample_prompts,
+   .applies = samples_by_steps,
    .aliases = "sample_every_n_steps sample_after validation_steps validation_step_interval"},
+  {OPTION("sample-every-epochs", INT, sample_epochs, VALIDATION), TRAIN, "0",
+   N_("Sample every N epochs"),
+   N_("Samples are generated every this many epochs. With 0, the interval is set in steps "
+      "instead."), .range = {0, 1e6}, .applies = has_sample_prompts,
+   .aliases = "sample_every_n_epochs validation_epochs"},
   {OPTION("sample-steps", INT, sample_steps, VALIDATION), TRAIN | SAMPLE | AUTO | ADVANCED, "auto",
    N_("Sampling steps"),
    N_("The number of sampling (denoising) steps for each sample. Auto suits the model."),
@@ -599,8 +610,12 @@ const GraftOption graft_option_table[] = {
   {OPTION("validate-every", INT, validate_every, VALIDATION), TRAIN, "100",
    N_("Validate every N steps"),
    N_("The validation loss is measured every this many steps, always with the same noise. 0 "
-      "turns it off."), .range = {0, 1e8},
+      "turns it off."), .range = {0, 1e8}, .applies = validates_by_steps,
    .aliases = "validate_every_n_steps validate_after eval_every_n_steps"},
+  {OPTION("validate-every-epochs", INT, validate_epochs, VALIDATION), TRAIN | ADVANCED, "0",
+   N_("Validate every N epochs"),
+   N_("The validation loss is measured every this many epochs. With 0, the interval is set in "
+      "steps instead."), .range = {0, 1e6}, .aliases = "validate_every_n_epochs"},
   {OPTION("hold-out", INT, hold_out, VALIDATION), RECIPE | AUTO | ADVANCED, "0",
    N_("Validation split"),
    N_("The validation split is the number of images that are held out of training, so that "

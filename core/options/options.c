@@ -127,6 +127,21 @@ graft_option_find(const char *key, GError **error)
                            _("There is no option “%s”. “graft-cli train --help” lists them."), key);
 }
 
+/* It comes next in the table, so that a preset which has both sets it last. */
+const GraftOption *
+graft_option_in_epochs(const GraftOption *option)
+{
+  return option[1].key != NULL && g_str_has_suffix(option[1].key, "epochs") ? option + 1 : NULL;
+}
+
+gboolean
+graft_option_is_fixed(const GraftOption *option)
+{
+  return option->offset == offsetof(GraftOptions, optimizer) ||
+         (option->group == GRAFT_GROUP_ADAPTER &&
+          option->offset != offsetof(GraftOptions, dropout));
+}
+
 static char *
 describe_range(const GraftOption *option)
 {
@@ -221,8 +236,8 @@ set_number(GraftOptions *options, const GraftOption *option, const char *text)
   if (!automatic && (fmod(value, MAX(option->multiple, 1)) != 0 || g_str_has_suffix(text, ".000")))
     return FALSE;
   FIELD(int, options, option) = (int) value;
-  if (option->offset == offsetof(GraftOptions, steps)) /* of the two, the later counts */
-    options->epochs = 0;
+  if (graft_option_in_epochs(option) != NULL) /* of the two, the later counts */
+    FIELD(int, options, graft_option_in_epochs(option)) = 0;
   return TRUE;
 }
 
@@ -459,6 +474,13 @@ graft_options_is_default(const GraftOptions *options, const GraftOption *option)
 {
   g_autofree char *text = graft_options_get(options, option);
   return g_str_equal(text, option->fallback);
+}
+
+gboolean
+graft_options_differ(const GraftOptions *a, const GraftOptions *b, const GraftOption *option)
+{
+  g_autofree char *first = graft_options_get(a, option), *second = graft_options_get(b, option);
+  return !g_str_equal(first, second);
 }
 
 GraftOptions *

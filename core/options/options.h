@@ -93,7 +93,7 @@ typedef struct {
   char *output, *name;
   int layout;         /* GraftLayout */
   int save_precision; /* GraftPrecision */
-  int checkpoint_every, keep_checkpoints;
+  int checkpoint_every, checkpoint_epochs, keep_checkpoints;
 
   char *init_lora, *training_adapter;
   int adapter; /* GraftAdapterKind */
@@ -131,7 +131,8 @@ typedef struct {
   char *preview_lora, *preview_model;
   int sample_every, rollouts, sample_steps;
   double guidance;
-  int validate_every, hold_out;
+  int sample_epochs;
+  int validate_every, validate_epochs, hold_out;
 
   int stop_after;
   gboolean resume, profile, install, benchmark, overwrite;
@@ -147,6 +148,7 @@ typedef struct {
    * changed. */
   guint64 automatic;
 
+  gint64 epoch_batches;          /* not an option: 0 until the dataset has been counted */
   GraftProcessRank process_rank; /* not an option: whoever starts the ranks sets it */
   GStrv files;                   /* nor is this: the files that a command is given, or NULL */
 } GraftOptions;
@@ -225,6 +227,13 @@ extern const GraftOption graft_option_table[];
 /* 0 for an option that stays as it was first resolved. */
 guint64 graft_option_bit(const GraftOption *option);
 
+/* For an option that counts steps, the one that counts the same in epochs; or NULL. That one
+ * decides unless it is 0, which it becomes whenever the steps are set. */
+const GraftOption *graft_option_in_epochs(const GraftOption *option);
+
+/* Whether a checkpoint's tensors depend on it, so that a run cannot resume with another value. */
+gboolean graft_option_is_fixed(const GraftOption *option);
+
 const char *graft_option_group_title(GraftOptionGroup group);
 
 /* Takes _ for -, and capitals. The error names the option that another trainer calls @key, or else
@@ -258,6 +267,9 @@ gboolean graft_options_have_concept(const GraftOptions *options, gboolean is_reg
 gboolean graft_options_have_regularisation(const GraftOptions *options);
 
 gboolean graft_options_is_default(const GraftOptions *options, const GraftOption *option);
+
+gboolean graft_options_differ(const GraftOptions *a, const GraftOptions *b,
+                              const GraftOption *option);
 
 /* The text of a GRAFT_OPTION_CHOICE for @value. */
 char *graft_option_choice(const GraftOption *option, int value);

@@ -48,12 +48,22 @@ trainer_clear(Trainer *self)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trainer, trainer_clear)
 
-/* Whether something that happens @every so many steps, and at both ends, happens now. */
+/* Whether something that happens @every so many steps or @epochs, and at both ends, happens now.
+ * With gradient accumulation an epoch may end within a step, so epochs are counted in batches. */
 static gboolean
-is_due(const Trainer *self, int every)
+is_due(const Trainer *self, int every, int epochs)
 {
-  return every > 0 && (self->state.step % every == 0 || self->state.step == self->options->steps);
+  const GraftOptions *options = self->options;
+  gint64 batches =
+    epochs > 0 ? epochs * options->epoch_batches : (gint64) every * options->accumulate;
+
+  return batches > 0 &&
+         ((gint64) self->state.step * options->accumulate % batches < options->accumulate ||
+          self->state.step == options->steps);
 }
+
+#define IS_DUE(self, what) \
+  is_due(self, (self)->options->what##_every, (self)->options->what##_epochs)
 
 /* A failed validation is not worth the run. If the device is at fault, the next step will tell. */
 static gboolean
@@ -209,7 +219,7 @@ catch_up(Trainer *self, GArray *rows, GError **error)
   const GraftOptions *options = self->options;
   GraftMetric blank = graft_metric_blank(self->state.step);
 
-  if (is_due(self, options->validate_every)) {
+  if (IS_DUE(self, validate)) {
     if (rows->len == 0 || g_array_index(rows, GraftMetric, rows->len - 1).step != blank.step)
       g_array_append_val(rows, blank);
 
@@ -220,8 +230,7 @@ catch_up(Trainer *self, GArray *rows, GError **error)
       return FALSE;
   }
   return graft_checkpointer_save(&self->checkpointer, FALSE, error) &&
-         (!graft_options_can_sample(options) || !is_due(self, options->sample_every) ||
-          sample(self, TRUE, error));
+         (!graft_options_can_sample(options) || !IS_DUE(self, sample) || sample(self, TRUE, error));
 }
 
 static gboolean
@@ -238,13 +247,12 @@ run_steps(Trainer *self, GError **error)
       return FALSE;
 
     /* The step happened, so its row is written even if its validation is cut short. */
-    gboolean measured = !is_due(self, options->validate_every) || measure(self, &row, error);
+    gboolean measured = !IS_DUE(self, validate) || measure(self, &row, error);
     graft_checkpointer_log_step(&self->checkpointer, &row);
     if (!measured || !check_health(self, &row, error) ||
-        !graft_checkpointer_save(&self->checkpointer, is_due(self, options->checkpoint_every),
-                                 error))
+        !graft_checkpointer_save(&self->checkpointer, IS_DUE(self, checkpoint), error))
       return FALSE;
-    if (can_sample && is_due(self, options->sample_every) && !sample(self, FALSE, error))
+    if (can_sample && IS_DUE(self, sample) && !sample(self, FALSE, error))
       return FALSE;
     if (!run_commands(self, can_sample, error))
       return FALSE;

@@ -300,7 +300,7 @@ def test_onetrainer_finds_the_files_that_it_names(tmp_path):
     settings = {"training_method": "LORA", "batch_size": 2, "learning_rate_warmup_steps": 0.1}
     settings |= {"sample_definition_file_name": "C:\\ot\\mine.json", "sample_after_unit": "EPOCH"}
     write_file("ot/training_presets/a.json", settings)
-    values = f"images={tmp_path}/ot/data; sample-prompt=a dog; sample-every=120; warmup=120"
+    values = f"images={tmp_path}/ot/data; sample-prompt=a dog; sample-every-epochs=10; warmup=120"
     check(tmp_path / "ot/training_presets/a.json", "OneTrainer", values, "")
 
 
@@ -312,7 +312,7 @@ def test_a_command_leads_through_its_files(tmp_path):
     write_file("run.toml", "[a]\ndataset_config='data.toml'\nnetwork_dim=2\nnetwork_alpha=3")
     line = "python train_network.py --config_file run.toml --network_dim 5 --resolution 640,640"
     write_file("run.sh", line + " --sample_prompts prompts.txt --save_every_n_epochs 2")
-    values = "repeats=2; resolution=640; rank=5; alpha=3; checkpoint-every=120; sample-steps=7"
+    values = "repeats=2; resolution=640; rank=5; alpha=3; checkpoint-every-epochs=2; sample-steps=7"
     check(tmp_path / "run.sh", "sd-scripts", values, "")
 
 
@@ -344,7 +344,7 @@ def test_kohya_takes_only_its_numbered_folders(image_dir):
     assert trained_on() == {"a": 10, "b": 10, "c": 3}
     assert trained_on("class_images") == {"r": 1}
     assert "prompt=cat" in result["options"]["concept"] and "10_name" not in notes(result)
-    assert (result["options"]["checkpoint-every"], result["options"]["warmup"]) == ("23", "12")
+    assert (result["options"]["checkpoint-every-epochs"], result["options"]["warmup"]) == ("1", "12")
 
 
 @pytest.mark.parametrize(
@@ -354,9 +354,9 @@ def test_an_epoch_is_counted_as_it_is_trained(image_dir, deep, wanted):
     lay_out(image_dir, "d/a.png", "d/more/b.jfif", "d/more/4_x/c.png", "d/more/4_x/close/d.png")
     concept = {"path": "d", "include_subdirectories": deep}
     settings = {"concepts": [concept], "resolution": "32,48", "batch_size": 1}
-    result = from_text(json.dumps(settings | {"save_every": 1, "save_every_unit": "EPOCH"}))
+    result = from_text(json.dumps(settings | {"epochs": 10, "learning_rate_warmup_steps": 0.1}))
     assert trained_on() == wanted
-    assert int(result["options"]["checkpoint-every"]) == 2 * sum(wanted.values())
+    assert int(result["options"]["warmup"]) == 2 * sum(wanted.values())
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ struct _GraftDraft {
   GObject parent;
   GraftQueue *queue;
   GraftOptions *options;
+  GraftRun *run;           /* whose settings these will replace, or NULL for a new run */
+  char *recipe;            /* the path of the saved recipe that was chosen, or NULL */
   GraftOptions *advised;   /* what undoing returns to: the recommendation, or a loaded preset */
   double loaded_alpha;     /* which goes with the advised rank, while there is no goal */
   const char *goal;        /* whose advice fills in what is not edited; NULL for a loaded preset */
@@ -46,12 +48,18 @@ struct _GraftDraft {
 
 /* @options may be NULL, for a new project. */
 GraftDraft *graft_draft_new(GraftQueue *queue, const GraftOptions *options);
+GraftDraft *graft_draft_new_for_run(GraftQueue *queue, GraftRun *run);
 
 /* As if typed. Text that the option refuses becomes its problem. */
 void graft_draft_set(GraftDraft *draft, const char *key, const char *text);
 void graft_draft_refuse(GraftDraft *draft, const char *key,
                         const char *reason); /* until it is set */
 void graft_draft_set_goal(GraftDraft *draft, const char *goal);
+void graft_draft_set_recipe(GraftDraft *draft, const char *goal, const char *path,
+                            const GraftOptions *recipe);
+
+/* The alpha that it would have if @rank were typed. */
+double graft_draft_alpha_for(const GraftDraft *draft, int rank);
 
 /* The text that restoring gives, whether the user has left it, and the way back. */
 char *graft_draft_advised(const GraftDraft *draft, const GraftOption *option);

@@ -20,5 +20,8 @@ void graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download)
 /* model-list.c: looks again for what is on this computer. */
 void graft_model_list_reload(GtkWidget *list);
 
+/* sweep.c: has @wizard emit "started" once the runs are queued. */
+void graft_sweep_show(GtkWidget *wizard, GraftDraft *draft);
+
 /* Whether the model's step has a row for the option, which then shows the option's problem. */
 gboolean graft_model_step_has_row(const char *key);

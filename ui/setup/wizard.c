@@ -18,7 +18,7 @@ struct GraftWizard {
   char *preset;
   int step;
   GtkWidget *tabs[N_STEPS], *pages[N_STEPS]; /* a page is built when it is first shown */
-  GtkWidget *tab_bar, *stack, *status, *fix, *next, *start;
+  GtkWidget *tab_bar, *stack, *status, *fix, *next, *start, *more;
 };
 
 static guint started_signal;
@@ -41,7 +41,9 @@ step_of(const GraftOption *option)
                       option->key))
     return DATASET;
   if (option->group == GRAFT_GROUP_PRIOR ||
-      g_strv_contains(GRAFT_STRINGS("optimizer", "alpha"), option->key))
+      g_strv_contains(
+        GRAFT_STRINGS("optimizer", "alpha", "adapter", "schedule", "warmup", "train-text-encoder"),
+        option->key))
     return TRAINING;
   if (g_strv_contains(GRAFT_STRINGS("text-encoder", "text-encoder-2", "vae", "variant"),
                       option->key))
@@ -77,6 +79,8 @@ refresh(GraftWizard *self)
 {
   const GraftOption *problem = problem_here(self);
   gboolean last = self->step == REVIEW, settled = graft_draft_is_settled(self->view.draft);
+  gboolean is_ready = last && settled && problem == NULL, is_new = self->view.draft->run == NULL,
+           is_idle = graft_queue_running(self->view.queue) == NULL;
   const char *message =
     problem != NULL ? graft_draft_problem(self->view.draft, problem->key) : NULL;
 
@@ -91,14 +95,15 @@ refresh(GraftWizard *self)
   gtk_widget_set_visible(self->fix, problem != NULL && step_of(problem) != self->step);
   gtk_widget_set_visible(self->next, !last);
   gtk_widget_set_visible(self->start, last);
-  gtk_button_set_label(GTK_BUTTON(self->start), graft_queue_running(self->view.draft->queue) != NULL
-                                                  ? _("_Add to Queue")
-                                                  : _("_Start Training"));
+  gtk_widget_set_visible(self->more, last && is_new);
+  gtk_button_set_label(GTK_BUTTON(self->start), !is_new   ? _("_Save Changes")
+                                                : is_idle ? _("_Start Training")
+                                                          : _("_Add to Queue"));
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.back", self->step > 0);
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.next", !last);
-  gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.start",
-                                last && settled &&
-                                  graft_draft_first_problem(self->view.draft) == NULL);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.start", is_ready);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.later", is_ready && is_new && is_idle);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "wizard.sweep", is_ready && is_new);
 }
 
 static void
@@ -140,12 +145,28 @@ show_problem(GraftWizard *self)
 }
 
 static void
-start(GraftWizard *self)
+start(GraftWizard *self, const char *action)
 {
-  g_autoptr(GraftRun) run = graft_run_new(self->view.draft->options);
+  const GraftDraft *draft = self->view.draft;
+  GraftQueue *queue = self->view.queue;
+  gboolean is_later = g_str_equal(action, "wizard.later");
+  g_autoptr(GraftRun) run =
+    draft->run != NULL ? g_object_ref(draft->run) : graft_run_new(draft->options);
 
-  graft_queue_add(self->view.queue, run);
-  g_signal_emit(self, started_signal, 0, run);
+  if (draft->run == NULL) {
+    (is_later ? graft_queue_add_for_later : graft_queue_add)(queue, run);
+  } else {
+    graft_run_edit(run, draft->options);
+    if (graft_queue_find(queue, run->options->output) != run) /* it was removed meanwhile */
+      graft_queue_add_for_later(queue, run);
+  }
+  g_signal_emit(self, started_signal, 0, is_later ? NULL : run);
+}
+
+static void
+show_sweep(GraftWizard *self)
+{
+  graft_sweep_show(GTK_WIDGET(self), self->view.draft);
 }
 
 static void
@@ -218,10 +239,9 @@ focus_content(GraftWizard *self)
 }
 
 GtkWidget *
-graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *preset)
+graft_wizard_new(GraftDraft *draft, const char *preset)
 {
-  g_autoptr(GraftDraft) draft = graft_draft_new(queue, options);
-  GraftWizard *self = graft_view_new("GraftWizard", queue, draft);
+  GraftWizard *self = graft_view_new("GraftWizard", draft->queue, draft);
 
   self->preset = g_strdup(preset);
   for (int step = 0; step < N_STEPS; step++) {
@@ -231,8 +251,8 @@ graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *pre
     gtk_box_append(GTK_BOX(self->tab_bar),
                    graft_on(self->tabs[step], "clicked", on_tab_toggled, self));
   }
-  graft_on(queue, "changed", refresh, self);
-  go_to(self, options != NULL ? REVIEW : GOAL);
+  graft_on(draft->queue, "changed", refresh, self);
+  go_to(self, draft->goal == NULL ? REVIEW : GOAL);
   return GTK_WIDGET(self);
 }
 
@@ -266,6 +286,7 @@ graft_wizard_use_images(GraftWizard *wizard, const char *folder)
 GRAFT_DEFINE_VIEW(GraftWizard, "setup/wizard.ui", NULL, refresh, NULL)
 {
   GRAFT_BIND_CHILDREN(GraftWizard, tab_bar, stack, status, fix, next, start);
+  GRAFT_BIND_CHILDREN(GraftWizard, more);
   GRAFT_BIND_CALLBACKS(focus_content);
   started_signal = g_signal_new("started", G_TYPE_FROM_CLASS(class), G_SIGNAL_RUN_LAST, 0, NULL,
                                 NULL, NULL, G_TYPE_NONE, 1, GRAFT_TYPE_RUN);
@@ -273,6 +294,8 @@ GRAFT_DEFINE_VIEW(GraftWizard, "setup/wizard.ui", NULL, refresh, NULL)
   GRAFT_ADD_ACTION("wizard.next", move, "<Alt>Right");
   GRAFT_ADD_ACTION("wizard.show-problem", show_problem, NULL);
   GRAFT_ADD_ACTION("wizard.start", start, "<Control>Return");
+  GRAFT_ADD_ACTION("wizard.later", start, NULL);
+  GRAFT_ADD_ACTION("wizard.sweep", show_sweep, NULL);
   GRAFT_ADD_ACTION("wizard.all-options", show_all_options, "<Control>comma");
   GRAFT_ADD_ACTION("wizard.save", save, "<Control>s");
   GRAFT_ADD_ACTION("wizard.save-as", save, "<Control><Shift>s");

@@ -6,9 +6,9 @@
 typedef struct GraftWizard GraftWizard;
 #define GRAFT_WIZARD(widget) GRAFT_CAST(GraftWizard, widget)
 
-/* @options and @preset, the file that they came from, may be NULL. With options it opens on its
- * last step. It emits "started" with the run that it has queued. */
-GtkWidget *graft_wizard_new(GraftQueue *queue, const GraftOptions *options, const char *preset);
+/* @preset, the file that the draft came from, may be NULL. A draft of loaded options opens on the
+ * last step. It emits "started" with the run to show next, or with NULL for the queue. */
+GtkWidget *graft_wizard_new(GraftDraft *draft, const char *preset);
 
 GraftDraft *graft_wizard_draft(GraftWizard *wizard);
 void graft_wizard_use_model(GraftWizard *wizard, const char *folder);

@@ -161,15 +161,6 @@ read_trainer_state(const GraftSafetensors *file, GraftDataType precision)
   return state;
 }
 
-/* Whether the state's tensors depend on it. */
-static gboolean
-is_fixed(const GraftOption *option)
-{
-  return option->offset == offsetof(GraftOptions, optimizer) ||
-         (option->group == GRAFT_GROUP_ADAPTER &&
-          option->offset != offsetof(GraftOptions, dropout));
-}
-
 /* Training further is what resuming is for, and needs no notice. */
 static gboolean
 is_run_length(const GraftOption *option)
@@ -203,7 +194,7 @@ compare_options(const GraftSetup *setup, const GraftOptions *saved, GPtrArray *n
 
     if (option->type == GRAFT_OPTION_SOURCE || is_run_length(option) || g_str_equal(before, now))
       continue;
-    if (is_fixed(option))
+    if (graft_option_is_fixed(option))
       return graft_refuse_option(
         error, option->key,
         _("The run in “%s” has --%s %s, which cannot change to %s. Restore it, "

@@ -191,20 +191,36 @@ graft_training_data_clear(GraftTrainingData *self)
   g_clear_pointer(&self->regularisation, graft_collection_free);
 }
 
+static gint64
+steps_of(const GraftOptions *options, int epochs)
+{
+  return graft_divide_up(epochs * options->epoch_batches, options->accumulate);
+}
+
+/* Turns what is given in epochs into steps. */
 static gboolean
 count_steps(const GraftCollection *collection, GraftOptions *options, GError **error)
 {
+  if (options->epochs == 0 && options->checkpoint_epochs == 0 && options->sample_epochs == 0 &&
+      options->validate_epochs == 0)
+    return TRUE;
+
   g_autoptr(GraftBatchSampler) batch_sampler =
     graft_batch_sampler_new(collection, graft_options_global_batch(options), options->seed);
-  gint64 steps = graft_divide_up(
-    (gint64) options->epochs * graft_batch_sampler_length(batch_sampler), options->accumulate);
   int most = (int) graft_option_find("steps", NULL)->range.most;
 
-  if (steps > most)
+  options->epoch_batches = (gint64) graft_batch_sampler_length(batch_sampler);
+  if (steps_of(options, options->epochs) > most)
     return graft_refuse_option(error, "epochs",
                                _("--epochs %d comes to more than %d steps. Lower it."),
                                options->epochs, most);
-  options->steps = (int) steps;
+  for (const GraftOption *option = graft_option_table; option->key != NULL; option++) {
+    const GraftOption *other = graft_option_in_epochs(option);
+    int epochs = other != NULL ? G_STRUCT_MEMBER(int, options, other->offset) : 0;
+
+    if (epochs > 0)
+      G_STRUCT_MEMBER(int, options, option->offset) = (int) MIN(steps_of(options, epochs), most);
+  }
   return TRUE;
 }
 
@@ -248,7 +264,7 @@ graft_training_data_prepare(GraftTrainingData *self, GraftOptions *options, int 
   if (options->masking == GRAFT_MASKING_AUTO && has_masks)
     options->masking = GRAFT_MASKING_ON;
   options->hold_out = self->main->held_out;
-  return options->epochs == 0 || count_steps(self->main, options, error);
+  return count_steps(self->main, options, error);
 }
 
 static gboolean

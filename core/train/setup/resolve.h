@@ -15,7 +15,7 @@ static inline gboolean
 graft_options_can_sample(const GraftOptions *options)
 {
   return (options->sample_prompts[0] != NULL || options->rollouts > 0) &&
-         options->sample_steps != 0 && options->sample_every > 0;
+         options->sample_steps != 0 && (options->sample_every > 0 || options->sample_epochs > 0);
 }
 
 /* What --rollouts comes to, for a run that @has_rollouts or has not. */
