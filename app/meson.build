@@ -13,6 +13,7 @@ cli = executable(
     'cli/profile.c',
     'cli/reports.c',
     'cli/robot.c',
+    'cli/score.c',
     'cli/signals.c',
     'cli/vision.c',
   ),

@@ -34,6 +34,7 @@
     <file>robot/dataset-page.ui</file>
     <file>run/gallery.ui</file>
     <file>run/image-losses.ui</file>
+    <file>run/likeness-bar.ui</file>
     <file>run/locator.ui</file>
     <file>run/result.ui</file>
     <file>run/run-page.ui</file>

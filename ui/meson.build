@@ -52,6 +52,7 @@ ui_library = static_library(
     'run/export.c',
     'run/gallery.c',
     'run/image-losses.c',
+    'run/likeness-bar.c',
     'run/locator.c',
     'run/plot.c',
     'run/result.c',

@@ -67,6 +67,11 @@ gboolean write_captions(const Arguments *arguments, GError **error);
 gboolean write_masks(const Arguments *arguments, GError **error);
 gboolean review_images(const Arguments *arguments, GError **error);
 
+/* score.c: the last two take GRAFT_EVENT_SCORED and GRAFT_EVENT_RECOMMENDED. */
+gboolean report_scores(const Arguments *arguments, GError **error);
+json_t *scores_event_to_json(const GraftEvent *event);
+void print_scores_event(const GraftEvent *event);
+
 /* lora.c */
 gboolean inspect_lora(const Arguments *arguments, GError **error);
 gboolean convert_lora(const Arguments *arguments, GError **error);

@@ -99,6 +99,9 @@ event_to_json(const GraftEvent *event)
   case GRAFT_EVENT_SAMPLE:
     return json_pack("{s:s, s:i, s:s, s:o}", "event", "sample", "step", event->step, "prompt",
                      event->text, "path", graft_json_string(event->path));
+  case GRAFT_EVENT_SCORED:
+  case GRAFT_EVENT_RECOMMENDED:
+    return scores_event_to_json(event);
   case GRAFT_EVENT_PROFILE:
     return json_pack("{s:s, s:o}", "event", "profile", "profile", profile_to_json(event->profile));
   case GRAFT_EVENT_BEST:
@@ -209,6 +212,13 @@ print_start(const GraftEvent *event)
   printf(_("Images to train on: %d. Held out for validation: %d.\n"), event->images,
          event->held_out);
   printf(_("Estimated time: %s.\n"), duration);
+  if (forecast->lacks_scorer) {
+    g_autofree char *model = graft_offer_describe(&graft_embedder_offer);
+
+    printf(_("The samples are not scored, because %s is not on this computer. With --likeness on, "
+             "Graft downloads it.\n"),
+           model);
+  }
 }
 
 static void
@@ -230,6 +240,8 @@ print_event(const GraftEvent *event)
   else if (event->kind == GRAFT_EVENT_BEST)
     printf(_("Step %d fits the training images most closely so far: %s\n"), event->step,
            event->path);
+  else if (event->kind == GRAFT_EVENT_SCORED || event->kind == GRAFT_EVENT_RECOMMENDED)
+    print_scores_event(event);
   else if (event->kind == GRAFT_EVENT_MOVED)
     printf(_("Step %d: the run folder is now %s\n"), event->step, event->path);
   else if (event->kind == GRAFT_EVENT_FINISHED)

@@ -12,6 +12,7 @@ static const struct {
   [GRAFT_PHASE_TRAINING] = {"training", N_("Training")},
   [GRAFT_PHASE_VALIDATING] = {"validating", N_("Measuring the validation loss")},
   [GRAFT_PHASE_SAMPLING] = {"sampling", N_("Generating")},
+  [GRAFT_PHASE_SCORING] = {"scoring", N_("Scoring likeness")},
   [GRAFT_PHASE_SAVING] = {"saving", N_("Saving")},
   [GRAFT_PHASE_CAPTIONING] = {"captioning", N_("Captioning")},
   [GRAFT_PHASE_REVIEWING] = {"reviewing", N_("Comparing the images")},

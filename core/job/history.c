@@ -1,9 +1,9 @@
 #include "job/history.h"
 
-#include "base/file.h"
 #include "lora-files/lora-file.h"
 #include "runs/manifest.h"
 #include "runs/run-folder.h"
+#include "runs/sample-list.h"
 
 #include <math.h>
 
@@ -29,6 +29,9 @@ graft_history_new(const GraftOptions *options)
   graft_series_init(&history->rate);
   graft_series_init(&history->video);
   graft_series_init(&history->action);
+  graft_series_init(&history->likeness);
+  graft_series_init(&history->similarity);
+  graft_series_init(&history->variety);
   history->checkpoints = g_array_new(FALSE, FALSE, sizeof(int));
   history->samples = g_ptr_array_new_with_free_func(sample_free);
   history->trend.no_hold_out = options->hold_out == 0;
@@ -46,8 +49,12 @@ graft_history_free(GraftHistory *history)
   graft_series_clear(&history->rate);
   graft_series_clear(&history->video);
   graft_series_clear(&history->action);
+  graft_series_clear(&history->likeness);
+  graft_series_clear(&history->similarity);
+  graft_series_clear(&history->variety);
   g_array_unref(history->checkpoints);
   g_ptr_array_unref(history->samples);
+  g_clear_pointer(&history->scores, graft_scores_unref);
   g_free(history);
 }
 
@@ -129,6 +136,26 @@ note_best(GraftHistory *history, const GraftEvent *event)
   }
 }
 
+static void
+note_scores(GraftHistory *history, GraftScores *scores)
+{
+  GraftSeries *curves[] = {&history->likeness, &history->similarity, &history->variety};
+
+  for (gsize i = 0; i < G_N_ELEMENTS(curves); i++) {
+    graft_series_clear(curves[i]);
+    graft_series_init(curves[i]);
+  }
+  GRAFT_FOR_EACH (const GraftStepScore, step, scores->steps) {
+    graft_series_append(&history->likeness, step->step, graft_step_likeness(step));
+    graft_series_append(&history->similarity, step->step,
+                        graft_step_most_similar(step)->similarity);
+    graft_series_append(&history->variety, step->step, step->variety);
+  }
+  g_clear_pointer(&history->scores, graft_scores_unref);
+  history->scores = graft_scores_ref(scores);
+  history->saves++;
+}
+
 void
 graft_history_note(GraftHistory *history, const GraftEvent *event)
 {
@@ -142,44 +169,20 @@ graft_history_note(GraftHistory *history, const GraftEvent *event)
     note_checkpoint(history, event->step);
   else if (event->kind == GRAFT_EVENT_BEST)
     note_best(history, event);
+  else if (event->kind == GRAFT_EVENT_SCORED)
+    note_scores(history, event->scores);
   history->saves += event->kind == GRAFT_EVENT_CHECKPOINT || event->kind == GRAFT_EVENT_BEST;
-}
-
-/* Options that are still on auto do not tell whether the model generates images or clips. */
-static char *
-find_sample(const GraftOptions *options, int step, int index)
-{
-  GraftOptions either = *options;
-
-  for (either.frames = 1; either.frames <= 2; either.frames++) {
-    g_autofree char *path = graft_run_sample_path(&either, step, index);
-
-    if (g_file_test(path, G_FILE_TEST_EXISTS))
-      return g_steal_pointer(&path);
-  }
-  return NULL;
 }
 
 static void
 read_samples(GraftHistory *history, const GraftOptions *options, int last_step)
 {
-  g_autofree char *list = g_build_filename(options->output, GRAFT_RUN_PROMPTS, NULL);
-  g_autofree char *text = graft_file_read_text(list, 256 * GRAFT_MIB, NULL);
+  g_autoptr(GArray) samples = graft_run_list_samples(options, last_step);
 
-  for (char *line, *rest = text; (line = strsep(&rest, "\n")) != NULL;) {
-    g_autoptr(json_t) note = json_loads(line, 0, NULL);
-    GraftEvent event = {.kind = GRAFT_EVENT_SAMPLE};
-
-    if (json_unpack(note, "{s:i, s:i, s:s}", "step", &event.step, "index", &event.index, "prompt",
-                    &event.text) != 0 ||
-        event.step > last_step || event.index == G_MAXINT)
-      continue;
-
-    g_autofree char *path = find_sample(options, event.step, event.index);
-    event.path = path;
-    if (path != NULL)
-      note_sample(history, &event);
-  }
+  GRAFT_FOR_ELEMENTS (const GraftListedSample, sample, samples)
+    note_sample(history,
+                &(GraftEvent){GRAFT_EVENT_SAMPLE, .step = sample->step, .index = sample->index,
+                              .text = sample->prompt, .path = sample->path});
 }
 
 GraftHistory *
@@ -190,6 +193,7 @@ graft_history_read(const GraftOptions *options, int last_step)
   g_autoptr(GArray) saved = graft_run_list_steps(options, ".safetensors");
   g_autofree char *best = g_build_filename(options->output, GRAFT_RUN_BEST, NULL);
   int best_step = graft_lora_file_read_steps(best);
+  g_autoptr(GraftScores) scores = graft_scores_read(options->output, last_step);
 
   history->best_step = MAX(best_step, 0);
   history->trend.since = graft_manifest_read_validation(options->output).since;
@@ -198,6 +202,8 @@ graft_history_read(const GraftOptions *options, int last_step)
   for (guint i = 0; i < saved->len && g_array_index(saved, int, i) <= last_step; i++)
     g_array_append_val(history->checkpoints, g_array_index(saved, int, i));
   read_samples(history, options, last_step);
+  if (scores != NULL)
+    note_scores(history, scores);
   return history;
 }
 

@@ -15,15 +15,17 @@ typedef struct {
 
 typedef struct {
   GraftSeries loss, smoothed, validation, rate;
-  GraftSeries video, action; /* the parts of the validation loss, if it has any */
-  GraftLossTrend trend;      /* of the validation loss */
-  GArray *checkpoints;       /* steps, rising; only those whose files are kept */
-  int kept;                  /* how many that may be, or 0 for all */
-  int best_step;             /* of the LoRA at GRAFT_RUN_BEST, or 0 if there is none */
-  guint saves;               /* rises when these change */
-  GPtrArray *samples;        /* GraftSample; they are only ever added or changed */
-  double step_seconds;       /* of recent steps, or 0 */
-  double window, mean;       /* of the smoothing */
+  GraftSeries video, action;                 /* the parts of the validation loss, if it has any */
+  GraftSeries likeness, similarity, variety; /* of the scores; the second is each step's highest */
+  GraftLossTrend trend;                      /* of the validation loss */
+  GArray *checkpoints;                       /* steps, rising; only those whose files are kept */
+  int kept;                                  /* how many that may be, or 0 for all */
+  int best_step;       /* of the LoRA at GRAFT_RUN_BEST, or 0 if there is none */
+  GraftScores *scores; /* of the samples, or NULL */
+  guint saves;         /* rises when these change */
+  GPtrArray *samples;  /* GraftSample; they are only ever added or changed */
+  double step_seconds; /* of recent steps, or 0 */
+  double window, mean; /* of the smoothing */
 } GraftHistory;
 
 GraftHistory *graft_history_new(const GraftOptions *options);

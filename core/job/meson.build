@@ -15,6 +15,7 @@ core_sources += files(
   'mask-version.c',
   'modality.c',
   'queue.c',
+  'run-scoring.c',
   'run.c',
   'scan-cache.c',
   'series.c',

@@ -53,7 +53,8 @@ enum {
   DOCTOR = GRAFT_FOR_DOCTOR,
   CAPTION = GRAFT_FOR_CAPTIONING,
   MASK = GRAFT_FOR_MASKING,
-  EMBED = GRAFT_FOR_MASKING | GRAFT_FOR_REVIEW,
+  SCORE = GRAFT_FOR_SCORING,
+  EMBED = GRAFT_FOR_MASKING | GRAFT_FOR_REVIEW | SCORE,
   VISION = CAPTION | EMBED,
   CONVERT = GRAFT_FOR_IMPORT | GRAFT_FOR_EXPORT,
   EDIT = GRAFT_FOR_LORA_EDITS,
@@ -196,7 +197,7 @@ const GraftOption graft_option_table[] = {
    N_("Masked loss trains only where an image’s mask is white or, with alpha, where the image is "
       "opaque. Auto turns it on if there are masks."), .choices = maskings,
    .aliases = "alpha_mask masked_training"},
-  {OPTION("masks", FOLDER, masks, IMAGES), TRAIN | ADVANCED, "", N_("Mask folder"),
+  {OPTION("masks", FOLDER, masks, IMAGES), TRAIN | SCORE | ADVANCED, "", N_("Mask folder"),
    N_("The mask folder has masks with the same names as the images. Masks named "
       "NAME-masklabel.png beside the images are found without it."), .applies = may_mask,
    .aliases = "conditioning_data_dir mask_path"},
@@ -622,6 +623,14 @@ const GraftOption graft_option_table[] = {
       "overfitting shows in the validation loss. Auto takes a tenth of 20 or more images, up to "
       "8, or one of 5 or more robot episodes."), .range = {0, 10000},
    .aliases = "validation_split"},
+  {OPTION("likeness", CHOICE, likeness, VALIDATION), TRAIN, "auto", N_("Score likeness"),
+   N_("Likeness compares each sample with the dataset, to recommend a checkpoint. Auto scores if "
+      "DINOv2 Small (84 MiB, Apache 2.0) is on this computer, and on downloads it if it is not."),
+   .choices = toggle, .applies = has_sample_prompts},
+  {OPTION("scorer", TEXT, scorer, VALIDATION), TRAIN | EMBED | ADVANCED, "", N_("DINOv2 model"),
+   .help = N_("A folder or Hugging Face id of DINOv2, which finds subjects and compares images. "
+              "Without it, Graft takes DINOv2 Small. With none, “review” needs no model and finds "
+              "less.")},
 
   {OPTION("stop-after", INT, stop_after, CALL), TRAIN, "0", N_("Stop after"),
    N_("The run saves a checkpoint and stops after this step. Its LR schedule stays that of the "
@@ -652,10 +661,6 @@ const GraftOption graft_option_table[] = {
    .help = N_("The model that writes captions: qwen3-vl-4b, qwen3-vl-2b, smolvlm, wd-tagger, or a "
               "folder or Hugging Face id of one of those kinds. Without it, Graft takes the "
               "largest that suits this computer.")},
-  {OPTION("scorer", TEXT, scorer, CALL), EMBED, "", N_("DINOv2 model"),
-   .help = N_("A folder or Hugging Face id of DINOv2, which finds subjects and compares images. "
-              "Without it, Graft takes DINOv2 Small. With none, “review” needs no model and finds "
-              "less.")},
   {OPTION("goal", CHOICE, goal, CALL), CAPTION, "general", N_("Caption goal"),
    N_("What the LoRA is to learn. Captions leave that out, so that the trigger word learns it."),
    .choices = goals},

@@ -133,6 +133,7 @@ typedef struct {
   double guidance;
   int sample_epochs;
   int validate_every, validate_epochs, hold_out;
+  int likeness; /* GraftToggle */
 
   int stop_after;
   gboolean resume, profile, install, benchmark, overwrite;
@@ -200,6 +201,7 @@ typedef enum {
   GRAFT_FOR_CAPTIONING = 1 << 20,
   GRAFT_FOR_MASKING = 1 << 21,
   GRAFT_FOR_REVIEW = 1 << 22,
+  GRAFT_FOR_SCORING = 1 << 19,
   GRAFT_FOR_LORA_INFO = 1 << 24,
   GRAFT_FOR_LORA_EDITS = 1 << 25,
 } GraftOptionFlags;

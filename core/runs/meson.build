@@ -4,7 +4,10 @@ core_sources += files(
   'loss-trend.c',
   'manifest.c',
   'metrics.c',
+  'recommendation.c',
   'rollout-file.c',
   'run-folder.c',
+  'sample-list.c',
+  'scores.c',
   'stars.c',
 )

@@ -6,4 +6,5 @@ core_sources += files(
   'mask.c',
   'review.c',
   'sample.c',
+  'score.c',
 )

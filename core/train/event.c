@@ -10,6 +10,7 @@ graft_event_copy(const GraftEvent *event)
   copy->path = g_strdup(event->path);
   copy->image = event->image != NULL ? graft_image_ref(event->image) : NULL;
   copy->profile = event->profile != NULL ? g_memdup2(event->profile, sizeof *event->profile) : NULL;
+  copy->scores = event->scores != NULL ? graft_scores_ref(event->scores) : NULL;
   return copy;
 }
 
@@ -20,6 +21,7 @@ graft_event_free(GraftEvent *event)
   g_free((char *) event->path);
   g_clear_pointer(&event->image, graft_image_unref);
   g_free(event->profile);
+  g_clear_pointer(&event->scores, graft_scores_unref);
   g_free(event);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runs/metrics.h"
+#include "runs/scores.h"
 #include "train/setup/forecast.h"
 
 typedef enum {
@@ -17,6 +18,9 @@ typedef enum {
   GRAFT_EVENT_BEST,           /* step, path, metric, held_out: the lowest validation loss so far */
   GRAFT_EVENT_IMAGE_LOSSES,   /* step, path: the manifest, with each image's loss */
   GRAFT_EVENT_MOVED,          /* step, path: where the run folder is from now on */
+
+  GRAFT_EVENT_SCORED,      /* step, scores: those of all samples so far */
+  GRAFT_EVENT_RECOMMENDED, /* step and path of a LoRA, or 0 and NULL, text: why */
 
   GRAFT_EVENT_PROFILE, /* profile */
 
@@ -41,6 +45,7 @@ typedef struct {
   const char *text, *path;
   GraftImage *image;
   GraftProfile *profile;
+  GraftScores *scores;
   GraftMetric metric;
   GraftForecast forecast;
   gboolean bad_input, is_of_overtraining;

@@ -26,6 +26,7 @@ core_sources += files(
   'robot/policy-export.c',
   'robot/rollout.c',
   'robot/task.c',
+  'scoring.c',
   'setup/budget.c',
   'setup/defaults.c',
   'setup/extras.c',

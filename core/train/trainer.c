@@ -8,6 +8,7 @@
 #include "runtime/dora-magnitudes.h"
 #include "train/checkpoint/checkpointer.h"
 #include "train/distributed/sync-check.h"
+#include "train/scoring.h"
 #include "train/setup/prepare.h"
 #include "train/setup/resolve.h"
 #include "train/train-step.h"
@@ -32,9 +33,11 @@ typedef struct {
   GraftValidator validator;
   GraftCheckpointer checkpointer;
   GraftProfile profile;
-  int bad_steps;        /* in a row */
-  gboolean is_in_doubt; /* it is not yet known whether a bad step was its batch's fault */
-  int sound_step;       /* the last whose update was made since the program started; or 0 */
+  GraftScores *scores;   /* the latest, or NULL */
+  gboolean cannot_score; /* it has failed, and is not tried again */
+  int bad_steps;         /* in a row */
+  gboolean is_in_doubt;  /* it is not yet known whether a bad step was its batch's fault */
+  int sound_step;        /* the last whose update was made since the program started; or 0 */
 } Trainer;
 
 static void
@@ -43,6 +46,7 @@ trainer_clear(Trainer *self)
   graft_logger_clear(&self->checkpointer.logger);
   graft_validator_clear(&self->validator);
   graft_train_step_clear(&self->train_step);
+  g_clear_pointer(&self->scores, graft_scores_unref);
   g_clear_pointer(&self->setup, graft_setup_free);
 }
 
@@ -85,12 +89,38 @@ measure(Trainer *self, GraftMetric *row, GError **error)
          tolerate(self, cause, _("The validation loss could not be measured."), error);
 }
 
+/* DINOv2 takes milliseconds to open, so it has its memory only meanwhile. */
+static gboolean
+score(Trainer *self, GError **error)
+{
+  const GraftCollection *dataset = self->setup->data.main;
+  GError *cause = NULL;
+
+  if (self->cannot_score || graft_scoring_find(self->options, dataset) != GRAFT_SCORING_ON)
+    return TRUE;
+
+  g_autoptr(GraftEmbedder) embedder =
+    graft_scoring_open_embedder(self->options, &self->channel->progress, &cause);
+  GraftScores *scores = embedder != NULL
+                          ? graft_score_samples(embedder, self->options, dataset, self->state.step,
+                                                self->channel, &cause)
+                          : NULL;
+  if (scores == NULL) {
+    self->cannot_score = embedder == NULL;
+    return tolerate(self, cause, _("Training goes on, but its samples are not scored."), error);
+  }
+  g_clear_pointer(&self->scores, graft_scores_unref);
+  self->scores = scores;
+  return TRUE;
+}
+
 static gboolean
 sample(Trainer *self, gboolean only_missing, GError **error)
 {
   GError *cause = NULL;
-  return self->setup->task->sample(&self->validator, self->state.step, only_missing, &cause) ||
-         tolerate(self, cause, _("The samples could not be generated."), error);
+  return self->setup->task->sample(&self->validator, self->state.step, only_missing, &cause)
+           ? score(self, error)
+           : tolerate(self, cause, _("The samples could not be generated."), error);
 }
 
 /* Images may have moved, along with the run folder, while a step was reading them. It has changed
@@ -386,8 +416,10 @@ run(Trainer *self, GError **error)
     if (options->profile)
       graft_channel_send(self->channel,
                          (GraftEvent){GRAFT_EVENT_PROFILE, .profile = &self->profile});
-    if (graft_checkpointer_finish(&self->checkpointer, finished, &cause))
+    if (graft_checkpointer_finish(&self->checkpointer, finished, &cause)) {
+      graft_send_recommendation(self->scores, options, self->channel);
       return describe_result(self, finished);
+    }
   }
 
   /* Whatever went wrong, the steps so far are good, and worth a try at keeping. But a process group

@@ -30,5 +30,14 @@ GraftEvent *graft_mask_images(const GraftOptions *options, const GraftChannel *c
 GraftEvent *graft_review_dataset(const GraftOptions *options, const GraftChannel *channel,
                                  GError **error);
 
+/* Scores options->files, which are images or folders of them, against the dataset. Its scores have
+ * one step. */
+GraftEvent *graft_score_images(const GraftOptions *options, const GraftChannel *channel,
+                               GError **error);
+
+/* Scores the samples of the run that has these @options, and recommends a checkpoint. */
+GraftEvent *graft_score_run(const GraftOptions *options, const GraftChannel *channel,
+                            GError **error);
+
 /* Generates a sample from options->prompt, and saves it to options->output if that is set. */
 GraftEvent *graft_sample(const GraftOptions *options, const GraftChannel *channel, GError **error);

@@ -55,22 +55,43 @@ find_sharpness(const GraftImage *image, gssize direction)
            : 1;
 }
 
+static void
+make_thumbnail(const GraftImage *image, GraftCrop crop, float *values)
+{
+  int pixels = (int) graft_size_pixels(crop.size);
+  float mean[3] = {0};
+
+  graft_image_crop(image, crop, values);
+  for (int i = 0; i < 3 * pixels; i++)
+    mean[i % 3] += values[i] / (float) pixels;
+  for (int i = 0; i < 3 * pixels; i++)
+    values[i] -= mean[i % 3];
+  graft_normalise(values, 3 * pixels, 0.25F);
+}
+
 void
 graft_appearance_measure(const GraftImage *image, GraftAppearance *self)
 {
   GraftSize size = {GRAFT_THUMBNAIL_SIDE, GRAFT_THUMBNAIL_SIDE, 0};
   gssize down = 3L * image->size.width, directions[] = {3, down, down + 3, down - 3};
-  float mean[3] = {0};
 
   /* A camera that shakes blurs one direction only. */
   self->sharpness = 1;
   for (gsize i = 0; i < G_N_ELEMENTS(directions); i++)
     self->sharpness = fminf(self->sharpness, find_sharpness(image, directions[i]));
 
-  graft_image_crop(image, (GraftCrop){.scaled = size, .size = size}, self->thumbnail);
-  for (int i = 0; i < GRAFT_THUMBNAIL_VALUES; i++)
-    mean[i % 3] += self->thumbnail[i] / (float) graft_size_pixels(size);
-  for (int i = 0; i < GRAFT_THUMBNAIL_VALUES; i++)
-    self->thumbnail[i] -= mean[i % 3];
-  graft_normalise(self->thumbnail, GRAFT_THUMBNAIL_VALUES, 0.25F);
+  make_thumbnail(image, (GraftCrop){.scaled = size, .size = size}, self->thumbnail);
+}
+
+void
+graft_composition_measure(const GraftImage *image, gboolean mirrors, float *values)
+{
+  const int side = GRAFT_COMPOSITION_SIDE;
+  double shorter = MIN(image->size.width, image->size.height);
+  int left = (int) lround(side * (image->size.width / shorter - 1) / 2),
+      top = (int) lround(side * (image->size.height / shorter - 1) / 2);
+  GraftCrop crop = {
+    {side + 2 * left, side + 2 * top, 0}, {side, side, 0}, left, top, .flip = mirrors};
+
+  make_thumbnail(image, crop, values);
 }

@@ -13,3 +13,9 @@ typedef struct {
 } GraftAppearance;
 
 void graft_appearance_measure(const GraftImage *image, GraftAppearance *appearance);
+
+#define GRAFT_COMPOSITION_SIDE 8
+#define GRAFT_COMPOSITION_VALUES (3 * GRAFT_COMPOSITION_SIDE * GRAFT_COMPOSITION_SIDE)
+
+/* Such a thumbnail of the middle square, so coarse that a small shift hardly changes it. */
+void graft_composition_measure(const GraftImage *image, gboolean mirrors, float *values);

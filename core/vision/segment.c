@@ -4,6 +4,7 @@
 #include "vision/segment.h"
 
 #include "base/array.h"
+#include "dataset/cache.h"
 #include "io/image/mask.h"
 #include "vision/vectors.h"
 
@@ -153,6 +154,66 @@ graft_subject_find(GraftEmbedder *embedder, const GPtrArray *images, const Graft
   return g_steal_pointer(&self);
 }
 
+/* Cells on the mask's edge are left undecided. */
+static gboolean
+read_seeds(const GraftImageFile *mask, float seeds[CELLS], GError **error)
+{
+  g_autoptr(GraftImage) weights = graft_image_file_load(mask, error);
+  g_autoptr(GraftImage) cells =
+    weights != NULL ? graft_image_scale(weights, (GraftSize){GRID, GRID, 0}) : NULL;
+
+  for (gsize cell = 0; cells != NULL && cell < CELLS; cell++)
+    seeds[cell] = (float) ((cells->pixels[3 * cell] > 192) - (cells->pixels[3 * cell] < 64));
+  return cells != NULL;
+}
+
+static Split *
+learn_split(GraftEmbedder *embedder, const GraftImageFile *const *images, guint count,
+            const GraftProgress *progress, GError **error)
+{
+  g_autoptr(GPtrArray) sample = g_ptr_array_new_with_free_func((GDestroyNotify) graft_patches_free);
+  float seeds[GRAFT_SAMPLED_MASKS][CELLS];
+
+  for (guint i = 0; i < count; i++) {
+    GraftPatches *patches = NULL;
+
+    if (g_cancellable_set_error_if_cancelled(graft_progress_cancellable(progress), error) ||
+        !read_seeds(images[i]->mask, seeds[i], error) ||
+        (patches = graft_patches_load(embedder, images[i], error)) == NULL)
+      return NULL;
+    g_ptr_array_add(sample, patches);
+  }
+  return cluster((const GraftPatches *const *) sample->pdata, count, seeds, 1);
+}
+
+GraftSubject *
+graft_subject_learn(GraftEmbedder *embedder, const GPtrArray *images, const GraftProgress *progress,
+                    GError **error)
+{
+  guint count = MIN(images->len, GRAFT_SAMPLED_MASKS);
+  gsize floats = 1 + graft_embedder_width(embedder);
+  GraftDigest key = graft_digest_add_text(graft_embedder_digest(embedder), "subject");
+  const GraftImageFile *sample[GRAFT_SAMPLED_MASKS];
+  g_autoptr(GraftSubject) self = g_new0(GraftSubject, 1);
+
+  for (guint i = 0; i < count; i++) {
+    sample[i] = images->pdata[i * images->len / count];
+    key = graft_digest_add(key, (GraftDigest[]){sample[i]->digest, sample[i]->mask->digest},
+                           2 * sizeof key);
+  }
+  self->sample = g_hash_table_new(g_str_hash, g_str_equal);
+  self->split = g_malloc_n(floats, sizeof(float));
+  if (graft_cache_read(key, (float *) self->split, floats))
+    return g_steal_pointer(&self);
+
+  g_free(self->split);
+  self->split = learn_split(embedder, sample, count, progress, error);
+  if (self->split == NULL)
+    return NULL;
+  graft_cache_write(key, (const float *) self->split, floats, NULL);
+  return g_steal_pointer(&self);
+}
+
 void
 graft_subject_free(GraftSubject *self)
 {
@@ -257,6 +318,19 @@ draw(const float scores[CELLS], GraftSize size)
 }
 
 guint8 *
+graft_subject_select(const GraftSubject *self, const GraftPatches *patches, GraftSize size)
+{
+  float scores[CELLS];
+
+  score(self->split, patches, scores);
+  smooth(scores);
+  for (int cell = 0; cell < CELLS; cell++)
+    scores[cell] += MARGIN;
+  tidy(scores, -1);
+  return draw(scores, size);
+}
+
+guint8 *
 graft_subject_mask(GraftSubject *self, GraftEmbedder *embedder, const GraftImageFile *image,
                    GraftSize size, GError **error)
 {
@@ -264,16 +338,10 @@ graft_subject_mask(GraftSubject *self, GraftEmbedder *embedder, const GraftImage
     g_hash_table_lookup(self->sample, graft_digest_hex(image->digest).text);
   g_autoptr(GraftPatches) loaded =
     known == NULL ? graft_patches_load(embedder, image, error) : NULL;
-  float scores[CELLS];
 
   if (known == NULL && loaded == NULL)
     return NULL;
-  score(self->split, known != NULL ? known : loaded, scores);
-  smooth(scores);
-  for (int cell = 0; cell < CELLS; cell++)
-    scores[cell] += MARGIN;
-  tidy(scores, -1);
-  return draw(scores, size);
+  return graft_subject_select(self, known != NULL ? known : loaded, size);
 }
 
 guint8 *

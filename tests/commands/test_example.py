@@ -12,7 +12,8 @@ from PIL import Image
 
 from files import metrics
 from gpu import needs_kernels
-from harness import BUILD, ROOT, execute, graft
+from harness import BUILD, ROOT, execute, graft, report
+from published import download_dinov2
 from reference import models
 from reference.models import load_pipeline
 
@@ -48,6 +49,12 @@ def test_the_example_learns_its_subject_and_diffusers_generates_it(tmp_path):
     print(before, after)
     assert max(*after, distance_from_a_mushroom(last, PURPLE)) < 14
     assert min(*before, distance_from_a_mushroom(first, PURPLE)) > 18
+
+    # Likeness rises as the mushroom appears.
+    scores = report("score", "run", scorer=download_dinov2())
+    base, *_, final = (step["likeness"] for step in scores["steps"])
+    assert base + 0.25 < final < scores["dataset"]["high"]
+    assert Path(scores["recommendation"]["path"]).exists()
 
 
 def test_the_practice_model_is_small():

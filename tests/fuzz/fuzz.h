@@ -38,6 +38,7 @@ gboolean fuzz_preset(const char *data, gsize size);
 gboolean fuzz_import(const char *data, gsize size);
 gboolean fuzz_parquet(const char *data, gsize size);
 gboolean fuzz_captions(const char *data, gsize size);
+gboolean fuzz_scores(const char *data, gsize size);
 gboolean fuzz_tags(const char *data, gsize size);
 gboolean fuzz_curation(const char *data, gsize size);
 gboolean fuzz_animation(const char *data, gsize size);

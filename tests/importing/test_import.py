@@ -344,7 +344,10 @@ def test_kohya_takes_only_its_numbered_folders(image_dir):
     assert trained_on() == {"a": 10, "b": 10, "c": 3}
     assert trained_on("class_images") == {"r": 1}
     assert "prompt=cat" in result["options"]["concept"] and "10_name" not in notes(result)
-    assert (result["options"]["checkpoint-every-epochs"], result["options"]["warmup"]) == ("1", "12")
+    assert (result["options"]["checkpoint-every-epochs"], result["options"]["warmup"]) == (
+        "1",
+        "12",
+    )
 
 
 @pytest.mark.parametrize(

@@ -136,9 +136,12 @@ static void
 refresh(GraftChart *self)
 {
   guint64 data = count_data(self->plot.run);
-  gboolean has_parts = self->plot.run->history->action.points->len > 0;
+  const GraftHistory *history = self->plot.run->history;
+  int height = history->action.points->len > 0     ? 290
+               : history->likeness.points->len > 0 ? 250
+                                                   : 150;
 
-  gtk_widget_set_size_request(GTK_WIDGET(self), 300, has_parts ? 290 : 150);
+  gtk_widget_set_size_request(GTK_WIDGET(self), 300, height);
   for (guint i = 0; i < self->plot.others->len; i++)
     data += count_data(self->plot.others->pdata[i]);
   if (data != self->shown)
@@ -204,7 +207,7 @@ graft_chart_new(GraftRun *run)
   graft_on(run, "changed", refresh, self);
   refresh(self);
   return graft_named(graft_styled(widget, "caption numeric"),
-                     _("Chart of the loss and the learning rate"));
+                     _("Chart of the likeness, the loss and the learning rate"));
 }
 
 static void

@@ -1,5 +1,7 @@
 #include "run/plot.h"
 
+#include "job/run-scoring.h"
+
 #include <math.h>
 
 #define LEGEND_HEIGHT 26
@@ -7,6 +9,7 @@
 #define GAP 14
 
 enum { LOSS, VALIDATION, RATE, VIDEO, ACTION, OTHER };
+enum { LIKENESS = VIDEO, SIMILARITY = ACTION }; /* no run has both pairs */
 
 /* From the GNOME palette: for a light ground, and for a dark one. */
 static const char *const colours[][2] = {
@@ -214,6 +217,22 @@ scale_to_losses(Band *band)
   band->high = CLAMP(raw.high, span.high, span.high + margin / 2) + margin * 0.05;
 }
 
+static void
+draw_ring(const Band *band, guint colour, GraftPoint point, const char *text)
+{
+  double x = x_of(band, point.step), y = y_of(band, point.value);
+  gboolean to_the_left = x > (band->left + band->right) / 2;
+
+  if (point.step < band->plot->first || point.step > band->plot->last)
+    return;
+  use_colour(band, colour, 1);
+  cairo_arc(band->cr, x, y, 7, 0, 2 * G_PI);
+  cairo_set_line_width(band->cr, 2);
+  cairo_stroke(band->cr);
+  use_ink(band, 1);
+  draw_text(band, x + (to_the_left ? -8 : 8), y + 13, to_the_left, text);
+}
+
 /* A ring around the lowest validation loss, once there is another to be lower than. */
 static void
 draw_best(const Band *band)
@@ -221,20 +240,11 @@ draw_best(const Band *band)
   const GraftHistory *history = band->plot->run->history;
   int step = history->trend.best_step;
 
-  if (!graft_trend_knows_best(&history->trend) || history->validation.points->len < 2 ||
-      step < band->plot->first || step > band->plot->last)
+  if (!graft_trend_knows_best(&history->trend) || history->validation.points->len < 2)
     return;
 
-  g_autofree char *text = g_strdup_printf(_("Best, step %d"), step);
-  double x = x_of(band, step), y = y_of(band, history->trend.lowest);
-  gboolean to_the_left = x > (band->left + band->right) / 2;
-
-  use_colour(band, VALIDATION, 1);
-  cairo_arc(band->cr, x, y, 7, 0, 2 * G_PI);
-  cairo_set_line_width(band->cr, 2);
-  cairo_stroke(band->cr);
-  use_ink(band, 1);
-  draw_text(band, x + (to_the_left ? -8 : 8), y + 13, to_the_left, text);
+  g_autofree char *text = g_strdup_printf(_("Lowest, step %d"), step);
+  draw_ring(band, VALIDATION, (GraftPoint){step, history->trend.lowest}, text);
 }
 
 static void
@@ -278,6 +288,18 @@ draw_rate(Band *band)
   draw_series(band, rate, 1.5, FALSE);
 }
 
+/* Above the band, after the dot that the caller has chosen the colour of. Gives the next @x. */
+static double
+draw_legend_text(const Band *band, double x, const char *text)
+{
+  double middle = band->top - 6 - LEGEND_HEIGHT / 2.0;
+
+  cairo_arc(band->cr, x + 4, middle, 4, 0, 2 * G_PI);
+  cairo_fill(band->cr);
+  use_ink(band, 1);
+  return x + 26 + draw_text(band, x + 12, middle, 0, text);
+}
+
 /* The legend doubles as the read-out: each entry has its value at @step. */
 static double
 draw_legend_entry(const Band *band, double x, guint colour, const char *title,
@@ -288,10 +310,7 @@ draw_legend_entry(const Band *band, double x, guint colour, const char *title,
     point != NULL ? g_strdup_printf("%s %#.3g", title, point->value) : g_strdup(title);
 
   use_colour(band, colour, series == &band->plot->run->history->loss ? 0.35F : 1);
-  cairo_arc(band->cr, x + 4, LEGEND_HEIGHT / 2.0, 4, 0, 2 * G_PI);
-  cairo_fill(band->cr);
-  use_ink(band, 1);
-  return x + 26 + draw_text(band, x + 12, LEGEND_HEIGHT / 2.0, 0, text);
+  return draw_legend_text(band, x, text);
 }
 
 static void
@@ -368,6 +387,84 @@ draw_parts(Band *losses)
   draw_part(&action, ACTION, _("Action validation"), &history->action);
 }
 
+static double
+draw_score_entry(const Band *band, double x, const char *title, const GraftSeries *series)
+{
+  const GraftPoint *point =
+    graft_series_nearest(series, isnan(band->plot->pointer) ? G_MAXINT : band->plot->pointer);
+  g_autofree char *text = point != NULL ? g_strdup_printf("%s %.2f", title, point->value) : NULL;
+
+  return text != NULL ? draw_legend_text(band, x, text) : x;
+}
+
+/* A warning triangle, in the place of a point. */
+static void
+draw_warning(const Band *band, int step, float value)
+{
+  if (step < band->plot->first || step > band->plot->last)
+    return;
+  use_colour(band, VALIDATION, 1);
+  cairo_move_to(band->cr, x_of(band, step), y_of(band, value) - 6);
+  cairo_rel_line_to(band->cr, 5.5, 10);
+  cairo_rel_line_to(band->cr, -11, 0);
+  cairo_fill(band->cr);
+}
+
+/* Where the likenesses of the dataset's own images lie. */
+static double
+draw_dataset_band(const Band *band, double x, const GraftDatasetScore *dataset)
+{
+  g_autofree char *text = g_strdup_printf(_("Dataset %.2f–%.2f"), dataset->low, dataset->high);
+
+  use_colour(band, LIKENESS, 0.25F);
+  cairo_rectangle(band->cr, band->left, y_of(band, dataset->high) - 1, band->right - band->left,
+                  y_of(band, dataset->low) - y_of(band, dataset->high) + 2);
+  cairo_fill(band->cr);
+  return draw_legend_text(band, x, text);
+}
+
+/* All three figures lie between 0 and 1, so they share a scale. */
+static void
+draw_scores(Band *band)
+{
+  const GraftPlot *plot = band->plot;
+  const GraftHistory *history = plot->run->history;
+  const GraftScores *scores = history->scores;
+  g_auto(GraftRecommendation) best = graft_run_recommend(plot->run);
+  double x = band->left;
+
+  band->low = MIN(span_in_view(plot, &history->likeness).low, 0);
+  band->high = 1;
+  draw_value_axis(band);
+  use_colour(band, LIKENESS, 1);
+  x = draw_score_entry(band, x, _("Likeness"), &history->likeness);
+  if (!isnan(scores->dataset.low))
+    x = draw_dataset_band(band, x, &scores->dataset);
+  use_colour(band, SIMILARITY, 1);
+  draw_series(band, &history->similarity, 1, FALSE);
+  x = draw_score_entry(band, x, _("Nearest image"), &history->similarity);
+  use_ink(band, 0.55);
+  draw_series(band, &history->variety, 1, FALSE);
+  draw_score_entry(band, x, _("Variety"), &history->variety);
+
+  for (guint i = 0; i < plot->others->len; i++) {
+    use_colour(band, OTHER + i, 0.9F);
+    draw_series(band, &GRAFT_RUN(plot->others->pdata[i])->history->likeness, 1, TRUE);
+  }
+  use_colour(band, LIKENESS, 1);
+  draw_series(band, &history->likeness, 2, TRUE);
+  GRAFT_FOR_EACH (const GraftStepScore, step, scores->steps) {
+    if (graft_step_count_copies(scores, step) > 0)
+      draw_warning(band, step->step, graft_step_most_similar(step)->similarity);
+    if (graft_step_lacks_variety(scores, step))
+      draw_warning(band, step->step, step->variety);
+  }
+  if (best.step > 0)
+    draw_ring(band, LIKENESS,
+              (GraftPoint){best.step, graft_step_likeness(graft_scores_find(scores, best.step))},
+              _("Recommended"));
+}
+
 static void
 draw_pointer(const Band *band)
 {
@@ -399,6 +496,13 @@ graft_plot_draw(const GraftPlot *plot, cairo_t *cr, PangoLayout *layout, int wid
 
   if (plot->run->history->action.points->len > 0)
     draw_parts(&losses);
+  if (plot->run->history->likeness.points->len > 0) {
+    Band scores = losses;
+
+    scores.bottom = round((losses.top + losses.bottom - LEGEND_HEIGHT) / 2);
+    losses.top = scores.bottom + LEGEND_HEIGHT + 12;
+    draw_scores(&scores);
+  }
   draw_losses(&losses);
   draw_rate(&rate);
   draw_step_axis(&rate);

@@ -9,6 +9,9 @@
 /* The driver, cuBLAS and pinned memory. An estimate. */
 #define CUDA_PROGRAM_BYTES (1024 * GRAFT_MIB)
 
+/* DINOv2 Small, its activations and the images that it is given. */
+#define SCORER_BYTES (160 * GRAFT_MIB)
+
 /* For images that are decoded ahead of a GPU. */
 #define MAX_DECODED_AHEAD 7
 #define MAX_BYTES_AHEAD (1024 * GRAFT_MIB)
@@ -67,6 +70,12 @@ less(guint64 bytes, guint64 taken)
   return bytes - MIN(bytes, taken);
 }
 
+static guint64
+scorer_bytes(const GraftWorkload *workload)
+{
+  return workload->scoring == GRAFT_SCORING_ON ? SCORER_BYTES : 0;
+}
+
 /* What the host needs whatever the engine does. */
 static GraftMemoryUse
 fixed_ram(const GraftSetup *setup, const GraftWorkload *workload)
@@ -79,7 +88,7 @@ fixed_ram(const GraftSetup *setup, const GraftWorkload *workload)
     .adapter =
       graft_state_bytes(setup) + graft_summed_bytes(setup) + graft_extras_size(&setup->extras),
     .other = PROGRAM_BYTES + (on_gpu ? CUDA_PROGRAM_BYTES : 0) +
-             batch_bytes(setup, &workload->counts) + workload->bookkeeping,
+             batch_bytes(setup, &workload->counts) + workload->bookkeeping + scorer_bytes(workload),
     .free = setup->device->host_budget,
   };
 
@@ -166,7 +175,7 @@ add_memory(GraftForecast *forecast, const GraftSetup *setup, const GraftArrangem
 }
 
 static gboolean
-has_phase(const GraftSetup *setup, GraftPhase phase)
+has_phase(const GraftSetup *setup, const GraftWorkload *workload, GraftPhase phase)
 {
   const GraftOptions *options = setup->options;
 
@@ -178,6 +187,8 @@ has_phase(const GraftSetup *setup, GraftPhase phase)
     return options->cache_latents == GRAFT_TOGGLE_ON || options->cache_text == GRAFT_TOGGLE_ON;
   if (phase == GRAFT_PHASE_VALIDATING)
     return options->validate_every > 0;
+  if (phase == GRAFT_PHASE_SCORING)
+    return workload->scoring == GRAFT_SCORING_ON;
   return phase != GRAFT_PHASE_SAMPLING || graft_options_can_sample(options);
 }
 
@@ -196,6 +207,8 @@ ram_of_phase(const GraftForecast *forecast, const GraftSetup *setup,
   const GraftStageMemory *stages = arrangement->stages;
   GraftMemoryUse use = forecast->ram;
 
+  if (phase != GRAFT_PHASE_SCORING)
+    use.other -= scorer_bytes(workload);
   if (phase == GRAFT_PHASE_LOADING)
     use.other -= batch_bytes(setup, &workload->counts);
   else if (phase != GRAFT_PHASE_SAVING)
@@ -243,6 +256,7 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
     .samples_per_step = graft_options_global_batch(setup->options) * setup->options->accumulate,
     .ram = fixed_ram(setup, &workload),
     .free_disk = graft_host_free_disk(output != NULL ? output : "."),
+    .lacks_scorer = workload.scoring == GRAFT_SCORING_LACKS_MODEL,
   };
 
   GRAFT_FOR_EACH (const GraftAdapter, adapter, setup->lora->adapters)
@@ -252,7 +266,7 @@ graft_forecast_make(const GraftSetup *setup, const GraftArrangement *arrangement
   for (int phase = GRAFT_PHASE_LOADING; phase < GRAFT_FORECAST_PHASES; phase++) {
     GraftMemoryUse use = ram_of_phase(&forecast, setup, arrangement, &workload, phase);
 
-    forecast.phases[phase].ram = has_phase(setup, phase) ? add_up(&use) : 0;
+    forecast.phases[phase].ram = has_phase(setup, &workload, phase) ? add_up(&use) : 0;
   }
   add_decoding_ahead(&forecast, setup, &workload.counts);
   graft_forecast_add_disk(&forecast, setup, &workload.counts);

@@ -1,6 +1,7 @@
 /* How long a step and each phase will take. These are estimates. */
 #include "plan/timing.h"
 #include "train/setup/workload.h"
+#include "vision/segment.h"
 
 /* For a forecast's times[@index]. */
 static GraftSpeeds
@@ -160,6 +161,22 @@ add_durations(GraftForecast *forecast, const GraftSetup *setup, const GraftArran
   forecast->phases[GRAFT_PHASE_CACHING].seconds /= forecast->replicas;
 }
 
+/* DINOv2 Small on the CPU. Finding the subject takes the larger pass, and embedding it the smaller
+ * once more. */
+static double
+time_scoring(const GraftSetup *setup)
+{
+  const double embedding = 12.3e9, finding = 63e9, flops_per_thread = 80e9;
+  const GraftCollection *dataset = setup->data.main;
+  double samples = (double) graft_count_samples(setup->options);
+  double images = dataset != NULL ? MIN(dataset->items->len, GRAFT_MOST_SCORED_IMAGES) : 0;
+  double flops = (samples + images) * embedding;
+
+  if (dataset != NULL && graft_collection_has_masks(dataset))
+    flops = 2 * flops + (samples + MIN(images, GRAFT_SAMPLED_MASKS)) * finding;
+  return flops / (flops_per_thread * graft_options_threads(setup->options));
+}
+
 void
 graft_forecast_add_times(GraftForecast *forecast, const GraftSetup *setup,
                          const GraftArrangement *arrangement, const GraftWorkload *workload)
@@ -167,6 +184,8 @@ graft_forecast_add_times(GraftForecast *forecast, const GraftSetup *setup,
   add_step(forecast, setup, arrangement, workload);
   add_all_reduce(forecast, setup);
   add_durations(forecast, setup, arrangement, workload);
+  if (workload->scoring == GRAFT_SCORING_ON)
+    forecast->phases[GRAFT_PHASE_SCORING].seconds = time_scoring(setup);
 }
 
 double

@@ -49,7 +49,8 @@ typedef struct {
   int replicas;         /* memory, work and copies are those of each */
   int samples_per_step; /* of all replicas together */
   gboolean fits;
-  const char *gpu; /* its name, interned; NULL for the CPU */
+  gboolean lacks_scorer; /* the samples would be scored if DINOv2 were on this computer */
+  const char *gpu;       /* its name, interned; NULL for the CPU */
 } GraftForecast;
 
 /* From the plans that setup->pipeline has. */

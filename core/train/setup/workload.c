@@ -98,7 +98,8 @@ add_pipeline(GraftWorkload *workload, const GraftPipeline *pipeline)
 GraftWorkload
 graft_workload_measure(const GraftSetup *setup)
 {
-  GraftWorkload workload = {.counts = count_data(setup)};
+  GraftWorkload workload = {.counts = count_data(setup),
+                            .scoring = graft_scoring_find(setup->options, setup->data.main)};
 
   add_pipeline(&workload, setup->pipeline);
   if (setup->view != NULL)

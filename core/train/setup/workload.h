@@ -1,6 +1,7 @@
 /* What the parts of the forecast go by: a run's images and plans, summed up. */
 #pragma once
 
+#include "train/scoring.h"
 #include "train/setup/resolve.h"
 #include "train/setup/setup.h"
 
@@ -25,6 +26,7 @@ typedef struct {
   GraftDataCounts counts;
   guint64 frozen[GRAFT_N_WORK_KINDS], arena[GRAFT_N_WORK_KINDS]; /* for each kind of work */
   guint64 bookkeeping;
+  GraftScoring scoring;
   const GraftPlan *largest[GRAFT_N_WORK_KINDS]; /* of each kind; NULL if the run has none */
 } GraftWorkload;
 

@@ -1,0 +1,65 @@
+/* Likeness in the window. tests/commands/test_score.py downloads DINOv2, and names its cache. */
+#include "journey.h"
+
+#include "job/run-scoring.h"
+
+#define LEARNING                                                                 \
+  "steps=60\nsample-every=20\ncheckpoint-every=20\nvalidate-every=20\nrank=16\n" \
+  "batch-size=1\nlearning-rate=0.006\nsample-steps=6"
+
+static gboolean
+use_model(void)
+{
+  const char *cache = g_getenv("GRAFT_VISION_CACHE");
+
+  if (cache != NULL)
+    g_setenv("HF_HUB_CACHE", cache, TRUE);
+  else
+    g_test_skip("it needs DINOv2");
+  return cache != NULL;
+}
+
+JOURNEY(a_run_is_scored_when_the_user_asks)
+{
+  g_setenv("HF_HUB_OFFLINE", "1", TRUE);
+  g_setenv("HF_HUB_CACHE", at("empty"), TRUE);
+
+  GraftRun *run = start_preset(write_preset("steps=2\nresolution=32"));
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_null(run->history->scores);
+  look("likeness-offer", window());
+  press("Sc_ore Samples");
+  AWAIT(screen_says("Apache 2.0"));
+  answer("_Download");
+  AWAIT(screen_says("is not on this computer yet"));
+  answer("_Close");
+  if (!use_model())
+    return;
+  press("Sc_ore Samples");
+  AWAIT(screen_says("than the base model’s") && find("Sc_ore Samples") == NULL);
+  g_assert_cmpuint(run->history->likeness.points->len, ==, 2);
+}
+
+JOURNEY(the_recommended_checkpoint_is_charted_and_shown)
+{
+  if (!use_model())
+    return;
+
+  GraftRun *run = start_preset(write_preset(LEARNING));
+  AWAIT(run->history->likeness.points->len > 0);
+  g_assert_true(run->state == GRAFT_RUN_RUNNING);
+  await_state(run, GRAFT_RUN_FINISHED);
+  quit();
+  launch();
+  press("project");
+  AWAIT(screen_says("is recommended"));
+
+  g_auto(GraftRecommendation) best = graft_run_recommend(newest_run());
+  g_assert_true(screen_says(format("Step %d is recommended. %s", best.step, best.reason)));
+  look("likeness", window());
+  press("About Likeness");
+  AWAIT(screen_says("one face from another"));
+  answer("_Close");
+  press("show-recommended");
+  see("checkpoints");
+}
