@@ -38,6 +38,8 @@
     <file>run/locator.ui</file>
     <file>run/result.ui</file>
     <file>run/run-page.ui</file>
+    <file>run/comparison.ui</file>
+    <file>run/run-settings.ui</file>
     <file>run/sample-panel.ui</file>
     <file>run/sample-view.ui</file>
     <file>run/status.ui</file>
@@ -56,6 +58,5 @@
     <file>setup/sweep.ui</file>
     <file>setup/training-step.ui</file>
     <file>setup/wizard.ui</file>
-    <file>start-buttons.ui</file>
   </gresource>
 </gresources>

@@ -1,78 +1,75 @@
 #include "home.h"
 
-#include "run/views.h"
-#include "thumbnail.h"
+#include "project-row.h"
+
+#define CLOCK_SECONDS 2
 
 typedef struct {
   GraftView view;
-  GtkWidget *welcome, *overview, *draft, *held, *projects, *list;
+  GtkWidget *welcome, *overview, *draft, *held, *queue, *pending_list;
+  GtkWidget *projects, *search, *list, *nothing;
+  GListStore *pending, *ended; /* of GraftRun: what the two lists show */
+  guint clock;
   gboolean has_draft;
 } GraftHome;
 
-/* A run is known by its folder, which may move. */
-static void
-point_at(GtkWidget *row, GtkWidget *resume, const GraftRun *run)
+static gboolean
+has_at(GListStore *store, guint position, gconstpointer run)
 {
-  GVariant *folder = gtk_actionable_get_action_target_value(GTK_ACTIONABLE(row));
-
-  if (folder != NULL && g_str_equal(g_variant_get_bytestring(folder), run->options->output))
-    return;
-
-  g_autofree char *name = graft_run_title(run), *path = graft_short_path(run->options->output);
-  g_object_set(row, "title", name, "tooltip-text", path, NULL);
-  gtk_actionable_set_action_target(GTK_ACTIONABLE(row), "^ay", run->options->output);
-  gtk_actionable_set_action_target(GTK_ACTIONABLE(resume), "^ay", run->options->output);
+  g_autoptr(GraftRun) listed = g_list_model_get_item(G_LIST_MODEL(store), position);
+  return listed == run;
 }
 
+/* The rows that both ends have in common stay, and with them the focus and any open menu. */
 static void
-refresh_row(GtkWidget *row, GraftRun *run)
+show_runs(GListStore *store, const GPtrArray *runs)
 {
-  g_autofree char *state = graft_run_describe(run);
-  GtkWidget *resume = g_object_get_data(G_OBJECT(row), "resume");
-  g_autofree char *subtitle =
-    g_strjoin(" · ", state, run->save_error != NULL ? _("The last save failed") : NULL, NULL);
+  guint start = 0, before = g_list_model_get_n_items(G_LIST_MODEL(store)), now = runs->len;
 
-  point_at(row, resume, run);
-  adw_action_row_set_subtitle(ADW_ACTION_ROW(row), subtitle);
-  graft_thumbnail_set_path(g_object_get_data(G_OBJECT(row), "thumbnail"), run->thumbnail);
-  gtk_widget_set_visible(resume,
-                         run->state == GRAFT_RUN_PAUSED || run->state == GRAFT_RUN_INTERRUPTED);
-  graft_set_style(row, "error", run->state == GRAFT_RUN_FAILED || run->save_error != NULL);
+  while (start < MIN(before, now) && has_at(store, start, runs->pdata[start]))
+    start++;
+  while (start < MIN(before, now) && has_at(store, before - 1, runs->pdata[now - 1]))
+    before--, now--;
+  if (start < MAX(before, now))
+    g_list_store_splice(store, start, before - start, start < now ? runs->pdata + start : NULL,
+                        now - start);
 }
 
-static GtkWidget *
-new_row(gpointer item, gpointer data)
+static gboolean
+refresh_times(gpointer data)
 {
-  GraftRun *run = item;
-  g_autofree char *name = graft_run_title(run);
-  GtkWidget *row = graft_row(name, NULL),
-            *thumbnail = graft_named(graft_thumbnail_new(56, FALSE), name);
-  GtkWidget *resume = graft_centred(gtk_button_new_with_label(_("Resume")));
+  GraftHome *self = data;
 
-  g_object_set(thumbnail, "margin-top", 8, "margin-bottom", 8, NULL);
-  g_object_set(row, "name", "project", "activatable", TRUE, "title-lines", 1, NULL);
-  gtk_widget_set_name(resume, "resume");
-  point_at(row, resume, run);
-  gtk_actionable_set_action_name(GTK_ACTIONABLE(row), "win.show");
-  gtk_actionable_set_action_name(GTK_ACTIONABLE(resume), "win.resume");
-  adw_action_row_add_prefix(ADW_ACTION_ROW(row), thumbnail);
-  adw_action_row_add_suffix(ADW_ACTION_ROW(row), resume);
-  adw_action_row_add_suffix(ADW_ACTION_ROW(row), gtk_image_new_from_icon_name("go-next-symbolic"));
-  g_object_set_data(G_OBJECT(row), "thumbnail", thumbnail);
-  g_object_set_data(G_OBJECT(row), "resume", resume);
-  graft_on(run, "changed", refresh_row, row);
-  refresh_row(row, run);
-  return row;
+  for (GtkWidget *row = gtk_widget_get_first_child(self->pending_list); row != NULL;
+       row = gtk_widget_get_next_sibling(row))
+    graft_project_row_refresh(row);
+  return G_SOURCE_CONTINUE;
 }
 
 static void
 refresh(GraftHome *self)
 {
-  gboolean any = g_list_model_get_n_items(graft_queue_runs(self->view.queue)) > 0;
+  GListModel *runs = graft_queue_runs(self->view.queue);
+  g_autoptr(GPtrArray) pending = graft_queue_list_pending(self->view.queue),
+                       found = g_ptr_array_new();
+  guint count = g_list_model_get_n_items(runs);
 
-  gtk_widget_set_visible(self->welcome, !any && !self->has_draft);
-  gtk_widget_set_visible(self->overview, any || self->has_draft);
-  gtk_widget_set_visible(self->projects, any);
+  for (guint i = 0; i < count; i++) {
+    g_autoptr(GraftRun) run = g_list_model_get_item(runs, i);
+
+    if (run->state > GRAFT_RUN_RUNNING &&
+        graft_project_matches(run, gtk_editable_get_text(GTK_EDITABLE(self->search))))
+      g_ptr_array_add(found, run);
+  }
+  show_runs(self->pending, pending);
+  show_runs(self->ended, found);
+  refresh_times(self);
+  gtk_widget_set_visible(self->welcome, count == 0 && !self->has_draft);
+  gtk_widget_set_visible(self->overview, count > 0 || self->has_draft);
+  gtk_widget_set_visible(self->queue, pending->len > 0);
+  gtk_widget_set_visible(self->projects, count > pending->len);
+  gtk_widget_set_visible(self->list, found->len > 0);
+  gtk_widget_set_visible(self->nothing, found->len == 0);
   gtk_widget_set_visible(self->draft, self->has_draft);
   gtk_widget_set_visible(self->held, graft_queue_is_held(self->view.queue));
 }
@@ -90,23 +87,43 @@ release_queue(GraftHome *self)
   graft_queue_release(self->view.queue);
 }
 
+static GListStore *
+bind_list(GraftHome *self, GtkWidget *list)
+{
+  GListStore *store = g_list_store_new(GRAFT_TYPE_RUN);
+
+  gtk_list_box_bind_model(GTK_LIST_BOX(list), G_LIST_MODEL(store), graft_project_row_new,
+                          self->view.queue, NULL);
+  return store;
+}
+
 static void
 set_up(GraftHome *self)
 {
-  gtk_list_box_bind_model(GTK_LIST_BOX(self->list), graft_queue_runs(self->view.queue), new_row,
-                          NULL, NULL);
+  self->pending = bind_list(self, self->pending_list);
+  self->ended = bind_list(self, self->list);
+  self->clock = g_timeout_add_seconds(CLOCK_SECONDS, refresh_times, self);
+  graft_on(self->search, "changed", refresh, self);
 }
 
-GRAFT_DEFINE_VIEW(GraftHome, "home.ui", set_up, refresh, NULL)
+static void
+clear(GraftHome *self)
 {
-  GRAFT_BIND_CHILDREN(GraftHome, welcome, overview, draft, held, projects, list);
+  g_clear_handle_id(&self->clock, g_source_remove);
+}
+
+static void
+focus_search(GraftHome *self)
+{
+  gtk_widget_grab_focus(self->search);
+}
+
+GRAFT_DEFINE_VIEW(GraftHome, "home.ui", set_up, refresh, clear)
+{
+  GRAFT_BIND_CHILDREN(GraftHome, welcome, overview, draft, held, queue, pending_list);
+  GRAFT_BIND_CHILDREN(GraftHome, projects, search, list, nothing);
+  GRAFT_ADD_ACTION("home.search", focus_search, "<Control>f");
+  GRAFT_OWN(GraftHome, pending, g_object_unref);
+  GRAFT_OWN(GraftHome, ended, g_object_unref);
   GRAFT_BIND_CALLBACKS(release_queue);
-}
-
-typedef struct {
-  GraftView view;
-} GraftStartButtons;
-
-GRAFT_DEFINE_VIEW(GraftStartButtons, "start-buttons.ui", NULL, NULL, NULL)
-{
 }

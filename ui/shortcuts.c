@@ -36,6 +36,8 @@ static const char *const shortcuts[][2] = {
   {N_("Stop"), "<Control>period"},
   {N_("Save now"), "<Control>s"},
   {N_("Generate samples now"), "<Control>d"},
+  {N_("Show the settings"), "<Control>i"},
+  {N_("Rename"), "F2"},
   {N_("Result"), NULL},
   {N_("Export the chosen checkpoint"), "<Control>e"},
   {N_("The chart"), NULL},

@@ -233,6 +233,36 @@ import_file(GSimpleAction *action, GVariant *path, gpointer data)
   graft_importing_open(data, g_variant_get_bytestring(path), on_imported);
 }
 
+/* The run may be gone by the time of the answer, so the field keeps it. */
+static void
+on_renamed(gpointer owner, GtkWidget *entry)
+{
+  graft_run_rename(g_object_get_data(G_OBJECT(entry), "run"),
+                   gtk_editable_get_text(GTK_EDITABLE(entry)));
+}
+
+static void
+ask_for_title(GraftWindow *self, GraftRun *run)
+{
+  g_autofree char *title = graft_run_title(run);
+  GtkWidget *entry = g_object_new(GTK_TYPE_ENTRY, "name", "project-title", "max-length", 200,
+                                  "text", title, "activates-default", TRUE, NULL);
+
+  g_object_set_data_full(G_OBJECT(entry), "run", g_object_ref(run), g_object_unref);
+  graft_ask(self, _("Rename the Project"), _("Its folder and its files keep their names."),
+            graft_named(entry, _("Name")), _("_Rename"), on_renamed);
+}
+
+static void
+move_by(GraftWindow *self, GraftRun *run, int offset)
+{
+  g_autoptr(GPtrArray) pending = graft_queue_list_pending(self->queue);
+  guint place = 0;
+
+  if (g_ptr_array_find(pending, run, &place) && place + offset < pending->len)
+    graft_queue_move(self->queue, run, pending->pdata[place + offset]);
+}
+
 /* Actions on the run whose folder is the parameter. */
 static void
 act_on_run(GSimpleAction *action, GVariant *parameter, gpointer data)
@@ -252,7 +282,15 @@ act_on_run(GSimpleAction *action, GVariant *parameter, gpointer data)
 
     graft_queue_number_copy(self->queue, options);
     show_wizard(self, options, NULL);
+  } else if (g_str_equal(name, "settings")) {
+    graft_run_settings_show(GTK_WIDGET(self), self->queue, run);
+  } else if (g_str_equal(name, "rename")) {
+    ask_for_title(self, run);
+  } else if (g_str_has_prefix(name, "move-")) {
+    move_by(self, run, g_str_equal(name, "move-up") ? -1 : 1);
   } else if (g_str_equal(name, "forget")) {
+    if (run->state == GRAFT_RUN_RUNNING) /* it has started while the menu was open */
+      return;
     graft_queue_forget(self->queue, run);
     show_page(self, &self->run_page, NULL);
     graft_toast(self->stack, _("Removed from the list. Its files are still there."));
@@ -353,7 +391,9 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
               GRAFT_STRINGS("home", "new", "continue", "example", "open", "open-folder", "paste",
                             "caches", "shortcuts", "about"),
               (GActionEntry){.activate = navigate});
-  add_actions(self, GRAFT_STRINGS("show", "resume", "edit", "duplicate", "forget"),
+  add_actions(self,
+              GRAFT_STRINGS("show", "resume", "edit", "duplicate", "forget", "settings", "rename",
+                            "move-up", "move-down"),
               (GActionEntry){.activate = act_on_run, .parameter_type = "ay"});
   add_actions(self, GRAFT_STRINGS("import"),
               (GActionEntry){.activate = import_file, .parameter_type = "ay"});

@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "options/preset.h"
+#include "options/sweep.h"
 
 #include <locale.h>
 
@@ -296,4 +297,50 @@ TEST(search)
     g_assert_cmpstr(found->str, ==, cases[i][1]);
   }
   g_assert_true(graft_option_matches(graft_option_table, " "));
+}
+
+TEST(a_sweep_names_its_runs)
+{
+  g_autoptr(GraftOptions) options = graft_options_new();
+
+  g_assert_true(graft_preset_parse(options, "output=/a/rex\nname=rex\nlearning-rate=1e-4\nepochs=3",
+                                   NULL, "", NULL));
+
+  g_autoptr(GPtrArray) optimizers =
+    graft_sweep_expand(options, graft_option_find("optimizer", NULL), " adafactor,prodigy ", NULL);
+  const GraftOptions *first = optimizers->pdata[0], *second = optimizers->pdata[1];
+  g_assert_cmpstr(first->output, ==, "/a/rex-optimizer-adafactor");
+  g_assert_true(first->learning_rate == 1e-4 && second->learning_rate == GRAFT_AUTO);
+
+  g_autoptr(GPtrArray) layers =
+    graft_sweep_expand(options, graft_option_find("layers", NULL), "all, a/b|c", NULL);
+  g_assert_cmpstr(((const GraftOptions *) layers->pdata[1])->name, ==, "rex-layers-a_b_c");
+
+  g_autoptr(GPtrArray) steps =
+    graft_sweep_expand(options, graft_option_find("steps", NULL), "5 7", NULL);
+  second = steps->pdata[1];
+  g_assert_true(second->steps == 7 && second->epochs == 0);
+}
+
+TEST(a_sweep_refuses_what_compares_nothing)
+{
+  static const char *const cases[][3] = {
+    {"rank", "8", "two or more"},
+    {"rank", "8, 0", "whole number"},
+    {"learning-rate", "1e-4, 0.0001", "twice"},
+    {"learning-rate", "0,001, 0,002", "with a point"},
+    {"lokr-factor", "2, 4", "no effect"},
+    {"seed",
+     "1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33",
+     "at most 32"},
+  };
+  g_autoptr(GraftOptions) options = graft_options_new();
+
+  for (gsize i = 0; i < G_N_ELEMENTS(cases); i++) {
+    g_autoptr(GError) error = NULL;
+
+    g_assert_null(
+      graft_sweep_expand(options, graft_option_find(cases[i][0], NULL), cases[i][1], &error));
+    g_assert_nonnull(strstr(error->message, cases[i][2]));
+  }
 }

@@ -79,8 +79,8 @@ PUBLISHED = {
         """rank=32; alpha=32; epochs=50; batch-size=3; learning-rate=3e-05; resolution=1024;
         train-text-encoder=on; text-encoder-rate=3e-05; min-snr=5; caption-dropout=0.05;
         optimizer=adamw; precision=fp16; clip-skip=auto; conv-rank=auto;
-        layers=attentions|text_encoder""",
-        "stable-diffusion-xl-base-1.0 save_precision checkpoint-every",
+        layers=attentions|text_encoder; checkpoint-every-epochs=1""",
+        "stable-diffusion-xl-base-1.0 save_precision",
     ),
     "musubi-dataset-image.toml": (
         "musubi-tuner",

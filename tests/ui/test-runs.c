@@ -186,9 +186,7 @@ JOURNEY(a_paused_run_finds_its_images)
   await_state(run, GRAFT_RUN_FAILED);
   assert_no_flags(see("run"));
   look("locate", window());
-  press("_Edit Settings");
-  AWAIT(screen_says("Other settings make a new run"));
-  answer("_Cancel");
+  see("_Edit Settings");
   drop_on(see("locator"), example);
   AWAIT(screen_says("has none of the images"));
   answer("_Close");

@@ -29,6 +29,7 @@ refresh(GraftRunPage *self)
     widget, "run.further",
     run->state == GRAFT_RUN_FINISHED ||
       (run->state == GRAFT_RUN_FAILED && run->step > 0 && run->options->epochs > 0));
+  gtk_widget_action_set_enabled(widget, "run.edit", graft_run_can_edit(run));
   gtk_widget_action_set_enabled(widget, "run.folder", run->begun);
   gtk_widget_action_set_enabled(widget, "run.forget", run->state != GRAFT_RUN_RUNNING);
 }
@@ -109,6 +110,15 @@ edit_prompts(GraftRunPage *self)
 }
 
 static void
+dismiss(GraftRunPage *self, const char *action)
+{
+  if (g_str_equal(action, "run.dismiss-notices"))
+    graft_run_dismiss_notices(self->view.run);
+  else
+    graft_run_dismiss_overtraining(self->view.run);
+}
+
+static void
 show_folder(GraftRunPage *self)
 {
   graft_show_folder(GTK_WIDGET(self), self->view.run->options->output);
@@ -129,22 +139,36 @@ ask_window(GraftRunPage *self, const char *action)
                              self->view.run->options->output);
 }
 
-static void
-on_new_run_confirmed(gpointer owner, GtkWidget *extra)
+/* This run and those that its chart overlays, oldest first. */
+static GPtrArray *
+list_compared(GraftRunPage *self)
 {
-  ask_window(owner, "run.duplicate");
+  GListModel *runs = graft_queue_runs(self->view.queue);
+  GPtrArray *compared = g_ptr_array_new_with_free_func(g_object_unref);
+
+  for (guint i = g_list_model_get_n_items(runs); i-- > 0;) {
+    g_autoptr(GraftRun) run = g_list_model_get_item(runs, i);
+
+    if (run == self->view.run || graft_chart_overlays(self->chart, run))
+      g_ptr_array_add(compared, g_steal_pointer(&run));
+  }
+  return compared;
 }
 
 static void
-edit_settings(GraftRunPage *self, const char *action)
+compare(GraftRunPage *self)
 {
-  if (self->view.run->begun)
-    graft_ask(self, _("Start a New Run?"),
-              _("Other settings make a new run, which starts from the first step in a folder of "
-                "its own. This run keeps its checkpoints, and can still be resumed."),
-              NULL, _("_New Run"), on_new_run_confirmed);
-  else
-    ask_window(self, action);
+  g_autoptr(GPtrArray) runs = list_compared(self);
+
+  gtk_menu_button_popdown(GTK_MENU_BUTTON(self->compare));
+  graft_comparison_show(GTK_WIDGET(self), self->view.queue, runs);
+}
+
+static void
+refresh_compare(GraftRunPage *self)
+{
+  g_autoptr(GPtrArray) runs = list_compared(self);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "run.compare", runs->len > 1);
 }
 
 static void
@@ -152,6 +176,7 @@ on_other_toggled(GraftRunPage *self, GtkCheckButton *check)
 {
   graft_chart_overlay(self->chart, g_object_get_data(G_OBJECT(check), "run"),
                       gtk_check_button_get_active(check));
+  refresh_compare(self);
 }
 
 static void
@@ -175,6 +200,11 @@ list_other_runs(GraftRunPage *self)
   if (gtk_widget_get_first_child(self->others) == NULL)
     gtk_box_append(GTK_BOX(self->others),
                    graft_label(_("There is no other run yet."), "dim-label padded"));
+  else
+    gtk_box_prepend(GTK_BOX(self->others),
+                    g_object_new(GTK_TYPE_BUTTON, "label", _("Show Side by Side"), "action-name",
+                                 "run.compare", "margin-bottom", 6, NULL));
+  refresh_compare(self);
 }
 
 static void
@@ -205,7 +235,12 @@ GRAFT_DEFINE_VIEW(GraftRunPage, "run/run-page.ui", set_up, refresh, NULL)
   GRAFT_ADD_ACTION("run.prompts", edit_prompts, NULL);
   GRAFT_ADD_ACTION("run.best", show_best, NULL);
   GRAFT_ADD_ACTION("run.folder", show_folder, NULL);
-  GRAFT_ADD_ACTION("run.edit", edit_settings, NULL);
+  GRAFT_ADD_ACTION("run.compare", compare, NULL);
+  GRAFT_ADD_ACTION("run.settings", ask_window, "<Control>i");
+  GRAFT_ADD_ACTION("run.rename", ask_window, "F2");
+  GRAFT_ADD_ACTION("run.edit", ask_window, NULL);
+  GRAFT_ADD_ACTION("run.dismiss-notices", dismiss, NULL);
+  GRAFT_ADD_ACTION("run.dismiss-overtraining", dismiss, NULL);
   GRAFT_ADD_ACTION("run.duplicate", ask_window, NULL);
   GRAFT_ADD_ACTION("run.forget", ask_window, NULL);
 }

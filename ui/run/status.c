@@ -134,7 +134,7 @@ show_messages(GraftRunStatus *self)
                        "overtraining."),
                      trend->best_step);
   gtk_widget_set_visible(gtk_widget_get_parent(self->overtraining),
-                         graft_trend_is_overtrained(trend));
+                         graft_trend_is_overtrained(trend) && !run->hides_overtraining);
   gtk_widget_set_visible(gtk_widget_get_next_sibling(self->overtraining),
                          graft_trend_knows_best(trend));
 }
@@ -173,7 +173,7 @@ refresh(GraftRunStatus *self)
   gtk_widget_set_visible(
     self->resume, !running && run->state != GRAFT_RUN_FINISHED &&
                     (run->state != GRAFT_RUN_QUEUED || graft_queue_is_held(self->view.queue)));
-  gtk_widget_set_visible(self->edit, run->state == GRAFT_RUN_FAILED);
+  gtk_widget_set_visible(self->edit, graft_run_can_edit(run));
 }
 
 static void

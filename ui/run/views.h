@@ -10,6 +10,12 @@ typedef struct GraftSampleView GraftSampleView;
 /* status.c */
 char *graft_run_describe(const GraftRun *run); /* in a few words */
 
+/* run-settings.c */
+void graft_run_settings_show(GtkWidget *parent, GraftQueue *queue, GraftRun *run);
+
+/* comparison.c: the samples of @runs side by side, and the settings in which they differ. */
+void graft_comparison_show(GtkWidget *parent, GraftQueue *queue, GPtrArray *runs);
+
 /* locator.c: asks where a file or folder of the run has gone, and is hidden while none has. */
 gboolean graft_locator_explains(GtkWidget *locator, const char *error);
 

@@ -340,10 +340,20 @@ graft_draft_new(GraftQueue *queue, const GraftOptions *options)
   return new_draft(queue, options, NULL);
 }
 
+static void
+emit_changed(GraftDraft *draft)
+{
+  g_signal_emit(draft, changed_signal, 0);
+}
+
+/* The run may start while it is edited. */
 GraftDraft *
 graft_draft_new_for_run(GraftQueue *queue, GraftRun *run)
 {
-  return new_draft(queue, run->options, run);
+  GraftDraft *draft = new_draft(queue, run->options, run);
+
+  g_signal_connect_object(queue, "changed", G_CALLBACK(emit_changed), draft, G_CONNECT_SWAPPED);
+  return draft;
 }
 
 static void
@@ -374,6 +384,8 @@ graft_draft_class_init(GraftDraftClass *class)
   G_OBJECT_CLASS(class)->finalize = graft_draft_finalize;
   changed_signal = g_signal_new("changed", GRAFT_TYPE_DRAFT, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
                                 G_TYPE_NONE, 0);
+  g_signal_new("recipe-saved", GRAFT_TYPE_DRAFT, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
+               G_TYPE_NONE, 0);
 }
 
 static void

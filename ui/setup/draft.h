@@ -1,5 +1,6 @@
 /* The options of a run that is being set up, and all that is known about them so far. Every page of
- * the wizard shows this one object, so going back loses nothing. It emits "changed". */
+ * the wizard shows this one object, so going back loses nothing. It emits "changed", and
+ * "recipe-saved". */
 #pragma once
 
 #include "job/check.h"

@@ -2,7 +2,7 @@
 
 typedef struct {
   GraftView view;
-  GtkWidget *list;
+  GtkWidget *list, *recipes;
 } GraftGoalStep;
 
 static void
@@ -10,14 +10,15 @@ on_goal_toggled(GtkCheckButton *button, GraftDraft *draft)
 {
   const char *goal = g_intern_string(gtk_widget_get_name(GTK_WIDGET(button)));
 
-  if (gtk_check_button_get_active(button) && g_strcmp0(goal, draft->goal) != 0)
+  if (gtk_check_button_get_active(button) &&
+      (g_strcmp0(goal, draft->goal) != 0 || draft->recipe != NULL))
     graft_draft_set_goal(draft, goal);
 }
 
 static void
 refresh_goal(GtkWidget *radio, GraftDraft *draft)
 {
-  if (g_strcmp0(gtk_widget_get_name(radio), draft->goal) == 0)
+  if (g_strcmp0(gtk_widget_get_name(radio), draft->goal) == 0 && draft->recipe == NULL)
     gtk_check_button_set_active(GTK_CHECK_BUTTON(radio), TRUE);
 }
 
@@ -42,9 +43,10 @@ set_up(GraftGoalStep *self)
     g_signal_connect_object(radio, "toggled", G_CALLBACK(on_goal_toggled), draft, 0);
     gtk_list_box_append(GTK_LIST_BOX(self->list), GTK_WIDGET(row));
   }
+  graft_recipe_list_join(self->recipes, first);
 }
 
 GRAFT_DEFINE_VIEW(GraftGoalStep, "setup/goal-step.ui", set_up, NULL, NULL)
 {
-  GRAFT_BIND_CHILDREN(GraftGoalStep, list);
+  GRAFT_BIND_CHILDREN(GraftGoalStep, list, recipes);
 }

@@ -31,6 +31,25 @@ list_choices(GraftOptionRow *self, guint chosen)
   gtk_drop_down_set_selected(GTK_DROP_DOWN(self->control), chosen);
 }
 
+char *
+graft_option_display(const GraftOptions *options, const GraftOption *option)
+{
+  g_autofree char *text = graft_options_get(options, option);
+
+  if (*text == '\0')
+    return g_strdup("–");
+  if (option->type < GRAFT_OPTION_TEXT)
+    return g_strdup(graft_choice_title(text));
+  return graft_short_path(text);
+}
+
+/* Its 0 means that the steps count instead, and is shown as an empty field. */
+static gboolean
+counts_epochs(const GraftOption *option)
+{
+  return option > graft_option_table && graft_option_in_epochs(option - 1) != NULL;
+}
+
 static void
 show_value(GraftOptionRow *self, const char *text)
 {
@@ -47,7 +66,8 @@ show_value(GraftOptionRow *self, const char *text)
   else if (option->type == GRAFT_OPTION_LINES)
     gtk_text_buffer_set_text(self->lines, text, -1);
   else
-    gtk_editable_set_text(GTK_EDITABLE(self->control), display);
+    gtk_editable_set_text(GTK_EDITABLE(self->control),
+                          counts_epochs(option) && g_str_equal(text, "0") ? "" : display);
 }
 
 static void
@@ -82,6 +102,9 @@ refresh(GraftOptionRow *self)
   g_autofree char *resolved = draft->check->resolved != NULL
                                 ? graft_options_get(draft->check->resolved, option)
                                 : g_strdup("auto");
+  int steps = counts_epochs(option) && !g_str_equal(text, "0") && draft->check->counted
+                ? G_STRUCT_MEMBER(int, draft->check->resolved, option[-1].offset)
+                : 0;
   gboolean was_syncing = self->syncing;
 
   self->syncing = TRUE;
@@ -93,11 +116,8 @@ refresh(GraftOptionRow *self)
 
   if (g_str_equal(text, "auto") && !g_str_equal(resolved, "auto"))
     graft_label_printf(self->meaning, "%s", graft_choice_title(resolved));
-  else if (g_str_equal(option->key, "epochs") && draft->options->epochs > 0 &&
-           draft->check->resolved != NULL && draft->check->counted)
-    graft_label_printf(self->meaning,
-                       ngettext("%d step", "%d steps", draft->check->resolved->steps),
-                       draft->check->resolved->steps);
+  else if (steps > 0)
+    graft_label_printf(self->meaning, ngettext("%d step", "%d steps", steps), steps);
   else
     graft_label_show(self->meaning, NULL);
   graft_label_show(self->problem, problem);
@@ -109,9 +129,13 @@ refresh(GraftOptionRow *self)
   gboolean used = graft_draft_model_uses(draft, option->key);
   gboolean differs = !g_str_equal(text, option->fallback);
   gboolean applies = graft_draft_applies(draft, option);
-  graft_label_printf(self->unused, used ? "%.0s" : _("%s does not use this."),
-                     used ? "" : draft->model_title);
-  gtk_widget_set_sensitive(GTK_WIDGET(self), problem != NULL || (used ? applies : differs));
+  gboolean is_fixed = draft->run != NULL && !graft_run_can_change(draft->run, option);
+  if (!used)
+    graft_label_printf(self->unused, _("%s does not use this."), draft->model_title);
+  else
+    graft_label_show(self->unused, is_fixed ? _("This is fixed, since the run has begun.") : NULL);
+  gtk_widget_set_sensitive(GTK_WIDGET(self),
+                           problem != NULL || (!is_fixed && (used ? applies : differs)));
 }
 
 static void
@@ -148,7 +172,9 @@ set_value(gpointer owner, const char *text)
 static void
 on_reset(GraftOptionRow *self)
 {
-  gtk_widget_grab_focus(self->control);
+  gtk_widget_grab_focus(g_str_equal(self->option->key, "layers")
+                          ? gtk_widget_get_prev_sibling(self->control) /* its menu */
+                          : self->control);
   g_clear_pointer(&self->shown, g_free);
   graft_draft_restore(self->draft, self->option);
 }
@@ -242,7 +268,8 @@ new_control(GraftOptionRow *self)
 
   /* Numbers are typed too: a spin button can show neither 1e-4 nor "auto". */
   GtkWidget *entry =
-    g_object_new(GTK_TYPE_ENTRY, "placeholder-text", option->fallback, "width-chars", 9, NULL);
+    g_object_new(GTK_TYPE_ENTRY, "placeholder-text",
+                 counts_epochs(option) ? _("Off") : option->fallback, "width-chars", 9, NULL);
   if (option->type < GRAFT_OPTION_TEXT)
     g_object_set(entry, "max-width-chars", 9, "xalign", 1.0, NULL);
   return graft_on(entry, "changed", on_edited, self);
@@ -270,6 +297,8 @@ lay_out(GraftOptionRow *self)
     graft_hexpanded(self->control);
   }
   gtk_box_append(GTK_BOX(line), self->meaning);
+  if (g_str_equal(option->key, "layers"))
+    gtk_box_append(GTK_BOX(line), graft_layer_menu_new(self->draft, self->control));
   gtk_box_append(GTK_BOX(line), graft_centred(self->control));
   if (option->type >= GRAFT_OPTION_FOLDER || option->flags & GRAFT_PATHS)
     gtk_box_append(GTK_BOX(line), new_browser(self));

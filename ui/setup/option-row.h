@@ -10,6 +10,12 @@ G_DECLARE_FINAL_TYPE(GraftOptionRow, graft_option_row, GRAFT, OPTION_ROW, GtkLis
 GtkWidget *graft_option_row_new(GraftDraft *draft, const GraftOption *option);
 const GraftOption *graft_option_row_option(GraftOptionRow *row);
 
+/* The option's value, for reading only. */
+char *graft_option_display(const GraftOptions *options, const GraftOption *option);
+
+/* layer-menu.c: a menu of the usual target layers. It shows @entry only for any other. */
+GtkWidget *graft_layer_menu_new(GraftDraft *draft, GtkWidget *entry);
+
 /* option-list.c: a view with the rows of some options. Its property "keys" has their keys, with
  * spaces between. "rank*" stands for all ordinary options in the group of "rank", and ":rank"
  * starts a section with the title of that group. */

@@ -1,6 +1,9 @@
 /* A summary of the run, and the offer to hold images out where there are enough of them. */
 #include "setup/steps.h"
 
+#include "banner.h"
+#include "base/format.h"
+
 /* Below this, "auto" holds out none. */
 #define LEAST_IMAGES 20
 #define MAX_NAMES 8
@@ -99,6 +102,21 @@ describe_run(const GraftDraft *draft)
 }
 
 static void
+append_rate_and_time(GString *text, const GraftDraft *draft)
+{
+  const GraftOptions *options = draft->check->resolved;
+  g_autofree char *optimizer = graft_option_display(options, graft_option_find("optimizer", NULL));
+  double seconds = graft_forecast_seconds(
+    &draft->check->forecast, draft->run != NULL ? MIN(draft->run->step, options->steps) : 0,
+    options->steps);
+  g_autofree char *time = graft_format_duration(MAX(seconds, 1));
+
+  g_string_append_printf(g_string_append_c(text, '\n'),
+                         _("With %s at a learning rate of %s, it needs about %s, by estimate."),
+                         optimizer, graft_format_double(options->learning_rate).text, time);
+}
+
+static void
 show_summary(GtkWidget *label, const GraftDraft *draft, const GraftModalityPages *pages)
 {
   const GraftOptions *options = draft->check->resolved;
@@ -121,6 +139,7 @@ show_summary(GtkWidget *label, const GraftDraft *draft, const GraftModalityPages
                            _("%d replicas train together, with an effective batch size of %d."),
                            draft->check->forecast.replicas,
                            draft->check->forecast.samples_per_step);
+  append_rate_and_time(text, draft);
   if (!draft->model_on_disk)
     g_string_append_printf(text, " %s", _("The model is downloaded first."));
   g_string_append_printf(g_string_append_c(text, '\n'), _("The LoRA will be saved as %s."), path);
@@ -161,7 +180,7 @@ refresh(GraftReviewStep *self)
   g_autofree char *held_out = describe_held_out(draft);
 
   show_summary(self->summary, draft, pages);
-  graft_label_show_message(self->warnings, draft->check->warnings);
+  graft_banners_show(self->warnings, draft->check->warnings);
   adw_action_row_set_subtitle(ADW_ACTION_ROW(self->hold_out_row), held_out);
   gtk_switch_set_active(GTK_SWITCH(self->hold_out_switch), holds_out);
   gtk_widget_set_visible(self->hold_out, draft->modality->has_files &&

@@ -20,6 +20,10 @@ void graft_download_panel_offer(GtkWidget *panel, const GraftDownload *download)
 /* model-list.c: looks again for what is on this computer. */
 void graft_model_list_reload(GtkWidget *list);
 
+/* recipe-list.c: the saved recipes join the radio buttons of @group. */
+void graft_recipe_list_join(GtkWidget *list, GtkWidget *group);
+void graft_recipe_ask_to_save(GraftView *view); /* of a draft */
+
 /* sweep.c: has @wizard emit "started" once the runs are queued. */
 void graft_sweep_show(GtkWidget *wizard, GraftDraft *draft);
 

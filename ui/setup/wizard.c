@@ -217,6 +217,17 @@ save(GraftWizard *self, const char *action)
 }
 
 static void
+save_recipe(GraftWizard *self)
+{
+  g_autoptr(GError) error = NULL;
+
+  if (check_fields(self, &error))
+    graft_recipe_ask_to_save(&self->view);
+  else
+    graft_show_error(GTK_WIDGET(self), _("The Recipe Was Not Saved"), error);
+}
+
+static void
 copy_command(GraftWizard *self)
 {
   g_autofree char *command = graft_preset_to_command(self->view.draft->options),
@@ -299,6 +310,7 @@ GRAFT_DEFINE_VIEW(GraftWizard, "setup/wizard.ui", NULL, refresh, NULL)
   GRAFT_ADD_ACTION("wizard.all-options", show_all_options, "<Control>comma");
   GRAFT_ADD_ACTION("wizard.save", save, "<Control>s");
   GRAFT_ADD_ACTION("wizard.save-as", save, "<Control><Shift>s");
+  GRAFT_ADD_ACTION("wizard.save-recipe", save_recipe, NULL);
   GRAFT_ADD_ACTION("wizard.copy-command", copy_command, NULL);
   GRAFT_OWN(GraftWizard, preset, g_free);
 }
