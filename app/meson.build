@@ -7,6 +7,7 @@ cli = executable(
     'cli/dataset.c',
     'cli/doctor.c',
     'cli/follow.c',
+    'cli/grid.c',
     'cli/import.c',
     'cli/lora.c',
     'cli/main.c',

@@ -22,6 +22,7 @@ core_deps = core_public_deps + [
   dependency('libxxhash', version: '>= 0.8', include_type: 'system'),
   dependency('libzstd', include_type: 'system'),
   dependency('openmp'),
+  dependency('pangocairo', include_type: 'system'), # the labels of a grid's sheet
   dependency('yaml-0.1', include_type: 'system'),
   dependency('zlib', include_type: 'system'),
   cc.find_library('dnnl', has_headers: 'dnnl.h'),

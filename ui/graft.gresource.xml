@@ -32,7 +32,11 @@
     <file>home.ui</file>
     <file>importing.ui</file>
     <file>robot/dataset-page.ui</file>
+    <file>run/bench-viewer.ui</file>
     <file>run/gallery.ui</file>
+    <file>run/grid-view.ui</file>
+    <file>run/history-view.ui</file>
+    <file>run/image-actions.ui</file>
     <file>run/image-losses.ui</file>
     <file>run/likeness-bar.ui</file>
     <file>run/locator.ui</file>

@@ -7,13 +7,15 @@
 #include <math.h>
 
 #define LARGEST 2048
+#define DETAIL_STEP 64
 #define GLANCE_MS 200 /* between looks at whether it has come into view */
 
 struct _GraftThumbnail {
   GtkWidget parent;
   char *path, *tag;
   GdkTexture *texture;
-  gboolean broken, warned, is_requested;
+  gboolean broken, warned, starred;
+  int detail; /* that its file was asked for in, or 0 */
   GCancellable *loading;
 
   GraftImage *clip; /* NULL unless what is shown has frames */
@@ -175,15 +177,26 @@ on_loaded(gpointer owner, gpointer data)
   show_image(self, loaded->image, loaded->rate);
 }
 
+/* In steps, so that it is not loaded again for every pixel that it grows. */
+static int
+wanted_detail(GtkWidget *widget)
+{
+  int shown = gtk_widget_get_height(widget) * gtk_widget_get_scale_factor(widget);
+
+  if (gtk_widget_get_vexpand(widget))
+    return LARGEST;
+  return shown <= 2 * side_of(widget) ? 2 * side_of(widget) : (shown / DETAIL_STEP + 1) * DETAIL_STEP;
+}
+
 /* A list keeps hundreds of rows ready that nobody sees. Only one that is drawn loads its file. */
 static void
 start_loading(GraftThumbnail *self)
 {
   static const GraftBackground kind = {load_in_thread, on_loaded, load_free, .is_queued = TRUE};
-  int detail = gtk_widget_get_vexpand(GTK_WIDGET(self)) ? LARGEST : 2 * side_of(GTK_WIDGET(self));
+  int detail = wanted_detail(GTK_WIDGET(self));
   Load load = {g_strdup(self->path), detail, self->playback != GRAFT_FIRST_FRAME, .loaded = {0}};
 
-  self->is_requested = TRUE;
+  self->detail = detail;
   graft_background_start(self, &self->loading, &kind, g_memdup2(&load, sizeof load));
 }
 
@@ -192,7 +205,8 @@ forget_path(GraftThumbnail *self)
 {
   graft_background_cancel(&self->loading);
   g_clear_pointer(&self->path, g_free);
-  self->broken = self->is_requested = FALSE;
+  self->broken = FALSE;
+  self->detail = 0;
 }
 
 void
@@ -240,7 +254,7 @@ graft_thumbnail_show_references(GtkWidget *box, GStrv paths, int side, gboolean 
 static void
 describe(GraftThumbnail *self)
 {
-  g_autofree char *text = g_strjoin(" ", self->warned ? _("Has a warning") : "", self->tag, NULL);
+  g_autofree char *text = g_strjoin(" ", self->warned ? _("Has a warning") : "", self->starred ? _("Starred") : "", self->tag, NULL);
 
   gtk_accessible_update_property(GTK_ACCESSIBLE(self), GTK_ACCESSIBLE_PROPERTY_DESCRIPTION,
                                  g_strstrip(text), -1);
@@ -268,6 +282,15 @@ graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned)
   describe(GRAFT_THUMBNAIL(thumbnail));
 }
 
+void
+graft_thumbnail_show_star(GtkWidget *thumbnail, gboolean starred)
+{
+  if (GRAFT_THUMBNAIL(thumbnail)->starred == starred)
+    return;
+  GRAFT_THUMBNAIL(thumbnail)->starred = starred;
+  describe(GRAFT_THUMBNAIL(thumbnail));
+}
+
 static void
 draw_image(GraftThumbnail *self, GtkSnapshot *snapshot, float width, float height)
 {
@@ -287,7 +310,7 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
   float width = (float) gtk_widget_get_width(widget),
         height = (float) gtk_widget_get_height(widget);
 
-  if (self->path != NULL && !self->is_requested)
+  if (self->path != NULL && self->detail < wanted_detail(widget))
     start_loading(self);
   if (self->clip != NULL && self->playback == GRAFT_PLAYING && self->timeout == 0)
     await_next_frame(self);
@@ -303,6 +326,8 @@ graft_thumbnail_snapshot(GtkWidget *widget, GtkSnapshot *snapshot)
   }
   if (self->tag != NULL)
     graft_draw_tag(widget, snapshot, self->tag, GRAPHENE_RECT_INIT(0, 0, width, height));
+  if (self->starred)
+    graft_draw_badge(widget, snapshot, "starred-symbolic", (GdkRGBA){1, 1, 1, 1}, &width);
   if (self->warned)
     graft_draw_badge(widget, snapshot, "dialog-warning-symbolic", (GdkRGBA) GRAFT_WARNING_YELLOW,
                      &width);

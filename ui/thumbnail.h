@@ -36,6 +36,7 @@ void graft_thumbnail_show_references(GtkWidget *box, GStrv paths, int side, gboo
 
 /* Marks its corner. A list has hundreds of rows, so this is no widget of its own. */
 void graft_thumbnail_show_warning(GtkWidget *thumbnail, gboolean warned);
+void graft_thumbnail_show_star(GtkWidget *thumbnail, gboolean starred);
 
 /* A word or two in the opposite corner, or NULL. */
 void graft_thumbnail_show_tag(GtkWidget *thumbnail, const char *tag);

@@ -3,6 +3,8 @@
 #include "base/host.h"
 #include "build-config.h"
 
+#define TOAST_STRIP 58 /* a toast's height, with its margins in style.css */
+
 GtkWidget *
 graft_box(GtkOrientation orientation, int spacing, GtkWidget *const *children)
 {
@@ -304,6 +306,26 @@ graft_close_sheets(void)
   }
 }
 
+/* A toast gets a strip of its own below the page, so that it covers no control. */
+static void
+count_toasts(GtkWidget *overlay, int change)
+{
+  GtkWidget *page = adw_toast_overlay_get_child(ADW_TOAST_OVERLAY(overlay));
+  int *count = g_object_get_data(G_OBJECT(overlay), "toasts");
+
+  if (count == NULL)
+    g_object_set_data_full(G_OBJECT(overlay), "toasts", count = g_new0(int, 1), g_free);
+  *count += change;
+  if (page != NULL)
+    gtk_widget_set_margin_bottom(page, *count > 0 ? TOAST_STRIP : 0);
+}
+
+static void
+on_toast_dismissed(GtkWidget *overlay)
+{
+  count_toasts(overlay, -1);
+}
+
 void
 graft_toast(GtkWidget *widget, const char *format, ...)
 {
@@ -315,8 +337,11 @@ graft_toast(GtkWidget *widget, const char *format, ...)
   va_end(arguments);
 
   g_autofree char *valid = g_utf8_make_valid(text, -1), *escaped = g_markup_escape_text(valid, -1);
-  if (overlay != NULL)
-    adw_toast_overlay_add_toast(ADW_TOAST_OVERLAY(overlay), adw_toast_new(escaped));
+  if (overlay == NULL)
+    return;
+  count_toasts(overlay, 1);
+  adw_toast_overlay_add_toast(ADW_TOAST_OVERLAY(overlay),
+                              graft_on(adw_toast_new(escaped), "dismissed", on_toast_dismissed, overlay));
 }
 
 void

@@ -120,7 +120,7 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
       g_array_append_val(flags, flag);
       if (g_str_equal(flag.option->key, "output"))
         arguments->output = *flag.value != '\0' ? flag.value : NULL;
-    } else if (command->takes & (GRAFT_FOR_CAPTIONING | GRAFT_FOR_SCORING | GRAFT_FOR_LORA_INFO |
+    } else if (command->takes & (GRAFT_FOR_GRID | GRAFT_FOR_CAPTIONING | GRAFT_FOR_SCORING | GRAFT_FOR_LORA_INFO |
                                  GRAFT_FOR_LORA_EDITS)) {
       g_strv_builder_add(files, *words);
     } else if (arguments->operand == NULL &&
@@ -173,6 +173,9 @@ choose_help(const Command *command, const GraftOption *option)
     return N_("The highest rank that a layer keeps. Auto keeps the exact change.");
   if (command->takes == GRAFT_FOR_LORA_EDITS && g_str_equal(option->key, "layout"))
     return N_("The key format of the result. Auto is that of the first input.");
+  if (command->takes == GRAFT_FOR_GRID && g_str_equal(option->key, "strengths"))
+    return N_("The strengths of a grid, with commas between. Without it, an axis has "
+              "0.5,0.75,1,1.25, and otherwise the strength is 1.");
   return option->help;
 }
 
@@ -196,7 +199,8 @@ print_command_help(const Command *command)
 
     if (command->output_help != NULL && g_str_equal(option->key, "output")) {
       printf("  --%-24s %s\n", option->key, _(command->output_help));
-    } else if (command->takes == GRAFT_FOR_SAMPLING && g_str_equal(option->key, "prompt")) {
+    } else if (command->takes & (GRAFT_FOR_SAMPLING | GRAFT_FOR_GRID) &&
+               g_str_equal(option->key, "prompt")) {
       printf("  --%-24s %s\n", option->key, _("The prompt to generate from"));
     } else {
       printf("  --%-24s %s\n", option->key, _(option->label));

@@ -59,6 +59,9 @@ gboolean report_dataset(const Arguments *arguments, GError **error);
 json_t *profile_to_json(const GraftProfile *profile);
 void print_profile(const GraftProfile *profile);
 
+/* grid.c */
+gboolean write_grid(const Arguments *arguments, GError **error);
+
 /* cache.c */
 gboolean manage_cache(const Arguments *arguments, GError **error);
 

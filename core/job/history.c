@@ -35,6 +35,7 @@ graft_history_new(const GraftOptions *options)
   history->checkpoints = g_array_new(FALSE, FALSE, sizeof(int));
   history->samples = g_ptr_array_new_with_free_func(sample_free);
   history->trend.no_hold_out = options->hold_out == 0;
+  history->stars = graft_stars_new();
   history->kept = options->keep_checkpoints;
   history->window = MAX(options->steps / 25.0, 5);
   return history;
@@ -53,6 +54,7 @@ graft_history_free(GraftHistory *history)
   graft_series_clear(&history->similarity);
   graft_series_clear(&history->variety);
   g_array_unref(history->checkpoints);
+  graft_stars_free(history->stars);
   g_ptr_array_unref(history->samples);
   g_clear_pointer(&history->scores, graft_scores_unref);
   g_free(history);
@@ -194,7 +196,12 @@ graft_history_read(const GraftOptions *options, int last_step)
   g_autofree char *best = g_build_filename(options->output, GRAFT_RUN_BEST, NULL);
   int best_step = graft_lora_file_read_steps(best);
   g_autoptr(GraftScores) scores = graft_scores_read(options->output, last_step);
+  GraftStars *stars = graft_stars_read(options->output, NULL);
 
+  if (stars != NULL) {
+    graft_stars_free(history->stars);
+    history->stars = stars;
+  }
   history->best_step = MAX(best_step, 0);
   history->trend.since = graft_manifest_read_validation(options->output).since;
   for (guint i = 0; i < rows->len; i++)

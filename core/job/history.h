@@ -3,6 +3,7 @@
 
 #include "job/series.h"
 #include "runs/loss-trend.h"
+#include "runs/stars.h"
 #include "train/event.h"
 
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
   int kept;                                  /* how many that may be, or 0 for all */
   int best_step;       /* of the LoRA at GRAFT_RUN_BEST, or 0 if there is none */
   GraftScores *scores; /* of the samples, or NULL */
+  GraftStars *stars;
   guint saves;         /* rises when these change */
   GPtrArray *samples;  /* GraftSample; they are only ever added or changed */
   double step_seconds; /* of recent steps, or 0 */

@@ -101,10 +101,16 @@ graft_job_next_event(GraftJob *job, guint64 timeout)
 }
 
 void
+graft_job_send(GraftJob *job, GraftCommand *taken)
+{
+  g_async_queue_push(job->channel.commands, taken);
+}
+
+void
 graft_job_command(GraftJob *job, GraftCommandKind kind, const char *prompts)
 {
-  g_async_queue_push(job->channel.commands,
-                     g_memdup2(&(GraftCommand){kind, g_strdup(prompts)}, sizeof(GraftCommand)));
+  graft_job_send(
+    job, g_memdup2(&(GraftCommand){kind, .prompts = g_strdup(prompts)}, sizeof(GraftCommand)));
 }
 
 void

@@ -17,6 +17,7 @@ GraftEvent *graft_job_next_event(GraftJob *job, guint64 timeout);
 
 /* @prompts is for GRAFT_COMMAND_SET_PROMPTS. */
 void graft_job_command(GraftJob *job, GraftCommandKind kind, const char *prompts);
+void graft_job_send(GraftJob *job, GraftCommand *taken);
 
 /* Abandons the step in hand, and saves a checkpoint of the one before. */
 void graft_job_stop(GraftJob *job);

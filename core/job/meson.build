@@ -1,4 +1,5 @@
 core_sources += files(
+  'bench.c',
   'check.c',
   'dataset-captioning.c',
   'dataset-counts.c',

@@ -14,7 +14,7 @@
 
 G_DEFINE_FINAL_TYPE(GraftRun, graft_run, G_TYPE_OBJECT)
 
-static guint changed_signal;
+static guint changed_signal, cell_signal;
 
 static const struct {
   const char *name, *title;
@@ -49,15 +49,7 @@ graft_run_title(const GraftRun *run)
 GStrv
 graft_run_list_references(const GraftRun *run)
 {
-  g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
-
-  for (int i = 0;; i++) {
-    g_autofree char *path = graft_run_source_path(run->options, i);
-
-    if (!g_file_test(path, G_FILE_TEST_EXISTS))
-      return g_strv_builder_end(paths);
-    g_strv_builder_add(paths, path);
-  }
+  return graft_run_list_sources(run->options);
 }
 
 static void
@@ -348,6 +340,8 @@ on_event(gpointer owner, const GraftEvent *event)
   } else if (event->kind == GRAFT_EVENT_CHECKPOINT) {
     run->saving = FALSE;
     g_clear_pointer(&run->save_error, g_free);
+  } else if (graft_event_is_of_cell(event)) {
+    g_signal_emit(run, cell_signal, 0, event);
   } else if (event->kind == GRAFT_EVENT_IMAGE_LOSSES) {
     run->loss_updates++;
   } else if (event->kind == GRAFT_EVENT_STARTED) {
@@ -492,6 +486,30 @@ graft_run_dismiss_overtraining(GraftRun *run)
   g_signal_emit(run, changed_signal, 0);
 }
 
+static gboolean
+adopt_stars(GraftRun *run, GraftStars *stars)
+{
+  if (stars == NULL)
+    return FALSE;
+  graft_stars_free(run->history->stars);
+  run->history->stars = stars;
+  run->history->saves++;
+  g_signal_emit(run, changed_signal, 0);
+  return TRUE;
+}
+
+gboolean
+graft_run_star_checkpoint(GraftRun *run, int step, gboolean on, GError **error)
+{
+  return adopt_stars(run, graft_star_checkpoint(run->options, step, on, error));
+}
+
+gboolean
+graft_run_star_image(GraftRun *run, const char *path, gboolean on, GError **error)
+{
+  return adopt_stars(run, graft_star_image(run->options, path, on, error));
+}
+
 static void
 graft_run_finalize(GObject *object)
 {
@@ -516,6 +534,8 @@ graft_run_class_init(GraftRunClass *class)
   G_OBJECT_CLASS(class)->finalize = graft_run_finalize;
   changed_signal =
     g_signal_new("changed", GRAFT_TYPE_RUN, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL, G_TYPE_NONE, 0);
+  cell_signal = g_signal_new("cell", GRAFT_TYPE_RUN, G_SIGNAL_RUN_LAST, 0, NULL, NULL, NULL,
+                             G_TYPE_NONE, 1, G_TYPE_POINTER);
 }
 
 static void

@@ -1,5 +1,6 @@
 /* One run folder as the window knows it, whether it waits, trains or is long over. It lives in the
- * main loop, and emits "changed" whenever anything here may have. */
+ * main loop, and emits "changed" whenever anything here may have. It emits "cell" with each event
+ * about a request of the test bench. */
 #pragma once
 
 #include "job/history.h"
@@ -66,6 +67,9 @@ GraftRun *graft_run_from_json(const json_t *record);
 GStrv graft_run_list_references(const GraftRun *run);
 
 gboolean graft_run_can_sample(const GraftRun *run);
+
+gboolean graft_run_star_checkpoint(GraftRun *run, int step, gboolean on, GError **error);
+gboolean graft_run_star_image(GraftRun *run, const char *path, gboolean on, GError **error);
 
 /* A file or folder that the run needs and that is not where it was, or NULL. It may be the run
  * folder itself. */

@@ -3,6 +3,7 @@ core_sources += files(
   'dora-norms.c',
   'layers.c',
   'lora-forward.c',
+  'lora-transfer.c',
   'lora.c',
   'mlp.c',
 )

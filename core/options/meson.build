@@ -3,6 +3,7 @@ core_sources += files(
   'option-table.c',
   'options.c',
   'preset.c',
+  'prompt.c',
   'relocation.c',
   'saved-recipes.c',
   'sweep.c',

@@ -2,6 +2,7 @@
 
 static const char *const toggle[] = {"auto", "on", "off", NULL};
 static const char *const crops[] = {"random", "center", "subject", NULL};
+static const char *const axes[] = {"checkpoint", "strength", "prompt", "seed", "run", "none", NULL};
 static const char *const windows[] = {"random", "start", NULL};
 static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
 static const char *const schedules[] = {"constant",        "linear",     "cosine",
@@ -49,7 +50,9 @@ CONDITION(samples_by_steps, has_sample_prompts(o) && o->sample_epochs == 0)
 
 enum {
   TRAIN = GRAFT_FOR_TRAINING,
-  SAMPLE = GRAFT_FOR_SAMPLING,
+  GRID = GRAFT_FOR_GRID,
+  ONE_SAMPLE = GRAFT_FOR_SAMPLING,
+  SAMPLE = ONE_SAMPLE | GRID,
   DOCTOR = GRAFT_FOR_DOCTOR,
   CAPTION = GRAFT_FOR_CAPTIONING,
   MASK = GRAFT_FOR_MASKING,
@@ -565,8 +568,11 @@ const GraftOption graft_option_table[] = {
       "them, which saves memory and costs time. Auto uses it for as few blocks as possible."),
    .choices = toggle, .aliases = "gradient_checkpointing activation_checkpointing"},
 
-  {OPTION("sample-prompt", LINES, sample_prompts, VALIDATION), TRAIN, "", N_("Sample prompts"),
-   N_("Sample prompts are used to generate samples during training. You can give several."),
+  {OPTION("sample-prompt", LINES, sample_prompts, VALIDATION), TRAIN | GRID, "",
+   N_("Sample prompts"),
+   N_("Sample prompts are used to generate samples during training. You can give several. Each "
+      "may end in settings of its own: “--w 768 --h 512 --d 42 --s 20 --l 4 --n blurry” sets the "
+      "size, seed, steps, CFG scale and negative prompt."),
    .aliases = "sample_prompts validation_prompt prompts"},
   {OPTION("reference", LINES, references, VALIDATION), TRAIN | SAMPLE | GRAFT_PATHS | ADVANCED, "",
    N_("Sample references"),
@@ -638,25 +644,38 @@ const GraftOption graft_option_table[] = {
   {OPTION("resume", SWITCH, resume, CALL), TRAIN, "off", N_("Resume"),
    N_("Resuming continues the run in the output folder, with its own options unless you give "
       "others."), .aliases = "resume_from_checkpoint continue_last_backup"},
-  {OPTION("trace", FOLDER, trace, CALL), TRAIN | SAMPLE, "", N_("Trace folder"),
+  {OPTION("trace", FOLDER, trace, CALL), TRAIN | ONE_SAMPLE, "", N_("Trace folder"),
    .help = N_("A trace writes tensors to this folder, so that another framework can replay the "
               "work.")},
-  {OPTION("profile", SWITCH, profile, CALL), TRAIN | SAMPLE | CAPTION, "off", N_("Profile"),
+  {OPTION("profile", SWITCH, profile, CALL), TRAIN | ONE_SAMPLE | CAPTION, "off", N_("Profile"),
    .help = N_("Profiling times each kind of operation, which slows a GPU down. With “plan”, it "
               "only counts them.")},
   {OPTION("install", SWITCH, install, CALL), DOCTOR, "off", N_("Install cuBLAS"),
    .help = N_("Graft downloads NVIDIA’s cuBLAS library for this user, unless it finds a copy.")},
   {OPTION("benchmark", SWITCH, benchmark, CALL), DOCTOR, "off", N_("Benchmark"),
    .help = N_("The benchmark times this computer for about a minute. It needs no model.")},
-  {OPTION("overwrite", SWITCH, overwrite, CALL), CONVERT | CAPTION | MASK | EDIT, "off",
+  {OPTION("overwrite", SWITCH, overwrite, CALL), GRID | CONVERT | CAPTION | MASK | EDIT, "off",
    N_("Overwrite"),
    .help = N_("Overwriting replaces the output if it already exists.")},
-  {OPTION("lora", SOURCE, lora, CALL), SAMPLE | LORA, "", N_("LoRA"),
+  {OPTION("lora", SOURCE, lora, CALL), ONE_SAMPLE | LORA, "", N_("LoRA"),
    N_("The LoRA to generate with: a file, a folder or a Hugging Face id."),
    .aliases = "lora_weight"},
-  {OPTION("lora-strength", REAL, lora_strength, CALL), SAMPLE, "1", N_("LoRA strength"),
+  {OPTION("lora-strength", REAL, lora_strength, CALL), ONE_SAMPLE, "1", N_("LoRA strength"),
    N_("The LoRA strength scales the LoRA’s effect."), .range = {-10, 10},
    .aliases = "lora_multiplier network_multiplier"},
+  {OPTION("columns", CHOICE, grid_columns, CALL), GRID, "checkpoint", N_("Columns"),
+   N_("What differs between the columns of a grid."), .choices = axes},
+  {OPTION("rows", CHOICE, grid_rows, CALL), GRID, "prompt", N_("Rows"),
+   N_("What differs between the rows of a grid."), .choices = axes},
+  {OPTION("checkpoints", TEXT, grid_checkpoints, CALL), GRID, "", N_("Checkpoints"),
+   .help = N_("The steps of a grid’s checkpoints, with commas between. Without it, an axis has up "
+              "to 8, and otherwise each run has its starred checkpoint, or its last.")},
+  {OPTION("seeds", TEXT, grid_seeds, CALL), GRID, "", N_("Seeds"),
+   .help = N_("The seeds of a grid, with commas between. Without it, an axis has 4, from the "
+              "run’s own on.")},
+  {OPTION("base-model-column", SWITCH, grid_base, CALL), GRID, "on", N_("Base model column"),
+   .help = N_("A grid starts with the base model, for comparison. That is a row if only the rows "
+              "differ in their LoRA.")},
   {OPTION("captioner", TEXT, captioner, CALL), CAPTION, "", N_("Captioner"),
    .help = N_("The model that writes captions: qwen3-vl-4b, qwen3-vl-2b, smolvlm, wd-tagger, or a "
               "folder or Hugging Face id of one of those kinds. Without it, Graft takes the "
@@ -670,7 +689,7 @@ const GraftOption graft_option_table[] = {
    .help = N_("Your own instruction to the captioner, in place of the goal’s.")},
   {OPTION("threshold", REAL, threshold, CALL), CAPTION, "0.35", N_("Tag threshold"),
    N_("A tagger keeps the tags that are at least this probable."), .range = {0.01, 1}},
-  {OPTION("strengths", TEXT, strengths, CALL), EDIT, "", N_("Strengths"),
+  {OPTION("strengths", TEXT, strengths, CALL), EDIT | GRID, "", N_("Strengths"),
    .help = N_("The strength of each LoRA, with commas between, such as 1,0.5. Without it, each "
               "is 1.")},
   {OPTION("blocks", TEXT, blocks, CALL), EDIT, "", N_("Block strengths"),

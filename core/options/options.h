@@ -28,6 +28,15 @@ typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS, GRAFT_LINES_FIRST } Graf
 typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
 typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER, GRAFT_CROP_SUBJECT } GraftCropMode;
 typedef enum { GRAFT_WINDOW_RANDOM, GRAFT_WINDOW_START } GraftClipWindow;
+typedef enum {
+  GRAFT_AXIS_CHECKPOINT,
+  GRAFT_AXIS_STRENGTH,
+  GRAFT_AXIS_PROMPT,
+  GRAFT_AXIS_SEED,
+  GRAFT_AXIS_RUN,
+  GRAFT_AXIS_NONE,
+  GRAFT_N_AXES,
+} GraftAxis;
 
 typedef enum {
   GRAFT_DEVICE_AUTO,
@@ -139,6 +148,9 @@ typedef struct {
   gboolean resume, profile, install, benchmark, overwrite;
   char *trace, *lora;
   double lora_strength;
+  int grid_columns, grid_rows; /* GraftAxis */
+  char *grid_checkpoints, *grid_seeds;
+  gboolean grid_base;
   char *captioner, *class_word, *instruction, *scorer;
   int goal; /* GraftCaptionGoal */
   double threshold;
@@ -198,6 +210,7 @@ typedef enum {
   GRAFT_CONCEPTS = 1 << 11, /* its lines are concepts */
   GRAFT_FOLLOWS = 1 << 12,  /* on auto it follows another option */
   GRAFT_PRIVATE = 1 << 13,  /* a caption or prompt, which is left out of a LoRA's metadata */
+  GRAFT_FOR_GRID = 1 << 19,
   GRAFT_FOR_CAPTIONING = 1 << 20,
   GRAFT_FOR_MASKING = 1 << 21,
   GRAFT_FOR_REVIEW = 1 << 22,

@@ -1,4 +1,5 @@
 core_sources += files(
+  'bench-log.c',
   'image-losses.c',
   'log-file.c',
   'loss-trend.c',

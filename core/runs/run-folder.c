@@ -261,6 +261,20 @@ graft_run_source_path(const GraftOptions *options, int index)
   return g_strdup_printf("%s/samples/source-%d.png", options->output, index + 1);
 }
 
+GStrv
+graft_run_list_sources(const GraftOptions *options)
+{
+  g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
+
+  for (int i = 0;; i++) {
+    g_autofree char *path = graft_run_source_path(options, i);
+
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+      return g_strv_builder_end(paths);
+    g_strv_builder_add(paths, path);
+  }
+}
+
 char *
 graft_run_sample_path(const GraftOptions *options, int step, int index)
 {

@@ -44,6 +44,9 @@ char *graft_run_state_path(const GraftOptions *options, int step);      /* what 
 char *graft_run_source_path(const GraftOptions *options, int index);    /* of an edit's samples */
 char *graft_run_sample_path(const GraftOptions *options, int step, int index);
 
+/* The files of graft_run_source_path() that exist. */
+GStrv graft_run_list_sources(const GraftOptions *options);
+
 /* The steps that have a file ending in @suffix among the checkpoints, in rising order. */
 GArray *graft_run_list_steps(const GraftOptions *options, const char *suffix);
 

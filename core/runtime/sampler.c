@@ -7,6 +7,8 @@
 
 #include <math.h>
 
+#define KEPT_EMBEDDINGS 32
+
 typedef struct {
   GraftEncoding encoding;
   float values[];
@@ -82,6 +84,67 @@ graft_sampler_plan(const GraftSampler *self, GError **error)
   return graft_pipeline_plan(pipeline, graft_image_work(GRAFT_WORK_DECODE_IMAGE, shape->size),
                              error) != NULL &&
          graft_pipeline_plan(pipeline, graft_latent_previewer_work(model), error) != NULL;
+}
+
+/* A sampler with the settings of one prompt. It borrows everything. */
+typedef struct {
+  GraftOptions options;
+  GraftSampleSpec spec;
+  GraftSampler sampler;
+} Adjusted;
+
+static gboolean
+adjust(Adjusted *own, const GraftSampler *self, const GraftPrompt *prompt, GError **error)
+{
+  const GraftModel *model = self->pipeline->model;
+  GraftOptions *options = &own->options;
+  GraftSize *size = &own->spec.shape.size;
+
+  *own = (Adjusted){*self->options, *self->spec, *self};
+  own->sampler.options = options;
+  own->sampler.spec = &own->spec;
+  if (prompt == NULL)
+    return TRUE;
+  if (prompt->negative != NULL)
+    options->negative_prompt = prompt->negative;
+  options->sample_steps = prompt->steps > 0 ? prompt->steps : options->sample_steps;
+  options->guidance = prompt->guidance != GRAFT_AUTO ? prompt->guidance : options->guidance;
+  options->seed = prompt->has_seed ? prompt->seed : options->seed;
+  size->width = prompt->width > 0 ? prompt->width : size->width;
+  size->height = prompt->height > 0 ? prompt->height : size->height;
+  if (self->spec->sources.first_frame != NULL && !graft_size_equal(*size, self->spec->shape.size))
+    return graft_refuse(
+      error, _("A clip has the size of its first frame. Take the size out of “%s”."), prompt->text);
+  if (size->width % model->latents.multiple != 0 || size->height % model->latents.multiple != 0)
+    return graft_refuse(error,
+                        _("%s needs a width and a height that are multiples of %d, not %d × %d."),
+                        model->title, model->latents.multiple, size->width, size->height);
+  return TRUE;
+}
+
+gboolean
+graft_sampler_plan_prompt(const GraftSampler *self, const GraftPrompt *prompt, GError **error)
+{
+  Adjusted own;
+
+  return graft_sampler_has_planned(self, prompt) ||
+         (adjust(&own, self, prompt, error) && graft_sampler_plan(&own.sampler, error));
+}
+
+gboolean
+graft_sampler_has_planned(const GraftSampler *self, const GraftPrompt *prompt)
+{
+  const GraftModel *model = self->pipeline->model;
+  Adjusted own;
+
+  if (!adjust(&own, self, prompt, NULL))
+    return FALSE;
+
+  GraftEncoding text = graft_text_encoding(model, &own.spec.shape, 1);
+  GraftWork denoising = {GRAFT_WORK_PREDICT, denoising_shape(&own.sampler, text.length)},
+            decoding = graft_image_work(GRAFT_WORK_DECODE_IMAGE, own.spec.shape.size);
+  return g_hash_table_contains(self->pipeline->plans, &denoising) &&
+         g_hash_table_contains(self->pipeline->plans, &decoding);
 }
 
 /* Gives each square of latents in @guided the norm that it has in @positive. */
@@ -231,6 +294,36 @@ graft_sampler_encode_prompts(GraftSampler *self, const char *const *prompts,
   return TRUE;
 }
 
+gboolean
+graft_sampler_add_prompts(GraftSampler *self, const GPtrArray *prompts, GCancellable *cancellable,
+                          GError **error)
+{
+  g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+  gboolean has_all = self->embeddings != NULL;
+
+  GRAFT_FOR_EACH (const GraftPrompt, prompt, prompts) {
+    Adjusted own;
+
+    adjust(&own, self, prompt, NULL);
+
+    const char *texts[] = {prompt->text, negative_prompt(&own.sampler)};
+    for (gsize i = 0; i < G_N_ELEMENTS(texts) && texts[i] != NULL; i++) {
+      g_strv_builder_add(builder, texts[i]);
+      has_all = has_all && g_hash_table_contains(self->embeddings, texts[i]);
+    }
+  }
+  if (has_all)
+    return TRUE;
+  if (self->embeddings != NULL && g_hash_table_size(self->embeddings) < KEPT_EMBEDDINGS) {
+    g_autofree gpointer *earlier = g_hash_table_get_keys_as_array(self->embeddings, NULL);
+
+    g_strv_builder_addv(builder, (const char **) earlier);
+  }
+
+  g_auto(GStrv) all = g_strv_builder_end(builder);
+  return graft_sampler_encode_prompts(self, (const char *const *) all, cancellable, error);
+}
+
 /* With the prompt, and in its second row any negative prompt. */
 static GraftBatch *
 new_batch(const GraftSampler *self, const char *prompt)
@@ -280,25 +373,37 @@ graft_sampler_generate(GraftSampler *self, const GraftSampleRequest *request, GE
 {
   const GraftModel *model = self->pipeline->model;
   GCancellable *cancellable = graft_progress_cancellable(request->progress);
-  GraftSize size = self->spec->shape.size;
-  g_autoptr(GraftBatch) batch = new_batch(self, request->prompt);
-  gsize count = graft_latent_count(model, size);
+  Adjusted own;
 
   if (request->show_preview != NULL && self->previewer == NULL &&
       (self->previewer = graft_latent_previewer_new(self->pipeline, cancellable, error)) == NULL)
     return NULL;
-  graft_random_normals(
-    graft_random(self->options->seed, GRAFT_RANDOM_SAMPLE_NOISE, 0, request->index), batch->noise,
-    count);
-  memcpy(batch->noisy, batch->noise, count * sizeof(float));
-  if (!put_images(self, batch, cancellable, error) || !denoise(self, request, batch, error))
+  if (!adjust(&own, self, request->settings, error))
     return NULL;
+
+  GraftSize size = own.spec.shape.size;
+  g_autoptr(GraftBatch) batch = new_batch(&own.sampler, request->prompt);
+  gsize count = graft_latent_count(model, size);
+  int index = request->settings != NULL && request->settings->has_seed ? 0 : request->index;
+
+  graft_random_normals(graft_random(own.options.seed, GRAFT_RANDOM_SAMPLE_NOISE, 0, index),
+                       batch->noise, count);
+  memcpy(batch->noisy, batch->noise, count * sizeof(float));
+  if (!put_images(&own.sampler, batch, cancellable, error))
+    return NULL;
+
+  g_autoptr(GTimer) timer = g_timer_new();
+  if (!denoise(&own.sampler, request, batch, error))
+    return NULL;
+  self->denoising_seconds += g_timer_elapsed(timer, NULL);
+  g_timer_start(timer);
 
   g_autoptr(GraftImage) image =
     graft_pipeline_decode_image(self->pipeline, batch->noisy, size, cancellable, error);
+  self->decoding_seconds += g_timer_elapsed(timer, NULL);
   if (image == NULL ||
       (request->trace != NULL &&
-       !graft_trace_sample(request->trace, model, self->options, self->spec, batch, image, error)))
+       !graft_trace_sample(request->trace, model, &own.options, &own.spec, batch, image, error)))
     return NULL;
   return g_steal_pointer(&image);
 }

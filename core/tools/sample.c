@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "lora-files/bind.h"
 #include "lora-files/locate.h"
+#include "tools/bench-session.h"
 #include "train/generation.h"
 #include "train/setup/defaults.h"
 #include "train/setup/resolve.h"
@@ -95,6 +96,15 @@ check_fit(GraftPipeline *pipeline, const GraftOptions *options, GError **error)
   return TRUE;
 }
 
+gboolean
+graft_start_sampling(GraftPipeline *pipeline, const GraftOptions *options,
+                     const GraftProgress *progress, GError **error)
+{
+  return check_fit(pipeline, options, error) &&
+         graft_device_autotune(pipeline->device, pipeline->runner->plans, progress, error) &&
+         graft_pipeline_start(pipeline, progress, error);
+}
+
 static gboolean
 generate(GraftPipeline *pipeline, const GraftOptions *options, const GraftChannel *channel,
          GError **error)
@@ -107,10 +117,7 @@ generate(GraftPipeline *pipeline, const GraftOptions *options, const GraftChanne
   if (spec != NULL && spec->sources.first_frame != NULL && options->references[0] == NULL)
     return graft_sample_spec_refuse_first_frames(pipeline->model, error);
   if (spec == NULL || !graft_sampler_plan(&sampler, error) ||
-      !check_fit(pipeline, options, error) ||
-      !graft_device_autotune(pipeline->device, pipeline->runner->plans, &channel->progress,
-                             error) ||
-      !graft_pipeline_start(pipeline, &channel->progress, error))
+      !graft_start_sampling(pipeline, options, &channel->progress, error))
     return FALSE;
 
   if (!graft_sampler_encode_prompts(&sampler, GRAFT_STRINGS(event.text),
@@ -120,7 +127,8 @@ generate(GraftPipeline *pipeline, const GraftOptions *options, const GraftChanne
 
   graft_engine_set_profile(pipeline->engine, options->profile ? &profile : NULL);
 
-  g_autoptr(GraftImage) image = graft_generate(&sampler, channel, event, options->trace, error);
+  g_autoptr(GraftImage) image =
+    graft_generate(&sampler, channel, event, NULL, options->trace, error);
   graft_engine_set_profile(pipeline->engine, NULL);
   if (image == NULL ||
       (options->output != NULL && !graft_sample_save(image, options, options->output, error)))

@@ -25,9 +25,20 @@ graft_event_free(GraftEvent *event)
   g_free(event);
 }
 
+GraftCommand *
+graft_command_new_request(void)
+{
+  GraftCommand command = {GRAFT_COMMAND_REQUEST, NULL,
+                          g_ptr_array_new_with_free_func((GDestroyNotify) graft_options_free),
+                          g_cancellable_new()};
+  return g_memdup2(&command, sizeof command);
+}
+
 void
 graft_command_free(GraftCommand *command)
 {
+  g_clear_pointer(&command->requests, g_ptr_array_unref);
+  g_clear_object(&command->cancellable);
   g_free(command->prompts);
   g_free(command);
 }

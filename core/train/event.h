@@ -24,6 +24,11 @@ typedef enum {
 
   GRAFT_EVENT_PROFILE, /* profile */
 
+  /* Of a request: its index in its command, and its output as the path. */
+  GRAFT_EVENT_CELL_PREVIEW,  /* image */
+  GRAFT_EVENT_CELL,          /* image, or else text: why there is none */
+  GRAFT_EVENT_CELL_DECLINED, /* the run has no plans for it */
+
   GRAFT_EVENT_CAPTIONED, /* path: an image, text: the caption that it now has */
   GRAFT_EVENT_MASKED,    /* path: an image, text: its new mask's file */
   GRAFT_EVENT_FLAGGED,   /* path: an image, index: one GraftFlag, text: why */
@@ -61,18 +66,28 @@ graft_event_is_last(const GraftEvent *event)
   return event->kind >= GRAFT_EVENT_FINISHED;
 }
 
+static inline gboolean
+graft_event_is_of_cell(const GraftEvent *event)
+{
+  return event->kind >= GRAFT_EVENT_CELL_PREVIEW && event->kind <= GRAFT_EVENT_CELL_DECLINED;
+}
+
 typedef enum {
   GRAFT_COMMAND_SAVE,
   GRAFT_COMMAND_SAMPLE,
   GRAFT_COMMAND_SET_PROMPTS,
+  GRAFT_COMMAND_REQUEST,
 } GraftCommandKind;
 
 /* Carried out between steps. */
 typedef struct {
   GraftCommandKind kind;
-  char *prompts; /* one a line */
+  char *prompts;             /* one a line */
+  GPtrArray *requests;       /* GraftOptions; see requests.h */
+  GCancellable *cancellable; /* withdraws those */
 } GraftCommand;
 
+GraftCommand *graft_command_new_request(void); /* with none yet */
 void graft_command_free(GraftCommand *command);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftCommand, graft_command_free)
 

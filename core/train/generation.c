@@ -17,21 +17,24 @@ send_preview(gpointer data, GraftImage *preview)
 {
   Previews *previews = data;
 
-  previews->about.kind = GRAFT_EVENT_LATENT_PREVIEW;
   previews->about.image = preview;
   graft_channel_send(previews->channel, previews->about);
 }
 
 GraftImage *
 graft_generate(GraftSampler *sampler, const GraftChannel *channel, GraftEvent about,
-               const char *trace, GError **error)
+               const GraftPrompt *settings, const char *trace, GError **error)
 {
-  GraftSampleRequest request = {about.text,
+  about.kind =
+    about.kind == GRAFT_EVENT_CELL ? GRAFT_EVENT_CELL_PREVIEW : GRAFT_EVENT_LATENT_PREVIEW;
+
+  GraftSampleRequest request = {settings != NULL ? settings->text : about.text,
                                 about.index,
                                 &channel->progress,
                                 trace,
                                 channel->wants_previews ? send_preview : NULL,
-                                .data = &(Previews){channel, about}};
+                                &(Previews){channel, about},
+                                settings};
   return graft_sampler_generate(sampler, &request, error);
 }
 
@@ -55,6 +58,23 @@ usual_size(const GraftSetup *setup)
   return graft_options_square(setup->options);
 }
 
+/* A GraftPrompt for each sample. */
+static GPtrArray *
+list_prompts(const GraftOptions *options, GError **error)
+{
+  g_autoptr(GPtrArray) prompts = g_ptr_array_new_with_free_func((GDestroyNotify) graft_prompt_free);
+
+  for (char **line = options->sample_prompts; *line != NULL; line++) {
+    g_autofree char *text = graft_caption_substitute(*line, options->trigger);
+    GraftPrompt *prompt = graft_prompt_parse(text, error);
+
+    if (prompt == NULL)
+      return NULL;
+    g_ptr_array_add(prompts, prompt);
+  }
+  return g_steal_pointer(&prompts);
+}
+
 /* Without references of its own, an edit starts from those of the first validation image. */
 static gboolean
 plan_samples(GraftSetup *setup, GError **error)
@@ -66,7 +86,14 @@ plan_samples(GraftSetup *setup, GError **error)
                                              items != NULL ? items->pdata[0] : NULL, error);
 
   GraftSampler sampler = graft_setup_sampler(setup);
-  return sampler.spec != NULL && graft_sampler_plan(&sampler, error);
+  if (sampler.spec == NULL || !graft_sampler_plan(&sampler, error))
+    return FALSE;
+
+  g_autoptr(GPtrArray) prompts = list_prompts(setup->options, error);
+  for (guint i = 0; prompts != NULL && i < prompts->len; i++)
+    if (!graft_sampler_plan_prompt(&sampler, prompts->pdata[i], error))
+      return graft_error_set_option(error, "sample-prompt");
+  return prompts != NULL || graft_error_set_option(error, "sample-prompt");
 }
 
 /* The run folder keeps what its samples of an edit or a video start from, as the model sees it. */
@@ -91,45 +118,44 @@ save_sources(const GraftOptions *options, const GraftSampleSpec *spec, GError **
   return TRUE;
 }
 
-static GStrv
-list_prompts(const GraftOptions *options)
-{
-  GStrv prompts = g_new0(char *, g_strv_length(options->sample_prompts) + 1);
-
-  for (int i = 0; options->sample_prompts[i] != NULL; i++)
-    prompts[i] = graft_caption_substitute(options->sample_prompts[i], options->trigger);
-  return prompts;
-}
-
 static gboolean
 encode_prompts(GraftValidator *validator, GError **error)
 {
-  g_auto(GStrv) prompts = list_prompts(validator->setup->options);
+  g_autoptr(GPtrArray) prompts = list_prompts(validator->setup->options, error);
 
-  return graft_sampler_encode_prompts(&validator->sampler, (const char *const *) prompts,
-                                      validator->channel->progress.cancellable, error);
+  return prompts != NULL &&
+         graft_sampler_add_prompts(&validator->sampler, prompts,
+                                   validator->channel->progress.cancellable, error);
 }
 
 static gboolean
 sample(GraftValidator *validator, int step, gboolean only_missing, GError **error)
 {
   const GraftOptions *options = validator->setup->options;
-  g_auto(GStrv) prompts = list_prompts(options);
+  g_autoptr(GPtrArray) prompts = list_prompts(options, NULL);
 
   if (options->train_text_encoder) /* it has learned since it last encoded them */
     g_clear_pointer(&validator->sampler.embeddings, g_hash_table_unref);
   if (!save_sources(options, validator->sampler.spec, error) || !encode_prompts(validator, error))
     return FALSE;
-  for (int i = 0; prompts[i] != NULL; i++) {
+  for (int i = 0; i < (int) prompts->len; i++) {
+    g_autofree char *line = graft_prompt_format(prompts->pdata[i]);
     g_autofree char *path = graft_run_sample_path(options, step, i);
-    GraftEvent event = {GRAFT_EVENT_SAMPLE, .step = step, .index = i, .text = prompts[i]};
+    GraftEvent event = {GRAFT_EVENT_SAMPLE, .step = step, .index = i, .text = line};
 
     if (only_missing && g_file_test(path, G_FILE_TEST_EXISTS))
       continue;
+    if (!graft_sampler_has_planned(&validator->sampler, prompts->pdata[i])) {
+      graft_channel_notice(validator->channel,
+                           _("This run set aside no memory for the size or the CFG scale of “%s”. "
+                             "Pause it and resume."),
+                           line);
+      continue;
+    }
 
-    g_autoptr(GraftImage) image =
-      graft_generate(&validator->sampler, validator->channel, event, NULL, error);
-    if (image == NULL || !graft_run_note_sample(options, step, i, prompts[i], error) ||
+    g_autoptr(GraftImage) image = graft_generate(&validator->sampler, validator->channel, event,
+                                                 prompts->pdata[i], NULL, error);
+    if (image == NULL || !graft_run_note_sample(options, step, i, line, error) ||
         !graft_sample_save(image, options, path, error))
       return FALSE;
     event.image = image;
@@ -143,7 +169,16 @@ sample(GraftValidator *validator, int step, gboolean only_missing, GError **erro
 static int
 count_passes(const GraftSetup *setup, GraftSize size)
 {
-  return setup->options->sample_steps;
+  const GraftOptions *options = setup->options;
+  g_autoptr(GPtrArray) prompts = list_prompts(options, NULL);
+  int steps = 0, count = prompts != NULL ? (int) prompts->len : 0;
+
+  for (int i = 0; i < count; i++) {
+    const GraftPrompt *prompt = prompts->pdata[i];
+
+    steps += prompt->steps > 0 ? prompt->steps : options->sample_steps;
+  }
+  return count > 0 ? (steps + count - 1) / count : options->sample_steps;
 }
 
 const GraftTask graft_generation_task = {

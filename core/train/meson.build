@@ -40,6 +40,7 @@ core_sources += files(
   'setup/warnings.c',
   'setup/work-list.c',
   'setup/workload.c',
+  'requests.c',
   'task.c',
   'train-step.c',
   'trainer.c',

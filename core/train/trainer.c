@@ -9,6 +9,7 @@
 #include "train/checkpoint/checkpointer.h"
 #include "train/distributed/sync-check.h"
 #include "train/scoring.h"
+#include "train/requests.h"
 #include "train/setup/prepare.h"
 #include "train/setup/resolve.h"
 #include "train/train-step.h"
@@ -229,6 +230,8 @@ run_commands(Trainer *self, gboolean can_sample, GError **error)
       return TRUE;
     if (command->kind == GRAFT_COMMAND_SAVE)
       ok = graft_checkpointer_save(&self->checkpointer, TRUE, error);
+    else if (command->kind == GRAFT_COMMAND_REQUEST)
+      ok = graft_serve_in_training(&self->validator, command, error);
     else if (!can_sample)
       graft_channel_notice(
         self->channel,

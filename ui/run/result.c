@@ -50,17 +50,51 @@ selected_lora(GraftResultView *self)
   if (step == self->view.run->history->best_step &&
       !has_step(self->view.run->history->checkpoints, step))
     return g_build_filename(self->view.run->options->output, GRAFT_RUN_BEST, NULL);
-  return step >= 0 ? graft_run_checkpoint_path(self->view.run->options, step) : NULL;
+  return step > 0 ? graft_run_checkpoint_path(self->view.run->options, step) : NULL;
 }
 
 static void
 on_selected(GraftResultView *self)
 {
-  g_autofree char *lora = selected_lora(self);
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
 
-  if (!self->listing)
-    graft_sample_panel_set_lora(self->sample_panel, lora, step);
+  if (self->listing)
+    return;
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "result.export", step > 0);
+  gtk_widget_action_set_enabled(GTK_WIDGET(self), "result.comfyui", step > 0);
+  if (gtk_widget_get_visible(self->sample_panel))
+    graft_sample_panel_set_step(self->sample_panel, step);
+}
+
+static void
+on_star_clicked(GraftResultView *self, GtkWidget *button)
+{
+  int step = step_of(gtk_list_item_get_item(g_object_get_data(G_OBJECT(button), "item")));
+  g_autoptr(GError) error = NULL;
+
+  if (!graft_run_star_checkpoint(self->view.run, step,
+                                 !graft_stars_have_step(self->view.run->history->stars, step), &error))
+    graft_show_error(GTK_WIDGET(self), _("The Star Was Not Saved"), error);
+}
+
+static GtkWidget *
+star_button_new(GraftResultView *self, GtkListItem *item)
+{
+  GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "name", "star-checkpoint", "halign",
+                                   GTK_ALIGN_END, "hexpand", TRUE, NULL);
+
+  g_object_set_data(G_OBJECT(button), "item", item);
+  return graft_on(graft_styled(graft_centred(button), "flat circular"), "clicked", on_star_clicked,
+                  self);
+}
+
+static void
+show_star(GraftResultView *self, GtkWidget *button, int step)
+{
+  gboolean is_on = graft_stars_have_step(self->view.run->history->stars, step);
+
+  graft_star_button_show(button, is_on, is_on ? _("Unstar the Checkpoint") : _("Star the Checkpoint"));
+  gtk_widget_set_visible(button, step > 0);
 }
 
 static void
@@ -68,7 +102,7 @@ set_up_row(GraftResultView *self, GtkListItem *item)
 {
   GtkWidget *text = graft_centred(
     graft_vbox(2, graft_line("", "heading numeric"), graft_line("", "caption numeric"), NULL));
-  GtkWidget *row = graft_hbox(12, graft_thumbnail_new(72, FALSE), text, NULL);
+  GtkWidget *row = graft_hbox(12, graft_thumbnail_new(72, FALSE), text, star_button_new(self, item), NULL);
 
   g_object_set(row, "margin-top", 6, "margin-bottom", 6, NULL);
   gtk_list_item_set_child(item, row);
@@ -81,7 +115,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
             *text = gtk_widget_get_next_sibling(thumbnail);
   GtkWidget *detail = gtk_widget_get_last_child(text);
   int step = step_of(gtk_list_item_get_item(item));
-  const GraftSample *sample = graft_history_sample_near(self->view.run->history, step);
+  const GraftSample *sample = (step > 0 ? graft_history_sample_near : graft_history_sample_at)(self->view.run->history, step);
   const GraftPoint *measured = validation_at(self->view.run, step);
   g_autofree char *title = graft_step_title(step);
   g_autofree char *other =
@@ -89,6 +123,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
 
   graft_thumbnail_set_path(graft_named(thumbnail, title), sample != NULL ? sample->path : NULL);
   graft_thumbnail_show_tag(thumbnail, other);
+  show_star(self, gtk_widget_get_next_sibling(text), step);
   graft_label_show(gtk_widget_get_first_child(text), title);
   graft_label_show(detail, NULL);
   if (measured != NULL)
@@ -117,6 +152,14 @@ list_steps(GraftResultView *self)
     g_array_append_vals(steps, &run->step, 1);
   if (run->history->best_step > 0 && !has_step(steps, run->history->best_step))
     g_array_append_vals(steps, &run->history->best_step, 1);
+  GRAFT_FOR_ELEMENTS (const int, starred, run->history->stars->steps) {
+    g_autofree char *lora = graft_run_find_lora(run->options, *starred);
+
+    if (lora != NULL && !has_step(steps, *starred))
+      g_array_append_vals(steps, starred, 1);
+    if (lora != NULL && position == GTK_INVALID_LIST_POSITION) /* the page opens on it */
+      chosen = *starred;
+  }
   g_array_sort(steps, compare_steps);
   position = 0;
   for (guint i = steps->len; i-- > 0 && g_array_index(steps, int, i) > 0; count++) {
@@ -127,6 +170,10 @@ list_steps(GraftResultView *self)
     g_strv_builder_add(builder, text);
     position = step == chosen ? count : position;
     best = measured != NULL && (best == NULL || measured->value < best->value) ? measured : best;
+  }
+  if (count == 0 && run->history_serial > 0 && gtk_widget_get_visible(self->sample_panel)) {
+    g_strv_builder_add(builder, "0"); /* there is the base model to try meanwhile */
+    count++;
   }
 
   g_auto(GStrv) texts = g_strv_builder_end(builder);

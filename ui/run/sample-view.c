@@ -1,37 +1,18 @@
-/* The result's large pane. It keeps all samples, and shows those of the selected strength. */
+/* The result's large pane. It shows what there is of the selected checkpoint and strength. */
 #include "run/views.h"
 #include "thumbnail.h"
 
 #include <math.h>
 
-#define KEPT_RESULTS 24 /* each may be a whole clip */
-
-typedef struct {
-  GraftSampleSetting setting;
-  GraftImage *image;
-  char *caption;
-  gboolean is_preview;
-} Result;
-
 struct GraftSampleView {
   GraftView view;
+  GraftBench *bench;
   GraftSampleSetting setting;
-  GPtrArray *results; /* oldest first */
-  gboolean hides_samples;
-  GraftImage *shown; /* in the image, or NULL */
-  guint64 laid_out;  /* tells the samples in the grid from any others */
-  GtkWidget *image, *samples, *caption;
+  GPtrArray *asked; /* the GraftBenchImage that were asked for here, oldest first */
+  gboolean hides_earlier;
+  guint64 laid_out; /* tells the samples in the grid from any others */
+  GtkWidget *image, *samples, *caption, *actions;
 };
-
-static void
-result_free(gpointer data)
-{
-  Result *result = data;
-
-  graft_image_unref(result->image);
-  g_free(result->caption);
-  g_free(result);
-}
 
 /* The slider shows two decimals. */
 static gboolean
@@ -40,88 +21,146 @@ is_same_strength(double a, double b)
   return fabs(a - b) < 0.005;
 }
 
-static const Result *
-find_result(const GraftSampleView *self)
+static gboolean
+is_selected(const GraftSampleView *self, const GraftBenchRecord *record)
 {
-  for (guint i = self->results->len; i-- > 0;) {
-    const Result *result = self->results->pdata[i];
+  if (self->setting.step == 0 || self->setting.strength == 0)
+    return record->strength == 0;
+  return record->step == self->setting.step &&
+         is_same_strength(record->strength, self->setting.strength) &&
+         g_strcmp0(record->folder, self->view.run->options->output) == 0;
+}
 
-    if (result->setting.step == self->setting.step &&
-        is_same_strength(result->setting.strength, self->setting.strength))
-      return result;
+static const GraftBenchImage *
+find_newest(const GraftSampleView *self, const GPtrArray *images)
+{
+  for (guint i = images->len; i-- > 0;) {
+    const GraftBenchImage *image = images->pdata[i];
+
+    if ((image->state == GRAFT_BENCH_DONE || image->preview != NULL) &&
+        is_selected(self, &image->record))
+      return image;
   }
   return NULL;
 }
 
-static void
-show_image(GraftSampleView *self, GraftImage *image)
+static GPtrArray *
+list_samples(const GraftSampleView *self, int step)
 {
-  double rate = self->view.run->options->frame_rate;
+  GPtrArray *samples = g_ptr_array_new();
 
-  if (image == self->shown) /* or a clip would start again */
-    return;
-  g_clear_pointer(&self->shown, graft_image_unref);
-  self->shown = image != NULL ? graft_image_ref(image) : NULL;
-  graft_thumbnail_set_image(self->image, image, rate > 0 ? rate : GRAFT_DEFAULT_VIDEO_SPEC.rate);
+  GRAFT_FOR_EACH (GraftSample, sample, self->view.run->history->samples)
+    if (sample->step == step && sample->path != NULL)
+      g_ptr_array_add(samples, sample);
+  return samples;
+}
+
+/* The step whose samples stand for the selection, or −1. */
+static int
+find_sampled_step(const GraftSampleView *self)
+{
+  const GraftHistory *history = self->view.run->history;
+  const GraftSample *sample = NULL;
+
+  if (self->setting.step == 0 || self->setting.strength == 0)
+    sample = graft_history_sample_at(history, 0);
+  else if (is_same_strength(self->setting.strength, 1))
+    sample = graft_history_sample_near(history, self->setting.step);
+  return sample != NULL && !self->hides_earlier ? sample->step : -1;
 }
 
 static void
-show_samples(GraftSampleView *self, int step)
+open_sample(GraftSampleView *self, GtkWidget *button)
 {
-  const GPtrArray *all = self->view.run->history->samples;
-  g_autoptr(GPtrArray) samples = g_ptr_array_new();
-  guint64 data = self->view.run->history_serial;
+  const int *step = g_object_get_data(G_OBJECT(self->samples), "step");
 
-  for (guint i = 0; i < all->len; i++) {
-    GraftSample *sample = all->pdata[i];
+  graft_viewer_show(GTK_WIDGET(self), self->view.run, gtk_widget_get_tooltip_text(button), *step);
+}
 
-    if (sample->step == step && sample->path != NULL) {
-      g_ptr_array_add(samples, sample);
-      data = 31 * data + g_str_hash(sample->path) + sample->revision;
-    }
-  }
+static void
+show_samples(GraftSampleView *self, const GPtrArray *samples)
+{
+  guint64 data = self->view.run->history_serial + ((guint64) self->view.run->history->saves << 32);
+
+  GRAFT_FOR_EACH (const GraftSample, sample, samples)
+    data = 31 * data + g_str_hash(sample->path) + sample->revision;
   if (data == self->laid_out)
     return;
   self->laid_out = data;
   graft_remove_children(self->samples);
   for (int i = 0, columns = (int) ceil(sqrt(samples->len)); i < (int) samples->len; i++) {
     const GraftSample *sample = samples->pdata[i];
-    GtkWidget *cell = graft_named(graft_thumbnail_new(32, TRUE), sample->prompt);
+    GtkWidget *image = graft_thumbnail_new(32, TRUE);
+    GtkWidget *cell = g_object_new(GTK_TYPE_BUTTON, "name", "result-sample", "tooltip-text",
+                                   sample->prompt, "child", image, NULL);
 
-    g_object_set(cell, "name", "result-sample", "tooltip-text", sample->prompt, NULL);
-    graft_thumbnail_set_playback(cell, graft_usual_playback());
-    graft_thumbnail_set_path(cell, sample->path);
+    graft_thumbnail_set_playback(image, graft_usual_playback());
+    graft_thumbnail_set_path(image, sample->path);
+    graft_show_star(image, self->view.run, sample->path);
+    graft_on(graft_named(graft_styled(cell, "flat sample"), sample->prompt), "clicked", open_sample,
+             self);
     gtk_grid_attach(GTK_GRID(self->samples), cell, i % columns, i / columns, 1, 1);
+    g_object_set_data_full(G_OBJECT(self->samples), "step", g_memdup2(&sample->step, sizeof(int)),
+                           g_free);
   }
 }
 
 static void
-refresh(GraftSampleView *self)
+describe(GraftSampleView *self, const GraftBenchImage *image, int sampled)
 {
-  if (!gtk_widget_get_mapped(GTK_WIDGET(self)))
-    return;
-
   int step = self->setting.step;
-  const Result *result = find_result(self);
-  const GraftSample *sample =
-    result == NULL && !self->hides_samples && is_same_strength(self->setting.strength, 1)
-      ? graft_history_sample_near(self->view.run->history, step)
-      : NULL;
+  g_autofree char *caption =
+    image != NULL ? graft_bench_caption(self->view.run, &image->record) : NULL;
 
-  show_image(self, result != NULL ? result->image : NULL);
-  show_samples(self, sample != NULL ? sample->step : -1);
-  gtk_widget_set_visible(self->image, sample == NULL);
-  gtk_widget_set_visible(self->samples, sample != NULL);
-  if (result != NULL)
-    graft_label_show(self->caption, result->caption);
-  else if (sample == NULL)
+  if (image != NULL)
+    graft_label_show(self->caption, caption);
+  else if (sampled == 0)
+    graft_label_show(self->caption, _("Samples of the base model"));
+  else if (step == 0)
+    graft_label_show(self->caption, _("The base model has no sample yet."));
+  else if (sampled < 0)
     graft_label_printf(self->caption, _("Step %d has no sample at strength %.2f."), step,
                        self->setting.strength);
-  else if (sample->step == step)
+  else if (sampled == step)
     graft_label_printf(self->caption, _("Samples of step %d"), step);
   else
     graft_label_printf(self->caption, _("Step %d has no samples. These are of step %d."), step,
-                       sample->step);
+                       sampled);
+}
+
+/* What was asked for here comes first, then the step's own samples, the bench's earlier images, and
+ * the samples of another step. */
+static void
+refresh(GraftSampleView *self)
+{
+  if (self->bench == NULL || !gtk_widget_get_mapped(GTK_WIDGET(self)))
+    return;
+
+  const GraftBenchImage *image = find_newest(self, self->asked);
+  int sampled = find_sampled_step(self);
+
+  if (image == NULL && sampled != self->setting.step && !self->hides_earlier)
+    image = find_newest(self, self->bench->history);
+
+  g_autoptr(GPtrArray) samples = list_samples(self, image == NULL ? sampled : -1);
+  const char *path = image != NULL && image->state == GRAFT_BENCH_DONE ? image->record.path
+                     : samples->len == 1 ? ((const GraftSample *) samples->pdata[0])->path
+                                         : NULL;
+
+  graft_bench_show_image(self->image, self->view.run, image);
+  show_samples(self, samples);
+  gtk_widget_set_visible(self->image, samples->len == 0);
+  gtk_widget_set_visible(self->samples, samples->len > 0);
+  gtk_widget_set_visible(self->actions, samples->len <= 1);
+  graft_image_actions_set_path(self->actions, path);
+  describe(self, image, sampled);
+}
+
+void
+graft_sample_view_set_bench(GraftSampleView *self, GraftBench *bench)
+{
+  self->bench = g_object_ref(bench);
+  graft_on(bench, "changed", refresh, self);
 }
 
 void
@@ -131,43 +170,38 @@ graft_sample_view_select(GraftSampleView *self, GraftSampleSetting setting)
   refresh(self);
 }
 
-void
-graft_sample_view_add(GraftSampleView *self, GraftSampleSetting setting, GraftImage *image,
-                      const char *caption, gboolean is_preview)
+gboolean
+graft_sample_view_is_empty(const GraftSampleView *self)
 {
-  GPtrArray *results = self->results;
+  return find_sampled_step(self) < 0 && find_newest(self, self->bench->history) == NULL;
+}
 
-  if (results->len > 0 && ((const Result *) results->pdata[results->len - 1])->is_preview)
-    g_ptr_array_remove_index(results, results->len - 1);
-  if (image != NULL) {
-    Result result = {setting, graft_image_ref(image), g_strdup(caption), is_preview};
-
-    g_ptr_array_add(results, g_memdup2(&result, sizeof result));
-  }
-  if (results->len > KEPT_RESULTS)
-    g_ptr_array_remove_index(results, 0);
+void
+graft_sample_view_add(GraftSampleView *self, GraftBenchImage *image)
+{
+  g_ptr_array_add(self->asked, image);
   refresh(self);
 }
 
 void
 graft_sample_view_clear(GraftSampleView *self)
 {
-  g_ptr_array_set_size(self->results, 0);
-  self->hides_samples = TRUE;
+  g_ptr_array_set_size(self->asked, 0);
+  self->hides_earlier = TRUE;
   refresh(self);
 }
 
 static void
 set_up(GraftSampleView *self)
 {
-  self->results = g_ptr_array_new_with_free_func(result_free);
+  self->asked = g_ptr_array_new();
   graft_thumbnail_set_playback(self->image, GRAFT_PLAYING);
 }
 
 GRAFT_DEFINE_VIEW(GraftSampleView, "run/sample-view.ui", set_up, refresh, NULL)
 {
-  GRAFT_BIND_CHILDREN(GraftSampleView, image, samples, caption);
+  GRAFT_BIND_CHILDREN(GraftSampleView, image, samples, caption, actions);
   GRAFT_BIND_CALLBACKS(refresh);
-  GRAFT_OWN(GraftSampleView, results, g_ptr_array_unref);
-  GRAFT_OWN(GraftSampleView, shown, graft_image_unref);
+  GRAFT_OWN(GraftSampleView, asked, g_ptr_array_unref);
+  GRAFT_OWN(GraftSampleView, bench, g_object_unref);
 }

@@ -4,7 +4,7 @@
 #include "thumbnail.h"
 
 typedef struct {
-  GtkWidget *box, *image, *actions, *title;
+  GtkWidget *box, *image, *actions, *title, *buttons;
   GtkAdjustment *position; /* among the prompt's samples */
 } Pane;
 
@@ -50,6 +50,7 @@ refresh(GraftViewer *self)
       graft_thumbnail_hold_like(pane->image, self->panes[1].image);
     else
       graft_thumbnail_set_playback(pane->image, GRAFT_PLAYING);
+    graft_image_actions_set_path(pane->buttons, sample->path);
     graft_action_chart_show(pane->actions, sample->path);
     gtk_widget_set_visible(self->pause, g_str_has_suffix(sample->path, ".webp"));
     if (measured != NULL && measured->step == sample->step)
@@ -65,13 +66,14 @@ add_pane(GraftViewer *self, Pane *pane, guint position, guint count)
   pane->position = gtk_adjustment_new(position, 0, count - 1, 1, 1, 0);
   pane->image = graft_thumbnail_new(160, TRUE);
   pane->actions = graft_action_chart_new(pane->image);
-  pane->title = graft_styled(gtk_label_new(""), "numeric");
+  pane->title = graft_hexpanded(graft_line("", "numeric"));
+  pane->buttons = graft_view_new("GraftImageActions", NULL, self->view.run);
   graft_on(pane->position, "value-changed", refresh, self);
 
   GtkWidget *slider = g_object_new(GTK_TYPE_SCALE, "name", "step", "adjustment", pane->position,
                                    "round-digits", 0, NULL);
   pane->box =
-    graft_vbox(6, pane->image, pane->actions, pane->title, graft_named(slider, _("Step")), NULL);
+    graft_vbox(6, pane->image, pane->actions, graft_hbox(6, pane->title, pane->buttons, NULL), graft_named(slider, _("Step")), NULL);
   gtk_box_append(GTK_BOX(self->columns), pane->box);
 }
 

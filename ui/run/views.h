@@ -2,6 +2,7 @@
  * all of the others, and the actions "run.*". */
 #pragma once
 
+#include "job/bench.h"
 #include "modality-pages.h"
 #include "view.h"
 
@@ -26,6 +27,7 @@ gboolean graft_chart_overlays(GtkWidget *chart, GraftRun *other);
 
 /* gallery.c: the samples, as a grid of prompts by steps. */
 char *graft_step_title(int step);
+guint64 graft_samples_revision(const GraftRun *run); /* changes with its samples and stars */
 
 /* viewer.c: the samples of one prompt, large, starting at @step. */
 void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int step);
@@ -33,8 +35,8 @@ void graft_viewer_show(GtkWidget *parent, GraftRun *run, const char *prompt, int
 /* result.c: choosing a checkpoint, trying it and taking it away. */
 void graft_result_view_select_best(GtkWidget *view);
 
-/* sample-panel.c: generates samples with the LoRA that was last set, if any. */
-void graft_sample_panel_set_lora(GtkWidget *sample_panel, const char *path, int step);
+/* sample-panel.c: the test bench, for the checkpoint of @step. That is 0 for the base model. */
+void graft_sample_panel_set_step(GtkWidget *sample_panel, int step);
 
 /* sample-view.c: what there is to see of a checkpoint at a strength. That is the newest sample that
  * was asked for, or else the run's own samples. */
@@ -44,11 +46,31 @@ typedef struct {
 } GraftSampleSetting;
 
 void graft_sample_view_select(GraftSampleView *self, GraftSampleSetting setting);
-/* One that @is_preview lasts until the next call. A NULL @image only ends it. */
-void graft_sample_view_add(GraftSampleView *self, GraftSampleSetting setting, GraftImage *image,
-                           const char *caption, gboolean is_preview);
+void graft_sample_view_set_bench(GraftSampleView *self, GraftBench *bench);
+void graft_sample_view_add(GraftSampleView *self, GraftBenchImage *image);
+gboolean graft_sample_view_is_empty(const GraftSampleView *self);
 /* For another image to edit: nothing so far, the samples included, was generated from that. */
 void graft_sample_view_clear(GraftSampleView *self);
+
+/* grid-view.c: it activates "sample.plan" when its settings change. Reading puts those into the
+ * @options of graft_grid_new(). The grid that it is shown may be NULL. */
+void graft_grid_view_set_bench(GtkWidget *view, GraftBench *bench);
+gboolean graft_grid_view_varies(GtkWidget *view, GraftAxis axis);
+gboolean graft_grid_view_read(GtkWidget *view, GraftOptions *options, GError **error);
+void graft_grid_view_show(GtkWidget *view, GraftGrid *taken);
+
+/* history-view.c */
+void graft_history_view_set_bench(GtkWidget *view, GraftBench *bench);
+
+/* bench-image.c: @image may be NULL. */
+char *graft_bench_caption(const GraftRun *run, const GraftBenchRecord *record);
+void graft_bench_show_image(GtkWidget *thumbnail, const GraftRun *run, const GraftBenchImage *image);
+void graft_bench_viewer_show(GraftView *parent, const GraftBenchRecord *record, const char *caption);
+
+/* image-actions.c: the buttons that star, copy and save an image. Each @path may be NULL. */
+void graft_image_actions_set_path(GtkWidget *actions, const char *path);
+void graft_show_star(GtkWidget *thumbnail, const GraftRun *run, const char *path);
+void graft_star_button_show(GtkWidget *button, gboolean is_on, const char *tooltip);
 
 /* export.c: each copies the file at @lora, and says how that went. */
 void graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lora,

@@ -174,7 +174,9 @@ warn_of_prompts(const GraftSetup *setup, GPtrArray *warnings)
   const GraftModel *model = setup->model;
 
   for (char **prompt = setup->options->sample_prompts; *prompt != NULL; prompt++) {
-    g_autofree char *text = graft_caption_substitute(*prompt, setup->options->trigger);
+    g_autoptr(GraftPrompt) own = graft_prompt_parse(*prompt, NULL);
+    g_autofree char *text =
+      graft_caption_substitute(own != NULL ? own->text : *prompt, setup->options->trigger);
     g_auto(GraftTokens) tokens = graft_model_tokenize(model, text);
     g_autofree char *start = g_utf8_substring(text, 0, MIN(g_utf8_strlen(text, -1), 40));
 
