@@ -8,7 +8,7 @@ test_environment = {
 
 support = static_library('support', 'core/main.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
-foreach name : ['caption-edit', 'caption-prompt', 'collection', 'conversion', 'curation', 'dataset', 'files', 'int8', 'job', 'likeness', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota', 'rounding', 'similar']
+foreach name : ['caption-edit', 'caption-prompt', 'collection', 'conversion', 'curation', 'dataset', 'files', 'int8', 'job', 'likeness', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota', 'requests', 'rounding', 'similar']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
   test(name, program, env: test_environment, protocol: 'tap', suite: 'core', timeout: 600)
 
@@ -46,7 +46,7 @@ if get_option('window')
   window_programs = {}
   foreach name : [
     'measure', 'test-gpu', 'test-clips', 'test-memory', 'test-models', 'test-opening', 'test-dataset-step',
-    'test-curating', 'test-queue', 'test-runs', 'test-scoring', 'test-settings', 'test-window', 'tour',
+    'test-bench', 'test-curating', 'test-queue', 'test-runs', 'test-scoring', 'test-settings', 'test-window', 'tour',
   ]
     window_programs += {
       name: executable(name, 'ui/@0@.c'.format(name), dependencies: [ui, core_deps], link_with: [driver, support]),
@@ -54,7 +54,7 @@ if get_option('window')
   endforeach
 
   headless = find_program('../build-aux/headless')
-  foreach name : ['window', 'runs', 'queue', 'dataset-step', 'curating', 'opening', 'clips', 'models', 'memory', 'settings']
+  foreach name : ['window', 'bench', 'runs', 'queue', 'dataset-step', 'curating', 'opening', 'clips', 'models', 'memory', 'settings']
     test(
       name, headless,
       args: window_programs['test-' + name],

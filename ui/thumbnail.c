@@ -185,7 +185,8 @@ wanted_detail(GtkWidget *widget)
 
   if (gtk_widget_get_vexpand(widget))
     return LARGEST;
-  return shown <= 2 * side_of(widget) ? 2 * side_of(widget) : (shown / DETAIL_STEP + 1) * DETAIL_STEP;
+  return shown <= 2 * side_of(widget) ? 2 * side_of(widget)
+                                      : (shown / DETAIL_STEP + 1) * DETAIL_STEP;
 }
 
 /* A list keeps hundreds of rows ready that nobody sees. Only one that is drawn loads its file. */
@@ -254,7 +255,8 @@ graft_thumbnail_show_references(GtkWidget *box, GStrv paths, int side, gboolean 
 static void
 describe(GraftThumbnail *self)
 {
-  g_autofree char *text = g_strjoin(" ", self->warned ? _("Has a warning") : "", self->starred ? _("Starred") : "", self->tag, NULL);
+  g_autofree char *text = g_strjoin(" ", self->warned ? _("Has a warning") : "",
+                                    self->starred ? _("Starred") : "", self->tag, NULL);
 
   gtk_accessible_update_property(GTK_ACCESSIBLE(self), GTK_ACCESSIBLE_PROPERTY_DESCRIPTION,
                                  g_strstrip(text), -1);

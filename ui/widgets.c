@@ -340,8 +340,9 @@ graft_toast(GtkWidget *widget, const char *format, ...)
   if (overlay == NULL)
     return;
   count_toasts(overlay, 1);
-  adw_toast_overlay_add_toast(ADW_TOAST_OVERLAY(overlay),
-                              graft_on(adw_toast_new(escaped), "dismissed", on_toast_dismissed, overlay));
+  adw_toast_overlay_add_toast(
+    ADW_TOAST_OVERLAY(overlay),
+    graft_on(adw_toast_new(escaped), "dismissed", on_toast_dismissed, overlay));
 }
 
 void

@@ -182,7 +182,8 @@ graft_bench_look_up(GraftBench *self, const GraftGrid *grid)
   GPtrArray *images = g_ptr_array_new();
 
   for (int i = 0; i < grid->columns * grid->rows; i++)
-    g_ptr_array_add(images, grid->cells[i].request != NULL ? image_of(self, &grid->cells[i]) : NULL);
+    g_ptr_array_add(images,
+                    grid->cells[i].request != NULL ? image_of(self, &grid->cells[i]) : NULL);
   return images;
 }
 

@@ -5,6 +5,7 @@
 #include "lora-files/lora-file.h"
 #include "options/dataset-folders.h"
 #include "options/preset.h"
+#include "options/prompt.h"
 #include "options/relocation.h"
 #include "runs/manifest.h"
 #include "runs/run-folder.h"
@@ -411,6 +412,14 @@ graft_run_command(GraftRun *run, GraftCommandKind kind)
 gboolean
 graft_run_set_prompts(GraftRun *run, const char *prompts, GError **error)
 {
+  g_auto(GStrv) lines = g_strsplit(prompts, "\n", -1);
+
+  for (char **line = lines; *line != NULL; line++) {
+    g_autoptr(GraftPrompt) prompt = graft_prompt_parse(*line, error);
+
+    if (prompt == NULL)
+      return FALSE;
+  }
   if (!graft_options_set_key(run->options, "sample-prompt", prompts, error))
     return FALSE;
   run->edited |= run->state != GRAFT_RUN_RUNNING;

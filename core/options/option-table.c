@@ -571,8 +571,8 @@ const GraftOption graft_option_table[] = {
   {OPTION("sample-prompt", LINES, sample_prompts, VALIDATION), TRAIN | GRID, "",
    N_("Sample prompts"),
    N_("Sample prompts are used to generate samples during training. You can give several. Each "
-      "may end in settings of its own: “--w 768 --h 512 --d 42 --s 20 --l 4 --n blurry” sets the "
-      "size, seed, steps, CFG scale and negative prompt."),
+      "may end in settings of its own, each before its value: “--w” and “--h” for the size, “--d” "
+      "for the seed, “--s” for the steps, “--l” for the CFG scale and “--n” for the negative prompt."),
    .aliases = "sample_prompts validation_prompt prompts"},
   {OPTION("reference", LINES, references, VALIDATION), TRAIN | SAMPLE | GRAFT_PATHS | ADVANCED, "",
    N_("Sample references"),

@@ -210,7 +210,7 @@ typedef enum {
   GRAFT_CONCEPTS = 1 << 11, /* its lines are concepts */
   GRAFT_FOLLOWS = 1 << 12,  /* on auto it follows another option */
   GRAFT_PRIVATE = 1 << 13,  /* a caption or prompt, which is left out of a LoRA's metadata */
-  GRAFT_FOR_GRID = 1 << 19,
+  GRAFT_FOR_GRID = 1 << 17,
   GRAFT_FOR_CAPTIONING = 1 << 20,
   GRAFT_FOR_MASKING = 1 << 21,
   GRAFT_FOR_REVIEW = 1 << 22,

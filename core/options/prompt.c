@@ -18,12 +18,10 @@ find_flag(const char *line, const char *at)
 }
 
 static gboolean
-set_count(int *count, char flag, const char *value, int least, int most, GError **error)
+set_count(int *count, const char *value, int least, int most)
 {
   *count = graft_parse_count(value);
-  return (*count >= least && *count <= most) ||
-         graft_refuse(error, _("In a prompt, “--%c” takes a whole number from %d to %d, not “%s”."),
-                      flag, least, most, value);
+  return *count >= least && *count <= most;
 }
 
 static gboolean
@@ -32,10 +30,15 @@ set_flag(GraftPrompt *prompt, char flag, const char *value, GError **error)
   switch (flag) {
   case 'w':
   case 'h':
-    return set_count(flag == 'w' ? &prompt->width : &prompt->height, flag, value,
-                     GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION, error);
+    return set_count(flag == 'w' ? &prompt->width : &prompt->height, value, GRAFT_MIN_RESOLUTION,
+                     GRAFT_MAX_RESOLUTION) ||
+           graft_refuse(error,
+                        _("A prompt’s width and height are whole numbers from %d to %d, not “%s”."),
+                        GRAFT_MIN_RESOLUTION, GRAFT_MAX_RESOLUTION, value);
   case 's':
-    return set_count(&prompt->steps, flag, value, 1, MAX_STEPS, error);
+    return set_count(&prompt->steps, value, 1, MAX_STEPS) ||
+           graft_refuse(error, _("A prompt’s steps are a whole number from 1 to %d, not “%s”."),
+                        MAX_STEPS, value);
   case 'd':
     prompt->has_seed = TRUE;
     return g_ascii_string_to_unsigned(value, 10, 0, G_MAXUINT64, &prompt->seed, NULL) ||
@@ -43,7 +46,7 @@ set_flag(GraftPrompt *prompt, char flag, const char *value, GError **error)
   case 'l':
     return (graft_parse_double(value, &prompt->guidance) && prompt->guidance >= 0 &&
             prompt->guidance <= MAX_GUIDANCE) ||
-           graft_refuse(error, _("In a prompt, “--l” takes a CFG scale from 0 to %d, not “%s”."),
+           graft_refuse(error, _("A prompt’s CFG scale is a number from 0 to %d, not “%s”."),
                         MAX_GUIDANCE, value);
   default:
     g_free(prompt->negative);

@@ -42,3 +42,5 @@ gboolean fuzz_scores(const char *data, gsize size);
 gboolean fuzz_tags(const char *data, gsize size);
 gboolean fuzz_curation(const char *data, gsize size);
 gboolean fuzz_animation(const char *data, gsize size);
+gboolean fuzz_prompt(const char *data, gsize size);
+gboolean fuzz_stars(const char *data, gsize size);

@@ -1,6 +1,6 @@
 targets = static_library(
   'fuzz-targets', 'curation.c', 'dataset.c', 'fuzz.c', 'import.c', 'parquet.c', 'preset.c', 'tags.c',
-  'scores.c', 'tensors.c', 'tokenizer.c',
+  'bench.c', 'scores.c', 'tensors.c', 'tokenizer.c',
   dependencies: core,
 )
 wrap = '-Wl,--wrap=g_mapped_file_get_contents' # see tensors.c

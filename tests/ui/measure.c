@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define IMAGES 10000
+#define SAMPLES 2000
 #define POINTS 1000000
 
 static GPollFunc plain_poll;
@@ -251,6 +252,41 @@ measure_running(void)
   report_stall("while charting a million points");
 }
 
+/* Four prompts at 500 steps, each a file of 1024 × 1024. */
+static void
+measure_gallery(void)
+{
+  GraftRun *run = start_example("output=gallery\nsteps=1\nsample-every=0");
+  g_autoptr(GraftImage) image = graft_image_new((GraftSize){1024, 1024, 0});
+
+  AWAIT(run->state == GRAFT_RUN_FINISHED);
+  for (int i = 0; i < 1024 * 1024 * 3; i++)
+    image->pixels[i] = i / 3 % 1024 * (i % 3) / 8 + g_test_rand_int_range(0, 8);
+  graft_image_save_png(image, at("sample.png"), NULL);
+  for (int i = 0; i < SAMPLES; i++) {
+    const char *path = at(format("sample-%d.png", i));
+
+    g_assert_no_errno(link(at("sample.png"), path));
+    graft_history_note(run->history,
+                       &(GraftEvent){GRAFT_EVENT_SAMPLE, .step = i / 4, .index = i % 4,
+                                     .text = format("prompt %d", i % 4), .path = path});
+  }
+  linger(500);
+  start_watching();
+  g_signal_emit_by_name(run, "changed");
+  linger(500);
+  report_stall("while a gallery of 2,000 samples opens");
+
+  GtkAdjustment *across = gtk_scrolled_window_get_hadjustment(GTK_SCROLLED_WINDOW(see("gallery")));
+  start_watching();
+  for (int frame = 0; frame < 200; frame++) {
+    gtk_adjustment_set_value(across,
+                             gtk_adjustment_get_value(across) + (frame % 50 == 49 ? 10000 : 60));
+    linger(16);
+  }
+  report_stall("while scrolling through it");
+}
+
 int
 main(int argc, char **argv)
 {
@@ -262,6 +298,12 @@ main(int argc, char **argv)
 
   plain_poll = g_main_context_get_poll_func(NULL);
   g_main_context_set_poll_func(NULL, timed_poll);
+  if (argc < 2 || g_str_equal(argv[1], "gallery"))
+    measure_gallery();
+  if (argc > 1 && g_str_equal(argv[1], "gallery")) {
+    quit();
+    return EXIT_SUCCESS;
+  }
   measure_images();
   measure_editing();
   measure_brush();

@@ -62,8 +62,8 @@ show_star(GraftBenchViewer *self)
 {
   gtk_widget_set_visible(self->star, run_of_lora(self) != NULL);
   if (run_of_lora(self) != NULL)
-    gtk_button_set_label(GTK_BUTTON(self->star), has_star(self) ? _("Unstar the _Checkpoint")
-                                                                : _("Star the _Checkpoint"));
+    gtk_button_set_label(GTK_BUTTON(self->star),
+                         has_star(self) ? _("Unstar the _Checkpoint") : _("Star the _Checkpoint"));
 }
 
 static void

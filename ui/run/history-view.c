@@ -6,7 +6,7 @@ typedef struct {
   GraftView view;
   GraftBench *bench;
   GArray *records; /* GraftBenchRecord, with strings of their own */
-  int from_bench; /* the first so many of those */
+  int from_bench;  /* the first so many of those */
   guint64 shown;   /* tells them from any others */
   GtkWidget *scrolled, *empty, *count, *starred;
   GraftImageTable *table;

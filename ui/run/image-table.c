@@ -58,7 +58,8 @@ range_in_view(GraftImageTable *self)
     int offset = offset_of(self, axis), room = gtk_widget_get_size(GTK_WIDGET(self), axis);
 
     range.first[axis] = MAX(offset / self->pitch - 1, 0);
-    range.end[axis] = MIN((offset + room - self->origin[axis]) / self->pitch + 2, self->lines[axis]);
+    range.end[axis] =
+      MIN((offset + room - self->origin[axis]) / self->pitch + 2, self->lines[axis]);
   }
   return range;
 }
@@ -94,8 +95,9 @@ add_widget(GraftImageTable *self, Part part)
     return button;
   }
 
-  GtkWidget *label = part == ROW_TITLES ? graft_label("", "caption")
-                                        : graft_styled(gtk_label_new(""), "caption-heading numeric");
+  GtkWidget *label = part == ROW_TITLES
+                       ? graft_label("", "caption")
+                       : graft_styled(gtk_label_new(""), "caption-heading numeric");
   g_object_set(label, "lines", 5, "ellipsize",
                part == ROW_TITLES ? PANGO_ELLIPSIZE_END : PANGO_ELLIPSIZE_MIDDLE, NULL);
   gtk_widget_set_parent(label, GTK_WIDGET(self));
@@ -134,7 +136,8 @@ show_slot(GraftImageTable *self, Part part, int column, int row)
     return;
   slot->is_current = TRUE;
   if (part != CELLS) {
-    text = g_utf8_make_valid(part == ROW_TITLES ? self->titles[1][row] : self->titles[0][column], -1);
+    text =
+      g_utf8_make_valid(part == ROW_TITLES ? self->titles[1][row] : self->titles[0][column], -1);
     gtk_label_set_text(GTK_LABEL(slot->widget), text);
   } else if (cell < self->count) {
     text = self->source->show(self->owner, cell, gtk_button_get_child(GTK_BUTTON(slot->widget)));
@@ -217,7 +220,8 @@ fit(GraftImageTable *self, int width, int height)
     if (columns != self->lines[0])
       outdate_slots(self);
   } else {
-    int across = width / (self->grows ? 2 : MAX(columns, 1)), down = height / MAX(self->lines[1], 1);
+    int across = width / (self->grows ? 2 : MAX(columns, 1)),
+        down = height / MAX(self->lines[1], 1);
 
     /* If it has to scroll down anyway, its width may as well be used. */
     if (down < least)
@@ -234,7 +238,8 @@ configure_scrolling(GraftImageTable *self, int axis, int room, double zoom)
   if (scroll == NULL)
     return;
 
-  double page = MAX(room - self->origin[axis], 1), upper = MAX(self->lines[axis] * self->pitch, page);
+  double page = MAX(room - self->origin[axis], 1),
+         upper = MAX(self->lines[axis] * self->pitch, page);
   double value = gtk_adjustment_get_value(scroll);
   gboolean at_end =
     value >= gtk_adjustment_get_upper(scroll) - gtk_adjustment_get_page_size(scroll) - 1;

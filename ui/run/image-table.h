@@ -24,6 +24,6 @@ GraftImageTable *graft_image_table_new(GtkWidget *scrolled, const GraftImageSour
 void graft_image_table_set_titles(GraftImageTable *table, GStrv columns, GStrv rows);
 void graft_image_table_set_count(GraftImageTable *table, int count);
 
-/* For a table that gains columns. Its height sizes its images, and its last column stays in view while
- * it @follows, unless the user has scrolled back. */
+/* For a table that gains columns. Its height sizes its images, and its last column stays in view
+ * while it @follows, unless the user has scrolled back. */
 void graft_image_table_set_growing(GraftImageTable *table, gboolean follows);

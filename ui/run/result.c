@@ -72,8 +72,8 @@ on_star_clicked(GraftResultView *self, GtkWidget *button)
   int step = step_of(gtk_list_item_get_item(g_object_get_data(G_OBJECT(button), "item")));
   g_autoptr(GError) error = NULL;
 
-  if (!graft_run_star_checkpoint(self->view.run, step,
-                                 !graft_stars_have_step(self->view.run->history->stars, step), &error))
+  if (!graft_run_star_checkpoint(
+        self->view.run, step, !graft_stars_have_step(self->view.run->history->stars, step), &error))
     graft_show_error(GTK_WIDGET(self), _("The Star Was Not Saved"), error);
 }
 
@@ -93,7 +93,8 @@ show_star(GraftResultView *self, GtkWidget *button, int step)
 {
   gboolean is_on = graft_stars_have_step(self->view.run->history->stars, step);
 
-  graft_star_button_show(button, is_on, is_on ? _("Unstar the Checkpoint") : _("Star the Checkpoint"));
+  graft_star_button_show(button, is_on,
+                         is_on ? _("Unstar the Checkpoint") : _("Star the Checkpoint"));
   gtk_widget_set_visible(button, step > 0);
 }
 
@@ -102,7 +103,8 @@ set_up_row(GraftResultView *self, GtkListItem *item)
 {
   GtkWidget *text = graft_centred(
     graft_vbox(2, graft_line("", "heading numeric"), graft_line("", "caption numeric"), NULL));
-  GtkWidget *row = graft_hbox(12, graft_thumbnail_new(72, FALSE), text, star_button_new(self, item), NULL);
+  GtkWidget *row =
+    graft_hbox(12, graft_thumbnail_new(72, FALSE), text, star_button_new(self, item), NULL);
 
   g_object_set(row, "margin-top", 6, "margin-bottom", 6, NULL);
   gtk_list_item_set_child(item, row);
@@ -115,7 +117,8 @@ bind_row(GraftResultView *self, GtkListItem *item)
             *text = gtk_widget_get_next_sibling(thumbnail);
   GtkWidget *detail = gtk_widget_get_last_child(text);
   int step = step_of(gtk_list_item_get_item(item));
-  const GraftSample *sample = (step > 0 ? graft_history_sample_near : graft_history_sample_at)(self->view.run->history, step);
+  const GraftSample *sample =
+    (step > 0 ? graft_history_sample_near : graft_history_sample_at)(self->view.run->history, step);
   const GraftPoint *measured = validation_at(self->view.run, step);
   g_autofree char *title = graft_step_title(step);
   g_autofree char *other =

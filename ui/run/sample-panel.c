@@ -50,9 +50,9 @@ describe_work(const GraftBench *bench)
                       "once that is paused or done."));
   if (bench->trainer != NULL)
     return g_strdup_printf(_("Generating between two steps of training. Images left: %u"), waiting);
-  return g_strdup_printf(_("%s… Images left: %u"),
-                         graft_phase_title(progress != NULL ? progress->phase : GRAFT_PHASE_LOADING),
-                         waiting);
+  return g_strdup_printf(
+    _("%s… Images left: %u"),
+    graft_phase_title(progress != NULL ? progress->phase : GRAFT_PHASE_LOADING), waiting);
 }
 
 static void
@@ -70,10 +70,11 @@ refresh(GraftSamplePanel *self)
   if (error != NULL)
     graft_label_show_message(self->status, error);
   else
-    graft_label_show(self->status, busy               ? work
-                                   : lacking          ? _("Choose an image to edit.")
-                                   : shows_grid(self) ? _("Generate fills the empty cells.")
-                                   : _("Try the selected checkpoint with any prompt."));
+    graft_label_show(self->status, busy      ? work
+                                   : lacking ? _("Choose an image to edit.")
+                                   : shows_grid(self)
+                                     ? _("Generate fills the empty cells.")
+                                     : _("Try the selected checkpoint with any prompt."));
   gtk_button_set_label(GTK_BUTTON(self->button), busy ? _("_Cancel") : _("_Generate"));
   gtk_widget_action_set_enabled(GTK_WIDGET(self), "sample.generate",
                                 busy || (!lacking && self->step >= 0));
@@ -121,8 +122,9 @@ read_options(const GraftSamplePanel *self, GError **error)
   options->grid_columns = options->grid_rows = GRAFT_AXIS_NONE;
   options->grid_checkpoints = self->step > 0 ? g_strdup_printf("%d", self->step) : NULL;
   options->strengths = g_strdup(graft_format_double(strength).text);
-  options->grid_seeds = g_strdup_printf( /* a double may not hold the run's own seed exactly */
-    "%" G_GUINT64_FORMAT, seed == (double) run->seed ? run->seed : (guint64) seed);
+  options->grid_seeds =
+    g_strdup_printf(/* a double may not hold the run's own seed exactly */
+                    "%" G_GUINT64_FORMAT, seed == (double) run->seed ? run->seed : (guint64) seed);
   g_strfreev(options->sample_prompts);
   options->sample_prompts =
     g_strdupv((char *[]){(char *) gtk_editable_get_text(GTK_EDITABLE(self->prompt)), NULL});
@@ -255,7 +257,8 @@ graft_sample_panel_set_step(GtkWidget *sample_panel, int step)
   GraftSamplePanel *self = GRAFT_CAST(GraftSamplePanel, sample_panel);
   gboolean has_changed = step != self->step;
   /* Such a grid does not depend on the selection, and stays as it is when a checkpoint comes. */
-  gboolean keeps_grid = self->step > 0 && (is_axis(self, GRAFT_AXIS_CHECKPOINT) || is_axis(self, GRAFT_AXIS_RUN));
+  gboolean keeps_grid =
+    self->step > 0 && (is_axis(self, GRAFT_AXIS_CHECKPOINT) || is_axis(self, GRAFT_AXIS_RUN));
 
   self->step = step;
   if (has_changed && !keeps_grid)
@@ -269,9 +272,11 @@ show_defaults(GraftSamplePanel *self)
 {
   const GraftOptions *options = self->view.run->options;
   double seed = (double) options->seed;
-  g_autofree char *prompt = graft_caption_substitute(
-    options->sample_prompts[0] != NULL ? options->sample_prompts[0] : options->prompt != NULL ? options->prompt : options->trigger,
-    options->trigger);
+  g_autofree char *prompt =
+    graft_caption_substitute(options->sample_prompts[0] != NULL ? options->sample_prompts[0]
+                             : options->prompt != NULL          ? options->prompt
+                                                                : options->trigger,
+                             options->trigger);
 
   gtk_editable_set_text(GTK_EDITABLE(self->prompt), prompt);
   gtk_spin_button_set_adjustment(GTK_SPIN_BUTTON(self->seed),

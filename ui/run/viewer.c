@@ -73,7 +73,8 @@ add_pane(GraftViewer *self, Pane *pane, guint position, guint count)
   GtkWidget *slider = g_object_new(GTK_TYPE_SCALE, "name", "step", "adjustment", pane->position,
                                    "round-digits", 0, NULL);
   pane->box =
-    graft_vbox(6, pane->image, pane->actions, graft_hbox(6, pane->title, pane->buttons, NULL), graft_named(slider, _("Step")), NULL);
+    graft_vbox(6, pane->image, pane->actions, graft_hbox(6, pane->title, pane->buttons, NULL),
+               graft_named(slider, _("Step")), NULL);
   gtk_box_append(GTK_BOX(self->columns), pane->box);
 }
 

@@ -64,8 +64,10 @@ void graft_history_view_set_bench(GtkWidget *view, GraftBench *bench);
 
 /* bench-image.c: @image may be NULL. */
 char *graft_bench_caption(const GraftRun *run, const GraftBenchRecord *record);
-void graft_bench_show_image(GtkWidget *thumbnail, const GraftRun *run, const GraftBenchImage *image);
-void graft_bench_viewer_show(GraftView *parent, const GraftBenchRecord *record, const char *caption);
+void graft_bench_show_image(GtkWidget *thumbnail, const GraftRun *run,
+                            const GraftBenchImage *image);
+void graft_bench_viewer_show(GraftView *parent, const GraftBenchRecord *record,
+                             const char *caption);
 
 /* image-actions.c: the buttons that star, copy and save an image. Each @path may be NULL. */
 void graft_image_actions_set_path(GtkWidget *actions, const char *path);
