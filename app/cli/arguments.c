@@ -120,8 +120,8 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
       g_array_append_val(flags, flag);
       if (g_str_equal(flag.option->key, "output"))
         arguments->output = *flag.value != '\0' ? flag.value : NULL;
-    } else if (command->takes & (GRAFT_FOR_GRID | GRAFT_FOR_CAPTIONING | GRAFT_FOR_SCORING | GRAFT_FOR_LORA_INFO |
-                                 GRAFT_FOR_LORA_EDITS)) {
+    } else if (command->takes & (GRAFT_FOR_GRID | GRAFT_FOR_CAPTIONING | GRAFT_FOR_SCORING |
+                                 GRAFT_FOR_LORA_INFO | GRAFT_FOR_LORA_EDITS)) {
       g_strv_builder_add(files, *words);
     } else if (arguments->operand == NULL &&
                !(command->takes &

@@ -6,10 +6,20 @@
 #define MAX_SECONDS 2
 
 const FuzzTarget fuzz_targets[] = {
-  {"safetensors", fuzz_safetensors}, {"gguf", fuzz_gguf},           {"tokenizer", fuzz_tokenizer},
-  {"preset", fuzz_preset},           {"import", fuzz_import},       {"parquet", fuzz_parquet},
-  {"captions", fuzz_captions},       {"animation", fuzz_animation}, {"tags", fuzz_tags},
-  {"scores", fuzz_scores},           {"curation", fuzz_curation},   {"prompt", fuzz_prompt}, {"stars", fuzz_stars}, {0},
+  {"safetensors", fuzz_safetensors},
+  {"gguf", fuzz_gguf},
+  {"tokenizer", fuzz_tokenizer},
+  {"preset", fuzz_preset},
+  {"import", fuzz_import},
+  {"parquet", fuzz_parquet},
+  {"captions", fuzz_captions},
+  {"animation", fuzz_animation},
+  {"tags", fuzz_tags},
+  {"scores", fuzz_scores},
+  {"curation", fuzz_curation},
+  {"prompt", fuzz_prompt},
+  {"stars", fuzz_stars},
+  {0},
 };
 
 gboolean
