@@ -32,18 +32,17 @@ static void
 resize(int width, int height)
 {
   gtk_window_set_default_size(GTK_WINDOW(window()), width, height);
-  linger(400);
+  AWAIT(ABS(gtk_widget_get_width(window()) - width) < 50);
+  linger(50);
 }
 
-static void
-assert_toast_covers_nothing(void)
+static gboolean
+is_below(GtkWidget *lower, GtkWidget *upper)
 {
-  graphene_rect_t toast, page;
+  graphene_rect_t place;
 
-  linger(100);
-  g_assert_true(gtk_widget_compute_bounds(see("AdwToastWidget"), window(), &toast));
-  g_assert_true(gtk_widget_compute_bounds(see("run"), window(), &page));
-  g_assert_cmpfloat(toast.origin.y, >=, page.origin.y + page.size.height);
+  return gtk_widget_compute_bounds(lower, upper, &place) &&
+         place.origin.y >= (float) gtk_widget_get_height(upper);
 }
 
 JOURNEY(a_grid_is_generated_starred_and_saved)
@@ -62,7 +61,7 @@ JOURNEY(a_grid_is_generated_starred_and_saved)
   press("Save S_heet…");
   save_as(at("sheet.png"));
   AWAIT(screen_says("sheet.png"));
-  assert_toast_covers_nothing();
+  AWAIT(is_below(see("AdwToastWidget"), see("run")));
   look("bench-toast", window());
 
   g_autoptr(GraftImage) sheet = graft_image_load(at("sheet.png"), 0, NULL, NULL);
@@ -92,6 +91,13 @@ JOURNEY(a_grid_is_generated_starred_and_saved)
   gtk_popover_popdown(
     GTK_POPOVER(gtk_widget_get_ancestor(see("bench-strengths"), GTK_TYPE_POPOVER)));
   generate(run, 8); /* the others are there already */
+  if (g_getenv("GRAFT_SHOTS") != NULL) {
+    gtk_window_set_default_size(GTK_WINDOW(window()), 300, 600);
+    look("bench-narrow", window());
+    resize(1500, 950);
+    look("bench-wide", window());
+    resize(1000, 720);
+  }
   quit();
 
   launch();
@@ -146,17 +152,18 @@ JOURNEY(a_long_gallery_has_few_widgets_and_grows)
   resize(900, 600);
 
   int small = gtk_widget_get_height(see("sample"));
-  resize(1200, 900);
-  g_assert_cmpint(gtk_widget_get_height(see("sample")), >, small + 50);
+  resize(1200, 1000);
+  AWAIT(gtk_widget_get_height(see("sample")) > small + 50);
 
   const char *path = format("%s", run->thumbnail);
   for (int step = 2; step < 2000; step++)
     graft_history_note(run->history,
                        &(GraftEvent){GRAFT_EVENT_SAMPLE, .step = step, .text = "a", .path = path});
   g_signal_emit_by_name(run, "changed");
-  linger(100);
-  gtk_adjustment_set_value(gtk_scrolled_window_get_hadjustment(GTK_SCROLLED_WINDOW(see("gallery"))),
-                           1e9);
+
+  GtkAdjustment *across = gtk_scrolled_window_get_hadjustment(GTK_SCROLLED_WINDOW(see("gallery")));
+  AWAIT(gtk_adjustment_get_upper(across) > 2000 * 100);
+  gtk_adjustment_set_value(across, gtk_adjustment_get_upper(across));
   see("Step 1999: a");
   g_assert_cmpint(count_named("sample"), <, 15);
   resize(1000, 720);

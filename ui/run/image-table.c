@@ -413,14 +413,15 @@ graft_image_table_set_titles(GraftImageTable *self, GStrv columns, GStrv rows)
     self->titles[axis] = g_strdupv(axis == 0 ? columns : rows);
     self->lines[axis] = (int) g_strv_length(self->titles[axis]);
   }
-  self->count = self->lines[0] * self->lines[1];
-  outdate_slots(self);
-  update_slots(self);
+  gtk_widget_queue_resize(GTK_WIDGET(self));
+  graft_image_table_set_count(self, self->lines[0] * self->lines[1]);
 }
 
 void
 graft_image_table_set_count(GraftImageTable *self, int count)
 {
+  if (count != self->count) /* which may bring scrollbars */
+    gtk_widget_queue_resize(GTK_WIDGET(self));
   self->count = count;
   outdate_slots(self);
   update_slots(self);

@@ -7,9 +7,10 @@ typedef struct {
   GtkWidget *stack, *empty, *content, *list, *comfyui, *sample_panel, *explanation;
   GtkStringList *steps; /* newest first */
   GtkSingleSelection *selection;
-  gboolean listing; /* the steps are being replaced */
-  int best;         /* the step with the lowest validation loss */
-  guint64 shown;    /* tells the data that is shown from any other */
+  gboolean has_opened; /* on the checkpoint that was starred last, if any */
+  gboolean listing;    /* the steps are being replaced */
+  int best;            /* the step with the lowest validation loss */
+  guint64 shown;       /* tells the data that is shown from any other */
 } GraftResultView;
 
 static int
@@ -160,9 +161,10 @@ list_steps(GraftResultView *self)
 
     if (lora != NULL && !has_step(steps, *starred))
       g_array_append_vals(steps, starred, 1);
-    if (lora != NULL && position == GTK_INVALID_LIST_POSITION) /* the page opens on it */
+    if (lora != NULL && !self->has_opened)
       chosen = *starred;
   }
+  self->has_opened = run->history_serial > 0;
   g_array_sort(steps, compare_steps);
   position = 0;
   for (guint i = steps->len; i-- > 0 && g_array_index(steps, int, i) > 0; count++) {
