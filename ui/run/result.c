@@ -81,8 +81,8 @@ on_star_clicked(GraftResultView *self, GtkWidget *button)
 static GtkWidget *
 star_button_new(GraftResultView *self, GtkListItem *item)
 {
-  GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "name", "star-checkpoint", "halign",
-                                   GTK_ALIGN_END, "hexpand", TRUE, NULL);
+  GtkWidget *button =
+    g_object_new(GTK_TYPE_BUTTON, "name", "star-checkpoint", "halign", GTK_ALIGN_END, NULL);
 
   g_object_set_data(G_OBJECT(button), "item", item);
   return graft_on(graft_styled(graft_centred(button), "flat circular"), "clicked", on_star_clicked,
@@ -103,9 +103,9 @@ static void
 set_up_row(GraftResultView *self, GtkListItem *item)
 {
   GtkWidget *text = graft_centred(
-    graft_vbox(2, graft_line("", "heading numeric"), graft_line("", "caption numeric"), NULL));
-  GtkWidget *row =
-    graft_hbox(12, graft_thumbnail_new(72, FALSE), text, star_button_new(self, item), NULL);
+    graft_vbox(2, graft_line("", "heading numeric"), graft_label("", "caption numeric"), NULL));
+  GtkWidget *row = graft_hbox(12, graft_thumbnail_new(72, FALSE), graft_hexpanded(text),
+                              star_button_new(self, item), NULL);
 
   g_object_set(row, "margin-top", 6, "margin-bottom", 6, NULL);
   gtk_list_item_set_child(item, row);
