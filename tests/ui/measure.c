@@ -256,7 +256,7 @@ measure_running(void)
 static void
 measure_gallery(void)
 {
-  GraftRun *run = start_example("output=gallery\nsteps=1\nsample-every=0");
+  GraftRun *run = start_example("output=gallery\nsteps=1\nwarmup=0\nsample-every=0");
   g_autoptr(GraftImage) image = graft_image_new((GraftSize){1024, 1024, 0});
 
   AWAIT(run->state == GRAFT_RUN_FINISHED);

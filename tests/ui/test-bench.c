@@ -146,7 +146,7 @@ JOURNEY(the_page_never_opens_empty)
 
 JOURNEY(a_long_gallery_has_few_widgets_and_grows)
 {
-  GraftRun *run = start_preset(write_preset(QUICK "steps=1\nsample-prompt=a"));
+  GraftRun *run = start_preset(write_preset(QUICK "steps=1\nwarmup=0\nsample-prompt=a"));
 
   await_state(run, GRAFT_RUN_FINISHED);
   resize(900, 600);
