@@ -99,7 +99,8 @@ JOURNEY(bad_files_and_options)
 
   act("wizard", "wizard.all-options");
   for (const GraftOption *option = graft_option_table; option->group != GRAFT_GROUP_CALL; option++)
-    g_assert_true(gtk_widget_is_ancestor(see(option->key), see("sheet")));
+    g_assert_true(gtk_widget_is_ancestor(
+      see(g_str_equal(option->key, "layers") ? "layer-menu" : option->key), see("sheet")));
   for (gsize i = 0; i < G_N_ELEMENTS(searches); i++) {
     type("search-options", "nothing of the kind");
     see("No Option Matches");
