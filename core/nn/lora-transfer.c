@@ -51,7 +51,7 @@ copy_adapter(float *to, const GraftAdapter *host, const float *from, const Graft
     gboolean is_b = &guest->factors[f] == &guest->b;
     gint64 width = is_b ? rank : count;
 
-    for (gint64 row = 0; row < count / width; row++)
+    for (gint64 row = 0; row * width < count; row++)
       memcpy(to + host->factors[f].offset + row * room,
              from + guest->factors[f].offset + row * width, width * sizeof(float));
   }

@@ -50,7 +50,7 @@ graft_request_lora(const GraftOptions *request)
   double strength = request->lora != NULL ? request->lora_strength : 0;
   GraftDigest digest = graft_digest(&strength, sizeof strength);
 
-  return strength != 0 ? add_file(digest, request->lora) : digest;
+  return request->lora != NULL && strength != 0 ? add_file(digest, request->lora) : digest;
 }
 
 GraftDigest

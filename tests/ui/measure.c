@@ -17,29 +17,44 @@
 
 static GPollFunc plain_poll;
 static gint64 woke, longest;
+static gint64 cpu_woke,
+  cpu_longest; /* the same in this thread's CPU time, which load hardly changes */
+
+static gint64
+cpu_time(void)
+{
+  struct timespec now;
+
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec * G_USEC_PER_SEC + now.tv_nsec / 1000;
+}
 
 /* Everything between two polls is time in which the window could not answer. */
 static int
 timed_poll(GPollFD *descriptors, guint count, int timeout)
 {
   longest = MAX(longest, g_get_monotonic_time() - woke);
+  cpu_longest = MAX(cpu_longest, cpu_time() - cpu_woke);
 
   int ready = plain_poll(descriptors, count, timeout);
   woke = g_get_monotonic_time();
+  cpu_woke = cpu_time();
   return ready;
 }
 
 static void
 start_watching(void)
 {
-  longest = 0;
+  longest = cpu_longest = 0;
   woke = g_get_monotonic_time();
+  cpu_woke = cpu_time();
 }
 
 static void
 report_stall(const char *during)
 {
-  printf("Longest stall %-44s %5.0f ms\n", during, (double) longest / 1000);
+  printf("Longest stall %-44s %5.0f ms, %3.0f of CPU time\n", during, (double) longest / 1000,
+         (double) cpu_longest / 1000);
 }
 
 static double

@@ -87,11 +87,14 @@ static GtkWidget *
 add_widget(GraftImageTable *self, Part part)
 {
   if (part == CELLS) {
+    const GArray *cells = self->slots[CELLS];
     GtkWidget *button = g_object_new(GTK_TYPE_BUTTON, "name", self->source->cell_name, "child",
                                      graft_thumbnail_new(LEAST_SIDE / 2, FALSE), NULL);
 
     graft_on(graft_styled(button, "flat sample"), "clicked", on_clicked, self);
-    gtk_widget_insert_after(button, GTK_WIDGET(self), NULL);
+    gtk_widget_insert_after(button, GTK_WIDGET(self),
+                            cells->len > 0 ? g_array_index(cells, Slot, cells->len - 1).widget
+                                           : NULL);
     return button;
   }
 

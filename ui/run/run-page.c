@@ -105,8 +105,10 @@ edit_prompts(GraftRunPage *self)
   gtk_widget_set_name(field, "prompts");
   gtk_widget_set_size_request(field, 380, 140);
   graft_ask(self, _("Prompts"),
-            _("One on each line. Changing them does not change what is learned."), field,
-            _("_Apply"), on_prompts_confirmed);
+            _("One on each line. Changing them does not change what is learned. Each may end in a "
+              "seed, steps, a CFG scale and a negative prompt of its own: “--d”, “--s”, “--l” and "
+              "“--n”, each before its value."),
+            field, _("_Apply"), on_prompts_confirmed);
 }
 
 static void
