@@ -82,8 +82,10 @@ note_metric(GraftHistory *history, const GraftMetric *row)
   graft_trend_note_training(&history->trend, row->loss);
   note_validation(history, row->step, row);
   graft_series_append(&history->rate, row->step, row->learning_rate);
-  if (isfinite(row->seconds))
+  if (isfinite(row->seconds)) {
+    history->seconds += row->seconds;
     history->step_seconds += (row->seconds - history->step_seconds) / MIN(count, 20);
+  }
   if (isfinite(row->loss)) {
     history->mean += (row->loss - history->mean) / MIN(count, history->window);
     graft_series_append(&history->loss, row->step, row->loss);

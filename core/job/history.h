@@ -26,6 +26,7 @@ typedef struct {
   GraftStars *stars;
   guint saves;         /* rises when these change */
   GPtrArray *samples;  /* GraftSample; they are only ever added or changed */
+  double seconds;      /* of all steps so far */
   double step_seconds; /* of recent steps, or 0 */
   double window, mean; /* of the smoothing */
 } GraftHistory;

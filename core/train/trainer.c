@@ -2,6 +2,7 @@
 #include "train/trainer.h"
 
 #include "base/file.h"
+#include "dataset/batch-sampler.h"
 #include "lora-files/lora-file.h"
 #include "runs/manifest.h"
 #include "runs/run-folder.h"
@@ -326,8 +327,12 @@ static void
 announce_start(const Trainer *self)
 {
   const GPtrArray *items = self->setup->data.main->items;
+  g_autoptr(GraftBatchSampler) batches = graft_batch_sampler_new(
+    self->setup->data.main, graft_options_global_batch(self->options), self->options->seed);
   int held_out = 0;
 
+  self->setup->forecast.epoch_steps =
+    (double) graft_batch_sampler_length(batches) / self->options->accumulate;
   GRAFT_FOR_EACH (const GraftItem, item, items)
     held_out += item->held_out ? 1 : 0;
   graft_channel_send(self->channel,

@@ -168,6 +168,18 @@ def test_scores_follow_a_resumed_run_and_its_dataset(sampling, tiny_scorer):
     assert likenesses()[0] != first[0]
 
 
+def test_a_checkpoint_that_copies_is_passed_over(sampling):
+    photos = save("photos", [house(seed)[0] for seed in range(3)])
+    graft("train", **sampling | {"images": "photos"}, likeness="off")
+    for step, images in {2: [house(8)[0], house(9)[0]], 4: [photos[1], photos[1]]}.items():
+        for index, image in enumerate(images, 1):
+            image.save(f"run/samples/step-{step:06}-{index}.png")
+    said = graft("score", "run", scorer=download_dinov2()).stdout
+    assert "Since step 4, samples copy training images, such as “1.png”." in said
+    assert "Since step 4, different prompts give nearly the same image." in said
+    assert f"Step 2 is recommended: {Path.cwd()}/run/checkpoints/step-000002.safetensors" in said
+
+
 def test_offline_it_says_what_is_missing_and_training_goes_on(sampling, no_hub):
     stream = events(**sampling, likeness="on")
     assert stream[-1]["event"] == "finished" and not of_kind(stream, "likeness")
@@ -211,6 +223,7 @@ def test_the_window_charts_likeness_and_recommends():
         "GRAFT_VISION_CACHE": str(download_dinov2().parents[2]),
         "G_DEBUG": "fatal-warnings",
     }
+    settings |= {"G_TEST_SRCDIR": str(ROOT / "tests")}
     line = [ROOT / "build-aux" / "headless", program]
     result = execute(line, timeout=600, env=os.environ | settings)
-    assert "ok 2 /scoring/" in result.stdout and "SKIP" not in result.stdout
+    assert "ok 3 /scoring/" in result.stdout and "SKIP" not in result.stdout

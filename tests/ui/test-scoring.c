@@ -1,6 +1,7 @@
 /* Likeness in the window. tests/commands/test_score.py downloads DINOv2, and names its cache. */
 #include "journey.h"
 
+#include "base/file.h"
 #include "job/run-scoring.h"
 
 #define LEARNING                                                                 \
@@ -48,6 +49,7 @@ JOURNEY(the_recommended_checkpoint_is_charted_and_shown)
   GraftRun *run = start_preset(write_preset(LEARNING));
   AWAIT(run->history->likeness.points->len > 0);
   g_assert_true(run->state == GRAFT_RUN_RUNNING);
+  AWAIT(screen_says("epoch 2 of 5") && screen_says("so far, about"));
   await_state(run, GRAFT_RUN_FINISHED);
   quit();
   launch();
@@ -62,4 +64,29 @@ JOURNEY(the_recommended_checkpoint_is_charted_and_shown)
   answer("_Close");
   press("show-recommended");
   see("checkpoints");
+}
+
+JOURNEY(copying_is_warned_of_at_any_width)
+{
+  const char *scores =
+    g_test_get_filename(G_TEST_DIST, "fixtures", "likeness-v1", GRAFT_RUN_SCORES, NULL);
+  GraftRun *run = start_preset(
+    write_preset("steps=200\nbatch-size=1\nresolution=16\nsample-every=100\nlikeness=off"));
+
+  gtk_window_set_default_size(GTK_WINDOW(window()), 660, 600);
+  AWAIT(screen_says("so far, about"));
+  look("likeness-running", window());
+  await_state(run, GRAFT_RUN_FINISHED);
+  g_assert_null(find("likeness"));
+  g_assert_true(graft_file_copy(scores, at("example/run/" GRAFT_RUN_SCORES), NULL));
+  quit();
+  launch();
+  press("project");
+  AWAIT(screen_says("Step 100 is recommended") &&
+        screen_says("Since step 200, samples copy training images, such as “rex.jpg”."));
+  for (int width = 660; width < 1600; width += 800) {
+    gtk_window_set_default_size(GTK_WINDOW(window()), width, width < 1000 ? 600 : 950);
+    AWAIT(ABS(gtk_widget_get_width(window()) - width) < 30);
+    look(format("likeness-%d", width), window());
+  }
 }

@@ -31,16 +31,18 @@ show_scores(GraftLikenessBar *self)
   g_auto(GraftRecommendation) best = graft_run_recommend(run);
   g_autofree char *overfitting = graft_scores_describe_overfitting(run->history->scores);
   gboolean offers = offers_scoring(run);
+  g_autofree char *verdict =
+    best.step > 0 ? g_strdup_printf(_("Step %d is recommended. %s"), best.step, best.reason)
+                  : g_strdup(best.reason);
+  g_autofree char *text = g_strjoin(" ", verdict, overfitting, NULL);
 
-  if (best.step > 0)
-    graft_label_printf(self->verdict, _("Step %d is recommended. %s"), best.step, best.reason);
-  else
-    graft_label_show(
-      self->verdict,
-      best.reason != NULL
-        ? best.reason
-        : _("Graft can recommend a checkpoint by how like the dataset its samples are."));
-  graft_label_show(self->warning, overfitting);
+  graft_label_show(
+    self->verdict,
+    verdict != NULL
+      ? text
+      : _("Graft can recommend a checkpoint by how like the dataset its samples are."));
+  gtk_widget_set_visible(self->warning, overfitting != NULL);
+  graft_set_style(GTK_WIDGET(self), "caution", overfitting != NULL);
   gtk_widget_set_visible(self->score, offers);
   gtk_widget_set_visible(self->show, best.step > 0);
   gtk_widget_set_visible(GTK_WIDGET(self), offers || best.reason != NULL);

@@ -273,17 +273,20 @@ draw_rate(Band *band)
 {
   const GraftSeries *rate = &band->plot->run->history->rate;
   GraftSpan span = span_in_view(band->plot, rate);
-  g_autofree char *highest = g_strdup_printf("%.2g", span.high);
+  g_autofree char *highest = g_strdup_printf("%.1e", span.high);
 
   band->low = 0;
   band->high = span.high > 0 ? span.high : 1;
-  use_ink(band, 0.1);
-  cairo_rectangle(band->cr, band->left, band->bottom, band->right - band->left, 1);
+  use_colour(band, RATE, 0.1F); /* which sets its scale apart from the loss's */
+  cairo_rectangle(band->cr, band->left, band->top - 3, band->right - band->left,
+                  band->bottom - band->top + 4);
   cairo_fill(band->cr);
   use_ink(band, 0.65);
   draw_text(band, band->left - 6, band->bottom, 1, "0");
   if (span.high > 0)
     draw_text(band, band->left - 6, band->top + 2, 1, highest);
+  if (band->bottom - band->top >= 30)
+    draw_text(band, band->left - 6, (band->top + band->bottom) / 2 + 1, 1, _("LR"));
   use_colour(band, RATE, 1);
   draw_series(band, rate, 1.5, FALSE);
 }

@@ -216,9 +216,7 @@ set_up(GraftRunPage *self)
 
   self->chart = graft_chart_new(run);
   self->others = graft_vbox(0, NULL);
-  gtk_paned_set_start_child(
-    GTK_PANED(self->progress),
-    graft_vbox(0, self->chart, graft_view_new("GraftLikenessBar", self->view.queue, run), NULL));
+  gtk_paned_set_start_child(GTK_PANED(self->progress), self->chart);
   graft_menu_button_set_list(self->compare, self->others, G_CALLBACK(list_other_runs), self);
   adw_view_stack_page_set_title(self->losses, _(graft_modality_pages(run->modality)->losses_title));
   graft_on(self, "map", gtk_widget_grab_focus, self->chart);

@@ -5,6 +5,8 @@
 #include "base/host.h"
 #include "page.h"
 
+#include <math.h>
+
 typedef struct {
   GraftView view;
   GtkWidget *headline, *device, *details, *bar, *notice, *all_notices, *failure, *overtraining;
@@ -31,6 +33,13 @@ add_detail(GString *details, char *text)
   g_free(text);
 }
 
+/* Those that have begun by @step. */
+static double
+count_epochs(const GraftRun *run, int step)
+{
+  return ceil(step / run->forecast.epoch_steps - 1e-9);
+}
+
 static char *
 describe_work(GraftRunStatus *self)
 {
@@ -46,13 +55,17 @@ describe_work(GraftRunStatus *self)
                g_strdup_printf(_("%d of %d"), (int) progress->done, (int) progress->total));
   } else if (run->forecast.ram.total > 0) {
     add_detail(details, g_strdup_printf(_("Step %d of %d"), run->step, run->options->steps));
+    add_detail(details,
+               g_strdup_printf(_("epoch %.0f of %.0f"), count_epochs(run, MAX(run->step, 1)),
+                               count_epochs(run, run->options->steps)));
   }
   if (run->forecast.ram.total > 0 && seconds > 0) {
     g_autofree char *left = graft_format_duration(seconds * (run->options->steps - run->step));
+    g_autofree char *spent = graft_format_duration(run->history->seconds);
 
     add_detail(details, seconds < 1 ? g_strdup_printf(_("%.1f steps/s"), 1 / seconds)
                                     : g_strdup_printf(_("%.1f s/step"), seconds));
-    add_detail(details, g_strdup_printf(_("about %s left"), left));
+    add_detail(details, g_strdup_printf(_("%s so far, about %s left"), spent, left));
   } else if (run->forecast.ram.total > 0) {
     g_autofree char *left =
       graft_format_duration(graft_forecast_seconds(&run->forecast, run->step, run->options->steps));

@@ -48,6 +48,7 @@ typedef struct {
   gint64 trained_parameters;
   int replicas;         /* memory, work and copies are those of each */
   int samples_per_step; /* of all replicas together */
+  double epoch_steps;   /* 0 until the run has started */
   gboolean fits;
   gboolean lacks_scorer; /* the samples would be scored if DINOv2 were on this computer */
   const char *gpu;       /* its name, interned; NULL for the CPU */
