@@ -2,6 +2,7 @@
 #include "journey.h"
 
 #include "base/file.h"
+#include "base/format.h"
 #include "job/run-scoring.h"
 
 #define LEARNING                                                                 \
@@ -18,6 +19,19 @@ use_model(void)
   else
     g_test_skip("it needs DINOv2");
   return cache != NULL;
+}
+
+static GtkSingleSelection *
+checkpoints(void)
+{
+  return GTK_SINGLE_SELECTION(gtk_list_view_get_model(GTK_LIST_VIEW(see("checkpoints"))));
+}
+
+static int
+selected_step(void)
+{
+  return graft_parse_count(
+    gtk_string_object_get_string(gtk_single_selection_get_selected_item(checkpoints())));
 }
 
 JOURNEY(a_run_is_scored_when_the_user_asks)
@@ -63,7 +77,7 @@ JOURNEY(the_recommended_checkpoint_is_charted_and_shown)
   AWAIT(screen_says("one face from another"));
   answer("_Close");
   press("show-recommended");
-  see("checkpoints");
+  AWAIT(screen_says("Recommended, likeness") && selected_step() == best.step);
 }
 
 JOURNEY(copying_is_warned_of_at_any_width)
@@ -89,4 +103,15 @@ JOURNEY(copying_is_warned_of_at_any_width)
     AWAIT(ABS(gtk_widget_get_width(window()) - width) < 30);
     look(format("likeness-%d", width), window());
   }
+
+  /* Result opens on the recommended checkpoint, and comes back to it. */
+  show_view("result");
+  AWAIT(screen_says("Copies images, likeness 0.80") && selected_step() == 100);
+  look("likeness-result", window());
+  gtk_single_selection_set_selected(checkpoints(), 0);
+  g_assert_cmpint(selected_step(), ==, 200);
+  press("show-recommended");
+  AWAIT(selected_step() == 100);
+  press("dismiss-likeness");
+  AWAIT(find("likeness") == NULL);
 }

@@ -3,12 +3,45 @@
 
 #include "job/run-scoring.h"
 
+#define DISMISSED "dismissed-likeness" /* on the run: the text that was */
+
 typedef struct {
   GraftView view;
   GtkWidget *verdict, *warning, *score, *show;
   GraftWatch *watch; /* while it scores */
   guint64 shown;     /* tells the data that is shown from any other */
 } GraftLikenessBar;
+
+int
+graft_recommended_step(const GraftRun *run)
+{
+  g_auto(GraftRecommendation) best = graft_run_recommend(run);
+  return best.step;
+}
+
+void
+graft_label_show_likeness(GtkWidget *label, const GraftRun *run, int step)
+{
+  const GraftScores *scores = run->history->scores;
+  const GraftStepScore *own = graft_scores_find(scores, step);
+  gboolean is_best = own != NULL && step > 0 && step == graft_recommended_step(run);
+  gboolean copies = own != NULL && graft_step_count_copies(scores, own) > 0,
+           is_alike = own != NULL && graft_step_lacks_variety(scores, own);
+
+  graft_label_show(label, NULL);
+  if (own != NULL)
+    graft_label_printf(label,
+                       is_best    ? _("Recommended, likeness %.2f")
+                       : copies   ? _("Copies images, likeness %.2f")
+                       : is_alike ? _("Little variety, likeness %.2f")
+                                  : _("Likeness %.2f"),
+                       graft_step_likeness(own));
+  gtk_widget_set_css_classes(label, (const char *[]){"caption", "numeric",
+                                                     is_best              ? "success"
+                                                     : copies || is_alike ? "warning"
+                                                                          : "dim-label",
+                                                     NULL});
+}
 
 /* A run that is training scores its own samples, if it has the model. */
 static gboolean
@@ -41,11 +74,24 @@ show_scores(GraftLikenessBar *self)
     verdict != NULL
       ? text
       : _("Graft can recommend a checkpoint by how like the dataset its samples are."));
+  gtk_widget_set_tooltip_text(self->verdict, text); /* a narrow window cuts it short */
   gtk_widget_set_visible(self->warning, overfitting != NULL);
   graft_set_style(GTK_WIDGET(self), "caution", overfitting != NULL);
   gtk_widget_set_visible(self->score, offers);
   gtk_widget_set_visible(self->show, best.step > 0);
-  gtk_widget_set_visible(GTK_WIDGET(self), offers || best.reason != NULL);
+  gtk_widget_set_visible(GTK_WIDGET(self),
+                         (offers || best.reason != NULL) &&
+                           g_strcmp0(g_object_get_data(G_OBJECT(run), DISMISSED),
+                                     gtk_label_get_text(GTK_LABEL(self->verdict))) != 0);
+}
+
+/* Until it has something else to say. */
+static void
+dismiss(GraftLikenessBar *self)
+{
+  g_object_set_data_full(G_OBJECT(self->view.run), DISMISSED,
+                         g_strdup(gtk_label_get_text(GTK_LABEL(self->verdict))), g_free);
+  gtk_widget_set_visible(GTK_WIDGET(self), FALSE);
 }
 
 static void
@@ -133,5 +179,5 @@ clear(GraftLikenessBar *self)
 GRAFT_DEFINE_VIEW(GraftLikenessBar, "run/likeness-bar.ui", NULL, refresh, clear)
 {
   GRAFT_BIND_CHILDREN(GraftLikenessBar, verdict, warning, score, show);
-  GRAFT_BIND_CALLBACKS(ask_to_score, explain);
+  GRAFT_BIND_CALLBACKS(ask_to_score, explain, dismiss);
 }

@@ -108,6 +108,8 @@ set_up_row(GraftResultView *self, GtkListItem *item)
                               star_button_new(self, item), NULL);
 
   g_object_set(row, "margin-top", 6, "margin-bottom", 6, NULL);
+  gtk_box_insert_child_after(GTK_BOX(text), graft_label("", NULL),
+                             gtk_widget_get_first_child(text));
   gtk_list_item_set_child(item, row);
 }
 
@@ -137,6 +139,7 @@ bind_row(GraftResultView *self, GtkListItem *item)
                          ? _("Loss on training images %#.3g")
                          : _("Validation loss %#.3g"),
                        measured->value);
+  graft_label_show_likeness(gtk_widget_get_prev_sibling(detail), self->view.run, step);
   gtk_widget_set_css_classes(
     detail,
     (const char *[]){"caption", "numeric", step == self->best ? "success" : "dim-label", NULL});
@@ -152,6 +155,8 @@ list_steps(GraftResultView *self)
   int chosen = position > 0 ? step_of(gtk_single_selection_get_selected_item(self->selection)) : -1;
   const GraftPoint *best = NULL;
 
+  if (!self->has_opened) /* a star comes before it */
+    chosen = graft_recommended_step(run);
   if (run->state == GRAFT_RUN_FINISHED && !has_step(steps, run->step))
     g_array_append_vals(steps, &run->step, 1);
   if (run->history->best_step > 0 && !has_step(steps, run->history->best_step))
@@ -213,12 +218,13 @@ void
 graft_result_view_select_best(GtkWidget *view)
 {
   GraftResultView *self = GRAFT_CAST(GraftResultView, view);
+  int recommended = graft_recommended_step(self->view.run);
 
   list_steps(self);
   for (guint i = 0; i < g_list_model_get_n_items(G_LIST_MODEL(self->steps)); i++) {
     g_autoptr(GObject) item = g_list_model_get_item(G_LIST_MODEL(self->steps), i);
 
-    if (step_of(item) == self->best) {
+    if (step_of(item) == (recommended > 0 ? recommended : self->best)) {
       gtk_single_selection_set_selected(self->selection, i);
       gtk_widget_activate_action(self->list, "list.scroll-to-item", "u", i);
     }

@@ -20,6 +20,10 @@ void graft_comparison_show(GtkWidget *parent, GraftQueue *queue, GPtrArray *runs
 /* locator.c: asks where a file or folder of the run has gone, and is hidden while none has. */
 gboolean graft_locator_explains(GtkWidget *locator, const char *error);
 
+/* likeness-bar.c: the first is 0 if there is none, and the second hides a label without scores. */
+int graft_recommended_step(const GraftRun *run);
+void graft_label_show_likeness(GtkWidget *label, const GraftRun *run, int step);
+
 /* chart.c */
 GtkWidget *graft_chart_new(GraftRun *run);
 void graft_chart_overlay(GtkWidget *chart, GraftRun *other, gboolean shown);
