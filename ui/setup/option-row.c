@@ -102,7 +102,8 @@ refresh(GraftOptionRow *self)
   g_autofree char *resolved = draft->check->resolved != NULL
                                 ? graft_options_get(draft->check->resolved, option)
                                 : g_strdup("auto");
-  int steps = counts_epochs(option) && !g_str_equal(text, "0") && draft->check->counted
+  int steps = counts_epochs(option) && !g_str_equal(text, "0") && draft->check->counted &&
+                  draft->check->resolved != NULL
                 ? G_STRUCT_MEMBER(int, draft->check->resolved, option[-1].offset)
                 : 0;
   gboolean was_syncing = self->syncing;
