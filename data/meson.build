@@ -1,8 +1,8 @@
-foreach folder : ['practice', 'presets']
+foreach folder : ['practice', 'presets', '../docs']
   install_subdir(folder, install_dir: pkgdatadir)
 
   # Programs in the build folder look for their data there.
-  run_command('ln', '-sfn', meson.current_source_dir() / folder, meson.current_build_dir() / folder, check: true)
+  run_command('ln', '-sfn', meson.current_source_dir() / folder, meson.current_build_dir() / folder.split('/')[-1], check: true)
 endforeach
 
 install_man('graft-cli.1')

@@ -8,7 +8,7 @@ test_environment = {
 
 support = static_library('support', 'core/main.c', 'core/reference.c', 'core/support.c', dependencies: core)
 
-foreach name : ['caption-edit', 'caption-prompt', 'collection', 'conversion', 'curation', 'dataset', 'files', 'int8', 'job', 'likeness', 'lora-file', 'offload', 'ops', 'options', 'plan', 'quota', 'requests', 'rounding', 'similar']
+foreach name : ['caption-edit', 'caption-prompt', 'collection', 'conversion', 'curation', 'dataset', 'files', 'int8', 'job', 'likeness', 'lora-file', 'lora-tools', 'offload', 'ops', 'options', 'plan', 'quota', 'requests', 'rounding', 'similar']
   program = executable('test-' + name, 'core/test-@0@.c'.format(name), dependencies: core, link_with: support)
   test(name, program, env: test_environment, protocol: 'tap', suite: 'core', timeout: 600)
 
@@ -45,6 +45,7 @@ if get_option('window')
   )
   window_programs = {}
   foreach name : [
+    'test-delivering',
     'measure', 'test-gpu', 'test-clips', 'test-memory', 'test-models', 'test-opening', 'test-dataset-step',
     'test-bench', 'test-curating', 'test-queue', 'test-runs', 'test-scoring', 'test-settings', 'test-window', 'tour',
   ]
@@ -54,7 +55,7 @@ if get_option('window')
   endforeach
 
   headless = find_program('../build-aux/headless')
-  foreach name : ['window', 'bench', 'runs', 'queue', 'dataset-step', 'curating', 'opening', 'clips', 'models', 'memory', 'settings']
+  foreach name : ['window', 'delivering', 'bench', 'runs', 'queue', 'dataset-step', 'curating', 'opening', 'clips', 'models', 'memory', 'settings']
     test(
       name, headless,
       args: window_programs['test-' + name],

@@ -1,6 +1,9 @@
 #include "application.h"
 
 #include "build-config.h"
+#include "help.h"
+#include "lora/parts.h"
+#include "preferences.h"
 #include "window.h"
 
 #include <glib-unix.h>
@@ -22,13 +25,37 @@ graft_application_queue(GraftApplication *application)
   return application->queue;
 }
 
+static gboolean
+save_window_state(GtkWindow *window)
+{
+  int width = 0, height = 0;
+
+  gtk_window_get_default_size(window, &width, &height);
+  g_settings_set(graft_settings(), "window-size", "(ii)", width, height);
+  g_settings_set_boolean(graft_settings(), "window-maximized", gtk_window_is_maximized(window));
+  return GDK_EVENT_PROPAGATE;
+}
+
+static GtkWindow *
+open_window(GraftApplication *self)
+{
+  GtkWindow *window = GTK_WINDOW(graft_window_new(GTK_APPLICATION(self), self->queue));
+  int width = 0, height = 0;
+
+  g_settings_get(graft_settings(), "window-size", "(ii)", &width, &height);
+  gtk_window_set_default_size(window, width, height);
+  if (g_settings_get_boolean(graft_settings(), "window-maximized"))
+    gtk_window_maximize(window);
+  return graft_on(window, "close-request", save_window_state, window);
+}
+
 static GraftWindow *
 present_window(GraftApplication *self)
 {
   GtkWindow *window = gtk_application_get_active_window(GTK_APPLICATION(self));
 
   if (window == NULL)
-    window = GTK_WINDOW(graft_window_new(GTK_APPLICATION(self), self->queue));
+    window = open_window(self);
   gtk_window_present(window);
   return GRAFT_WINDOW(window);
 }
@@ -87,6 +114,20 @@ show_run(GSimpleAction *action, GVariant *folder, gpointer data)
 }
 
 static void
+show_sheet(GSimpleAction *action, GVariant *parameter, gpointer data)
+{
+  GtkWidget *window = GTK_WIDGET(present_window(data));
+  const char *name = g_action_get_name(G_ACTION(action));
+
+  if (g_str_equal(name, "lora-tools"))
+    graft_show_lora_tools(window);
+  else if (g_str_equal(name, "preferences"))
+    graft_show_preferences(window);
+  else
+    graft_show_help(window);
+}
+
+static void
 quit(GSimpleAction *action, GVariant *parameter, gpointer data)
 {
   gtk_window_close(GTK_WINDOW(present_window(data)));
@@ -96,11 +137,15 @@ static void
 graft_application_startup(GApplication *application)
 {
   static const GActionEntry actions[] = {{"quit", .activate = quit},
+                                         {"lora-tools", .activate = show_sheet},
+                                         {"preferences", .activate = show_sheet},
+                                         {"help", .activate = show_sheet},
                                          {"show", show_run, .parameter_type = "ay"}};
   static const char *const accelerators[][3] = {
     {"app.quit", "<Control>q"}, {"window.close", "<Control>w"},
     {"win.new", "<Control>n"},  {"win.open", "<Control>o"},
     {"win.home", "<Alt>Home"},  {"win.shortcuts", "<Control>question"},
+    {"app.help", "F1"},         {"app.lora-tools", "<Control>t"},
   };
   static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
   GraftApplication *self = GRAFT_APPLICATION(application);
@@ -126,6 +171,10 @@ graft_application_shutdown(GApplication *application)
 
   for (gsize i = 0; i < G_N_ELEMENTS(self->signals); i++)
     g_clear_handle_id(&self->signals[i], g_source_remove);
+  for (GList *link = gtk_application_get_windows(GTK_APPLICATION(self)); link != NULL;
+       link = link->next)
+    save_window_state(link->data); /* after a signal, nothing has closed it */
+  g_settings_sync();
   graft_queue_flush(self->queue);
   g_clear_object(&self->queue);
   G_APPLICATION_CLASS(graft_application_parent_class)->shutdown(application);

@@ -1,9 +1,8 @@
 /* What the caches take of the disk, their limit, and a button that clears them. */
-#include "caches.h"
-
 #include "base/background.h"
 #include "base/format.h"
 #include "dataset/cache-space.h"
+#include "view.h"
 
 typedef struct {
   GraftView view;
@@ -91,10 +90,9 @@ on_set_limit(GraftCaches *self)
     graft_label_show(self->message, error->message);
 }
 
-void
-graft_show_caches(GtkWidget *parent)
+static void
+set_up(GraftCaches *self)
 {
-  GraftCaches *self = graft_view_new("GraftCaches", NULL, NULL);
   g_autofree char *home = graft_cache_home(), *folder = graft_short_path(home);
 
   graft_label_printf(self->introduction,
@@ -103,11 +101,10 @@ graft_show_caches(GtkWidget *parent)
                      folder);
   gtk_editable_set_text(GTK_EDITABLE(self->limit),
                         graft_format_double(graft_cache_limit(NULL)).text);
-  graft_sheet(parent, _("Caches"), GTK_WIDGET(self), 560, 420);
   start(self, LOOK);
 }
 
-GRAFT_DEFINE_VIEW(GraftCaches, "caches.ui", NULL, NULL, NULL)
+GRAFT_DEFINE_VIEW(GraftCaches, "caches.ui", set_up, NULL, NULL)
 {
   GRAFT_BIND_CHILDREN(GraftCaches, introduction, encoded, limit, weights, message, clear);
   GRAFT_BIND_CALLBACKS(on_set_limit, on_clear);

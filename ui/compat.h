@@ -28,5 +28,5 @@ void graft_ask_to_destroy(gpointer owner, const char *heading, const char *body,
                           void (*confirmed)(gpointer owner, GtkWidget *extra));
 
 void graft_show_about(GtkWindow *parent);
-void graft_show_folder(GtkWidget *parent, const char *folder);
+void graft_show_folder(GtkWidget *parent, const char *folder); /* or a file */
 GdkRGBA graft_text_colour(GtkWidget *widget);

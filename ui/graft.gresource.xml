@@ -31,6 +31,11 @@
     <file>dataset/work-bar.ui</file>
     <file>home.ui</file>
     <file>importing.ui</file>
+    <file>lora/block-list.ui</file>
+    <file>lora/export-dialog.ui</file>
+    <file>lora/job-bar.ui</file>
+    <file>lora/tools.ui</file>
+    <file>preferences.ui</file>
     <file>robot/dataset-page.ui</file>
     <file>run/bench-viewer.ui</file>
     <file>run/gallery.ui</file>

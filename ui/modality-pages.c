@@ -1,13 +1,11 @@
 #include "modality-pages.h"
 
-#include "lora-files/expert-files.h"
 #include "robot/robot-views.h"
 
 #define IMAGE_KEYS ":resolution flip prompt :class-prompt class-images class-count prior-weight"
 #define OF_FILES                                                                         \
   .add_text = N_("Drop a folder here, or choose one. Graft never changes your images."), \
-  .review_keys = ":sample-prompt*", .losses_title = N_("Images"),                        \
-  .export_title = N_("Export LoRA"), .export_suffix = ".safetensors", .export = graft_lora_publish
+  .review_keys = ":sample-prompt*", .losses_title = N_("Images")
 
 static const GraftModalityPages pages[GRAFT_N_MODALITIES] = {
   [GRAFT_MODALITY_IMAGES] = {N_("Add Your Dataset"), .training_keys = IMAGE_KEYS, OF_FILES},

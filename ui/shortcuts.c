@@ -8,6 +8,8 @@ static const char *const shortcuts[][2] = {
   {N_("New project"), "<Control>n"},
   {N_("Open a preset or a LoRA"), "<Control>o"},
   {N_("Projects"), "<Alt>Home"},
+  {N_("LoRA Tools"), "<Control>t"},
+  {N_("Help"), "F1"},
   {N_("Quit"), "<Control>q"},
   {N_("Setting up"), NULL},
   {N_("Previous or next step"), "<Alt>Left <Alt>Right"},

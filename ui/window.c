@@ -1,7 +1,6 @@
 #include "window.h"
 
 #include "base/file.h"
-#include "caches.h"
 #include "home.h"
 #include "importing.h"
 #include "options/preset.h"
@@ -219,8 +218,6 @@ navigate(GSimpleAction *action, GVariant *parameter, gpointer data)
                  _("Open"), NULL, (GraftChosen) graft_window_open);
   else if (g_str_equal(name, "paste"))
     graft_importing_paste(self, on_imported);
-  else if (g_str_equal(name, "caches"))
-    graft_show_caches(GTK_WIDGET(self));
   else if (g_str_equal(name, "shortcuts"))
     graft_show_shortcuts(GTK_WIDGET(self));
   else if (g_str_equal(name, "about"))
@@ -353,8 +350,6 @@ discard_and_close(gpointer owner, GtkWidget *extra)
 static gboolean
 on_close_request(GraftWindow *self)
 {
-  int width = 0, height = 0;
-
   if (has_unsaved_draft(self) && !self->closing) {
     ask_to_discard(self, discard_and_close);
     return GDK_EVENT_STOP;
@@ -366,10 +361,6 @@ on_close_request(GraftWindow *self)
                 _("_Pause and Quit"), on_quit_confirmed);
     return GDK_EVENT_STOP;
   }
-  gtk_window_get_default_size(GTK_WINDOW(self), &width, &height);
-  g_settings_set(graft_settings(), "window-size", "(ii)", width, height);
-  g_settings_set_boolean(graft_settings(), "window-maximized",
-                         gtk_window_is_maximized(GTK_WINDOW(self)));
   return GDK_EVENT_PROPAGATE;
 }
 
@@ -385,11 +376,10 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
 {
   GraftWindow *self =
     g_object_new(GRAFT_TYPE_WINDOW, "application", application, "title", "Graft", NULL);
-  int width = 0, height = 0;
 
   add_actions(self,
               GRAFT_STRINGS("home", "new", "continue", "example", "open", "open-folder", "paste",
-                            "caches", "shortcuts", "about"),
+                            "shortcuts", "about"),
               (GActionEntry){.activate = navigate});
   add_actions(self,
               GRAFT_STRINGS("show", "resume", "edit", "duplicate", "forget", "settings", "rename",
@@ -405,10 +395,6 @@ graft_window_new(GtkApplication *application, GraftQueue *queue)
     ADW_APPLICATION_WINDOW(self), g_object_new(ADW_TYPE_TOAST_OVERLAY, "child", self->stack, NULL));
   graft_on_drop(GTK_WIDGET(self), FALSE, (GraftChosen) graft_window_open, self);
 
-  g_settings_get(graft_settings(), "window-size", "(ii)", &width, &height);
-  gtk_window_set_default_size(GTK_WINDOW(self), width, height);
-  if (g_settings_get_boolean(graft_settings(), "window-maximized"))
-    gtk_window_maximize(GTK_WINDOW(self));
   graft_on(self, "close-request", on_close_request, self);
   graft_on(self, "map", on_queue_changed, self);
   graft_on(queue, "changed", on_queue_changed, self);

@@ -120,8 +120,9 @@ parse_arguments(const Command *command, char **words, Arguments *arguments, GErr
       g_array_append_val(flags, flag);
       if (g_str_equal(flag.option->key, "output"))
         arguments->output = *flag.value != '\0' ? flag.value : NULL;
-    } else if (command->takes & (GRAFT_FOR_GRID | GRAFT_FOR_CAPTIONING | GRAFT_FOR_SCORING |
-                                 GRAFT_FOR_LORA_INFO | GRAFT_FOR_LORA_EDITS)) {
+    } else if (command->takes &
+               (GRAFT_FOR_GRID | GRAFT_FOR_CAPTIONING | GRAFT_FOR_SCORING | GRAFT_FOR_LORA_INFO |
+                GRAFT_FOR_LORA_EDITS | GRAFT_FOR_LORA_EXPORT)) {
       g_strv_builder_add(files, *words);
     } else if (arguments->operand == NULL &&
                !(command->takes &
@@ -176,6 +177,8 @@ choose_help(const Command *command, const GraftOption *option)
   if (command->takes == GRAFT_FOR_GRID && g_str_equal(option->key, "strengths"))
     return N_("The strengths of a grid, with commas between. Without it, an axis has "
               "0.5,0.75,1,1.25, and otherwise the strength is 1.");
+  if (command->takes == GRAFT_FOR_LORA_EXPORT && g_str_equal(option->key, "trigger"))
+    return N_("The trigger words in the metadata, with commas between.");
   return option->help;
 }
 

@@ -80,6 +80,7 @@ gboolean inspect_lora(const Arguments *arguments, GError **error);
 gboolean convert_lora(const Arguments *arguments, GError **error);
 gboolean merge_loras(const Arguments *arguments, GError **error);
 gboolean resize_lora(const Arguments *arguments, GError **error);
+gboolean package_lora(const Arguments *arguments, GError **error);
 
 /* import.c */
 gboolean import_settings(const Arguments *arguments, GError **error);

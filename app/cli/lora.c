@@ -1,8 +1,8 @@
-/* graft-cli lora info, convert, merge and resize. */
+/* graft-cli lora info, convert, merge, resize and export. */
 #include "cli.h"
 
 #include "base/format.h"
-#include "lora-tools/lora-tools.h"
+#include "lora-tools/package.h"
 
 #include <stdio.h>
 
@@ -163,6 +163,14 @@ read_strengths(const char *text, double *strengths, guint count, GError **error)
 }
 
 static gboolean
+check_has_output(const GraftOptions *options, GError **error)
+{
+  return options->output != NULL || options->dry_run ||
+         graft_refuse(
+           error, _("The result needs a file. Set --output to a name that ends in .safetensors."));
+}
+
+static gboolean
 edit(const Arguments *arguments, GError **error)
 {
   const GraftOptions *options = arguments->options;
@@ -175,12 +183,11 @@ edit(const Arguments *arguments, GError **error)
                            options->layout,
                            options->save_precision,
                            hints_of(options),
-                           options->output,
+                           options->dry_run ? NULL : options->output,
                            options->overwrite};
 
-  if (options->output == NULL)
-    return graft_refuse(
-      error, _("The result needs a file. Set --output to a name that ends in .safetensors."));
+  if (!check_has_output(options, error))
+    return FALSE;
   if (strengths != NULL && !read_strengths(options->strengths, strengths, count, error))
     return FALSE;
 
@@ -188,7 +195,7 @@ edit(const Arguments *arguments, GError **error)
   if (report == NULL)
     return FALSE;
   if (arguments->json) {
-    print_json(report_to_json(report, options->output));
+    print_json(report_to_json(report, request.output));
     return TRUE;
   }
   print_summary(report);
@@ -197,7 +204,8 @@ edit(const Arguments *arguments, GError **error)
     printf("%.2f%%\n", 100 * graft_lora_relative_error(report->norm, report->lost));
     print_blocks(report, TRUE);
   }
-  printf(_("Saved %s\n"), options->output);
+  if (request.output != NULL)
+    printf(_("Saved %s\n"), request.output);
   return TRUE;
 }
 
@@ -220,4 +228,44 @@ resize_lora(const Arguments *arguments, GError **error)
   if (arguments->options->rank == GRAFT_AUTO)
     return graft_refuse(error, _("Resizing needs the new rank. Set --rank."));
   return convert_lora(arguments, error);
+}
+
+gboolean
+package_lora(const Arguments *arguments, GError **error)
+{
+  const GraftOptions *options = arguments->options;
+  GraftLoraPackage package = {options->files[0],
+                              hints_of(options),
+                              options->program,
+                              options->save_precision,
+                              {options->title, options->author, options->licence,
+                               options->description, options->trigger, options->strip_settings},
+                              options->cover,
+                              options->model_card,
+                              options->dry_run ? NULL : options->output,
+                              options->overwrite};
+  g_autoptr(GraftLoraReport) report =
+    check_one_file(arguments, error) && check_has_output(options, error)
+      ? graft_lora_package(&package, &progress, error)
+      : NULL;
+
+  if (report == NULL)
+    return FALSE;
+
+  g_auto(GStrv) paths =
+    package.output != NULL ? graft_lora_package_list(&package) : g_new0(char *, 1);
+  if (arguments->json) {
+    json_t *object = report_to_json(report, paths[0]), *files = json_array();
+
+    for (char **path = paths; *path != NULL; path++)
+      json_array_append_new(files, graft_json_string(*path));
+    json_object_set_new(object, "files", files);
+    print_json(object);
+    return TRUE;
+  }
+  print_summary(report);
+  print_metadata(report->metadata);
+  for (char **path = paths; *path != NULL; path++)
+    printf(_("Saved %s\n"), *path);
+  return TRUE;
 }

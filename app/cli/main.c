@@ -131,6 +131,9 @@ static const Command commands[] = {
   {"lora resize", "FILE --rank N --output X [OPTIONS]",
    N_("Writes the nearest LoRA of a lower rank, and shows the error."), GRAFT_FOR_LORA_EDITS,
    resize_lora, N_("The LoRA file to write")},
+  {"lora export", "FILE --output X [OPTIONS]",
+   N_("Writes a LoRA for one program, with its author, licence, cover image and model card."),
+   GRAFT_FOR_LORA_EXPORT, package_lora, N_("The LoRA file to write")},
   {"doctor", "[OPTIONS]",
    N_("Lists GPUs and libraries, and tests each GPU. It can also install cuBLAS and run a "
       "benchmark."),

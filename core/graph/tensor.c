@@ -120,8 +120,12 @@ graft_type_widen(GraftDataType type, const void *stored, float *values, gint64 c
     return;
   }
   if (type == GRAFT_F16) {
-    for (gint64 i = 0; i < count; i++)
-      values[i] = graft_widen_half(bits_at(stored, i));
+    for (gint64 i = 0; i < count; i++) { /* a branch on the sign would be mispredicted */
+      guint32 half = bits_at(stored, i);
+
+      values[i] = graft_float_from_bits(bits_of_float(graft_widen_half(half & 0x7fffU)) |
+                                        (half & 0x8000U) << 16);
+    }
     return;
   }
   for (gint64 i = 0; i < count; i++)

@@ -391,7 +391,8 @@ graft_import_ai_toolkit(GraftSection root)
   graft_carry_whole_text_encoder(importer);
   graft_carry_steps(importer, "checkpoint-every", graft_take_number(save, "save_every", 1000));
   graft_copy(save, "max_step_saves_to_keep", "keep-checkpoints", "5");
-  graft_note_rest(save, "dtype=float32 dtype=fp32 save_format=*", "");
+  graft_carry_save_precision(save, "dtype");
+  graft_note_rest(save, "save_format=*", "");
   graft_note_rest(process, "", "device performance_log_every logging log_dir sqlite_db_path");
   graft_note_rest(config, "", "");
   graft_note_rest(root, "job=* meta=*", "");

@@ -243,5 +243,6 @@ graft_import_diffusion_pipe(GraftSection root)
   carry_optimizer(graft_take_section(root, "optimizer"), model);
   carry_duration(root);
   graft_note_rest(model, "", "cache_text_embeddings text_encoder_fp8 text_encoder_nf4");
-  graft_note_rest(root, "video_clip_mode=single_beginning save_dtype=float32", unneeded);
+  graft_carry_save_precision(root, "save_dtype");
+  graft_note_rest(root, "video_clip_mode=single_beginning", unneeded);
 }

@@ -247,6 +247,7 @@ void graft_carry_full_rank(GraftImporter *importer, const char *key);
 void graft_carry_warmup_ratio(GraftImporter *importer, double share);
 void graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epochs);
 void graft_carry_precision(GraftImporter *importer, const char *type);
+void graft_carry_save_precision(GraftSection section, const char *key);
 void graft_carry_pattern(GraftImporter *importer, const char *pattern);
 
 /* For trainers that adapt all of a text encoder, whatever they choose of the denoiser. It comes

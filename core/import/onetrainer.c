@@ -16,7 +16,7 @@ static const char usual[] =
   "text_encoder_2_sequence_length=* unmasked_*=* lora_decompose_norm_epsilon=* "
   "lora_weight_dtype=* oft_*=* lokr_dim=* lokr_decompose_factor=* lokr_dora_on_output=* "
   "lokr_vec_trick=* optimizer_defaults=* sample_*_format=* samples_to_tensorboard=* "
-  "non_ema_sampling=* backup_before_save=* rolling_backup_count=* output_dtype=float_32 "
+  "non_ema_sampling=* backup_before_save=* rolling_backup_count=* "
   "quantization=* weight_dtype=* timestep_distribution=uniform timestep_shift=1 "
   "align_prop_*=* loss_weight_strength=*  learning_rate_cycles=*";
 
@@ -500,6 +500,7 @@ graft_import_onetrainer(GraftSection root)
   graft_copy(root, "batch_size", "batch-size", "1");
   graft_copy(root, "gradient_accumulation_steps", "accumulate", "1");
   graft_carry_precision(importer, graft_take_text(root, "train_dtype", "FLOAT_16"));
+  graft_carry_save_precision(root, "output_dtype");
   carry_images(root);
   carry_parts(root);
   carry_network(root);

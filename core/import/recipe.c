@@ -188,19 +188,34 @@ graft_carry_epoch_interval(GraftImporter *importer, const char *key, double epoc
     graft_carry_number(importer, option->key, MIN(epochs, option->range.most));
 }
 
-void
-graft_carry_precision(GraftImporter *importer, const char *type)
+static void
+carry_type(GraftImporter *importer, const char *key, const char *type)
 {
   g_autofree char *plain = g_ascii_strdown(type != NULL ? type : "", -1);
 
   if (graft_matches(plain, "bf16 bfloat*16"))
-    graft_carry(importer, "precision", "bf16");
+    graft_carry(importer, key, "bf16");
   else if (graft_matches(plain, "fp16 float*16 half"))
-    graft_carry(importer, "precision", "fp16");
+    graft_carry(importer, key, "fp16");
   else if (graft_matches(plain, "no fp32 float float*32 tfloat_32"))
-    graft_carry(importer, "precision", "fp32");
+    graft_carry(importer, key, "fp32");
   else if (type != NULL)
-    graft_note_replaced(importer, type, "precision=auto");
+    graft_note_replaced(importer, type, graft_importer_printf(importer, "%s=auto", key));
+}
+
+void
+graft_carry_precision(GraftImporter *importer, const char *type)
+{
+  carry_type(importer, "precision", type);
+}
+
+void
+graft_carry_save_precision(GraftSection section, const char *key)
+{
+  const char *type = graft_take_text(section, key, "None");
+
+  if (g_ascii_strcasecmp(type, "None") != 0)
+    carry_type(section.importer, "save-precision", type);
 }
 
 void

@@ -7,7 +7,7 @@
 
 /* Besides defaults, this has the settings of switches that are reported by themselves. */
 static const char usual[] =
-  "save_model_as=safetensors save_precision=float  loss_type=l2 huber_*=* "
+  "save_model_as=safetensors loss_type=l2 huber_*=* "
   "multires_noise_discount=* noise_offset_type=* num_processes=1 num_machines=1 epoch=* "
   "dynamo_mode=* model_prediction_type=raw v2=* sigmoid_scale=1 wandb_run_name=* "
   "*_max_token_length=512 "
@@ -28,7 +28,7 @@ const char graft_sd_scripts_flags[] =
   "text_encoder2 dit_high_noise model_type edit network_weights base_weights "
   "output_dir output_name seed gradient_accumulation_steps max_grad_norm lr_scheduler "
   "lr_scheduler_num_cycles lr_scheduler_power lr_scheduler_type lr_warmup_steps prior_loss_weight "
-  "noise_offset "
+  "noise_offset save_precision "
   "min_timestep max_timestep mixed_precision fp8_base fp8_base_unet network_module network_dim "
   "network_alpha network_dropout network_args network_train_unet_only dim_from_weights "
   "network_train_text_encoder_only optimizer_type optimizer_args use_8bit_adam use_lion_optimizer "
@@ -429,6 +429,7 @@ carry_training(GraftSection arguments)
   graft_carry_processes(arguments);
   graft_adjust_for_class_images(importer, TRUE);
   graft_carry_precision(importer, graft_take_text(arguments, "mixed_precision", NULL));
+  graft_carry_save_precision(arguments, "save_precision");
   if (graft_take_flag(arguments, "fp8_base", FALSE) || is_fp8)
     graft_carry(importer, "weights", "fp8");
   graft_take(arguments, "masked_loss"); /* Graft uses the masks that there are */

@@ -2,8 +2,6 @@
 
 #include "base/file.h"
 
-#define SUFFIX ".safetensors"
-
 const char *
 graft_lora_key_take_expert(const char *key, int *expert)
 {
@@ -21,8 +19,9 @@ graft_lora_key_take_expert(const char *key, int *expert)
 char *
 graft_lora_expert_path(const char *path, int expert)
 {
-  gsize stem = strlen(path) - (g_str_has_suffix(path, SUFFIX) ? strlen(SUFFIX) : 0);
-  return g_strdup_printf("%.*s_%s" SUFFIX, (int) stem, path, graft_expert_names[expert]);
+  gsize stem =
+    strlen(path) - (g_str_has_suffix(path, GRAFT_LORA_SUFFIX) ? strlen(GRAFT_LORA_SUFFIX) : 0);
+  return g_strdup_printf("%.*s_%s" GRAFT_LORA_SUFFIX, (int) stem, path, graft_expert_names[expert]);
 }
 
 static gboolean
@@ -65,7 +64,7 @@ write_expert(const GraftLoraFile *whole, int expert, const char *to, GError **er
   g_autofree char *path = graft_lora_expert_path(to, expert);
 
   json_object_update(part->metadata, whole->metadata);
-  part->precision = graft_lora_file_stored_precision(whole);
+  part->precision = whole->precision;
   GRAFT_FOR_EACH (const GraftStoredTensor, tensor, whole->tensors) {
     int own = expert;
     const char *key = graft_lora_key_take_expert(tensor->name, &own);
@@ -81,6 +80,17 @@ write_expert(const GraftLoraFile *whole, int expert, const char *to, GError **er
 }
 
 gboolean
+graft_lora_file_publish(const GraftLoraFile *file, const char *to, GError **error)
+{
+  if (!graft_lora_file_names_experts(file))
+    return graft_lora_file_write(file, to, error);
+  for (int expert = 0; expert < GRAFT_MAX_EXPERTS; expert++)
+    if (has_expert(file, expert) && !write_expert(file, expert, to, error))
+      return FALSE;
+  return TRUE;
+}
+
+gboolean
 graft_lora_publish(const char *from, const char *to, GError **error)
 {
   g_autoptr(GraftLoraFile) file = graft_lora_file_read(from, error);
@@ -89,8 +99,6 @@ graft_lora_publish(const char *from, const char *to, GError **error)
     return FALSE;
   if (!graft_lora_file_names_experts(file))
     return g_str_equal(from, to) || graft_file_copy(from, to, error);
-  for (int expert = 0; expert < GRAFT_MAX_EXPERTS; expert++)
-    if (has_expert(file, expert) && !write_expert(file, expert, to, error))
-      return FALSE;
-  return TRUE;
+  file->precision = graft_lora_file_stored_precision(file);
+  return graft_lora_file_publish(file, to, error);
 }

@@ -18,3 +18,4 @@ GStrv graft_lora_list_published(const char *from, const char *to);
 
 /* Writes them, except where that would be @from itself. */
 gboolean graft_lora_publish(const char *from, const char *to, GError **error);
+gboolean graft_lora_file_publish(const GraftLoraFile *file, const char *to, GError **error);

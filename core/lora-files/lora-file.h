@@ -6,6 +6,8 @@
 #include "base/array.h"
 #include "io/weights/safetensors.h"
 
+#define GRAFT_LORA_SUFFIX ".safetensors"
+
 /* What peft saves. Only the config has the alpha. */
 #define GRAFT_PEFT_WEIGHTS "adapter_model.safetensors"
 #define GRAFT_PEFT_CONFIG "adapter_config.json"

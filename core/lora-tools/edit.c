@@ -1,29 +1,32 @@
 /* Converting, merging and resizing are one operation: the inputs get the same keys, and are summed.
  */
-#include "lora-tools/lora-tools.h"
+#include "lora-tools/edit.h"
 
 #include "base/file.h"
 #include "base/format.h"
 #include "lora-files/precision.h"
+#include "lora-tools/details.h"
 #include "lora-tools/inspect.h"
 #include "lora-tools/rename.h"
 #include "lora-tools/sum.h"
 
-#define TRIGGER_KEY "modelspec.trigger_phrase"
-
 static gboolean
-check_output(const GraftLoraEdit *edit, GError **error)
+check_is_no_input(const char *input, const char *path, GError **error)
 {
-  const char *path = edit->output;
+  return input == NULL || !graft_path_is_same(input, path) ||
+         graft_refuse_option(error, "output",
+                             _("“%s” is the input “%s”. Choose another name for the result."), path,
+                             input);
+}
 
+gboolean
+graft_lora_edit_check_output(const GraftLoraEdit *edit, const char *path, GError **error)
+{
   for (const char *const *input = edit->inputs; *input != NULL; input++)
-    if (graft_path_is_same(*input, path))
-      return graft_refuse_option(
-        error, "output", _("“%s” is the input “%s”. Choose another --output."), path, *input);
-  if (edit->hints.model != NULL && graft_path_is_same(edit->hints.model, path))
-    return graft_refuse_option(error, "output",
-                               _("“%s” is the input “%s”. Choose another --output."), path,
-                               edit->hints.model);
+    if (!check_is_no_input(*input, path, error))
+      return FALSE;
+  if (!check_is_no_input(edit->hints.model, path, error))
+    return FALSE;
   if (g_file_test(path, G_FILE_TEST_IS_DIR))
     return graft_refuse_option(error, "output", _("“%s” is not a regular file. Choose a file."),
                                path);
@@ -71,14 +74,14 @@ join_triggers(const GraftLoraInputs *inputs, GraftLoraFile *result)
   g_autoptr(GPtrArray) triggers = g_ptr_array_new_null_terminated(0, NULL, TRUE);
 
   GRAFT_FOR_EACH (const GraftLoraInput, input, inputs->each) {
-    const char *trigger = graft_lora_file_get(input->file, TRIGGER_KEY);
+    const char *trigger = graft_lora_file_get(input->file, GRAFT_TRIGGER_KEY);
 
     if (trigger != NULL && !g_ptr_array_find_with_equal_func(triggers, trigger, g_str_equal, NULL))
       g_ptr_array_add(triggers, (gpointer) trigger);
   }
   if (triggers->len > 0) {
     g_autofree char *text = g_strjoinv(", ", (char **) triggers->pdata);
-    graft_lora_file_set(result, TRIGGER_KEY, text);
+    graft_lora_file_set(result, GRAFT_TRIGGER_KEY, text);
   }
 }
 
@@ -126,21 +129,16 @@ restate_rank(const GraftLoraInput *result, const GraftLoraReport *report, gboole
 }
 
 GraftLoraReport *
-graft_lora_edit(const GraftLoraEdit *edit, const GraftProgress *progress, GError **error)
+graft_lora_edit_apply(const GraftLoraEdit *edit, GraftLoraInputs *inputs,
+                      const GraftProgress *progress, GError **error)
 {
-  g_auto(GraftLoraInputs) inputs = {0};
-
-  if (!check_output(edit, error) ||
-      !graft_lora_inputs_open(&inputs, edit->inputs, edit->hints, progress, error))
-    return NULL;
-
-  GraftLoraInput **each = (GraftLoraInput **) inputs.each->pdata, *first = each[0];
-  GraftLoraSum sum = {each, inputs.each->len, edit->blocks, .rank = edit->rank};
+  GraftLoraInput **each = (GraftLoraInput **) inputs->each->pdata, *first = each[0];
+  GraftLoraSum sum = {each, inputs->each->len, edit->blocks, .rank = edit->rank};
   GraftDataType type =
     graft_save_precision_type(edit->precision, graft_lora_file_stored_precision(first->file));
   gboolean was_plain = !first->has_dora && !first->has_lokr;
 
-  if (!align_keys(edit, &inputs, progress, error))
+  if (!align_keys(edit, inputs, progress, error))
     return NULL;
   for (guint i = 0; edit->strengths != NULL && i < sum.count; i++)
     each[i]->strength = edit->strengths[i];
@@ -149,17 +147,40 @@ graft_lora_edit(const GraftLoraEdit *edit, const GraftProgress *progress, GError
   GArray *blocks = graft_lora_sum(&sum, result, progress, error);
   if (blocks == NULL)
     return NULL;
-  inherit_metadata(&inputs, result);
+  inherit_metadata(inputs, result);
   graft_lora_input_replace(first, g_steal_pointer(&result));
 
   g_autoptr(GraftLoraReport) report = graft_lora_report_new(first, type, blocks);
-  g_autofree char *folder = g_path_get_dirname(edit->output);
 
   restate_rank(first, report, edit->rank > 0 || sum.count > 1 || !was_plain);
-  return graft_lora_file_set_precision(first->file, type, error) &&
-             graft_progress_report(progress, GRAFT_PHASE_SAVING, 0, 0, NULL, error) &&
-             graft_folder_make(folder, error) &&
-             graft_lora_file_write(first->file, edit->output, error)
+  return graft_lora_file_set_precision(first->file, type, error) ? g_steal_pointer(&report) : NULL;
+}
+
+gboolean
+graft_lora_edit_begin_saving(const GraftLoraEdit *edit, const GraftProgress *progress,
+                             GError **error)
+{
+  g_autofree char *folder = g_path_get_dirname(edit->output);
+
+  return graft_progress_report(progress, GRAFT_PHASE_SAVING, 0, 0, NULL, error) &&
+         graft_folder_make(folder, error);
+}
+
+GraftLoraReport *
+graft_lora_edit(const GraftLoraEdit *edit, const GraftProgress *progress, GError **error)
+{
+  g_auto(GraftLoraInputs) inputs = {0};
+
+  if ((edit->output != NULL && !graft_lora_edit_check_output(edit, edit->output, error)) ||
+      !graft_lora_inputs_open(&inputs, edit->inputs, edit->hints, progress, error))
+    return NULL;
+
+  const GraftLoraInput *result = inputs.each->pdata[0];
+  g_autoptr(GraftLoraReport) report = graft_lora_edit_apply(edit, &inputs, progress, error);
+
+  return report != NULL &&
+             (edit->output == NULL || (graft_lora_edit_begin_saving(edit, progress, error) &&
+                                       graft_lora_file_write(result->file, edit->output, error)))
            ? g_steal_pointer(&report)
            : NULL;
 }

@@ -1,6 +1,7 @@
 #include "lora-tools/inspect.h"
 
 #include "lora-tools/sum.h"
+#include "models/catalogue.h"
 
 void
 graft_lora_report_free(GraftLoraReport *report)
@@ -38,11 +39,23 @@ graft_lora_report_new(const GraftLoraInput *input, GraftDataType precision, GArr
     report.least_rank = MIN(report.least_rank, graft_lora_module_rank(module));
     report.rank = MAX(report.rank, graft_lora_module_rank(module));
   }
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, input->file->tensors)
+    report.bytes += graft_type_bytes(precision, graft_shape_elements(tensor->shape));
   GRAFT_FOR_ELEMENTS (const GraftLoraBlock, block, blocks) {
     report.norm = hypot(report.norm, block->norm);
     report.lost = hypot(report.lost, block->lost);
   }
   return g_memdup2(&report, sizeof report);
+}
+
+char *
+graft_lora_family_title(const char *name)
+{
+  const GraftFamily *family = graft_lora_find_family(name, NULL);
+
+  return family->catalogue != NULL && family->catalogue->id != NULL
+           ? graft_catalogue_family_title(family)
+           : g_strdup(name);
 }
 
 GraftLoraReport *

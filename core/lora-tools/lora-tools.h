@@ -27,6 +27,7 @@ typedef struct {
   const char *type;   /* "lora", "dora" or "lokr" */
   const char *layout; /* "kohya", "diffusers" or "native" */
   const char *precision;
+  guint64 bytes; /* about, of its tensors */
   int layers, other_tensors;
   gint64 least_rank, rank; /* the lowest and the highest; 0 for a LoKr with whole factors */
   double norm, lost;       /* as in a block */
@@ -44,6 +45,9 @@ graft_lora_relative_error(double norm, double lost)
 void graft_lora_report_free(GraftLoraReport *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(GraftLoraReport, graft_lora_report_free)
 
+/* For people, of a name in a report. */
+char *graft_lora_family_title(const char *name);
+
 GraftLoraReport *graft_lora_inspect(const char *path, GraftLoraHints hints,
                                     const GraftProgress *progress, GError **error);
 
@@ -57,7 +61,7 @@ typedef struct {
   GraftLayout layout;        /* auto is the first input's */
   GraftPrecision precision;  /* and so is this */
   GraftLoraHints hints;
-  const char *output;
+  const char *output; /* or NULL, to see what would be written */
   gboolean overwrite; /* a file that is not an input */
 } GraftLoraEdit;
 

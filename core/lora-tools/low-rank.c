@@ -11,6 +11,11 @@
 #define MAX_EXACT_SIDE 512
 #define EXTRA_VECTORS 32
 #define ITERATIONS 6
+#define STRIP_ROWS 64
+
+/* One pass of Cholesky QR is enough while Σ(1/λ − 1) over the Gram matrix's eigenvalues is below
+ * this. Its error grows with 1/λ, and is then about 1e-5 at most. */
+#define MAX_EXCESS 100
 
 void
 graft_change_clear(GraftChange *change)
@@ -148,50 +153,89 @@ graft_change_measure(GraftChange *change)
   return sum < 0 ? 0 : sum;
 }
 
-/* One pass of Cholesky QR: @x [count, length] becomes L⁻¹·x, and L is returned. The shift keeps
- * L invertible where the rows depend on each other. */
-static float *
-whiten(float **x, gint64 count, gint64 length, float shift)
+/* The QR decomposition of some rows, as L·Q. Q is inverse·x for the rows x as they are afterwards,
+ * and is left for the caller to form, who may need only a few combinations of its rows. */
+typedef struct {
+  float *lower, *inverse; /* [count, count] */
+} Triangles;
+
+static void
+triangles_clear(Triangles *triangles)
 {
-  g_autofree float *gram = multiply(count, count, length, *x, *x, TRANSPOSE_B);
-  g_autofree float *lower = g_new0(float, count *count);
+  g_clear_pointer(&triangles->lower, g_free);
+  g_clear_pointer(&triangles->inverse, g_free);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Triangles, triangles_clear)
+
+/* The lower half of x·xᵀ, in strips. */
+static float *
+make_gram(const float *x, gint64 count, gint64 length)
+{
+  float *gram = g_new0(float, count *count);
+
+  for (gint64 first = 0; first < count; first += STRIP_ROWS) {
+    gint64 end = MIN(first + STRIP_ROWS, count);
+
+    graft_onednn_multiply(end - first, end, length, 1, x + first * length, length, FALSE, x, length,
+                          TRUE, gram + first * count, count, FALSE);
+  }
+  return gram;
+}
+
+/* The shift keeps L invertible where the rows depend on each other. It grows until that works,
+ * unless it is 0. */
+static gboolean
+cholesky(const float *gram, gint64 count, float shift, Triangles *result)
+{
   lapack_int n = (lapack_int) count;
   gboolean is_factored = FALSE;
 
-  for (int attempt = 0; attempt < 8 && !is_factored; attempt++, shift *= 8) {
+  replace(&result->lower, g_new0(float, count *count));
+  for (int attempt = 0; attempt < (shift > 0 ? 8 : 1) && !is_factored; attempt++, shift *= 8) {
     for (gint64 i = 0; i < count; i++) {
-      memcpy(lower + i * count, gram + i * count, (i + 1) * sizeof(float));
-      lower[i * count + i] += shift;
+      memcpy(result->lower + i * count, gram + i * count, (i + 1) * sizeof(float));
+      result->lower[i * count + i] += shift;
     }
-    is_factored = LAPACKE_spotrf(LAPACK_COL_MAJOR, 'U', n, lower, n) == 0;
+    is_factored = LAPACKE_spotrf(LAPACK_COL_MAJOR, 'U', n, result->lower, n) == 0;
   }
-  memcpy(gram, lower, count * count * sizeof(float));
-  if (!is_factored || LAPACKE_strtri(LAPACK_COL_MAJOR, 'U', 'N', n, gram, n) != 0)
-    return NULL;
-  replace(x, multiply(count, length, count, gram, *x, PLAIN));
-  return g_steal_pointer(&lower);
+  replace(&result->inverse, g_memdup2(result->lower, count * count * sizeof(float)));
+  return is_factored && LAPACKE_strtri(LAPACK_COL_MAJOR, 'U', 'N', n, result->inverse, n) == 0;
 }
 
-/* The QR decomposition of rows of length 1, as x = L·Q. Q replaces @x. Two passes of shifted
- * Cholesky QR (Fukaya et al., 2020) leave the long side to oneDNN's matmuls, where Householder's
- * method would take minutes with the reference BLAS. */
-static float *
-orthonormalise(float **x, gint64 count, gint64 length)
+/* For rows of length 1. Cholesky QR leaves the long side to oneDNN's matmuls, where Householder's
+ * method would take minutes with the reference BLAS. Rows that are far from orthogonal get two
+ * shifted passes (Fukaya et al., 2020). */
+static gboolean
+decompose(float **x, gint64 count, gint64 length, Triangles *result)
 {
-  g_autofree float *first = whiten(x, count, length, 1e-5F);
-  g_autofree float *second = first != NULL ? whiten(x, count, length, 1e-6F) : NULL;
+  g_autofree float *gram = make_gram(*x, count, length);
+  g_auto(Triangles) first = {0};
 
-  return second != NULL ? multiply(count, count, count, first, second, PLAIN) : NULL;
+  if (cholesky(gram, count, 0, result) &&
+      dot(result->inverse, result->inverse, count * count) <= (double) count + MAX_EXCESS)
+    return TRUE;
+  if (!cholesky(gram, count, 1e-5F, &first))
+    return FALSE;
+  replace(x, multiply(count, length, count, first.inverse, *x, PLAIN));
+  replace(&gram, make_gram(*x, count, length));
+  if (!cholesky(gram, count, 1e-6F, result))
+    return FALSE;
+  replace(&result->lower, multiply(count, count, count, first.lower, result->lower, PLAIN));
+  return TRUE;
 }
 
 static gboolean
 make_basis(float **x, gint64 count, gint64 length)
 {
+  g_auto(Triangles) triangles = {0};
+
   for (gint64 k = 0; k < count; k++)
     normalise(*x + k * length, length);
-
-  g_autofree float *lower = orthonormalise(x, count, length);
-  return lower != NULL;
+  if (!decompose(x, count, length, &triangles))
+    return FALSE;
+  replace(x, multiply(count, length, count, triangles.inverse, *x, PLAIN));
+  return TRUE;
 }
 
 /* Replaces a dense change with its projection on @count vectors. */
@@ -236,45 +280,84 @@ factorise(GraftChange *change)
   change->rank = rank;
 }
 
+/* The @kept leading left singular vectors of @core [rank, rank], as rows. They are eigenvectors of
+ * core·coreᵀ, which in fp64 has all the precision of a core in fp32. A whole SVD would take much
+ * longer. Gives the squared norms of the @whole core and of the rest that is @lost. */
+static float *
+find_leading(const float *core, gint64 rank, gint64 kept, double *whole, double *lost)
+{
+  g_autofree double *gram = g_new0(double, rank *rank), *values = g_new(double, rank),
+                    *vectors = g_new(double, kept *rank);
+  g_autofree lapack_int *support = g_malloc_n(rank, 2 * sizeof(lapack_int));
+  lapack_int n = (lapack_int) rank, found = 0;
+
+  *whole = 0;
+  for (gint64 i = 0; i < rank; i++) {
+    for (gint64 k = i; k < rank; k++)
+      gram[i * rank + k] = dot(core + i * rank, core + k * rank, rank);
+    *whole += gram[i * rank + i];
+  }
+  if (LAPACKE_dsyevr(LAPACK_COL_MAJOR, 'V', 'I', 'L', n, gram, n, 0, 0, n - (lapack_int) kept + 1,
+                     n, 0, &found, values, vectors, n, support) != 0 ||
+      found != kept)
+    return NULL;
+
+  float *leading = g_new(float, kept *rank);
+  *lost = *whole;
+  for (gint64 k = 0; k < kept; k++) { /* LAPACK gives the largest last */
+    *lost -= values[k];
+    for (gint64 i = 0; i < rank; i++)
+      leading[(kept - 1 - k) * rank + i] = (float) vectors[k * rank + i];
+  }
+  *lost = CLAMP(*lost, 0, *whole);
+  return leading;
+}
+
+/* @x [rank, length] becomes @weights [kept, rank] times its Q. */
+static void
+combine(float **x, gint64 length, const Triangles *triangles, const float *weights, gint64 kept,
+        gint64 rank)
+{
+  g_autofree float *of_rows = multiply(kept, rank, rank, weights, triangles->inverse, PLAIN);
+
+  replace(x, multiply(kept, length, rank, of_rows, *x, PLAIN));
+}
+
 /* With both factors as L·Q, only the small matrix between the Qs needs an SVD. Each new factor
  * takes the root of the singular values. */
 static gboolean
 keep_leading(GraftChange *change, gint64 kept, double *whole, double *lost)
 {
   gint64 rank = change->rank;
-  lapack_int n = (lapack_int) rank;
   g_autofree double *weights = g_new(double, rank);
+  g_auto(Triangles) left = {0}, right = {0};
   double largest = G_MINDOUBLE;
 
   split_norms(change->up, change->rows, change->down, change->columns, rank, weights);
-
-  g_autofree float *left = orthonormalise(&change->up, rank, change->rows);
-  g_autofree float *right = orthonormalise(&change->down, rank, change->columns);
-  if (left == NULL || right == NULL)
+  if (!decompose(&change->up, rank, change->rows, &left) ||
+      !decompose(&change->down, rank, change->columns, &right))
     return FALSE;
   for (gint64 k = 0; k < rank; k++)
     largest = MAX(largest, weights[k]);
   for (gint64 k = 0; k < rank; k++)
-    scale_values(left + k * rank, rank, weights[k] / largest);
+    scale_values(left.lower + k * rank, rank, weights[k] / largest);
 
-  g_autofree float *core = multiply(rank, rank, rank, left, right, TRANSPOSE_A);
-  g_autofree float *values = g_new(float, rank), *u = g_new(float, rank *kept);
-  if (LAPACKE_sgesdd(LAPACK_ROW_MAJOR, 'S', n, n, core, n, values, left, n, right, n) != 0)
+  g_autofree float *core = multiply(rank, rank, rank, left.lower, right.lower, TRANSPOSE_A);
+  g_autofree float *u = find_leading(core, rank, kept, whole, lost);
+  if (u == NULL)
     return FALSE;
-  *whole = *lost = 0;
-  for (gint64 k = 0; k < rank; k++) {
-    double value = values[k] * largest;
 
-    *whole += value * value;
-    *lost += k >= kept ? value * value : 0;
-    if (k >= kept)
-      continue;
-    for (gint64 i = 0; i < rank; i++)
-      u[k * rank + i] = (float) (left[i * rank + k] * sqrt(value));
-    scale_values(right + k * rank, rank, sqrt(value));
+  g_autofree float *v = multiply(kept, rank, rank, u, core, PLAIN);
+  for (gint64 k = 0; k < kept; k++) {
+    double root = sqrt(normalise(v + k * rank, rank) * largest);
+
+    scale_values(u + k * rank, rank, root);
+    scale_values(v + k * rank, rank, root);
   }
-  replace(&change->up, multiply(kept, change->rows, rank, u, change->up, PLAIN));
-  replace(&change->down, multiply(kept, change->columns, rank, right, change->down, PLAIN));
+  combine(&change->up, change->rows, &left, u, kept, rank);
+  combine(&change->down, change->columns, &right, v, kept, rank);
+  *whole *= largest * largest;
+  *lost *= largest * largest;
   change->rank = kept;
   return TRUE;
 }

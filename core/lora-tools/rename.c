@@ -72,6 +72,10 @@ has_certain_names(const GraftLoraInput *input, GraftLoraFormat format)
     return FALSE;
   if (input->model != input->outline)
     return TRUE;
+  if (input->model->family->outline.is_evident != NULL &&
+      (format.kohya || format.native_names || input->style != GRAFT_KEYS_DIFFUSERS) &&
+      !input->model->family->outline.is_evident(input->outline))
+    return FALSE;
 
   g_autofree char *names = list_names(input->outline, format);
   for (guint i = 1; i < input->families->len; i++) {

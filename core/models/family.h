@@ -144,6 +144,8 @@ typedef struct {
     const char *stated; /* matches its name in a LoRA's metadata; the same where LoRAs carry over */
     const char *layers; /* of the denoiser */
     const char *config; /* optional: what its native names depend on, for graft_constants() */
+    /* Optional: whether the layers that have shapes show the @outline to have that config. */
+    gboolean (*is_evident)(const GraftModel *outline);
   } outline;
 
   const GraftVariant *variants; /* optional: models with the same shapes */

@@ -5,6 +5,7 @@ static const char *const crops[] = {"random", "center", "subject", NULL};
 static const char *const axes[] = {"checkpoint", "strength", "prompt", "seed", "run", "none", NULL};
 static const char *const windows[] = {"random", "start", NULL};
 static const char *const layouts[] = {"auto", "diffusers", "kohya", NULL};
+static const char *const programs[] = {"auto", "comfyui", "diffusers", "webui", NULL};
 static const char *const schedules[] = {"constant",        "linear",     "cosine",
                                         "cosine-restarts", "polynomial", NULL};
 static const char *const adapters[] = {"lora", "dora", "lokr", NULL};
@@ -61,7 +62,9 @@ enum {
   VISION = CAPTION | EMBED,
   CONVERT = GRAFT_FOR_IMPORT | GRAFT_FOR_EXPORT,
   EDIT = GRAFT_FOR_LORA_EDITS,
-  TOOLS = GRAFT_FOR_LORA_INFO | EDIT,
+  PACKAGE = GRAFT_FOR_LORA_EXPORT,
+  SAVE = EDIT | PACKAGE,
+  TOOLS = GRAFT_FOR_LORA_INFO | SAVE,
   RECIPE = GRAFT_FOR_TRAINING | GRAFT_SHAPES_RESULT,
   AUTO = GRAFT_MAY_BE_AUTO,
   FOLLOWS = GRAFT_MAY_BE_AUTO | GRAFT_FOLLOWS,
@@ -140,7 +143,7 @@ const GraftOption graft_option_table[] = {
   {OPTION("prompt", TEXT, prompt, IMAGES), RECIPE | SAMPLE | PRIVATE, "", N_("Default caption"),
    N_("The default caption is used for images that have no caption of their own."),
    .aliases = "instance_prompt class_tokens default_caption"},
-  {OPTION("trigger", TEXT, trigger, IMAGES), RECIPE, "", N_("Trigger word"),
+  {OPTION("trigger", TEXT, trigger, IMAGES), RECIPE | PACKAGE, "", N_("Trigger word"),
    N_("The trigger word is put in front of captions that lack it. It also replaces [trigger] in "
       "captions and prompts."), .aliases = "trigger_word caption_prefix"},
   {OPTION("text-encoding", TEXT, text_encoding, IMAGES),
@@ -268,7 +271,7 @@ const GraftOption graft_option_table[] = {
    N_("The prior loss weight multiplies the loss of the regularisation images."), .range = {0, 100},
    .applies = preserves_prior, .aliases = "prior_loss_weight reg_weight"},
 
-  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE | CONVERT | MASK | EDIT, "",
+  {OPTION("output", FOLDER, output, OUTPUT), TRAIN | SAMPLE | CONVERT | MASK | SAVE, "",
    N_("Output folder"),
    N_("The output folder (run folder) gets the LoRA, its checkpoints, the samples and the "
       "metrics."), .aliases = "output_dir training_folder workspace_dir"},
@@ -280,7 +283,7 @@ const GraftOption graft_option_table[] = {
    N_("The key format decides how the LoRA file names its layers. Auto is the format that both "
       "ComfyUI and diffusers load."), .choices = layouts,
    .aliases = "output_model_format output_kohya_format"},
-  {OPTION("save-precision", CHOICE, save_precision, OUTPUT), TRAIN | EDIT | ADVANCED, "auto",
+  {OPTION("save-precision", CHOICE, save_precision, OUTPUT), TRAIN | SAVE | ADVANCED, "auto",
    N_("Save precision"),
    N_("The save precision is the type of the numbers in the LoRA file. fp16 and bf16 halve its "
       "size. Auto is fp32 after training, and the input’s for the LoRA tools. Checkpoints are "
@@ -654,7 +657,7 @@ const GraftOption graft_option_table[] = {
    .help = N_("Graft downloads NVIDIA’s cuBLAS library for this user, unless it finds a copy.")},
   {OPTION("benchmark", SWITCH, benchmark, CALL), DOCTOR, "off", N_("Benchmark"),
    .help = N_("The benchmark times this computer for about a minute. It needs no model.")},
-  {OPTION("overwrite", SWITCH, overwrite, CALL), GRID | CONVERT | CAPTION | MASK | EDIT, "off",
+  {OPTION("overwrite", SWITCH, overwrite, CALL), GRID | CONVERT | CAPTION | MASK | SAVE, "off",
    N_("Overwrite"),
    .help = N_("Overwriting replaces the output if it already exists.")},
   {OPTION("lora", SOURCE, lora, CALL), ONE_SAMPLE | LORA, "", N_("LoRA"),
@@ -698,6 +701,28 @@ const GraftOption graft_option_table[] = {
   {OPTION("family", TEXT, family, CALL), TOOLS, "", N_("Model family"),
    .help = N_("The family that a LoRA is for, where its keys fit several and its metadata names "
               "none.")},
+  {OPTION("program", CHOICE, program, CALL), PACKAGE, "auto", N_("Program"),
+   N_("The program that is to load the LoRA, which decides its key format. webui is for kohya’s "
+      "keys, which Forge and AUTOMATIC1111 read. Auto keeps the format."), .choices = programs},
+  {OPTION("title", TEXT, title, CALL), PACKAGE, "", N_("Name"),
+   N_("The LoRA’s name in its metadata and its model card."), .aliases = "metadata_title"},
+  {OPTION("author", TEXT, author, CALL), PACKAGE, "", N_("Author"),
+   N_("Who made the LoRA."), .aliases = "metadata_author"},
+  {OPTION("licence", TEXT, licence, CALL), PACKAGE, "", N_("Licence"),
+   N_("The LoRA’s licence, such as CC-BY-4.0. That of the base model may limit your choice."),
+   .aliases = "license metadata_license"},
+  {OPTION("description", TEXT, description, CALL), PACKAGE, "", N_("Description"),
+   N_("What the LoRA does, and how to use it."), .aliases = "metadata_description"},
+  {OPTION("cover", TEXT, cover, CALL), PACKAGE, "", N_("Cover image"),
+   .help = N_("An image to save beside the LoRA as a PNG file, and in its metadata as a "
+              "thumbnail.")},
+  {OPTION("model-card", SWITCH, model_card, CALL), PACKAGE, "off", N_("Model card"),
+   .help = N_("A model card is a Markdown file beside the LoRA, as Hugging Face shows it.")},
+  {OPTION("strip-settings", SWITCH, strip_settings, CALL), PACKAGE, "off",
+   N_("Leave out the training settings"),
+   .help = N_("The metadata then has no recipe, and nothing else about the training.")},
+  {OPTION("dry-run", SWITCH, dry_run, CALL), SAVE, "off", N_("Dry run"),
+   .help = N_("A dry run shows the result and writes nothing.")},
   {0},
 };
 /* clang-format on */

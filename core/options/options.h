@@ -26,6 +26,12 @@ typedef enum {
 } GraftMasking;
 typedef enum { GRAFT_LINES_WHOLE, GRAFT_LINES_VARIANTS, GRAFT_LINES_FIRST } GraftCaptionLines;
 typedef enum { GRAFT_LAYOUT_AUTO, GRAFT_LAYOUT_DIFFUSERS, GRAFT_LAYOUT_KOHYA } GraftLayout;
+typedef enum {
+  GRAFT_PROGRAM_AUTO,
+  GRAFT_PROGRAM_COMFYUI,
+  GRAFT_PROGRAM_DIFFUSERS,
+  GRAFT_PROGRAM_WEBUI,
+} GraftTargetProgram;
 typedef enum { GRAFT_CROP_RANDOM, GRAFT_CROP_CENTER, GRAFT_CROP_SUBJECT } GraftCropMode;
 typedef enum { GRAFT_WINDOW_RANDOM, GRAFT_WINDOW_START } GraftClipWindow;
 typedef enum {
@@ -155,6 +161,9 @@ typedef struct {
   int goal; /* GraftCaptionGoal */
   double threshold;
   char *strengths, *blocks, *family;
+  int program; /* GraftTargetProgram */
+  char *title, *author, *licence, *description, *cover;
+  gboolean model_card, strip_settings, dry_run;
 
   /* The device options and GRAFT_FOLLOWS ones that were auto before they were resolved, as
    * graft_option_bit()s. A resumed run resolves them again, since what they follow may have
@@ -217,6 +226,7 @@ typedef enum {
   GRAFT_FOR_SCORING = 1 << 19,
   GRAFT_FOR_LORA_INFO = 1 << 24,
   GRAFT_FOR_LORA_EDITS = 1 << 25,
+  GRAFT_FOR_LORA_EXPORT = 1 << 29,
 } GraftOptionFlags;
 
 typedef struct {

@@ -11,6 +11,7 @@ const FuzzTarget fuzz_targets[] = {
   {"tokenizer", fuzz_tokenizer},
   {"preset", fuzz_preset},
   {"import", fuzz_import},
+  {"blocks", fuzz_blocks},
   {"parquet", fuzz_parquet},
   {"captions", fuzz_captions},
   {"animation", fuzz_animation},

@@ -36,6 +36,7 @@ gboolean fuzz_gguf(const char *data, gsize size);
 gboolean fuzz_tokenizer(const char *data, gsize size);
 gboolean fuzz_preset(const char *data, gsize size);
 gboolean fuzz_import(const char *data, gsize size);
+gboolean fuzz_blocks(const char *data, gsize size);
 gboolean fuzz_parquet(const char *data, gsize size);
 gboolean fuzz_captions(const char *data, gsize size);
 gboolean fuzz_scores(const char *data, gsize size);

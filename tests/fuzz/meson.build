@@ -1,5 +1,5 @@
 targets = static_library(
-  'fuzz-targets', 'curation.c', 'dataset.c', 'fuzz.c', 'import.c', 'parquet.c', 'preset.c', 'tags.c',
+  'fuzz-targets', 'blocks.c', 'curation.c', 'dataset.c', 'fuzz.c', 'import.c', 'parquet.c', 'preset.c', 'tags.c',
   'bench.c', 'scores.c', 'tensors.c', 'tokenizer.c',
   dependencies: core,
 )

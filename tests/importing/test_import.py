@@ -40,8 +40,8 @@ PUBLISHED = {
         + """model=black-forest-labs/FLUX.2-klein-base-9B; batch-size=2; learning-rate=3e-05;
         resolution=512; weights=int8; int8-products=on; precision=bf16; layers=linear;
         timesteps=logit-normal;
-        dynamic-shift=on; layout=diffusers""",
-        "offload_fraction compile output_dtype “images”",
+        dynamic-shift=on; layout=diffusers; save-precision=bf16""",
+        "offload_fraction compile “images”",
     ),
     "onetrainer-sdxl-lora.json": (
         "OneTrainer",
@@ -61,8 +61,9 @@ PUBLISHED = {
         "ai-toolkit",
         AI_TOOLKIT
         + """model=Qwen/Qwen-Image; steps=2000; timesteps=logit-normal;
-        name=my_first_qwen_image_lora_v1; output=HERE/output/my_first_qwen_image_lora_v1-graft""",
-        "uint3 save.dtype low_vram",
+        name=my_first_qwen_image_lora_v1; output=HERE/output/my_first_qwen_image_lora_v1-graft;
+        save-precision=fp16""",
+        "uint3 low_vram",
     ),
     "ai-toolkit-qwen-image-edit-2509-32gb.yaml": (
         "ai-toolkit",
@@ -79,8 +80,8 @@ PUBLISHED = {
         """rank=32; alpha=32; epochs=50; batch-size=3; learning-rate=3e-05; resolution=1024;
         train-text-encoder=on; text-encoder-rate=3e-05; min-snr=5; caption-dropout=0.05;
         optimizer=adamw; precision=fp16; clip-skip=auto; conv-rank=auto;
-        layers=attentions|text_encoder; checkpoint-every-epochs=1""",
-        "stable-diffusion-xl-base-1.0 save_precision",
+        layers=attentions|text_encoder; checkpoint-every-epochs=1; save-precision=fp16""",
+        "stable-diffusion-xl-base-1.0",
     ),
     "musubi-dataset-image.toml": (
         "musubi-tuner",

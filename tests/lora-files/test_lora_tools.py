@@ -82,12 +82,17 @@ def types_in(path):
 @pytest.mark.parametrize("name", mostly_full(list(FAMILIES), "klein", "sd1", "flux1-dev"))
 def test_each_family_converts_merges_and_resizes(tiny, caplog, name):
     folder = tiny(name)
-    # Without a model, a UNet is taken to have the published blocks, which the tiny SDXL lacks.
+    # Without a model, only a UNet with the published blocks is renamed.
     given = {"model": folder} if name == "sdxl" else {}
     everything = random_lora(folder, "all.safetensors", r"^(transformer|unet)\.")
     info = report("lora", "info", "all.safetensors")
     assert (info["family"], info["rank"], info["layers"]) == (FAMILIES[name], 3, len(everything))
     assert info["norm"] == pytest.approx(norm(everything.values()), rel=TOLERANCE)
+
+    if given:
+        assert "--model" in refusal(
+            "lora", "convert", "all.safetensors", layout="kohya", output=OUT
+        )
 
     # The keys are those that the real model gives, and the way back loses nothing.
     lora("convert", "all.safetensors", layout="kohya", output="real.safetensors", model=folder)
@@ -111,6 +116,9 @@ def test_each_family_converts_merges_and_resizes(tiny, caplog, name):
     merged = {key: 1.5 * first.get(key, 0) - 0.5 * change for key, change in second.items()}
     lora("merge", A, "kohya.safetensors", strengths="1.5,-0.5", output="sum.safetensors", **given)
     assert_same_changes(loaded_changes(folder, "sum.safetensors", caplog), merged)
+
+    lora("export", "kohya.safetensors", program="diffusers", **given)
+    assert_same_changes(loaded_changes(folder, OUT, caplog), second)
 
     resized = lora("resize", "sum.safetensors", rank=2)
     expected = {key: torch.tensor(nearest(change, 2)).float() for key, change in merged.items()}
@@ -145,9 +153,25 @@ def test_published_sdxl_needs_no_model():
         "up_blocks.1.attentions.2.proj_out": "output_blocks_5_1_proj_out",
         "up_blocks.2.resnets.2.time_emb_proj": "output_blocks_8_0_emb_layers_1",
     }
-    changes = write(A, {f"unet.{name}": (16, 8) for name in names})
+    widths = [640, 1280, 640, 320]
+    changes = write(A, {f"unet.{name}": (n, 8) for name, n in zip(names, widths, strict=True)})
     assert lora("convert", A, layout="kohya")["family"] == "sdxl"
     assert_changes(OUT, {f"lora_unet_{names[n[5:]]}": change for n, change in changes.items()})
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"unet.down_blocks.1.attentions.1.proj_in": (64, 8)},  # other widths
+        {"unet.down_blocks.1.attentions.0.proj_in": (640, 8)},  # perhaps one layer a level
+        {"unet.up_blocks.1.attentions.1.proj_in": (640, 8)},
+    ],
+)
+def test_another_unet_of_sdxls_family_is_not_renamed_by_guess(shapes):
+    changes = write(A, shapes, metadata={"ss_base_model_version": "sdxl_base_v1-0"})
+    assert "--model" in refusal("lora", "convert", A, layout="kohya", output=OUT)
+    lora("merge", A, A, layout="diffusers")
+    assert_changes(OUT, {name: 2 * change for name, change in changes.items()})
 
 
 def test_diffusers_splits_a_fused_layer_of_flux1_again():
@@ -251,6 +275,20 @@ def test_resizing_odd_factors(seed):
     kept = 1 + 5 * seed
     assert lora("resize", A, rank=kept)["rank"] <= kept
     assert_changes(OUT, {name: nearest(x, kept) for name, x in changes_in(A).items()})
+
+
+@pytest.mark.parametrize("decades", [0, 0.3, 1, 4])
+def test_resizing_factors_that_are_ever_further_from_orthogonal(decades):
+    """Up to a point they get one pass of Cholesky QR, and beyond it two."""
+    random, rank = np.random.default_rng(0), 80
+    turns = [np.linalg.qr(random.normal(size=(rank, rank)))[0] for _ in range(2)]
+    mix = turns[0] * np.logspace(0, -decades, rank) @ turns[1]
+    a, b = mix @ random.normal(size=(rank, 900)), random.normal(size=(700, rank)) @ mix
+    save_file({f"x.lora_{k}.weight": torch.tensor(x).float() for k, x in [("A", a), ("B", b)]}, A)
+    change = changes_in(A)["x"]
+    shown = lora("resize", A, rank=20)["error"]
+    assert_changes(OUT, {"x": nearest(change, 20)})
+    assert shown == pytest.approx(norm([change - nearest(change, 20)]) / norm([change]), rel=1e-4)
 
 
 def test_pefts_alpha_and_differences_are_kept():

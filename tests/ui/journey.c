@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "dataset/canvas.h"
+#include "lora-files/lora-file.h"
 #include "options/preset.h"
 #include "runs/run-folder.h"
 #include "tools/example.h"
@@ -265,4 +266,22 @@ void
 assert_preset_agrees(const char *preset, const GraftRun *run)
 {
   assert_command_line_agrees(format("graft-cli train '%s'", preset), run);
+}
+
+void
+assert_same_in_fp16(const char *copy, const char *original)
+{
+  g_autoptr(GraftLoraFile) half = graft_lora_file_read(copy, NULL),
+                           whole = graft_lora_file_read(original, NULL);
+
+  g_assert_cmpint(graft_lora_file_stored_precision(half), ==, GRAFT_F16);
+  g_assert_cmpuint(half->tensors->len, ==, whole->tensors->len);
+  GRAFT_FOR_EACH (const GraftStoredTensor, tensor, whole->tensors) {
+    g_autofree float *expected = graft_lora_tensor_values(tensor),
+                     *found = graft_lora_tensor_values(graft_lora_file_tensor(half, tensor->name));
+    gint64 count = graft_shape_elements(tensor->shape);
+
+    graft_type_round(GRAFT_F16, expected, count);
+    g_assert_cmpmem(found, count * sizeof(float), expected, count * sizeof(float));
+  }
 }

@@ -74,6 +74,7 @@ void show_result(void);
 void look(const char *name, GtkWidget *widget);
 
 void assert_same_file(const char *a, const char *b);
+void assert_same_in_fp16(const char *copy, const char *original); /* of two LoRAs */
 
 /* Runs a command line as a shell would split it, in the C locale, into a folder of its own. */
 void assert_command_line_agrees(const char *command, const GraftRun *run);

@@ -296,37 +296,10 @@ TEST(exporting_two_experts)
   press("Copy to Comfy_UI");
   AWAIT(screen_says("waves_low_noise.safetensors"));
   look("experts-exported", window());
-  assert_same_file(high, format("%s/waves_high_noise.safetensors", newest_run()->options->output));
-  assert_same_file(low, format("%s/waves_low_noise.safetensors", newest_run()->options->output));
+  assert_same_in_fp16(high,
+                      format("%s/waves_high_noise.safetensors", newest_run()->options->output));
+  assert_same_in_fp16(low, format("%s/waves_low_noise.safetensors", newest_run()->options->output));
   quit();
-}
-
-JOURNEY(an_experts_file_is_replaced_only_on_request)
-{
-  const GraftModalityPages *pages =
-    graft_modality_pages(graft_modality_of_flags(GRAFT_MODEL_VIDEO));
-  const char *lora = at("both.safetensors"), *high = at("waves_high_noise.safetensors"),
-             *low = put("waves_low_noise.safetensors", "older");
-  g_autoptr(GraftLoraFile) file = graft_lora_file_new();
-
-  graft_lora_file_add(file, "high_noise.layer", ".lora_A.weight", GRAFT_SHAPE(1, 2));
-  graft_lora_file_add(file, "low_noise.layer", ".lora_A.weight", GRAFT_SHAPE(1, 2));
-  g_assert_true(graft_lora_file_write(file, lora, NULL));
-
-  graft_export(see("home"), pages, lora, "lora.safetensors");
-  save_as(at("waves.safetensors"));
-  AWAIT(screen_says("waves_low_noise.safetensors"));
-  g_assert_false(screen_says("waves_high_noise.safetensors"));
-  look("experts-replace", see("question"));
-  answer("_Cancel");
-  assert_same_file(low, put("older", "older"));
-  g_assert_false(g_file_test(high, G_FILE_TEST_EXISTS));
-
-  graft_export(see("home"), pages, lora, "lora.safetensors");
-  save_as(at("waves.safetensors"));
-  answer("_Replace");
-  AWAIT(screen_says("and waves_low_noise.safetensors"));
-  assert_same_file(low, high);
 }
 
 TEST(training_a_robot)

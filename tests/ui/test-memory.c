@@ -93,7 +93,8 @@ JOURNEY(the_caches)
   guint64 bytes = graft_cache_measure().encoded;
   g_autofree char *size = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
   press("Projects");
-  act("home", "win.caches");
+  act("home", "app.preferences");
+  press("Caches");
   see(size);
   type("cache-limit", "plenty");
   press("_Apply");

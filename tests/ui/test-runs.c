@@ -78,7 +78,7 @@ assert_best_is_offered(const GraftRun *run)
                    ==, 2); /* with the last; the checkpoints before it are deleted */
   press("Copy to Comfy_UI");
   AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
-  assert_same_file(copy, best);
+  assert_same_in_fp16(copy, best);
   g_unlink(copy);
 }
 

@@ -58,7 +58,7 @@ JOURNEY(wizard_to_finished_lora)
     linger(300);
   }
   AWAIT(g_file_test(copy, G_FILE_TEST_EXISTS));
-  assert_same_file(copy, lora);
+  assert_same_in_fp16(copy, lora);
 
   press("_Generate");
   see("_Cancel");

@@ -213,7 +213,8 @@ tour(void)
   graft_queue_add(queue(), failing);
   press("Projects");
   shoot("home", window());
-  act("home", "win.caches");
+  act("home", "app.preferences");
+  press("Caches");
   shoot_and_close("caches", "sheet");
   press("project");
   shoot("run-failed", window());
@@ -236,7 +237,8 @@ tour_forecast(const char *model)
   type("vram", "1.5");
   settled_draft();
   shoot("device-short", window());
-  act("wizard", "win.caches");
+  act("wizard", "app.preferences");
+  press("Caches");
   shoot_and_close("caches", "sheet");
 }
 

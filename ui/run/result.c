@@ -234,22 +234,17 @@ graft_result_view_select_best(GtkWidget *view)
 static void
 export_lora(GraftResultView *self, const char *action)
 {
-  const GraftOptions *options = self->view.run->options;
   GtkWidget *lasting =
     gtk_widget_get_ancestor(GTK_WIDGET(self), ADW_TYPE_TOAST_OVERLAY); /* outlives the page */
   int step = step_of(gtk_single_selection_get_selected_item(self->selection));
   g_autofree char *lora = selected_lora(self);
-  const GraftModalityPages *pages = graft_modality_pages(self->view.run->modality);
-  g_autofree char *name = step == options->steps
-                            ? g_strconcat(options->name, pages->export_suffix, NULL)
-                            : g_strdup_printf("%s-%d%s", options->name, step, pages->export_suffix);
 
   if (lora == NULL)
     return;
   if (g_str_equal(action, "result.export"))
-    graft_export(lasting, pages, lora, name);
+    graft_export(lasting, self->view.run, step, lora);
   else
-    graft_export_to_comfyui(lasting, lora, name);
+    graft_export_to_comfyui(lasting, self->view.run, step, lora);
 }
 
 static void

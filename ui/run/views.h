@@ -78,7 +78,7 @@ void graft_image_actions_set_path(GtkWidget *actions, const char *path);
 void graft_show_star(GtkWidget *thumbnail, const GraftRun *run, const char *path);
 void graft_star_button_show(GtkWidget *button, gboolean is_on, const char *tooltip);
 
-/* export.c: each copies the file at @lora, and says how that went. */
-void graft_export(GtkWidget *parent, const GraftModalityPages *pages, const char *lora,
-                  const char *name);
-void graft_export_to_comfyui(GtkWidget *parent, const char *lora, const char *name);
+/* export.c: each is for @lora, the checkpoint after @step. The first asks how, and the second takes
+ * the precision that was last chosen there. */
+void graft_export(GtkWidget *parent, const GraftRun *run, int step, const char *lora);
+void graft_export_to_comfyui(GtkWidget *parent, const GraftRun *run, int step, const char *lora);

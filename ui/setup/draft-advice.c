@@ -3,6 +3,7 @@
 
 #include "dataset/caption.h"
 #include "models/catalogue.h"
+#include "preferences.h"
 #include "setup/last-model.h"
 #include "train/setup/defaults.h"
 
@@ -260,7 +261,8 @@ graft_draft_follow_advice(GraftDraft *draft)
                       &changed);
   }
 
-  g_autofree char *wanted = g_build_filename(g_get_home_dir(), "Graft", options->name, NULL);
+  g_autofree char *runs = graft_runs_folder(),
+                  *wanted = g_build_filename(runs, options->name, NULL);
   g_autofree char *output = graft_queue_unused_folder(draft->queue, wanted);
   set_unless_edited(draft, "output", output, &changed);
   return changed;

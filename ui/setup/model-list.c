@@ -5,6 +5,7 @@
 #include "base/background.h"
 #include "base/host.h"
 #include "models/catalogue.h"
+#include "preferences.h"
 
 /* Of the models that were only found, those that are shown without unfolding. */
 #define MAX_FOUND 6
@@ -372,15 +373,7 @@ graft_model_list_reload(GtkWidget *list)
 static void
 on_folder_chosen(gpointer owner, const char *path)
 {
-  g_auto(GStrv) known = g_settings_get_strv(graft_settings(), "model-folders");
-  g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
-
-  g_strv_builder_addv(builder, (const char **) known);
-  if (g_utf8_validate(path, -1, NULL) && !g_strv_contains((const char *const *) known, path))
-    g_strv_builder_add(builder, path);
-
-  g_auto(GStrv) folders = g_strv_builder_end(builder);
-  g_settings_set_strv(graft_settings(), "model-folders", (const char *const *) folders);
+  graft_add_model_folder(owner, path);
   list_models(owner);
   graft_draft_recheck(GRAFT_CAST(GraftModelList, owner)->view.draft); /* it may have a cuBLAS */
 }

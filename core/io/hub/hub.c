@@ -80,8 +80,29 @@ graft_hub_save_token(const char *token, GError **error)
 
   if (*trimmed == '\0')
     return graft_refuse(error, _("The token is empty. Paste the text that starts with hf_."));
+  if (!g_regex_match_simple("^[!-~]{1,1000}$", trimmed, G_REGEX_RAW, 0))
+    return graft_refuse(error, _("That is not a token. Paste the text that starts with hf_."));
+  /* Newer versions of GLib give the new file the permissions of the old. */
+  if (g_file_test(path, G_FILE_TEST_IS_REGULAR) && g_chmod(path, 0600) != 0)
+    return graft_fail_writing(path, error);
   return graft_folder_make(folder, error) &&
          g_file_set_contents_full(path, trimmed, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600, error);
+}
+
+gboolean
+graft_hub_remove_token(GError **error)
+{
+  g_autofree char *path = in_home("HF_TOKEN_PATH", "token");
+  return g_unlink(path) == 0 || errno == ENOENT || graft_fail_writing(path, error);
+}
+
+char *
+graft_hub_token_source(void)
+{
+  char *source = NULL;
+
+  g_free(find_token(&source));
+  return source;
 }
 
 GraftHub *

@@ -10,6 +10,10 @@ char *graft_hub_cache_folder(void);
 
 /* Keeps an access token where Hugging Face's own programs do, for the user's eyes only. */
 gboolean graft_hub_save_token(const char *token, GError **error);
+gboolean graft_hub_remove_token(GError **error);
+
+/* The file or the variable that has the token in use, or NULL. */
+char *graft_hub_token_source(void);
 
 /* Makes no connection. @progress must outlive the hub. */
 GraftHub *graft_hub_new(const char *id, const GraftProgress *progress);

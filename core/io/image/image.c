@@ -36,18 +36,28 @@ graft_image_unref(GraftImage *image)
   g_atomic_rc_box_release(image);
 }
 
-gboolean
-graft_image_save_png(const GraftImage *image, const char *path, GError **error)
+GBytes *
+graft_image_encode(const GraftImage *image, const char *format, GError **error)
 {
   gboolean has_alpha = image->rgba != NULL;
   g_autoptr(GdkPixbuf) pixbuf = gdk_pixbuf_new_from_data(
     has_alpha ? image->rgba : image->pixels, GDK_COLORSPACE_RGB, has_alpha, 8, image->size.width,
     image->size.height, image->size.width * (has_alpha ? 4 : 3), NULL, NULL);
-  g_autofree char *png = NULL;
+  char *data = NULL;
   gsize size = 0;
 
-  return gdk_pixbuf_save_to_buffer(pixbuf, &png, &size, "png", error, NULL) &&
-         graft_file_write(path, png, size, error);
+  return gdk_pixbuf_save_to_buffer(pixbuf, &data, &size, format, error, NULL)
+           ? g_bytes_new_take(data, size)
+           : NULL;
+}
+
+gboolean
+graft_image_save_png(const GraftImage *image, const char *path, GError **error)
+{
+  g_autoptr(GBytes) png = graft_image_encode(image, "png", error);
+
+  return png != NULL &&
+         graft_file_write(path, g_bytes_get_data(png, NULL), g_bytes_get_size(png), error);
 }
 
 static guint8

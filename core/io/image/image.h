@@ -74,6 +74,8 @@ GraftImage *graft_image_decode(GBytes *content, GraftReading reading, int min_si
 /* Fails exactly where that does, but is quicker, and gives only the upright size. */
 gboolean graft_image_check(GBytes *content, GraftSize *size, GError **error);
 GraftImage *graft_image_load(const char *path, int min_side, GraftSize *full, GError **error);
+/* @format is "png" or "jpeg". */
+GBytes *graft_image_encode(const GraftImage *image, const char *format, GError **error);
 gboolean graft_image_save_png(const GraftImage *image, const char *path, GError **error);
 
 /* From [frames, height, width, 3] in −1…1, or for the second [height, width, 4]. */

@@ -85,7 +85,8 @@ const GraftFamily graft_family_chroma = {
                 "single_transformer_blocks.#.{attn.to_{q k v} proj_mlp proj_out} x_embedder "
                 "context_embedder proj_out distilled_guidance_layer.{in_proj out_proj "
                 "layers.#.linear_{1 2}}"},
-  .lora = {"chroma/lora", "chroma", .kohya_is_native = TRUE, .lists_tags = TRUE},
+  .lora = {"chroma/lora", "chroma", .kohya_is_native = TRUE, .lists_tags = TRUE,
+           .native_only = "\\.distilled_guidance_layer\\."},
   .configure = configure,
   .aliases = &aliases,
 };

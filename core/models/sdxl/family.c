@@ -1,4 +1,5 @@
 /* Stable Diffusion XL: two CLIPs, the 2D VAE, and a UNet that also knows the image's size. */
+#include "base/array.h"
 #include "models/model.h"
 #include "networks/clip.h"
 #include "networks/unet.h"
@@ -175,6 +176,31 @@ static const GraftAliases aliases = {
   .flavours = flavours,
 };
 
+/* Native names count the stages through the whole UNet, so they differ in one with other levels or
+ * fewer layers in each. The widths show the levels, and the last layer of any level their number.
+ */
+static gboolean
+has_published_blocks(const GraftModel *outline)
+{
+  gboolean needs_count = FALSE, shows_count = FALSE;
+
+  GRAFT_FOR_EACH (const GraftLayer, layer, outline->layers) {
+    g_auto(GStrv) parts = g_strsplit(layer->path, ".", 6); /* unet.up_blocks.0.attentions.2.… */
+    gboolean rises = g_str_equal(parts[1], "up_blocks");
+
+    if (layer->shape.rank == 0 || (!rises && !g_str_equal(parts[1], "down_blocks")))
+      continue;
+
+    int block = *parts[2] - '0', width = 320 << (rises ? 2 - block : block);
+    if (layer->shape.dims[0] !=
+        (g_str_has_suffix(layer->path, ".ff.net.0.proj") ? 8 * width : width))
+      return FALSE;
+    needs_count |= block > 0 || g_str_has_suffix(parts[3], "samplers");
+    shows_count |= *parts[4] == (rises ? '2' : '1');
+  }
+  return shows_count || !needs_count;
+}
+
 const GraftFamily graft_family_sdxl = {
   .name = "sdxl",
   .catalogue = catalogue,
@@ -195,7 +221,7 @@ const GraftFamily graft_family_sdxl = {
               .layers = GRAFT_UNET_LAYERS(
                 "{0 1 2}", "down_blocks.{1 2}.attentions.{0 1} up_blocks.{0 1}.attentions.{0 1 2}",
                 "#") " add_embedding.linear_{1 2}",
-              "{'block_out_channels': [320, 640, 1280]}"},
+              "{'block_out_channels': [320, 640, 1280]}", .is_evident = has_published_blocks},
   .lora = {.prefers_kohya = TRUE, .kohya_is_native = TRUE, .lists_tags = TRUE},
   .configure = configure,
   .tokenize = tokenize,

@@ -1,5 +1,0 @@
-#pragma once
-
-#include "view.h"
-
-void graft_show_caches(GtkWidget *parent);

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "widgets.h"
+
+void graft_show_help(GtkWidget *parent);
