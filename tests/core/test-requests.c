@@ -181,7 +181,7 @@ assert_served_in_training(const char *changes)
   g_assert_cmpuint(answers->len, ==, 6);
 
   GraftChannel channel = {.progress.cancellable = g_cancellable_new()};
-  g_autoptr(GCancellable) owned = channel.progress.cancellable;
+  g_test_queue_unref(channel.progress.cancellable);
   g_autoptr(GraftCommand) command = request_grid(first);
   g_autoptr(GraftBenchSession) session = graft_bench_session_new();
   g_auto(GraftServing) serving = graft_serving_start(command, &channel);

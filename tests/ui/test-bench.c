@@ -168,3 +168,41 @@ JOURNEY(a_long_gallery_has_few_widgets_and_grows)
   g_assert_cmpint(count_named("sample"), <, 15);
   resize(1000, 720);
 }
+
+JOURNEY(a_sweep_is_compared_and_the_starred_checkpoint_exported)
+{
+  drop(write_preset(QUICK "name=rex\noutput=rex\nsteps=2\ncheckpoint-every=1\nsample-prompt=a"));
+  settled_draft();
+  act("wizard", "wizard.sweep");
+  choose("sweep-option", 1); /* the rank */
+  type("sweep-values", "2, 4, 8");
+  press("_Queue the Runs");
+
+  g_autoptr(GPtrArray) pending = graft_queue_list_pending(queue());
+  GraftRun *runs[] = {pending->pdata[0], pending->pdata[1], pending->pdata[2]};
+  for (int i = 0; i < 3; i++)
+    await_state(runs[i], GRAFT_RUN_FINISHED);
+
+  press("rex-rank-2");
+  show_result();
+  show_tab("grid");
+  choose("grid-rows", GRAFT_AXIS_RUN);
+  AWAIT(count_named("grid-cell") == 9 && screen_says("rex-rank-8"));
+  generate(runs[0], 7); /* they have one base model */
+  look("bench-runs", window());
+  press("rex-rank-4 · Step 1, strength 1.00, seed 0: a");
+  press("Star the _Checkpoint");
+  gtk_window_close(GTK_WINDOW(see("sheet")));
+
+  press("Projects");
+  press("rex-rank-4");
+  show_result();
+  press("_Export…");
+  AWAIT(screen_says("★ Step 1") && screen_says("fp16 · "));
+  press("_Save…");
+  save_as(at("chosen.safetensors"));
+  AWAIT(find("export-dialog") == NULL);
+
+  g_autofree char *checkpoint = graft_run_checkpoint_path(runs[1]->options, 1);
+  assert_same_in_fp16(at("chosen.safetensors"), checkpoint);
+}
