@@ -226,9 +226,8 @@ fit(GraftImageTable *self, int width, int height)
     int across = width / (self->grows ? 2 : MAX(columns, 1)),
         down = height / MAX(self->lines[1], 1);
 
-    /* If it has to scroll down anyway, its width may as well be used. */
-    if (down < least)
-      down = self->grows ? height * 2 / 7 : across;
+    if (down < least && self->grows) /* it has to scroll down anyway */
+      down = height * 2 / 7;
     self->pitch = MAX(MIN(MIN(across, down), height), least);
   }
 }
