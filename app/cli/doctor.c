@@ -131,7 +131,7 @@ print_test(const char *precision, const char *name, gboolean passed, const json_
 {
   const json_t *error = json_object_get(test, "error");
 
-  printf("  %-5s %-20s %s", precision, name,
+  printf("  %-5s %-24s %s", precision, name,
          passed ? _("passed") : _("FAILED, and is switched off"));
   if (graft_json_get_string(test, "problem") != NULL)
     printf(": %s", graft_json_get_string(test, "problem"));
@@ -145,7 +145,7 @@ print_rate(const char *precision, const char *name, double rate)
 {
   gboolean is_memory = g_str_equal(name, graft_rate_name(GRAFT_N_RATES));
 
-  printf("  %-5s %-20s %.0f %s\n", precision, name, rate / (is_memory ? 1e9 : 1e12),
+  printf("  %-5s %-24s %.0f %s\n", precision, name, rate / (is_memory ? 1e9 : 1e12),
          is_memory ? "GB/s" : "TFLOP/s");
 }
 

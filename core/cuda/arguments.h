@@ -9,8 +9,8 @@
 #define GRAFT_CUDA_BLOCK 256 /* threads, in nearly all kernels */
 #define GRAFT_CUDA_PACK 8    /* neighbouring channels that one thread takes */
 
-/* A matrix of any type. Kernels that only stream through memory branch on the type as they run,
- * which costs them nothing and keeps them to one copy each. */
+/* A matrix of any type. Kernels that make one pack in each thread branch on the type as they run,
+ * which costs them little and keeps them to one copy each. */
 typedef struct {
   uint64_t address;
   int64_t pitch; /* between rows, in elements; 0 repeats one row */
@@ -97,6 +97,8 @@ typedef struct {
   int32_t halves;
   float sign;
 } GraftRotateArguments;
+
+#define GRAFT_NORM_PACKS 3 /* that a lane of a layer norm holds in registers */
 
 /* So many lanes take one of a row's groups, and the extent counts those. Its tokens are the whole
  * rows that share a scale. */
@@ -212,10 +214,13 @@ typedef struct {
   X(patch, Patch) X(angles, Angles) X(rotate, Rotate) X(delta_rule, DeltaRule)                     \
   X(index_copy, IndexCopy)                                                                         \
   X(layer_norm, LayerNorm) X(layer_norm_grad, LayerNorm)                                           \
+  X(layer_norm_fp16, LayerNorm) X(layer_norm_grad_fp16, LayerNorm)                                 \
+  X(layer_norm_bf16, LayerNorm) X(layer_norm_grad_bf16, LayerNorm)                                 \
   X(sum_columns, Column) X(finish_columns, Column)                                                 \
   X(group_norm_moments, Column) X(group_norm_statistics, Column) X(group_norm, Column)             \
   X(group_norm_grad_sums, Column) X(group_norm_grad_slopes, Column) X(group_norm_grad, Column)     \
-  X(unfold, Unfold) X(unfold_packed, Unfold) X(put_taps_first, Taps) X(unpack, Unpack)             \
+  X(unfold, Unfold) X(unfold_packed, Unfold) X(unfold_packed_taps_last, Unfold)                    \
+  X(put_taps_first, Taps) X(unpack, Unpack)                                                        \
   X(sum_squares, Squares) X(finish_squares, Squares) X(loss_grad, LossGrad)                        \
   X(dropout, Dropout) X(transpose, Transpose) X(inverse_norms, InverseNorms)                       \
   X(adamw, Update) X(adamw_8bit, Update) X(adafactor, Update) X(average, Average)                  \

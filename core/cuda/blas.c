@@ -120,6 +120,11 @@ name_epilogue(const GraftGemmEpilogue *epilogue)
   return name != 0 ? name : GRAFT_CUBLASLT_EPILOGUE_DEFAULT;
 }
 
+/* With a β of exactly 1 and an addend in the result's place, cuBLASLt on Hopper rounds the product
+ * and adds it in memory, which rounds again. The place is the plan's choice and must change no bit,
+ * so β is the next number up. */
+#define NEARLY_ONE (1 + FLT_EPSILON)
+
 /* The heuristic sees no address but the bias's, which is in scratch and so always aligned alike.
  * That keeps its choice the same in every plan. A handle of cuBLAS serves cuBLASLt too. */
 void
@@ -127,7 +132,7 @@ graft_gpu_matmul_with_epilogue(GraftGpu *gpu, const GraftGemm *p, const GraftGem
 {
   GraftLtHandle handle = (GraftLtHandle) gpu->blas;
   GraftView addend = epilogue->addend.address != 0 ? epilogue->addend : p->c.matrix;
-  float beta = epilogue->addend.address != 0 ? 1 : 0;
+  float beta = epilogue->addend.address != 0 ? NEARLY_ONE : 0;
   gboolean metered = begin_matmul(gpu, p, name_epilogue(epilogue));
   GraftLtHeuristic best = {0};
   Description d;

@@ -45,10 +45,12 @@ unfold_next(const GraftLaunchContext *ctx, Unfolding *unfolding)
   a->extent.rows = MIN(unfolding->chunk, unfolding->pixels - a->first);
   if (a->extent.rows == 0 || ctx->gpu == NULL)
     return FALSE;
-  if (a->source.packed && a->source.type != GRAFT_F32 && a->side == 3)
-    launch_unfold_packed(ctx, grid_of_packs(a->extent), a);
-  else
+  if (!a->source.packed || a->source.type == GRAFT_F32 || a->side != 3)
     launch_unfold(ctx, grid_of_packs(a->extent), a);
+  else if (a->taps_last)
+    launch_unfold_packed_taps_last(ctx, grid_of_packs(a->extent), a);
+  else
+    launch_unfold_packed(ctx, grid_of_packs(a->extent), a);
   return TRUE;
 }
 

@@ -440,8 +440,49 @@ note_capture_error(GraftBackend *backend)
     backend->capture_error = g_strdup(error->message);
 }
 
-/* A failure to capture is forgotten: if the capture did not cause it, it recurs without one. The
- * relaxed mode lets cuBLAS load its kernels meanwhile. */
+/* The relaxed mode lets cuBLAS load its kernels meanwhile. */
+static gboolean
+begin_capture(GraftGpu *gpu)
+{
+  gpu->meter.capture = DRIVER(gpu, cuStreamBeginCapture_v2, gpu->streams[GRAFT_STREAM_COMPUTE],
+                              GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
+  return gpu->meter.capture;
+}
+
+static GraftCuGraphExec
+end_capture(GraftGpu *gpu)
+{
+  GraftCuGraph graph = NULL;
+  GraftCuGraphExec capture = NULL;
+  unsigned ended = gpu->api.cuStreamEndCapture(gpu->streams[GRAFT_STREAM_COMPUTE], &graph);
+
+  if (gpu->error == NULL && graft_gpu_check_driver(gpu, "cuStreamEndCapture", ended) &&
+      DRIVER(gpu, cuGraphInstantiateWithFlags, &capture, graph, 0) &&
+      !DRIVER(gpu, cuGraphUpload, capture, gpu->streams[GRAFT_STREAM_COMPUTE])) {
+    RELEASE(gpu, cuGraphExecDestroy, capture);
+    capture = NULL;
+  }
+  RELEASE(gpu, cuGraphDestroy, graph);
+  gpu->meter.capture = FALSE;
+  return capture;
+}
+
+GraftCapture *
+graft_gpu_capture_briefly(GraftGpu *gpu, void (*queue)(gpointer), gpointer data)
+{
+  GraftCuGraphExec capture = NULL;
+
+  if (gpu->error != NULL)
+    return NULL;
+  if (begin_capture(gpu)) {
+    queue(data);
+    capture = end_capture(gpu);
+  }
+  g_clear_error(&gpu->error);
+  return (GraftCapture *) capture;
+}
+
+/* A failure to capture is forgotten: if the capture did not cause it, it recurs without one. */
 static gboolean
 cuda_begin_capture(GraftBackend *backend)
 {
@@ -455,8 +496,7 @@ cuda_begin_capture(GraftBackend *backend)
   }
   if (gpu->meter.before < GRAFT_CAPTURE_MARGIN)
     note_failure(gpu, "cuStreamBeginCapture", NULL, TRUE);
-  gpu->meter.capture = DRIVER(gpu, cuStreamBeginCapture_v2, gpu->streams[GRAFT_STREAM_COMPUTE],
-                              GRAFT_CU_STREAM_CAPTURE_MODE_RELAXED);
+  begin_capture(gpu);
   note_capture_error(backend);
   g_clear_error(&gpu->error);
   return gpu->meter.capture;
@@ -472,18 +512,10 @@ static GraftCapture *
 cuda_end_capture(GraftBackend *backend)
 {
   GraftGpu *gpu = graft_gpu_of(backend);
-  GraftCuGraph graph = NULL;
-  GraftCuGraphExec capture = NULL;
-  unsigned ended = gpu->api.cuStreamEndCapture(gpu->streams[GRAFT_STREAM_COMPUTE], &graph);
+  GraftCuGraphExec capture = end_capture(gpu);
 
-  if (gpu->error == NULL && graft_gpu_check_driver(gpu, "cuStreamEndCapture", ended) &&
-      DRIVER(gpu, cuGraphInstantiateWithFlags, &capture, graph, 0) &&
-      !DRIVER(gpu, cuGraphUpload, capture, gpu->streams[GRAFT_STREAM_COMPUTE]))
-    cuda_free_capture(backend, (GraftCapture *) g_steal_pointer(&capture));
-  RELEASE(gpu, cuGraphDestroy, graph);
   note_capture_error(backend);
   g_clear_error(&gpu->error);
-  gpu->meter.capture = FALSE;
   graft_gpu_end_reading(gpu, 0);
   return (GraftCapture *) capture;
 }

@@ -52,6 +52,10 @@ gboolean graft_gpu_measure_memory(GraftGpu *gpu, guint64 *free_bytes, GError **e
 GraftCuStream graft_gpu_stream(const GraftGpu *gpu); /* of the compute stream */
 guint64 graft_gpu_staging(const GraftGpu *gpu);
 
+/* A capture of what @queue does, or NULL. It is to be freed soon, so its memory does not count as
+ * the driver's, and a failure is not reported. */
+GraftCapture *graft_gpu_capture_briefly(GraftGpu *gpu, void (*queue)(gpointer), gpointer data);
+
 /* Reading waits, and gives the time that the work queued since the start took on the GPU. */
 void graft_gpu_start_clock(GraftGpu *gpu);
 gboolean graft_gpu_read_clock(GraftGpu *gpu, double *seconds, GError **error);

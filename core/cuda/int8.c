@@ -19,7 +19,7 @@ quantise(GraftLaunchContext *ctx, int index, gint64 columns, guint64 factors, in
                               .rows = rows,
                               .columns = columns,
                               .divisor = divisor,
-                              .lanes = lanes_for(columns, FALSE)};
+                              .lanes = lanes_for(columns)};
   if (graft_reads_packed(ctx->node, index))
     a.packed = graft_cuda_describe_packed(tensor, a.source.address);
   launch_quantise(ctx, grid_of_threads(rows * a.lanes), &a);

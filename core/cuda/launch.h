@@ -147,11 +147,9 @@ grid_of_warps(gint64 warps)
 /* The threads that share a row of so many @channels: see Team in kernels/pack.cuh. With many rows
  * on their way at once, a warp would not find a long one in the cache again. */
 static inline int
-lanes_for(gint64 channels, gboolean may_halve_warps)
+lanes_for(gint64 channels)
 {
-  if (channels >= (gint64) GRAFT_CUDA_BLOCK * GRAFT_CUDA_PACK)
-    return GRAFT_CUDA_BLOCK;
-  return may_halve_warps && channels <= 16L * GRAFT_CUDA_PACK ? 16 : 32;
+  return channels >= (gint64) GRAFT_CUDA_BLOCK * GRAFT_CUDA_PACK ? GRAFT_CUDA_BLOCK : 32;
 }
 
 #define GRAFT_CUDA_LAUNCHER(name, Kind)                                           \

@@ -100,7 +100,7 @@ static GraftActivation
 multiply_with_epilogue(GraftLaunchContext *ctx, const GraftGemm *gemm, GraftActivation activation)
 {
   GraftGemmEpilogue epilogue = {
-    reshaped(ctx, input(ctx, MATMUL_ADDEND), gemm->n),
+    gemm->accumulate ? gemm->c.matrix : reshaped(ctx, input(ctx, MATMUL_ADDEND), gemm->n),
     .activation =
       activation == GRAFT_TANH_GELU || activation == GRAFT_RELU ? activation : GRAFT_IDENTITY};
 
@@ -117,13 +117,13 @@ multiply_with_epilogue(GraftLaunchContext *ctx, const GraftGemm *gemm, GraftActi
 
 /* Forward, each B is a matmul of one batch. Backward, the A's are gathered into one matrix. */
 static void
-add_lora(GraftLaunchContext *ctx, const GraftGemm *gemm)
+multiply_lora(GraftLaunchContext *ctx, const GraftGemm *gemm, gboolean accumulate)
 {
   GraftFactorStack stack = graft_cuda_right_of_matmul(ctx);
   GraftView left = input(ctx, MATMUL_LEFT),
             right = view_of(ctx, stack.address, left.type, stack.columns);
   GraftGemm thin = {gemm->m,           gemm->n, left.pitch, {.matrix = left},
-                    {.matrix = right}, gemm->c, 1,          .accumulate = TRUE};
+                    {.matrix = right}, gemm->c, 1,          .accumulate = accumulate};
 
   if (gemm->b.transposed) {
     thin.n = thin.c.stride = stack.rows;
@@ -141,22 +141,29 @@ add_lora(GraftLaunchContext *ctx, const GraftGemm *gemm)
   ctx->extra.other += 2 * (double) graft_bytes(ctx->node->result);
 }
 
+/* The LoRA's term goes first where it can start the result. It then only writes, and the large
+ * matmul reads it back while it waits for the tensor cores. */
 static void
 multiply_by_library(GraftLaunchContext *ctx, GraftGemm gemm, gboolean has_epilogue)
 {
-  GraftActivation activation = ctx->node->params.matmul.activation;
-  gboolean has_lora = ctx->node->in[MATMUL_LEFT] != NULL;
+  const GraftNode *node = ctx->node;
+  GraftActivation activation = node->params.matmul.activation;
+  gboolean has_lora = node->in[MATMUL_LEFT] != NULL;
+  gboolean lora_starts =
+    has_lora && node->in[MATMUL_ADDEND] == NULL && (has_epilogue || node->in[MATMUL_BIAS] == NULL);
+  gboolean lora_follows = has_lora && !lora_starts;
 
-  if (!has_epilogue) {
-    gemm.accumulate = graft_cuda_start_result(ctx, gemm.n);
+  if (lora_starts)
+    multiply_lora(ctx, &gemm, FALSE);
+  gemm.accumulate = lora_starts || (!has_epilogue && graft_cuda_start_result(ctx, gemm.n));
+  if (!has_epilogue)
     multiply(ctx, gemm);
-  } else if (has_lora) {
+  else if (lora_follows)
     multiply_with_epilogue(ctx, &gemm, GRAFT_IDENTITY);
-  } else {
+  else
     activation = multiply_with_epilogue(ctx, &gemm, activation);
-  }
-  if (has_lora)
-    add_lora(ctx, &gemm);
+  if (lora_follows)
+    multiply_lora(ctx, &gemm, TRUE);
   if (activation != GRAFT_IDENTITY) {
     GraftActivateArguments a = {
       {gemm.m, gemm.n, gemm.m}, gemm.c.matrix, .y = gemm.c.matrix, .activation = activation};

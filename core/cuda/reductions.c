@@ -4,6 +4,41 @@
 /* Blocks that share one sum, at most. A single block then adds up their results. */
 #define MAX_PARTS 256
 
+/* The fewest lanes that hold a row in their registers. Eight read a whole line of the cache, and
+ * the rotation of int8 codes takes a warp. */
+static int
+lanes_to_hold(gint64 width, gboolean has_codes)
+{
+  int lanes = has_codes ? 32 : 8;
+
+  while (lanes < GRAFT_CUDA_BLOCK && (gint64) lanes * GRAFT_NORM_PACKS * GRAFT_CUDA_PACK < width)
+    lanes *= 2;
+  return lanes;
+}
+
+static gboolean
+is_packed_as(GraftView view, GraftDataType type)
+{
+  return view.address == 0 || (view.packed && view.type == type);
+}
+
+static void
+launch_norm(const GraftLaunchContext *ctx, const char *kernel, const GraftLayerNormArguments *a)
+{
+  GraftGrid grid = grid_of_threads(a->extent.rows * a->lanes);
+  GraftDataType type = a->x.type;
+
+  if (type != GRAFT_F32 &&
+      a->extent.channels <= (gint64) a->lanes * GRAFT_NORM_PACKS * GRAFT_CUDA_PACK &&
+      is_packed_as(a->x, type) && is_packed_as(a->y, type) && is_packed_as(a->dy, type) &&
+      is_packed_as(a->addend, type) && is_packed_as(a->scale, type) &&
+      is_packed_as(a->shift, type) && is_packed_as(a->gain, GRAFT_F32) &&
+      is_packed_as(a->bias, GRAFT_F32) && is_packed_as(a->angles, GRAFT_F32))
+    launch_typed(ctx, kernel, type, grid, a);
+  else if (ctx->gpu != NULL)
+    graft_gpu_launch(ctx->gpu, ctx->stream, kernel, grid, a);
+}
+
 static GraftLayerNormArguments
 describe_rows(const GraftLaunchContext *ctx, int x, int gain, int scale, int angles)
 {
@@ -24,7 +59,7 @@ describe_rows(const GraftLaunchContext *ctx, int x, int gain, int scale, int ang
     .uncentred = node->params.norm.uncentred,
     .groups = groups,
     .head = node->in[angles] != NULL ? graft_channels(node->in[angles]) : width,
-    .lanes = lanes_for(width, node->out[CODES] == NULL),
+    .lanes = lanes_to_hold(width, node->out[CODES] != NULL),
     .seam = graft_seam_for(node->result, node->in[scale]),
     .codes = output(ctx, CODES).address,
   };
@@ -39,7 +74,7 @@ graft_cuda_layer_norm(GraftLaunchContext *ctx)
   a.bias = repeated(input(ctx, LAYER_NORM_BIAS));
   a.shift = input(ctx, LAYER_NORM_SHIFT);
   a.addend = input(ctx, LAYER_NORM_ADDEND);
-  launch_layer_norm(ctx, grid_of_threads(a.extent.rows * a.lanes), &a);
+  launch_norm(ctx, "layer_norm", &a);
 }
 
 void
@@ -50,7 +85,7 @@ graft_cuda_layer_norm_grad(GraftLaunchContext *ctx)
 
   a.addend = some_channels(input(ctx, LAYER_NORM_GRAD_ADDEND), 0, a.extent.channels);
   a.dy = some_channels(input(ctx, LAYER_NORM_GRAD_DY), 0, a.extent.channels);
-  launch_layer_norm_grad(ctx, grid_of_threads(a.extent.rows * a.lanes), &a);
+  launch_norm(ctx, "layer_norm_grad", &a);
 }
 
 /* Cuts input @x into chunks of rows, and gives the grid that covers it. */

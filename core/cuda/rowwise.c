@@ -159,7 +159,7 @@ graft_cuda_rotate(GraftLaunchContext *ctx)
 static void
 activate(const GraftLaunchContext *ctx, GraftActivateArguments a)
 {
-  a.lanes = lanes_for(a.extent.channels, FALSE);
+  a.lanes = lanes_for(a.extent.channels);
   a.codes = output(ctx, CODES).address;
   if (ctx->node->out[CODES] != NULL)
     launch_activate_and_quantise(ctx, grid_of_threads(a.extent.rows * a.lanes), &a);

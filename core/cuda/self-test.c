@@ -8,7 +8,7 @@
 #include <glib/gstdio.h>
 #include <math.h>
 
-#define VERSION 4       /* of the checks: raising it makes every GPU take them again */
+#define VERSION 5       /* of the checks: raising it makes every GPU take them again */
 #define CHUNK (1 << 12) /* so that small tensors too are cut up */
 
 /* Rounding alone now and then reaches twice a check's tolerance, and a fault goes far beyond. The
@@ -42,6 +42,11 @@ static const GraftOpCheckCase loras[] = {
   {"stacked LoRAs", "lora-linear", {9, 40, 24, 16, 3}},
   {"rank 64", "lora-linear", {9, 24, 40, 64, 1}},
   {"rank 128", "lora-linear", {9, 40, 24, 128, 1}},
+  {0},
+};
+
+static const GraftOpCheckCase loras_by_cublas[] = {
+  {"stacked LoRAs by cuBLAS", "lora-linear", {9, 40, 24, 16, 3}},
   {0},
 };
 
@@ -104,7 +109,6 @@ try_cases(GraftBackend *backend, GraftCudaSettings settings, const GraftOpCheckC
 {
   g_autoptr(GraftBackend) cpu = graft_cpu_backend_new(1);
 
-  *worst = (Worst){0, cases->name};
   graft_cuda_backend_configure(backend, settings);
   for (const GraftOpCheckCase *test = cases; test->name != NULL; test++) {
     GraftDataType storage = (test - cases) % 3;
@@ -137,6 +141,11 @@ try_path(GraftBackend *backend, GraftCudaSettings settings, const GraftOpCheckCa
 {
   GraftCudnn *cudnn = ((GraftCudaBackend *) backend)->cudnn;
 
+  *worst = (Worst){0, cases->name};
+  if (settings.forced == GRAFT_PATH_FUSED_LORA && /* autotuning may choose this way too */
+      !try_cases(backend, (GraftCudaSettings){settings.paths, CHUNK, GRAFT_PATH_PLAIN},
+                 loras_by_cublas, precision, worst, error))
+    return FALSE;
   if (settings.forced != GRAFT_PATH_CUDNN_ATTENTION)
     return try_cases(backend, settings, cases, precision, worst, error);
   graft_cudnn_begin_trial(cudnn);
@@ -150,9 +159,10 @@ try_path(GraftBackend *backend, GraftCudaSettings settings, const GraftOpCheckCa
 static guint
 paths_that_apply(GraftDataType precision, guint paths)
 {
-  return precision == GRAFT_F32 ? paths & (GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY |
-                                           GRAFT_PATH_INT8 | GRAFT_PATH_INT8_SQUARE)
-                                : paths;
+  if (precision == GRAFT_F32)
+    return paths & (GRAFT_PATH_WIDE_ACCESS | GRAFT_PATH_GRAPH_REPLAY | GRAFT_PATH_INT8 |
+                    GRAFT_PATH_INT8_SQUARE);
+  return precision == GRAFT_F16 ? paths & ~GRAFT_PATH_CUDNN_ATTENTION : paths;
 }
 
 static char *
@@ -215,8 +225,8 @@ graft_self_test(GraftBackend *backend, const GraftCudaSystem *system, int gpu,
   Worst worst;
 
   *result = (GraftSelfTestResult){.tried = paths_that_apply(precision, paths)};
-  if (!try_cases(backend, (GraftCudaSettings){0, CHUNK, 0}, graft_basic_op_checks, precision,
-                 &worst, error))
+  if (!try_path(backend, (GraftCudaSettings){0, CHUNK, 0}, graft_basic_op_checks, precision, &worst,
+                error))
     return FALSE;
   result->plain_error = worst.error;
   if (worst.error > tolerance) {

@@ -3,7 +3,8 @@
 #include "base/random.h"
 #include "cuda/gpu.h"
 
-#define ROUNDS 3           /* the best counts */
+#define ROUNDS 4 /* the best counts; the first also loads kernels and compiles plans */
+#define SHORT_SECONDS 1e-3
 #define ROUND_SECONDS 5e-4 /* a shorter operation is repeated */
 #define MOST_REPEATS 16
 #define PERIOD 262139 /* random values; a prime, so that no two rows are alike */
@@ -95,23 +96,48 @@ place(GraftStopwatch *self, const Layout *layout, GraftCall *call, GError **erro
   return TRUE;
 }
 
-/* Lowers @best, if @call now runs faster on @path. */
+typedef struct {
+  GraftBackend *backend;
+  const GraftCall *call;
+  guint path;
+  int repeats;
+} Round;
+
+static void
+queue_round(gpointer data)
+{
+  const Round *round = data;
+  GraftCudaSettings *settings = &((GraftCudaBackend *) round->backend)->settings, usual = *settings;
+
+  settings->forced = round->path;
+  for (int i = 0; i < round->repeats; i++)
+    round->backend->compute(round->backend, round->call);
+  *settings = usual;
+}
+
+/* Lowers @best, if @call now runs faster on @path. A short operation is captured, as it will be in
+ * a step. Otherwise it would take as long as the host needs to call the libraries. */
 static gboolean
 time_round(GraftBackend *backend, const GraftCall *call, guint path, double *best, GError **error)
 {
-  GraftCudaSettings *settings = &((GraftCudaBackend *) backend)->settings, usual = *settings;
-  int repeats = (int) CLAMP(ROUND_SECONDS / *best, 1, MOST_REPEATS);
+  Round round = {backend, call, path, (int) CLAMP(ROUND_SECONDS / *best, 1, MOST_REPEATS)};
+  GraftCapture *capture = NULL;
   double seconds = 0;
 
-  settings->forced = path;
+  if (*best < SHORT_SECONDS &&
+      ((GraftCudaBackend *) backend)->settings.paths & GRAFT_PATH_GRAPH_REPLAY)
+    capture = graft_gpu_capture_briefly(graft_gpu_of(backend), queue_round, &round);
   graft_gpu_start_clock(graft_gpu_of(backend));
-  for (int i = 0; i < repeats; i++)
-    backend->compute(backend, call);
-  *settings = usual;
-  if (!graft_gpu_read_clock(graft_gpu_of(backend), &seconds, error))
-    return FALSE;
-  *best = MIN(*best, seconds / repeats);
-  return TRUE;
+  if (capture != NULL)
+    backend->replay(backend, capture);
+  else
+    queue_round(&round);
+
+  gboolean ok = graft_gpu_read_clock(graft_gpu_of(backend), &seconds, error);
+  if (capture != NULL)
+    backend->free_capture(backend, capture);
+  *best = MIN(*best, seconds / round.repeats);
+  return ok;
 }
 
 /* The paths take turns, so that a change of the GPU's clock favours none. */

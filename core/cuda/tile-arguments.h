@@ -69,17 +69,17 @@ typedef struct {
 #define GRAFT_LORA_TILE 64  /* rows and columns of x that pass through shared memory at a time */
 #define GRAFT_LORA_RANKS 32 /* that a block takes */
 #define GRAFT_LORA_MOST_TILES 8 /* across, for a block that sums a gradient */
-#define GRAFT_LORA_COUNTERS 32768
 
 /* The thin matmuls of a LoRA, in one pass over x or dy. A block takes so many tiles down and
  * across, and the grid is [chunks of the rank, strips of columns, bands of rows]. */
 typedef struct {
   GraftView x, h;                 /* the second is what the gradient multiplies x by */
   GraftView y;                    /* scale · x · factor */
-  GraftFactorStack factor;        /* A or B; without an address, only the shape of the gradient */
+  GraftFactorStack factor;        /* A or B, which also gives the shape of the gradient */
   uint64_t gradient;              /* in fp32, laid out as the factor is */
   uint64_t row_sums, column_sums; /* each block's, of y and of the gradient */
-  int32_t rows, down, across;
+  int32_t rows, down, across, strips, bands;
+  int32_t is_of_b;
   int32_t width; /* of a row of those sums */
   float scale;
 } GraftLoraArguments;
@@ -88,7 +88,8 @@ typedef struct {
 #define GRAFT_TILE_KERNELS(X)                                                                      \
   X(convolve_fp16, Convolve) X(convolve_grad_fp16, Convolve)                                       \
   X(convolve_bf16, Convolve) X(convolve_grad_bf16, Convolve)                                       \
-  X(quantise, Quantise) X(dequantise, Quantise) X(transpose_codes, TransposeCodes)
+  X(quantise, Quantise) X(dequantise, Quantise) X(transpose_codes, TransposeCodes)                 \
+  X(lora_add_parts, Lora)
 
 /* These have other blocks, and those in bf16 need compute 8.0. */
 #define GRAFT_LORA_KERNELS(X, type)                                                                \

@@ -20,6 +20,7 @@ static const GraftOpCheckCase real_sizes[] = {
   {"group-norm/deep", "group-norm", {256, 1280, 32, GRAFT_SILU}},
   {"layer-norm/wide", "layer-norm", {4096, 320}},
   {"layer-norm/deep", "layer-norm", {1024, 3072}},
+  {"fused-norm/heads", "fused-norm", {1024, 24, 128, 1}},
   {"linear/feed-forward", "linear", {4096, 320, 2560, 0}},
   {"linear/deep", "linear", {1024, 3072, 3072, 0}},
   {"linear/adapter", "linear", {4096, 320, 16, 0}},

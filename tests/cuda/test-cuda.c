@@ -123,8 +123,14 @@ test_matmul_paths(const void *data)
 
   g_assert_cmpfloat(graft_op_check_distance(first, expected), <=, tolerance_of(test, precision));
   g_assert_cmpfloat(graft_op_check_distance(second, expected), <=, tolerance_of(test, precision));
-  if (g_str_has_prefix(test->name, "int8"))
-    g_assert_cmpfloat(graft_op_check_distance(first, second), ==, 0);
+  if (!g_str_has_prefix(test->name, "int8"))
+    return;
+
+  g_autoptr(GraftOpCheck) square =
+    run_on_gpu(test, precision, precision,
+               (GraftCudaSettings){GRAFT_ALL_PATHS, GRAFT_CUDA_CHUNK,
+                                   GRAFT_PATH_FUSED_MATMUL | GRAFT_PATH_INT8_SQUARE});
+  g_assert_cmpfloat(graft_op_check_distance(first, square), ==, 0);
 }
 
 static void
@@ -147,6 +153,13 @@ check_real_size(const GraftOpCheckCase *data, GraftDataType precision)
 
   g_test_message("in %s: %.1e", graft_type_name(precision), error);
   g_assert_cmpfloat(error, <=, graft_op_check_tolerance(precision));
+  if (!g_str_equal(data->kind, "lora-linear"))
+    return;
+
+  g_autoptr(GraftOpCheck) by_cublas = run_on_gpu(
+    data, precision, precision, (GraftCudaSettings){fast.paths, fast.chunk, GRAFT_PATH_PLAIN});
+  g_assert_cmpfloat(graft_op_check_distance(by_cublas, expected), <=,
+                    graft_op_check_tolerance(precision));
 }
 
 /* Over thousands of keys, fp16 has a trouble of its own: small probabilities underflow. */

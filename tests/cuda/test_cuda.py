@@ -227,6 +227,14 @@ def test_an_overflow_skips_the_update_and_halves_the_scale(brief):
     assert torch.equal(*(joined(state(each, 12).tensors, "") for each in ("parts", "whole")))
 
 
+def test_an_addend_that_is_overwritten_changes_no_bit_on_hopper(brief):
+    """Gradient checkpointing frees residuals, and cuBLASLt would then add to them in place."""
+    brief |= {"precision": "bf16", "steps": 2, "layers": "attention", "validate_every": 0}
+    for recompute in ("off", "on"):
+        train("--card sm_90", brief, output=recompute, recompute=recompute)
+    assert lora("off") == lora("on")
+
+
 @pytest.mark.full
 def test_validation_and_gradient_checkpointing_leave_fp16_training_identical(brief):
     brief |= {"precision": "fp16", "steps": 3, "layers": "all", "resolution": 32}
@@ -500,13 +508,14 @@ def left_out_of_self_test(brief, arch, precision):
     ],
 )
 def test_the_self_test_launches_every_kernel(brief, arch, precision):
-    for_cudnn = set() if arch == "sm_90" else {"attention_bias"}
+    has_cudnn = (arch, precision) == ("sm_90", "bf16")
+    for_cudnn = set() if has_cudnn else {"attention_place_keys", "attention_compact"}
     assert left_out_of_self_test(brief, arch, precision) == for_cudnn
 
 
 # Kernels that only fast paths launch, of those for 16 bits and of the rest.
-FAST_IN_16_BITS = "flash_|convolve_|lora_|matmul_|unfold_packed"
-FAST_IN_16_BITS += "|attention_(add_parts|bias|quantise|round_dq|survey)"
+FAST_IN_16_BITS = "flash_|convolve_|lora_|matmul_|unfold_packed|layer_norm.*16"
+FAST_IN_16_BITS += "|attention_(add_parts|compact|place_keys|quantise|round_dq|survey)"
 FOR_INT8 = "int8_matmul_|(de|activate_and_)?quantise|transpose_codes"
 
 
@@ -629,10 +638,14 @@ def test_gpu_check_runs_from_its_own_folder(tmp_path):
         simulate("--card sm_90", ["env", f"GRAFT_CUDA_WITHOUT={paths}", *line, "doctor"])
     checked = simulate("--card sm_90", [*line, "operations"]).stdout
     listed = simulate("", [BUILD / "tests/cuda/test-cuda", "-l"]).stdout
-    assert checked.count("\nok ") == listed.count("/cuda/") > 50
+    listed += simulate("", [BUILD / "tests/cuda/attention/test-attention", "-l"]).stdout
+    assert checked.count("\nok ") == listed.count("\n/") > 50
+    for model in sorted(Path("work/models/tiny").iterdir())[1:]:  # one takes long enough here
+        shutil.rmtree(model)
+    assert simulate("--card sm_90", [*line, "families"]).stdout.count("is allowed") == 2
     simulate("--card sm_90 --vram 80 --count", [*line, "benchmark", "counters", "steps"])
     text = Path("gpu-check-report.txt").read_text()
-    assert text.count("ms a step") == 10 and "Where the time of sdxl goes" in text
+    assert text.count("ms a step") == 11 and "Where the time of sdxl goes" in text
     assert "fused-matmul/klein/on" in text and "atomic-attention/sdxl/off" in text
     assert "attention/klein-masked" in text and "the bytes of an unbroken run" in text
     shutil.rmtree("work")

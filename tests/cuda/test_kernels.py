@@ -13,7 +13,7 @@ from gpu import needs_kernels, simulate
 from harness import BUILD, full
 
 CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
-ON_TENSOR_CORES = ("flash_", "int8_matmul", "matmul_", "lora_")
+ON_TENSOR_CORES = ("flash_", "int8_matmul", "matmul_", "lora_down", "lora_up")
 
 pytestmark = needs_kernels
 
@@ -36,7 +36,8 @@ def test_every_kernel_runs_and_tensor_cores_meet_no_bank_conflict(arch):
     idle = {name for name, each in kernels.items() if each["launches"] == 0}
     if arch == "sm_75":  # which has no bf16, so that these two are empty
         idle -= {"convolve_bf16", "convolve_grad_bf16"}
-    assert idle == {"attention_bias"}  # it serves cuDNN, which test_attention.py runs on sm_90
+    # These serve cuDNN, which test_attention.py runs on sm_90.
+    assert idle == {"attention_place_keys", "attention_compact"}
     assert arch == "sm_75" or kernels.keys() == names
 
     tiled = {name: each for name, each in kernels.items() if name.startswith(ON_TENSOR_CORES)}

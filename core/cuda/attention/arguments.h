@@ -17,12 +17,16 @@ typedef struct {
   int32_t causal;
 } GraftVisibility;
 
-/* One sample's mask of keys, as what cuDNN adds to the scores. */
+/* cuDNN is fastest with a padding mask, which hides the last keys. So it gets a copy of one
+ * sample's keys and values, with those that the mask shows first and zeros after them. */
 typedef struct {
-  GraftView bias;
+  GraftView own[2], copies[2]; /* k and v, or dk and dv, which are copied back */
   uint64_t mask;
-  int32_t keys;
-} GraftBiasArguments;
+  uint64_t places;                 /* [keys]: each one's row in the copy */
+  uint64_t query_count, key_count; /* an integer each */
+  int32_t queries, keys, channels;
+  int32_t backward;
+} GraftCompactArguments;
 
 /* Scores are [heads, chunk, keys], for some heads and queries of one sample. The other addresses
  * are those of the first of these heads and queries. */
@@ -107,7 +111,8 @@ typedef struct {
 /* All but the flash kernels. */
 /* clang-format off */
 #define GRAFT_ATTENTION_KERNELS(X)                                                                 \
-  X(attention_mask, Mask) X(attention_bias, Bias) X(softmax, Softmax) X(softmax_grad, Softmax)     \
+  X(attention_mask, Mask) X(softmax, Softmax) X(softmax_grad, Softmax)                             \
+  X(attention_place_keys, Compact) X(attention_compact, Compact)                                   \
   X(attention_survey, Attention) X(attention_quantise, Attention) X(attention_offsets, Attention)  \
   X(attention_round_dq, Attention) X(attention_add_parts, Attention)
 /* clang-format on */

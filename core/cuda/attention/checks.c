@@ -23,7 +23,7 @@ static const GraftOpCheckCase atomic[] = {
   {0},
 };
 
-/* Each costs two plans, of about a second. The first has enough blocks of keys for the order of
+/* Each costs two plans, of half a second. The first has enough blocks of keys for the order of
  * their sums to matter. */
 static const GraftOpCheckCase cudnn[] = {
   {"head size 64", "attention", {77, 600, 2, 64, 0, 1}},

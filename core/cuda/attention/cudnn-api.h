@@ -14,14 +14,19 @@ typedef struct cudnnContext *GraftCudnnHandle;
   X(CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, 4004)                                    \
   X(CUDNN_STATUS_EXECUTION_FAILED, 5000)                                                           \
   X(CUDNN_DATA_FLOAT, 0)                                                                           \
-  X(CUDNN_DATA_HALF, 2)                                                                            \
+  X(CUDNN_DATA_INT32, 4)                                                                           \
   X(CUDNN_DATA_BFLOAT16, 9)                                                                        \
+  X(CUDNN_DATA_BOOLEAN, 11)                                                                        \
   X(CUDNN_POINTWISE_ADD, 0)                                                                        \
   X(CUDNN_POINTWISE_DIV, 6)                                                                        \
   X(CUDNN_POINTWISE_MUL, 1)                                                                        \
   X(CUDNN_POINTWISE_SUB, 9)                                                                        \
   X(CUDNN_POINTWISE_EXP, 13)                                                                       \
   X(CUDNN_POINTWISE_LOG, 15)                                                                       \
+  X(CUDNN_POINTWISE_CMP_LT, 304)                                                                   \
+  X(CUDNN_POINTWISE_LOGICAL_AND, 400)                                                              \
+  X(CUDNN_POINTWISE_GEN_INDEX, 501)                                                                \
+  X(CUDNN_POINTWISE_BINARY_SELECT, 601)                                                            \
   X(CUDNN_REDUCE_TENSOR_ADD, 0)                                                                    \
   X(CUDNN_REDUCE_TENSOR_MAX, 3)                                                                    \
   X(CUDNN_HEUR_MODE_A, 3)                                                                          \
@@ -52,6 +57,7 @@ typedef struct cudnnContext *GraftCudnnHandle;
   X(CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR, 31)                                                \
   X(CUDNN_ATTR_POINTWISE_MODE, 0)                                                                  \
   X(CUDNN_ATTR_POINTWISE_MATH_PREC, 1)                                                             \
+  X(CUDNN_ATTR_POINTWISE_AXIS, 9)                                                                  \
   X(CUDNN_ATTR_ENGINEHEUR_MODE, 200)                                                               \
   X(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, 201)                                                    \
   X(CUDNN_ATTR_ENGINEHEUR_RESULTS, 202)                                                            \
@@ -65,6 +71,7 @@ typedef struct cudnnContext *GraftCudnnHandle;
   X(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, 751)                                                     \
   X(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, 752)                                                     \
   X(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, 753)                                                     \
+  X(CUDNN_ATTR_OPERATION_POINTWISE_TDESC, 758)                                                     \
   X(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, 800)                                                         \
   X(CUDNN_ATTR_OPERATIONGRAPH_OPS, 801)                                                            \
   X(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 900)                                                         \
@@ -83,6 +90,9 @@ typedef struct cudnnContext *GraftCudnnHandle;
   X(CUDNN_ATTR_OPERATION_MATMUL_BDESC, 1521)                                                       \
   X(CUDNN_ATTR_OPERATION_MATMUL_CDESC, 1522)                                                       \
   X(CUDNN_ATTR_OPERATION_MATMUL_DESC, 1523)                                                        \
+  X(CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, 1525)                                        \
+  X(CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, 1526)                                        \
+  X(CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, 1527)                                        \
   X(CUDNN_ATTR_REDUCTION_OPERATOR, 1600)                                                           \
   X(CUDNN_ATTR_REDUCTION_COMP_TYPE, 1601)                                                          \
   X(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, 1610)                                                    \

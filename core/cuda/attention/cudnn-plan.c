@@ -10,7 +10,7 @@
 #define MOST_NOTES 32
 
 /* The numbers that cuDNN takes from the host follow the operands. Other tensors never exist. */
-enum { SCALE = GRAFT_N_CUDNN_OPERANDS, ONE, FIRST_VIRTUAL };
+enum { SCALE = GRAFT_N_CUDNN_OPERANDS, ONE, MINUS_INFINITY, FIRST_VIRTUAL };
 
 /* Descriptors, and the first failure in making them. Calls after that do nothing. */
 typedef struct {
@@ -21,8 +21,8 @@ typedef struct {
 struct GraftCudnnPlan {
   Builder builder;
   void *descriptor;
+  GraftCudnnProblem problem;
   float scale;
-  gboolean backward;
 };
 
 #define CALL(builder, call, ...) \
@@ -96,18 +96,26 @@ query(Builder *builder, void *descriptor, Attribute attribute)
   return builder->status == 0 ? MIN(count, attribute.count) : 0;
 }
 
-typedef struct {
-  Builder *builder;
-  const GraftCudnnProblem *problem;
-  GPtrArray *operations;
-  gint64 next_id;
-} Graph;
-
 /* [1, heads, rows, columns] */
 typedef struct {
   gint64 dims[4], strides[4];
   void *descriptor;
 } Tensor;
+
+#define NOTHING ((Tensor){0})
+
+typedef struct {
+  Builder *builder;
+  const GraftCudnnProblem *problem;
+  GPtrArray *operations;
+  gint64 next_id;
+  Tensor queries, keys; /* their counts, or nothing without a padding mask */
+} Graph;
+
+#define FP32 GRAFT_CUDNN_DATA_FLOAT
+#define BF16 GRAFT_CUDNN_DATA_BFLOAT16
+#define INT32 GRAFT_CUDNN_DATA_INT32
+#define BOOL GRAFT_CUDNN_DATA_BOOLEAN
 
 static Tensor
 dense(gint64 heads, gint64 rows, gint64 columns)
@@ -125,31 +133,26 @@ transposed(Tensor x)
 }
 
 static Tensor
-declare(Graph *graph, gint64 id, GraftDataType type, Tensor shape)
+declare(Graph *graph, gint64 id, unsigned type, Tensor shape)
 {
-  unsigned data_type = type == GRAFT_F32   ? GRAFT_CUDNN_DATA_FLOAT
-                       : type == GRAFT_F16 ? GRAFT_CUDNN_DATA_HALF
-                                           : GRAFT_CUDNN_DATA_BFLOAT16;
-
   shape.descriptor = DESCRIBE(
-    graph->builder, TENSOR, NUMBER(TENSOR_UNIQUE_ID, id),
-    ENUM(TENSOR_DATA_TYPE, DATA_TYPE, data_type), SOME(TENSOR_DIMENSIONS, INT64, 4, shape.dims),
-    SOME(TENSOR_STRIDES, INT64, 4, shape.strides), NUMBER(TENSOR_BYTE_ALIGNMENT, 16),
-    FLAG(TENSOR_IS_VIRTUAL, id >= FIRST_VIRTUAL),
-    FLAG(TENSOR_IS_BY_VALUE, id == SCALE || id == ONE));
+    graph->builder, TENSOR, NUMBER(TENSOR_UNIQUE_ID, id), ENUM(TENSOR_DATA_TYPE, DATA_TYPE, type),
+    SOME(TENSOR_DIMENSIONS, INT64, 4, shape.dims), SOME(TENSOR_STRIDES, INT64, 4, shape.strides),
+    NUMBER(TENSOR_BYTE_ALIGNMENT, 16), FLAG(TENSOR_IS_VIRTUAL, id >= FIRST_VIRTUAL),
+    FLAG(TENSOR_IS_BY_VALUE, id >= SCALE && id < FIRST_VIRTUAL));
   return shape;
 }
 
 static Tensor
-temporary(Graph *graph, Tensor shape)
+temporary(Graph *graph, unsigned type, Tensor shape)
 {
-  return declare(graph, graph->next_id++, GRAFT_F32, shape);
+  return declare(graph, graph->next_id++, type, dense(shape.dims[1], shape.dims[2], shape.dims[3]));
 }
 
 static Tensor
 scalar(Graph *graph, gint64 id)
 {
-  return declare(graph, id, GRAFT_F32, dense(1, 1, 1));
+  return declare(graph, id, FP32, dense(1, 1, 1));
 }
 
 static Tensor
@@ -168,44 +171,59 @@ operand(Graph *graph, GraftCudnnOperand id)
   const GraftCudnnProblem *problem = graph->problem;
 
   if (id == GRAFT_CUDNN_DENOMINATORS || id == GRAFT_CUDNN_DOTS)
-    return declare(graph, id, GRAFT_F32, dense(problem->heads, problem->queries, 1));
-  return declare(graph, id, problem->type,
-                 id == GRAFT_CUDNN_BIAS ? dense(1, 1, problem->keys) : by_token(problem, id));
+    return declare(graph, id, FP32, dense(problem->heads, problem->queries, 1));
+  if (id == GRAFT_CUDNN_QUERY_COUNT || id == GRAFT_CUDNN_KEY_COUNT)
+    return problem->has_padding_mask ? declare(graph, id, INT32, dense(1, 1, 1)) : NOTHING;
+  return declare(graph, id, BF16, by_token(problem, id));
 }
 
 static Tensor
 transposed_operand(Graph *graph, GraftCudnnOperand id)
 {
-  return declare(graph, id, graph->problem->type, transposed(by_token(graph->problem, id)));
+  return declare(graph, id, BF16, transposed(by_token(graph->problem, id)));
 }
 
 #define APPEND(graph, kind, ...) \
   g_ptr_array_add((graph)->operations, DESCRIBE((graph)->builder, OPERATION_##kind, __VA_ARGS__))
 
-/* @b is broadcast, and has no descriptor if the @mode takes one operand. */
+/* y = mode(x, [b], [condition]), where b is broadcast. */
+typedef struct {
+  unsigned mode, precision;
+  Tensor x, b, condition;
+  gint64 axis; /* whose index is generated */
+} Pointwise;
+
 static Tensor
-apply_into(Graph *graph, Tensor y, unsigned mode, Tensor x, Tensor b)
+append_pointwise(Graph *graph, Tensor y, Pointwise p)
 {
-  void *how = DESCRIBE(graph->builder, POINTWISE, ENUM(POINTWISE_MODE, POINTWISE_MODE, mode),
-                       IN_FP32(POINTWISE_MATH_PREC));
+  void *how = DESCRIBE(graph->builder, POINTWISE, ENUM(POINTWISE_MODE, POINTWISE_MODE, p.mode),
+                       ENUM(POINTWISE_MATH_PREC, DATA_TYPE, p.precision),
+                       SOME(POINTWISE_AXIS, INT64, p.axis > 0, &p.axis));
 
   APPEND(graph, POINTWISE, PART(OPERATION_POINTWISE_PW_DESCRIPTOR, how),
-         PART(OPERATION_POINTWISE_XDESC, x.descriptor),
-         PART(OPERATION_POINTWISE_BDESC, b.descriptor),
+         PART(OPERATION_POINTWISE_XDESC, p.x.descriptor),
+         PART(OPERATION_POINTWISE_BDESC, p.b.descriptor),
+         PART(OPERATION_POINTWISE_TDESC, p.condition.descriptor),
          PART(OPERATION_POINTWISE_YDESC, y.descriptor));
   return y;
 }
 
 static Tensor
+apply_into(Graph *graph, Tensor y, unsigned mode, Tensor x, Tensor b)
+{
+  return append_pointwise(graph, y, (Pointwise){mode, FP32, .x = x, .b = b});
+}
+
+static Tensor
 apply(Graph *graph, unsigned mode, Tensor x, Tensor b)
 {
-  return apply_into(graph, temporary(graph, dense(x.dims[1], x.dims[2], x.dims[3])), mode, x, b);
+  return apply_into(graph, temporary(graph, FP32, x), mode, x, b);
 }
 
 static Tensor
 reduce_rows(Graph *graph, unsigned mode, Tensor x)
 {
-  Tensor y = temporary(graph, dense(x.dims[1], x.dims[2], 1));
+  Tensor y = temporary(graph, FP32, dense(x.dims[1], x.dims[2], 1));
   void *how =
     DESCRIBE(graph->builder, REDUCTION, ENUM(REDUCTION_OPERATOR, REDUCTION_OPERATOR_TYPE, mode),
              IN_FP32(REDUCTION_COMP_TYPE));
@@ -216,28 +234,42 @@ reduce_rows(Graph *graph, unsigned mode, Tensor x)
   return y;
 }
 
+/* The counts that a padding mask puts in place of a matmul's sizes. */
+typedef struct {
+  Tensor m, n, k;
+} Counts;
+
+#define FOR_SCORES(graph) ((Counts){.m = (graph)->queries, .n = (graph)->keys})
+#define OVER_KEYS(graph) ((Counts){.m = (graph)->queries, .k = (graph)->keys})
+#define OVER_QUERIES(graph) ((Counts){.m = (graph)->keys, .k = (graph)->queries})
+
 static Tensor
-multiply_into(Graph *graph, Tensor c, Tensor a, Tensor b)
+multiply_into(Graph *graph, Tensor c, Tensor a, Tensor b, Counts counts)
 {
   void *how = DESCRIBE(graph->builder, MATMUL, IN_FP32(MATMUL_COMP_TYPE));
 
   APPEND(graph, MATMUL, PART(OPERATION_MATMUL_DESC, how),
          PART(OPERATION_MATMUL_ADESC, a.descriptor), PART(OPERATION_MATMUL_BDESC, b.descriptor),
-         PART(OPERATION_MATMUL_CDESC, c.descriptor));
+         PART(OPERATION_MATMUL_CDESC, c.descriptor),
+         PART(OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, counts.m.descriptor),
+         PART(OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, counts.n.descriptor),
+         PART(OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, counts.k.descriptor));
   return c;
 }
 
+/* [queries, keys] */
 static Tensor
 multiply(Graph *graph, Tensor a, Tensor b)
 {
-  return multiply_into(graph, temporary(graph, dense(a.dims[1], a.dims[2], b.dims[3])), a, b);
+  return multiply_into(graph, temporary(graph, FP32, dense(a.dims[1], a.dims[2], b.dims[3])), a, b,
+                       FOR_SCORES(graph));
 }
 
 /* The result is ready for the tensor cores. */
 static Tensor
 transpose(Graph *graph, Tensor x)
 {
-  Tensor y = declare(graph, graph->next_id++, graph->problem->type, transposed(x));
+  Tensor y = declare(graph, graph->next_id++, BF16, transposed(x));
 
   APPEND(graph, RESHAPE, PART(OPERATION_RESHAPE_XDESC, x.descriptor),
          PART(OPERATION_RESHAPE_YDESC, y.descriptor));
@@ -247,14 +279,38 @@ transpose(Graph *graph, Tensor x)
 #define ADD GRAFT_CUDNN_POINTWISE_ADD
 #define SUBTRACT GRAFT_CUDNN_POINTWISE_SUB
 #define TIMES GRAFT_CUDNN_POINTWISE_MUL
-#define NOTHING ((Tensor){0})
+
+/* Whether the index of each of the @scores along an @axis is below @count. */
+static Tensor
+is_below(Graph *graph, Tensor scores, gint64 axis, Tensor count)
+{
+  Tensor index =
+    append_pointwise(graph, temporary(graph, INT32, scores),
+                     (Pointwise){GRAFT_CUDNN_POINTWISE_GEN_INDEX, INT32, scores, .axis = axis});
+
+  return append_pointwise(graph, temporary(graph, BOOL, scores),
+                          (Pointwise){GRAFT_CUDNN_POINTWISE_CMP_LT, BOOL, .x = index, .b = count});
+}
+
+static Tensor
+mask_padding(Graph *graph, Tensor scores)
+{
+  Tensor by_query = is_below(graph, scores, 2, graph->queries);
+  Tensor by_key = is_below(graph, scores, 3, graph->keys);
+  Tensor seen = append_pointwise(
+    graph, temporary(graph, BOOL, scores),
+    (Pointwise){GRAFT_CUDNN_POINTWISE_LOGICAL_AND, BOOL, .x = by_query, .b = by_key});
+
+  return append_pointwise(graph, temporary(graph, FP32, scores),
+                          (Pointwise){GRAFT_CUDNN_POINTWISE_BINARY_SELECT, FP32, scores,
+                                      scalar(graph, MINUS_INFINITY), .condition = seen});
+}
 
 static Tensor
 score(Graph *graph, Tensor q, Tensor k, Tensor scale)
 {
   Tensor scores = apply(graph, TIMES, multiply(graph, q, k), scale);
-  return graph->problem->has_bias ? apply(graph, ADD, scores, operand(graph, GRAFT_CUDNN_BIAS))
-                                  : scores;
+  return graph->problem->has_padding_mask ? mask_padding(graph, scores) : scores;
 }
 
 static void
@@ -270,9 +326,10 @@ record_forward(Graph *graph)
 
   apply_into(graph, operand(graph, GRAFT_CUDNN_DENOMINATORS), ADD, peaks, logarithms);
 
-  Tensor weights = declare(graph, graph->next_id++, graph->problem->type, scores);
+  Tensor weights = temporary(graph, BF16, scores);
   apply_into(graph, weights, GRAFT_CUDNN_POINTWISE_DIV, powers, sums);
-  multiply_into(graph, operand(graph, GRAFT_CUDNN_Y), weights, operand(graph, GRAFT_CUDNN_V));
+  multiply_into(graph, operand(graph, GRAFT_CUDNN_Y), weights, operand(graph, GRAFT_CUDNN_V),
+                OVER_KEYS(graph));
 }
 
 /* With dq straight from a matmul, cuDNN stores the scores' gradients and multiplies them in a
@@ -290,21 +347,26 @@ record_backward(Graph *graph)
   Tensor scores =
     apply(graph, SUBTRACT, score(graph, q, k, scale), operand(graph, GRAFT_CUDNN_DENOMINATORS));
   Tensor weights = apply(graph, GRAFT_CUDNN_POINTWISE_EXP, scores, NOTHING);
-  multiply_into(graph, operand(graph, GRAFT_CUDNN_DV), transpose(graph, weights), dy);
+  multiply_into(graph, operand(graph, GRAFT_CUDNN_DV), transpose(graph, weights), dy,
+                OVER_QUERIES(graph));
 
   Tensor dscores = multiply(graph, dy, transposed_operand(graph, GRAFT_CUDNN_V));
   dscores = apply(graph, TIMES, apply(graph, SUBTRACT, dscores, dots), weights);
   dscores = apply(graph, TIMES, dscores, scale);
-  multiply_into(graph, operand(graph, GRAFT_CUDNN_DK), transpose(graph, dscores), q);
-  multiply_into(graph, operand(graph, GRAFT_CUDNN_DQ), dscores, transpose(graph, k));
+  multiply_into(graph, operand(graph, GRAFT_CUDNN_DK), transpose(graph, dscores), q,
+                OVER_QUERIES(graph));
+  multiply_into(graph, operand(graph, GRAFT_CUDNN_DQ), dscores, transpose(graph, k),
+                OVER_KEYS(graph));
 }
 
 static void *
 record(Builder *builder, GraftCudnnTarget target, const GraftCudnnProblem *problem)
 {
   g_autoptr(GPtrArray) operations = g_ptr_array_new();
-  Graph graph = {builder, problem, operations, FIRST_VIRTUAL};
+  Graph graph = {builder, problem, operations, .next_id = FIRST_VIRTUAL};
 
+  graph.queries = operand(&graph, GRAFT_CUDNN_QUERY_COUNT);
+  graph.keys = operand(&graph, GRAFT_CUDNN_KEY_COUNT);
   (problem->backward ? record_backward : record_forward)(&graph);
   return DESCRIBE(builder, OPERATIONGRAPH, POINTER(OPERATIONGRAPH_HANDLE, HANDLE, target.handle),
                   SOME(OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, operations->len, operations->pdata));
@@ -359,8 +421,7 @@ graft_cudnn_plan_new(GraftCudnnTarget target, const GraftCudnnProblem *problem, 
   Builder *builder = &plan->builder;
   void *engines[MOST_ENGINES];
 
-  *plan =
-    (GraftCudnnPlan){new_builder(), NULL, 1 / sqrtf((float) problem->head_size), problem->backward};
+  *plan = (GraftCudnnPlan){new_builder(), NULL, *problem, 1 / sqrtf((float) problem->head_size)};
   for (int i = 0; i < MOST_ENGINES; i++)
     engines[i] = create(builder, GRAFT_CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
 
@@ -395,15 +456,21 @@ unsigned
 graft_cudnn_plan_run(const GraftCudnnPlan *plan, GraftCudnnHandle handle,
                      const guint64 operands[GRAFT_N_CUDNN_OPERANDS], guint64 workspace)
 {
-  static const float one = 1;
+  static const float one = 1, minus_infinity = -INFINITY;
   Builder builder = new_builder();
-  gint64 ids[FIRST_VIRTUAL] = {SCALE, ONE}, count = plan->backward ? 2 : 1;
-  guintptr addresses[FIRST_VIRTUAL] = {(guintptr) &plan->scale, (guintptr) &one};
+  guintptr all[FIRST_VIRTUAL] = {
+    [SCALE] = (guintptr) &plan->scale,
+    [ONE] = plan->problem.backward ? (guintptr) &one : 0,
+    [MINUS_INFINITY] = plan->problem.has_padding_mask ? (guintptr) &minus_infinity : 0,
+  };
+  guintptr addresses[FIRST_VIRTUAL];
+  gint64 ids[FIRST_VIRTUAL], count = 0;
 
-  for (int id = 0; id < GRAFT_N_CUDNN_OPERANDS; id++) {
-    if (operands[id] != 0) {
+  memcpy(all, operands, GRAFT_N_CUDNN_OPERANDS * sizeof *operands);
+  for (int id = 0; id < FIRST_VIRTUAL; id++) {
+    if (all[id] != 0) {
       ids[count] = id;
-      addresses[count++] = operands[id];
+      addresses[count++] = all[id];
     }
   }
 

@@ -2,14 +2,13 @@
 #pragma once
 
 #include "cuda/attention/cudnn-api.h"
-#include "graph/vocabulary.h"
 
 #include <glib.h>
 
 /* NULL if this computer has no cuDNN 9.16 or later. The library is never closed. */
 const GraftCudnnApi *graft_cudnn_api(void);
 
-/* The operands. Those up to dv are [tokens, heads, head size]. */
+/* The operands. Those up to dv are [tokens, heads, head size] in bf16. */
 typedef enum {
   GRAFT_CUDNN_Q,
   GRAFT_CUDNN_K,
@@ -21,7 +20,8 @@ typedef enum {
   GRAFT_CUDNN_DV,
   GRAFT_CUDNN_DENOMINATORS, /* [heads, queries] in fp32: their natural logarithms */
   GRAFT_CUDNN_DOTS,         /* the same shape: the backward pass's room for dy·y */
-  GRAFT_CUDNN_BIAS,         /* [keys], which is added to the scores */
+  GRAFT_CUDNN_QUERY_COUNT,  /* an integer each, with a padding mask: the tokens before it */
+  GRAFT_CUDNN_KEY_COUNT,
   GRAFT_N_CUDNN_OPERANDS,
 } GraftCudnnOperand;
 
@@ -29,15 +29,19 @@ typedef enum {
 typedef struct {
   gint64 heads, queries, keys, head_size;
   gint64 pitches[GRAFT_CUDNN_DV + 1];
-  gint64 type; /* a GraftDataType */
-  gboolean has_bias, backward;
+  gboolean has_padding_mask, backward;
 } GraftCudnnProblem;
+
+static inline gboolean
+graft_cudnn_is_by_key(GraftCudnnOperand id)
+{
+  return id == GRAFT_CUDNN_K || id == GRAFT_CUDNN_V || id == GRAFT_CUDNN_DK || id == GRAFT_CUDNN_DV;
+}
 
 static inline gint64
 graft_cudnn_tokens(const GraftCudnnProblem *problem, GraftCudnnOperand id)
 {
-  gboolean is_by_key = id == GRAFT_CUDNN_K || id == GRAFT_CUDNN_V || id >= GRAFT_CUDNN_DK;
-  return is_by_key ? problem->keys : problem->queries;
+  return graft_cudnn_is_by_key(id) ? problem->keys : problem->queries;
 }
 
 /* Plans are made for the GPU of a @handle, or without one for a description of its @properties. */
@@ -51,7 +55,7 @@ typedef struct GraftCudnnPlan GraftCudnnPlan;
 /* What a plan may take, which is known without a GPU or the library. */
 gsize graft_cudnn_workspace(const GraftCudnnProblem *problem);
 
-/* Compiling takes about a second. NULL if cuDNN has no deterministic engine within that workspace,
+/* Compiling takes half a second. NULL if cuDNN has no deterministic engine within that workspace,
  * and then @status is its last complaint, if it had one. */
 GraftCudnnPlan *graft_cudnn_plan_new(GraftCudnnTarget target, const GraftCudnnProblem *problem,
                                      unsigned *status);

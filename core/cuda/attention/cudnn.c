@@ -75,13 +75,14 @@ heads_at_once(const GraftLaunchContext *ctx, const Attention *self)
   return heads;
 }
 
-/* One sample's tokens lie in order on both sides of a seam. */
+/* One sample's tokens lie in order on both sides of a seam. In fp16, cuDNN scales the scores'
+ * gradients down before it rounds them, and over thousands of keys they underflow. */
 gboolean
 graft_cudnn_takes(const GraftLaunchContext *ctx, const Attention *self)
 {
   gboolean has_seam = self->batch > 1 && (self->query_seam.tokens > 0 || self->key_seam.tokens > 0);
 
-  return !has_seam && !self->visible.causal &&
+  return self->y.type == GRAFT_BF16 && !has_seam && !self->visible.causal &&
          ctx->node->in[graft_attention_inputs(ctx->node).ranges] == NULL &&
          self->head_size <= 128 &&
          (gint64) self->queries * self->keys >= LEAST_SCORES(ctx->settings.chunk) &&
@@ -131,11 +132,25 @@ change_base(const GraftLaunchContext *ctx, guint64 to, guint64 from, gint64 coun
 typedef struct {
   GraftLaunchContext *ctx;
   const Attention *attention;
-  GraftView views[GRAFT_CUDNN_DV + 1];
+  GraftView views[GRAFT_CUDNN_DV + 1];  /* of the sample at hand, */
+  GraftView copies[GRAFT_CUDNN_DV + 1]; /* and what cuDNN gets instead, if there is a mask */
   GraftCudnnProblem problem;
   const GraftCudnnPlan *plan;
-  guint64 operands[GRAFT_N_CUDNN_OPERANDS], workspace;
+  guint64 operands[GRAFT_N_CUDNN_OPERANDS], workspace, places;
 } Call;
+
+static gboolean
+is_copied(const Call *call, GraftCudnnOperand id)
+{
+  return call->problem.has_padding_mask && graft_cudnn_is_by_key(id) &&
+         (call->problem.backward || id < GRAFT_CUDNN_DK);
+}
+
+static GraftView
+given_view(const Call *call, GraftCudnnOperand id)
+{
+  return is_copied(call, id) ? call->copies[id] : call->views[id];
+}
 
 static void
 run_group(Call *call, gint64 sample, gint64 head)
@@ -147,9 +162,7 @@ run_group(Call *call, gint64 sample, gint64 head)
 
   for (GraftCudnnOperand id = 0; id <= GRAFT_CUDNN_DV; id++)
     call->operands[id] =
-      some_channels(from_row(call->views[id], sample * graft_cudnn_tokens(&call->problem, id)),
-                    head * self->head_size, self->head_size)
-        .address;
+      some_channels(given_view(call, id), head * self->head_size, self->head_size).address;
   if (call->problem.backward)
     change_base(call->ctx, theirs, ours, count, G_LN2);
 
@@ -161,20 +174,60 @@ run_group(Call *call, gint64 sample, gint64 head)
     change_base(call->ctx, ours, theirs, count, 1 / G_LN2);
 }
 
+/* Makes the copies of k and v, or takes dk and dv from theirs. */
+static void
+compact(const Call *call, gint64 sample, GraftCudnnOperand first)
+{
+  const Attention *self = call->attention;
+  GraftCompactArguments a = {{call->views[first], call->views[first + 1]},
+                             {call->copies[first], call->copies[first + 1]},
+                             self->visible.mask + sample * self->keys * sizeof(gint32),
+                             call->places,
+                             call->operands[GRAFT_CUDNN_QUERY_COUNT],
+                             call->operands[GRAFT_CUDNN_KEY_COUNT],
+                             self->queries,
+                             self->keys,
+                             width_of(self),
+                             .backward = first == GRAFT_CUDNN_DK};
+
+  if (!a.backward)
+    launch_attention_place_keys(call->ctx, (GraftGrid){1, 1, 1}, &a);
+  launch_attention_compact(call->ctx, grid_of_packs((GraftExtent){a.keys, a.channels, 0}), &a);
+}
+
 static void
 run_sample(Call *call, gint64 sample)
 {
-  const Attention *self = call->attention;
-
-  if (call->problem.has_bias)
-    launch_attention_bias(
-      call->ctx, grid_of_threads(self->keys),
-      &(GraftBiasArguments){
-        view_of(call->ctx, call->operands[GRAFT_CUDNN_BIAS], self->y.type, self->keys),
-        self->visible.mask + sample * self->keys * sizeof(gint32), self->keys});
-  for (gint64 head = 0; head < self->heads && graft_gpu_check(call->ctx->gpu, NULL);
+  if (is_copied(call, GRAFT_CUDNN_K))
+    compact(call, sample, GRAFT_CUDNN_K);
+  for (gint64 head = 0; head < call->attention->heads && graft_gpu_check(call->ctx->gpu, NULL);
        head += call->problem.heads)
     run_group(call, sample, head);
+  if (is_copied(call, GRAFT_CUDNN_DK))
+    compact(call, sample, GRAFT_CUDNN_DK);
+  for (GraftCudnnOperand id = 0; id <= GRAFT_CUDNN_DV; id++)
+    call->views[id] = from_row(call->views[id], graft_cudnn_tokens(&call->problem, id));
+}
+
+static void
+take_room(Call *call)
+{
+  GraftLaunchContext *ctx = call->ctx;
+  const Attention *self = call->attention;
+  gsize by_query = call->problem.heads * self->queries * sizeof(float);
+
+  call->workspace = take_scratch(ctx, graft_cudnn_workspace(&call->problem));
+  call->operands[GRAFT_CUDNN_DENOMINATORS] = take_scratch(ctx, by_query);
+  if (call->problem.backward)
+    call->operands[GRAFT_CUDNN_DOTS] = take_scratch(ctx, by_query);
+  if (call->problem.has_padding_mask) {
+    call->operands[GRAFT_CUDNN_QUERY_COUNT] = take_scratch(ctx, sizeof(gint32));
+    call->operands[GRAFT_CUDNN_KEY_COUNT] = take_scratch(ctx, sizeof(gint32));
+    call->places = take_scratch(ctx, self->keys * sizeof(gint32));
+  }
+  for (GraftCudnnOperand id = 0; id <= GRAFT_CUDNN_DV; id++)
+    if (is_copied(call, id))
+      call->copies[id] = scratch_view(ctx, GRAFT_BF16, self->keys, width_of(self));
 }
 
 gboolean
@@ -185,23 +238,16 @@ graft_cudnn_attention(GraftLaunchContext *ctx, const Attention *self)
     self,
     {self->in.q, self->in.k, self->in.v, self->y, self->in.dy, self->dq, self->dk, self->dv},
     .problem = {heads_at_once(ctx, self), self->queries, self->keys, self->head_size,
-                .type = self->y.type,
-                .has_bias = ctx->node->in[graft_attention_inputs(ctx->node).mask] != NULL,
+                .has_padding_mask = ctx->node->in[graft_attention_inputs(ctx->node).mask] != NULL,
                 .backward = ctx->node->op == GRAFT_OP_ATTENTION_GRAD},
   };
-  gsize by_query = call.problem.heads * self->queries * sizeof(float);
 
   for (GraftCudnnOperand id = 0; id <= GRAFT_CUDNN_DV; id++)
-    call.problem.pitches[id] = call.views[id].pitch;
+    call.problem.pitches[id] = is_copied(&call, id) ? width_of(self) : call.views[id].pitch;
   if (ctx->gpu != NULL && (call.plan = find_plan(ctx, &call.problem)) == NULL)
     return FALSE;
 
-  call.workspace = take_scratch(ctx, graft_cudnn_workspace(&call.problem));
-  call.operands[GRAFT_CUDNN_DENOMINATORS] = take_scratch(ctx, by_query);
-  if (call.problem.backward)
-    call.operands[GRAFT_CUDNN_DOTS] = take_scratch(ctx, by_query);
-  if (call.problem.has_bias)
-    call.operands[GRAFT_CUDNN_BIAS] = take_scratch(ctx, self->keys * graft_type_size(self->y.type));
+  take_room(&call);
   for (gint64 sample = 0; ctx->gpu != NULL && sample < self->batch; sample++)
     run_sample(&call, sample);
   return TRUE;

@@ -1,5 +1,5 @@
-/* Attention's masks as bits or a bias, and the softmax between cuBLAS's matmuls in chunked
- * attention. */
+/* Attention's masks as bits or as an order of the keys, and the softmax between cuBLAS's matmuls in
+ * chunked attention. */
 #include "cuda/kernels/attention.cuh"
 #include "cuda/kernels/pack.cuh"
 
@@ -43,13 +43,56 @@ attention_mask(GraftMaskArguments a)
     global<uint32_t>(a.by_key)[(sample * a.keys + key) * query_words + query_word] = seen_by;
 }
 
-/* A hidden key's bias is finite in fp16 too, and still leaves it no weight beside one that is
- * seen. */
+/* One block takes all keys, and each warp a run of them. Hidden keys fill the copy from its end.
+ * If all are hidden, the queries see one of those, whose zeros give the result that is due. */
 KERNEL
-attention_bias(GraftBiasArguments a)
+attention_place_keys(GraftCompactArguments a)
 {
-  if (thread_index() < a.keys)
-    store_one(a.bias, thread_index(), is_present(a.mask, 0, a.keys, thread_index()) ? 0 : -60000);
+  constexpr int WARPS = GRAFT_CUDA_BLOCK / 32;
+  __shared__ int counts[WARPS];
+  int warp = threadIdx.x / 32, lane = threadIdx.x % 32, shown = 0;
+  int run = (a.keys + GRAFT_CUDA_BLOCK - 1) / GRAFT_CUDA_BLOCK * 32, first = warp * run;
+
+  for (int key = first + lane; key < first + run; key += 32)
+    shown += is_present(a.mask, 0, a.keys, key);
+  shown = (int) warp_sum((float) shown);
+  if (lane == 0)
+    counts[warp] = shown;
+  __syncthreads();
+
+  shown = 0; /* before the keys at hand */
+  for (int other = 0; other < warp; other++)
+    shown += counts[other];
+  for (int key = first + lane; key < first + run; key += 32) {
+    uint32_t present = __ballot_sync(WHOLE_WARP, is_present(a.mask, 0, a.keys, key));
+    int before = shown + __popc(present & bits_below(lane));
+
+    if (key < a.keys)
+      global<int32_t>(a.places)[key] = present >> lane & 1 ? before : a.keys - 1 - (key - before);
+    shown += __popc(present);
+  }
+  if (threadIdx.x == GRAFT_CUDA_BLOCK - 1) {
+    *global<int32_t>(a.query_count) = a.queries;
+    *global<int32_t>(a.key_count) = max(shown, 1);
+  }
+}
+
+KERNEL
+attention_compact(GraftCompactArguments a)
+{
+  Place at = own_place({a.keys, a.channels});
+
+  if (at.row >= a.keys)
+    return;
+
+  Place in_copy = at.in_row(global<const int32_t>(a.places)[at.row]);
+  bool present = is_present(a.mask, 0, a.keys, at.row);
+
+  FOR_UNROLLED (int i = 0; i < 2; i++)
+    if (a.backward)
+      store(a.own[i], at, present ? load(a.copies[i], in_copy) : Pack{});
+    else
+      store(a.copies[i], in_copy, present ? load(a.own[i], at) : Pack{});
 }
 
 /* In base 2, and −∞ where the query does not see the key. */

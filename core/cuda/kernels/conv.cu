@@ -67,23 +67,21 @@ unfold(GraftUnfoldArguments a)
   }
 }
 
-/* 3×3 windows of whole 16-bit packs. Where taps come last, they change places in registers. */
-KERNEL
-unfold_packed(GraftUnfoldArguments a)
+/* 3×3 windows of whole 16-bit packs. Where taps come last, they change places in registers. A
+ * warp's results then lie end to end, and pass through shared memory to be stored in order. */
+template <bool TAPS_LAST>
+INLINE void
+unfold_whole_packs(const GraftUnfoldArguments &a)
 {
   constexpr int TAPS = 9;
   Place at = own_place(a.extent);
   uint32_t pairs[TAPS][PACK / 2];
-
-  if (at.row >= a.extent.rows)
-    return;
-
   Pixel pixel = find_pixel(a, at);
   FOR_UNROLLED (int tap = 0; tap < TAPS; tap++) {
     int64_t source = find_tap(a, pixel, tap / 3, tap % 3);
     uint4 bits = {};
 
-    if (source >= 0)
+    if (source >= 0 && at.row < a.extent.rows)
       bits = *global<const uint4>(a.source.address + 2 * (source * a.source.pitch + at.channel));
     pairs[tap][0] = bits.x, pairs[tap][1] = bits.y, pairs[tap][2] = bits.z, pairs[tap][3] = bits.w;
   }
@@ -94,16 +92,40 @@ unfold_packed(GraftUnfoldArguments a)
     return __byte_perm(pairs[2 * n % TAPS][low / 2], pairs[(2 * n + 1) % TAPS][high / 2],
                        (low % 2 ? 0x32 : 0x10) | (high % 2 ? 0x7600 : 0x5400));
   };
-  uint4 *window = global<uint4>(a.windows.address + 2 * at.row * a.windows.pitch);
+  uint4 *windows = global<uint4>(a.windows.address);
 
-  FOR_UNROLLED (int i = 0; i < TAPS; i++) {
-    if (a.taps_last)
-      window[at.channel / PACK * TAPS + i] = {exchanged(4 * i), exchanged(4 * i + 1),
-                                              exchanged(4 * i + 2), exchanged(4 * i + 3)};
-    else
-      window[(i * a.extent.channels + at.channel) / PACK] = {pairs[i][0], pairs[i][1], pairs[i][2],
-                                                             pairs[i][3]};
+  if constexpr (!TAPS_LAST) {
+    FOR_UNROLLED (int i = 0; i < TAPS; i++)
+      if (at.row < a.extent.rows)
+        windows[(at.row * a.windows.pitch + i * a.extent.channels + at.channel) / PACK] = {
+          pairs[i][0], pairs[i][1], pairs[i][2], pairs[i][3]};
+  } else {
+    __shared__ uint4 in_order[GRAFT_CUDA_BLOCK * TAPS];
+
+    FOR_UNROLLED (int i = 0; i < TAPS; i++)
+      in_order[threadIdx.x * TAPS + i] = {exchanged(4 * i), exchanged(4 * i + 1),
+                                          exchanged(4 * i + 2), exchanged(4 * i + 3)};
+    __syncwarp();
+    FOR_UNROLLED (int i = 0; i < TAPS; i++) {
+      int own = threadIdx.x / 32 * 32 * TAPS + 32 * i + threadIdx.x % 32;
+      int64_t index = (int64_t) blockIdx.x * GRAFT_CUDA_BLOCK * TAPS + own;
+
+      if (index < a.extent.rows * a.windows.pitch / PACK)
+        windows[index] = in_order[own];
+    }
   }
+}
+
+KERNEL
+unfold_packed(GraftUnfoldArguments a)
+{
+  unfold_whole_packs<false>(a);
+}
+
+KERNEL
+unfold_packed_taps_last(GraftUnfoldArguments a)
+{
+  unfold_whole_packs<true>(a);
 }
 
 KERNEL

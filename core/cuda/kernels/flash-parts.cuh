@@ -252,14 +252,18 @@ store(const Attention &a, const Head &head, int first_channel, const float (&sum
     int left = head.left(row, channel);
     uint64_t address = head.at(row, channel);
     float factor = half == 0 ? factors.x : factors.y;
+    auto pair = [&](int n) {
+      return float2{factor * sums[n][2 * half], factor * sums[n][2 * half + 1]};
+    };
 
-    FOR_UNROLLED (int n = 0; n < N; n++) {
-      float2 pair = {factor * sums[n][2 * half], factor * sums[n][2 * half + 1]};
-
-      if (8 * n < left && head.bytes == 4)
-        *global<float2>(address + 32 * n) = pair;
-      else if (8 * n < left)
-        *global<uint32_t>(address + 16 * n) = Way::round(a, pair);
+    if (head.bytes == 4) {
+      FOR_UNROLLED (int n = 0; n < N; n++)
+        if (8 * n < left)
+          *global<float2>(address + 32 * n) = pair(n);
+    } else {
+      FOR_UNROLLED (int n = 0; n < N; n++)
+        if (8 * n < left)
+          *global<uint32_t>(address + 16 * n) = Way::round(a, pair(n));
     }
   }
 }

@@ -23,6 +23,8 @@ attend(const Attention &a)
     queries.score(scores, stage);
     mask.hide(scores);
 
+    float decay[2];
+
     /* Weighs the scores against the highest so far, and shrinks what came before to match. */
     FOR_UNROLLED (int half = 0; half < 2; half++) {
       auto score = [&](int i) -> float & { return scores[i / 2][2 * half + i % 2]; };
@@ -31,15 +33,15 @@ attend(const Attention &a)
       FOR_UNROLLED (int i = 1; i < 8; i++)
         highest = fmaxf(highest, score(i));
       highest = fmaxf(peak[half], scale * warp_maximum<4>(highest));
-
-      float decay = power_of_two(peak[half] - highest);
+      decay[half] = power_of_two(peak[half] - highest);
       peak[half] = highest;
-      sum[half] *= decay;
+      sum[half] *= decay[half];
       FOR_UNROLLED (int i = 0; i < 8; i++)
         sum[half] += score(i) = power_of_two(scale * score(i) - highest);
-      FOR_UNROLLED (int i = 0; i < Way::SIZE / 4; i++)
-        y[i / 2][2 * half + i % 2] *= decay;
     }
+    if (__any_sync(WHOLE_WARP, fminf(decay[0], decay[1]) < 1)) /* which soon becomes rare */
+      FOR_UNROLLED (int i = 0; i < Way::SIZE / 2; i++)
+        y[i / 4][i % 4] *= decay[i / 2 % 2];
     Way::mix(y, typename Way::template Weights<TILE / 16>(scores), stage + Queries::BYTES);
   });
 

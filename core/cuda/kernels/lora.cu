@@ -1,9 +1,8 @@
 /* The thin matmuls of a LoRA. Each is one pass over a large x, and is bound by that.
  *
  * A block takes a region of x, a tile at a time. The sums along its rows go towards y, and those
- * down its columns towards the gradient. It leaves both in scratch. The last block of a band of
- * rows, or of a strip of columns, adds them up in a fixed order, so it does not matter which that
- * is.
+ * down its columns towards the gradient. It leaves both in scratch, and a second kernel adds
+ * those of all blocks in a fixed order.
  *
  * In a [16, 8] fragment, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8. */
 #include "cuda/kernels/tiles.cuh"
@@ -12,14 +11,11 @@ namespace lora
 {
 
 constexpr int TILE = GRAFT_LORA_TILE, RANKS = GRAFT_LORA_RANKS, THREADS = GRAFT_LORA_THREADS;
-constexpr int MOST_TILES = GRAFT_LORA_MOST_TILES, STAGES = 3;
+constexpr int MOST_TILES = GRAFT_LORA_MOST_TILES, STAGES = 3, PARTS_AT_ONCE = 12;
 
 /* A stage holds a tile of x, and what its columns and its rows are multiplied by. */
 constexpr int FACTOR_AT = 2 * TILE * TILE, H_AT = FACTOR_AT + 2 * TILE * RANKS,
               STAGE_BYTES = H_AT + 2 * TILE * RANKS;
-
-/* How many blocks of each band and strip are done. They wrap around to 0 with the last. */
-__device__ unsigned arrivals[GRAFT_LORA_COUNTERS];
 
 enum Pass { DOWN, UP_GRAD, DOWN_GRAD };
 
@@ -32,40 +28,55 @@ wide_offset(int row, int chunk)
   return row * 2 * TILE + (chunk ^ (row & 7)) * 16;
 }
 
-template <GraftDataType TYPE, Pass PASS> struct Block {
+/* The ranks that blocks with one blockIdx.x take, of the A's or else of a B. */
+struct Chunk {
   const GraftLoraArguments &a;
+  bool is_of_b;
   int piece;            /* each B has columns of dy to itself, whereas every A takes all of x */
   int columns;          /* of that piece */
   int first_rank, rank; /* in the piece's B, or in all the A's; and how many are taken */
   int h_column;         /* where those are in y and h */
-  int top, left, down, across; /* the last two count tiles */
-  bool has_gradient;
 
-  INLINE Block(const GraftLoraArguments &a) : a(a)
+  INLINE Chunk(const GraftLoraArguments &a, bool is_of_b) : a(a), is_of_b(is_of_b)
   {
-    int ranks = PASS == UP_GRAD ? a.factor.columns : a.factor.count * a.factor.rows;
+    int ranks = is_of_b ? a.factor.columns : a.factor.count * a.factor.rows;
     int chunks = (ranks + RANKS - 1) / RANKS;
 
     piece = blockIdx.x / chunks;
-    columns = PASS == UP_GRAD ? a.factor.rows : a.factor.columns;
+    columns = is_of_b ? a.factor.rows : a.factor.columns;
     first_rank = blockIdx.x % chunks * RANKS;
     rank = min(RANKS, ranks - first_rank);
     h_column = piece * ranks + first_rank;
-    top = blockIdx.z * a.down * TILE;
-    left = blockIdx.y * a.across * TILE;
-    down = min(a.down, (a.rows - top + TILE - 1) / TILE);
-    across = min(a.across, (columns - left + TILE - 1) / TILE);
-    has_gradient = PASS == DOWN_GRAD || (PASS == UP_GRAD && a.gradient != 0);
   }
 
-  /* Of an element of the factor or of its gradient. @q counts from this block's first rank. */
+  /* Of an element of the factor or of its gradient. @q counts from this chunk's first rank. */
   INLINE int64_t index(int column, int q) const
   {
     const GraftFactorStack &f = a.factor;
 
     q += first_rank;
-    return PASS == UP_GRAD ? (int64_t) piece * f.stride + column * f.columns + q
-                           : (int64_t) (q / f.rows) * f.stride + q % f.rows * f.columns + column;
+    return is_of_b ? (int64_t) piece * f.stride + column * f.columns + q
+                   : (int64_t) (q / f.rows) * f.stride + q % f.rows * f.columns + column;
+  }
+
+  /* Scratch is [chunks, blocks, @lines, width], where a line is a row or a column of x. */
+  INLINE uint64_t locate(uint64_t scratch, int block, int blocks, int line, int lines) const
+  {
+    return scratch + 4 * ((((int64_t) blockIdx.x * blocks + block) * lines + line) * a.width);
+  }
+};
+
+template <GraftDataType TYPE, Pass PASS> struct Block : Chunk {
+  int top, left, down, across; /* the last two count tiles */
+  bool has_gradient;
+
+  INLINE Block(const GraftLoraArguments &a) : Chunk(a, PASS == UP_GRAD)
+  {
+    top = blockIdx.z * a.down * TILE;
+    left = blockIdx.y * a.across * TILE;
+    down = min(a.down, (a.rows - top + TILE - 1) / TILE);
+    across = min(a.across, (columns - left + TILE - 1) / TILE);
+    has_gradient = PASS == DOWN_GRAD || (PASS == UP_GRAD && a.gradient != 0);
   }
 
   INLINE void fetch(uint32_t stage, int row, int column) const
@@ -143,12 +154,6 @@ template <GraftDataType TYPE, Pass PASS> struct Block {
     }
   }
 
-  /* Scratch is [chunks, blocks, @lines, width], where a line is a row or a column of x. */
-  INLINE uint64_t locate(uint64_t scratch, int block, int blocks, int line, int lines) const
-  {
-    return scratch + 4 * ((((int64_t) blockIdx.x * blocks + block) * lines + line) * a.width);
-  }
-
   /* The warp's 16 lines, of the tile that starts with line @first. */
   INLINE void leave(const Sums &sums, uint64_t scratch, int block, int blocks, int first,
                     int lines) const
@@ -161,68 +166,6 @@ template <GraftDataType TYPE, Pass PASS> struct Block {
         if (line < lines && 8 * j < rank)
           pairs[4 * j] = {sums[j][2 * half], sums[j][2 * half + 1]};
     }
-  }
-
-  /* Calls @use(line, q, sums) for each four ranks of @count lines. Other blocks wrote the scratch,
-   * so the loads pass by this multiprocessor's cache. */
-  template <typename Use>
-  INLINE void gather(uint64_t scratch, int blocks, int first, int count, int lines, Use use) const
-  {
-    int quads = rank / 4;
-
-    for (int i = threadIdx.x; i < min(count, lines - first) * quads; i += THREADS) {
-      int line = first + i / quads, q = i % quads * 4;
-      float4 sum = {};
-
-#pragma unroll 8
-      for (int block = 0; block < blocks; block++) {
-        float4 part = load_from_l2(locate(scratch, block, blocks, line, lines) + 4 * q);
-        sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
-      }
-      use(line, q, sum);
-    }
-  }
-
-  INLINE void finish_rows() const
-  {
-    gather(a.row_sums, gridDim.y, top, down * TILE, a.rows, [&](int64_t row, int q, float4 sum) {
-      *global<uint2>(a.y.address + 2 * (row * a.y.pitch + h_column + q)) = {
-        narrow<TYPE>(a.scale * sum.x, a.scale * sum.y),
-        narrow<TYPE>(a.scale * sum.z, a.scale * sum.w)};
-    });
-  }
-
-  INLINE void finish_columns() const
-  {
-    gather(a.column_sums, gridDim.z, left, across * TILE, columns,
-           [&](int column, int q, float4 sum) {
-             float *gradient = global<float>(a.gradient) + index(column, q);
-             int step = PASS == UP_GRAD ? 1 : columns;
-             float4 old = {gradient[0], gradient[step], gradient[2 * step], gradient[3 * step]};
-
-             gradient[0] = old.x + sum.x;
-             gradient[step] = old.y + sum.y;
-             gradient[2 * step] = old.z + sum.z;
-             gradient[3 * step] = old.w + sum.w;
-           });
-  }
-
-  /* The block's sums are visible to all others before it is counted. */
-  INLINE void finish(unsigned *verdicts) const
-  {
-    unsigned *counters = arrivals + blockIdx.x * (gridDim.y + gridDim.z);
-
-    __threadfence();
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      verdicts[0] = PASS != DOWN_GRAD && is_last_of(gridDim.y, &counters[blockIdx.z]);
-      verdicts[1] = has_gradient && is_last_of(gridDim.z, &counters[gridDim.z + blockIdx.y]);
-    }
-    __syncthreads();
-    if (PASS != DOWN_GRAD && verdicts[0])
-      finish_rows();
-    if (PASS != DOWN && verdicts[1])
-      finish_columns();
   }
 
   INLINE void run() const
@@ -266,11 +209,53 @@ template <GraftDataType TYPE, Pass PASS> struct Block {
     FOR_UNROLLED (int j = 0; j < KEPT; j++)
       if (has_gradient && j < across)
         leave(by_column[j], a.column_sums, blockIdx.z, gridDim.z, left + j * TILE, columns);
-    finish(reinterpret_cast<unsigned *>(stages));
   }
 };
 
 } // namespace lora
+
+/* A thread adds up four ranks of one row of y, or else of one column of the gradient. The grid is
+ * [chunks of the rank, blocks of threads, 1]. */
+KERNEL
+lora_add_parts(GraftLoraArguments a)
+{
+  lora::Chunk chunk(a, a.is_of_b);
+  int quads = a.width / 4, own = blockIdx.y * GRAFT_CUDA_BLOCK + threadIdx.x;
+  int line = own / quads, q = own % quads * 4, rows = a.y.address != 0 ? a.rows : 0;
+  bool is_row = line < rows;
+  int lines = is_row ? rows : chunk.columns, parts = is_row ? a.strips : a.bands;
+  float4 sum = {};
+
+  line -= is_row ? 0 : rows;
+  if (q >= chunk.rank || line >= lines || (!is_row && a.gradient == 0))
+    return;
+
+  const float4 *part = global<const float4>(
+    chunk.locate(is_row ? a.row_sums : a.column_sums, 0, parts, line, lines) + 4 * q);
+  for (int first = 0; first < parts; first += lora::PARTS_AT_ONCE) {
+    float4 terms[lora::PARTS_AT_ONCE];
+
+    FOR_UNROLLED (int i = 0; i < lora::PARTS_AT_ONCE; i++)
+      terms[i] = first + i < parts ? part[(int64_t) (first + i) * lines * quads] : float4{};
+    FOR_UNROLLED (int i = 0; i < lora::PARTS_AT_ONCE; i++)
+      sum = {sum.x + terms[i].x, sum.y + terms[i].y, sum.z + terms[i].z, sum.w + terms[i].w};
+  }
+
+  float values[4] = {sum.x, sum.y, sum.z, sum.w};
+  if (is_row) {
+    FOR_UNROLLED (int i = 0; i < 4; i++)
+      store_one(a.y, line * a.y.pitch + chunk.h_column + q + i, a.scale * values[i]);
+    return;
+  }
+
+  float *gradient = global<float>(a.gradient) + chunk.index(line, q);
+  int step = a.is_of_b ? 1 : lines;
+
+  FOR_UNROLLED (int i = 0; i < 4; i++)
+    values[i] += gradient[i * step];
+  FOR_UNROLLED (int i = 0; i < 4; i++)
+    gradient[i * step] = values[i];
+}
 
 #define LORA_KERNEL(name, TYPE, PASS)                                                            \
   extern "C" __global__ __launch_bounds__(GRAFT_LORA_THREADS, 2) void name(GraftLoraArguments a) \

@@ -244,30 +244,6 @@ store_pair(float *to, float low, float high)
                : "memory");
 }
 
-/* For what another block of the same launch has written. */
-INLINE float4
-load_from_l2(uint64_t address)
-{
-  float4 v;
-
-  asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
-               : "l"(address)
-               : "memory");
-  return v;
-}
-
-/* Counts one of @blocks. The last finds all that the others wrote before their fences, and leaves
- * the @counter at 0 again. */
-INLINE bool
-is_last_of(unsigned blocks, unsigned *counter)
-{
-  bool is_last = atomicInc(counter, blocks - 1) == blocks - 1;
-
-  __threadfence();
-  return is_last;
-}
-
 /* Over each @LANES neighbouring lanes. All of the warp must come here, and each lane learns it. */
 template <int LANES = 32>
 INLINE float

@@ -137,7 +137,7 @@ store(const GraftView &view, Place at, Pack pack)
   }
 }
 
-/* The threads that share a row: half a warp, a warp or the whole block. */
+/* The threads that share a row. Their number is a power of two, up to the whole block. */
 struct Team {
   int lanes, lane;
   int64_t index;
@@ -147,13 +147,36 @@ struct Team {
   {
   }
 
-  /* All of a warp must come to these. */
+  /* All of a warp must come to these, or all of the block if a team has several warps. */
   INLINE float sum(float value) const
   {
-    return lanes > 32 ? block_sum(value) : lanes == 32 ? warp_sum(value) : warp_sum<16>(value);
+    return reduce(value, [](float a, float b) { return a + b; });
   }
   INLINE float maximum(float value) const
   {
-    return lanes > 32 ? block_maximum(value) : warp_maximum(value);
+    return reduce(value, [](float a, float b) { return fmaxf(a, b); });
+  }
+
+  template <typename Combine> INLINE float reduce(float value, Combine combine) const
+  {
+    constexpr int WARPS = GRAFT_CUDA_BLOCK / 32;
+    __shared__ float by_warp[WARPS];
+    auto exchange = [&](int most, int among) {
+      FOR_UNROLLED (int step = most / 2; step > 0; step /= 2) {
+        float both = combine(value, __shfl_xor_sync(WHOLE_WARP, value, step));
+        value = step < among ? both : value;
+      }
+    };
+
+    exchange(32, lanes);
+    if (lanes <= 32)
+      return value;
+    __syncthreads(); /* an earlier result may still be read */
+    if (threadIdx.x % 32 == 0)
+      by_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = by_warp[(threadIdx.x - lane) / 32 + (lane & (lanes / 32 - 1))];
+    exchange(WARPS, lanes / 32);
+    return value;
   }
 };

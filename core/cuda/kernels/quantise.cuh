@@ -34,7 +34,7 @@ rotate_spans(Pack x, int span)
 
 /* Writes @row of @codes from the packs that @source gives for each channel. The @team is at least a
  * warp. It goes over the row twice, to find its largest value and to round it, so the row should be
- * short enough for the team to find it in the cache. */
+ * short enough for the team to find it in the cache. A team without @columns writes nothing. */
 template <typename Source>
 INLINE void
 quantise_row(const Team &team, uint64_t codes, int64_t row, int columns, bool rotates, int divisor,
@@ -68,7 +68,7 @@ quantise_row(const Team &team, uint64_t codes, int64_t row, int columns, bool ro
     if (pass == 0)
       largest = team.maximum(largest);
   }
-  if (team.lane == 0)
+  if (team.lane == 0 && columns > 0)
     *global<float>(codes + depth) = graft_int8_step(largest, divisor);
 }
 

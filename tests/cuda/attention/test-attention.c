@@ -88,6 +88,8 @@ TEST(cudnn)
 {
   static const GraftOpCheckCase more[] = {
     {"groups of heads", "attention", {131, 250, 6, 16, GRAFT_CHECK_MASK, 2}},
+    {"keys for several warps", "attention", {70, 600, 1, 64, GRAFT_CHECK_MASK, 1}},
+    {"some samples see no key", "attention", {130, 2, 1, 16, GRAFT_CHECK_MASK, 24}},
     {"parts", "streams", {7, 30, 2, 64, 1}},
     {"a seam, which it leaves", "seam", {15, 20, 2, 16, GRAFT_CHECK_MASK, 2}},
     {"ranges, which it leaves", "attention", {33, 33, 1, 16, GRAFT_CHECK_RANGES, 1}},

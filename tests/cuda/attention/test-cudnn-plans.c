@@ -51,22 +51,22 @@ check_plans(GraftCudnnProblem problem, int parts)
 
 TEST(klein)
 {
-  check_plans((GraftCudnnProblem){24, 4608, 4608, 128, .type = GRAFT_BF16}, 3);
+  check_plans((GraftCudnnProblem){24, 4608, 4608, 128, .has_padding_mask = FALSE}, 3);
 }
 
 TEST(ragged_and_masked)
 {
-  check_plans((GraftCudnnProblem){24, 4133, 4133, 128, .type = GRAFT_BF16, .has_bias = TRUE}, 3);
+  check_plans((GraftCudnnProblem){24, 4133, 4133, 128, .has_padding_mask = TRUE}, 3);
 }
 
 TEST(sdxl)
 {
-  check_plans((GraftCudnnProblem){10, 3952, 3952, 64, .type = GRAFT_F16}, 3);
+  check_plans((GraftCudnnProblem){10, 3952, 3952, 64, .has_padding_mask = FALSE}, 3);
 }
 
 TEST(stable_diffusion)
 {
-  check_plans((GraftCudnnProblem){8, 4096, 4096, 40, .type = GRAFT_BF16}, 3);
+  check_plans((GraftCudnnProblem){8, 4096, 4096, 40, .has_padding_mask = FALSE}, 3);
 }
 
 /* If cuDNN declined one of these, every H100 would go without it. */
@@ -79,9 +79,6 @@ TEST(self_test)
        test->name != NULL; test++) {
     const int *n = test->sizes;
 
-    for (GraftDataType type = g_test_thorough() ? GRAFT_F16 : GRAFT_BF16; type <= GRAFT_BF16;
-         type++)
-      check_plans((GraftCudnnProblem){n[2], n[0], n[1], n[3], .type = type, .has_bias = n[4] != 0},
-                  1);
+    check_plans((GraftCudnnProblem){n[2], n[0], n[1], n[3], .has_padding_mask = n[4] != 0}, 1);
   }
 }

@@ -94,7 +94,8 @@ def test_every_kernel_matches_the_cpu_without_a_bank_conflict(arch):
     simulate(f"--card {arch}", [PROGRAMS / "test-attention"])
     fatbin = (BUILD / "core/cuda/attention.fatbin").read_bytes()
     names = {name.decode() for name in re.findall(rb"\.entry ((?:flash|attention)_\w+)", fatbin)}
-    names = {name for name in names if arch != "sm_75" or "bf16" not in name} - {"attention_bias"}
+    names = {name for name in names if arch != "sm_75" or "bf16" not in name}
+    names -= {"attention_place_keys", "attention_compact"}  # which serve cuDNN
     kernels = kernels_run()
     assert len(names) > 30 and names <= kernels.keys()
     assert [name for name in names if kernels[name]["bank_conflicts"] > 0] == []
@@ -197,7 +198,7 @@ def test_a_layer_with_few_blocks_takes_smaller_tiles(heads, keys):
 @needs_cudnn
 def test_cudnn_matches_the_cpu():
     simulate("--card sm_90", CUDNN_CASES)
-    assert {"cudnn", "attention_bias"} <= kernels_run().keys()
+    assert {"cudnn", "attention_place_keys", "attention_compact"} <= kernels_run().keys()
 
 
 @needs_cudnn

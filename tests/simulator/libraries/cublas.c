@@ -197,7 +197,7 @@ cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublas
                            cublasComputeType_t compute, cublasGemmAlgo_t algorithm)
 {
   ENTER(CUBLAS_STATUS_EXECUTION_FAILED);
-  REQUIRE(a_stride != 0 && b_stride != 0 && c_stride != 0, CUBLAS_STATUS_INVALID_VALUE);
+  REQUIRE(c_stride != 0, CUBLAS_STATUS_INVALID_VALUE);
   return multiply(handle, op_a, op_b, matrix(a, a_type, op_a, m, k, lda, a_stride),
                   matrix(b, b_type, op_b, k, n, ldb, b_stride),
                   matrix(c, c_type, CUBLAS_OP_N, m, n, ldc, c_stride), alpha, beta, batches,

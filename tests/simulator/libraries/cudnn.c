@@ -30,7 +30,9 @@ typedef struct {
 typedef struct {
   cudnnBackendDescriptorType_t kind;
   unsigned mode;
-  int y, x, b; /* b is -1 if there is none */
+  int y, x;
+  int b, condition, m, n, k; /* each -1 if there is none; the last three override sizes */
+  gint64 axis;
 } Operation;
 
 /* A graph's copy of its descriptors. It lasts for ever, since queued work may outlive them. */
@@ -181,26 +183,49 @@ add_tensor(Program *program, const Descriptor *from, gboolean is_result)
   return (int) id;
 }
 
+static int
+add_input(Program *program, const Descriptor *from, cudnnBackendAttributeName_t name)
+{
+  return bytes_of(from, name) > 0
+           ? add_tensor(program, *(Descriptor *const *) values_of(from, name, 1), FALSE)
+           : -1;
+}
+
 static Operation
 read_operation(Program *program, const Descriptor *from)
 {
 #define INPUT(name) add_tensor(program, PART(from, OPERATION_##name), FALSE)
+#define OPTIONAL(name) add_input(program, from, CUDNN_ATTR_OPERATION_##name)
 #define RESULT(name) add_tensor(program, PART(from, OPERATION_##name), TRUE)
+  const Descriptor *how = NULL;
+
   switch (from->kind) {
   case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
-    return (Operation){
-      from->kind, VALUE(unsigned, PART(from, OPERATION_POINTWISE_PW_DESCRIPTOR), POINTWISE_MODE),
-      RESULT(POINTWISE_YDESC), INPUT(POINTWISE_XDESC),
-      bytes_of(from, CUDNN_ATTR_OPERATION_POINTWISE_BDESC) > 0 ? INPUT(POINTWISE_BDESC) : -1};
+    how = PART(from, OPERATION_POINTWISE_PW_DESCRIPTOR);
+    return (Operation){from->kind,
+                       VALUE(unsigned, how, POINTWISE_MODE),
+                       RESULT(POINTWISE_YDESC),
+                       INPUT(POINTWISE_XDESC),
+                       OPTIONAL(POINTWISE_BDESC),
+                       OPTIONAL(POINTWISE_TDESC),
+                       .axis = bytes_of(how, CUDNN_ATTR_POINTWISE_AXIS) > 0
+                                 ? VALUE(gint64, how, POINTWISE_AXIS)
+                                 : 0};
   case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
     return (Operation){from->kind,
                        VALUE(unsigned, PART(from, OPERATION_REDUCTION_DESC), REDUCTION_OPERATOR),
-                       RESULT(REDUCTION_YDESC), INPUT(REDUCTION_XDESC), -1};
+                       RESULT(REDUCTION_YDESC), INPUT(REDUCTION_XDESC), .b = -1};
   case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
-    return (Operation){from->kind, 0, RESULT(MATMUL_CDESC), INPUT(MATMUL_ADESC),
-                       INPUT(MATMUL_BDESC)};
+    return (Operation){from->kind,
+                       0,
+                       RESULT(MATMUL_CDESC),
+                       INPUT(MATMUL_ADESC),
+                       INPUT(MATMUL_BDESC),
+                       .m = OPTIONAL(MATMUL_GEMM_M_OVERRIDE_DESC),
+                       .n = OPTIONAL(MATMUL_GEMM_N_OVERRIDE_DESC),
+                       .k = OPTIONAL(MATMUL_GEMM_K_OVERRIDE_DESC)};
   case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
-    return (Operation){from->kind, 0, RESULT(RESHAPE_YDESC), INPUT(RESHAPE_XDESC), -1};
+    return (Operation){from->kind, 0, RESULT(RESHAPE_YDESC), INPUT(RESHAPE_XDESC), .b = -1};
   default:
     sim_fault("cuDNN", "the stand-in has no operation %u", from->kind);
   }
@@ -299,26 +324,23 @@ find_steps(const Tensor *tensor, gint64 steps[4])
     steps[d] = tensor->dims[d] > 1 ? step : 0;
 }
 
+/* Virtual integers and booleans stay floats. */
 static guint32
 narrow(cudnnDataType_t type, float value)
 {
-  return type == CUDNN_DATA_FLOAT  ? sim_bits(value)
-         : type == CUDNN_DATA_HALF ? sim_to_f16(value)
-                                   : sim_to_bf16(value);
+  return type == CUDNN_DATA_BFLOAT16 ? sim_to_bf16(value) : sim_bits(value);
 }
 
 static float
 widen(cudnnDataType_t type, guint32 bits)
 {
-  return type == CUDNN_DATA_FLOAT  ? sim_float(bits)
-         : type == CUDNN_DATA_HALF ? sim_from_f16(bits)
-                                   : sim_from_bf16(bits);
+  return type == CUDNN_DATA_BFLOAT16 ? sim_from_bf16(bits) : sim_float(bits);
 }
 
 static gsize
 element_size(const Tensor *tensor)
 {
-  return tensor->type == CUDNN_DATA_FLOAT ? 4 : 2;
+  return tensor->type == CUDNN_DATA_BFLOAT16 ? 2 : 4;
 }
 
 static guint8 *
@@ -352,7 +374,7 @@ transfer(const Tensor *tensor, guint64 address, float *values, SimFootprint *foo
       memcpy(data + at, &bits, size);
     } else {
       memcpy(&bits, data + at, size);
-      values[i] = widen(tensor->type, bits);
+      values[i] = tensor->type == CUDNN_DATA_INT32 ? (float) bits : widen(tensor->type, bits);
     }
     if (footprint)
       sim_ranges_add(tensor->is_written ? footprint->written : footprint->read, address + at, size);
@@ -375,6 +397,10 @@ apply(cudnnPointwiseMode_t mode, float x, float b)
     return expf(x);
   case CUDNN_POINTWISE_LOG:
     return logf(x);
+  case CUDNN_POINTWISE_CMP_LT:
+    return x < b ? 1 : 0;
+  case CUDNN_POINTWISE_LOGICAL_AND:
+    return x * b;
   default:
     sim_fault("cuDNN", "the stand-in has no pointwise mode %u", mode);
   }
@@ -391,30 +417,62 @@ reduce(cudnnReduceTensorOp_t mode, const float *row, gint64 count)
   return result;
 }
 
+/* Where an overridden size leaves a part of the result out, the real library promises nothing. */
+static float
+multiply(const Operation *operation, const Tensor *tensors, float *const *values, gint64 i)
+{
+#define SIZE(id, whole) (operation->id >= 0 ? (gint64) *values[operation->id] : (whole))
+  const gint64 *dims = tensors[operation->y].dims, depth = tensors[operation->x].dims[3];
+  const float *row = values[operation->x] + i / dims[3] * depth;
+  const float *column =
+    values[operation->b] + i / dims[3] / dims[2] * depth * dims[3] + i % dims[3];
+  float sum = 0;
+
+  if (i / dims[3] % dims[2] >= SIZE(m, dims[2]) || i % dims[3] >= SIZE(n, dims[3]))
+    return NAN;
+  for (gint64 k = 0, end = SIZE(k, depth); k < end; k++)
+    sum += row[k] * column[k * dims[3]];
+  return sum;
+}
+
+static float
+apply_at(const Operation *operation, const Tensor *tensors, float *const *values, gint64 i)
+{
+  const Tensor *y = &tensors[operation->y];
+  gint64 steps[4] = {0};
+  float x = values[operation->x][i], b = 0;
+
+  if (operation->mode == CUDNN_POINTWISE_GEN_INDEX) {
+    steps[operation->axis] = 1;
+    return (float) locate(y, i, steps);
+  }
+  if (operation->b >= 0) {
+    find_steps(&tensors[operation->b], steps);
+    b = values[operation->b][locate(y, i, steps)];
+  }
+  if (operation->mode == CUDNN_POINTWISE_BINARY_SELECT)
+    return values[operation->condition][i] != 0 ? x : b;
+  return apply(operation->mode, x, b);
+}
+
 /* Element @i of an operation's result. */
 static float
 compute(const Operation *operation, const Tensor *tensors, float *const *values, gint64 i)
 {
   const Tensor *y = &tensors[operation->y], *x = &tensors[operation->x];
-  const float *from = values[operation->x], *b = operation->b >= 0 ? values[operation->b] : NULL;
-  gint64 depth = x->dims[3], width = y->dims[3], steps[4];
-  float sum = 0;
+  const float *from = values[operation->x];
+  gint64 steps[4];
 
   switch (operation->kind) {
   case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
-    return reduce(operation->mode, from + i * depth, depth);
+    return reduce(operation->mode, from + i * x->dims[3], x->dims[3]);
   case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
     find_steps(x, steps);
     return from[locate(y, i, (gint64[]){steps[0], steps[1], steps[3], steps[2]})];
   case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
-    for (gint64 k = 0, matrix = i / width / y->dims[2]; b != NULL && k < depth; k++)
-      sum += from[i / width * depth + k] * b[(matrix * depth + k) * width + i % width];
-    return sum;
+    return multiply(operation, tensors, values, i);
   default:
-    if (b == NULL)
-      return apply(operation->mode, from[i], 0);
-    find_steps(&tensors[operation->b], steps);
-    return apply(operation->mode, from[i], b[locate(y, i, steps)]);
+    return apply_at(operation, tensors, values, i);
   }
 }
 

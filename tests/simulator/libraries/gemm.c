@@ -152,6 +152,22 @@ activate(const SimGemm *gemm, float x)
   return gemm->activation == SIM_RELU && x < 0 ? 0 : x;
 }
 
+/* As seen on an H200: with a beta of 1, the rest is rounded and then added to C where that lies. */
+static gboolean
+adds_in_memory(const SimGemm *gemm)
+{
+  return sim_settings.model->capability == 90 && gemm->beta == 1 &&
+         gemm->addend.address == gemm->c.address && gemm->activation == SIM_IDENTITY;
+}
+
+static inline float
+rounded(cudaDataType type, float value)
+{
+  if (type == CUDA_R_32F)
+    return value;
+  return type == CUDA_R_16F ? sim_from_f16(sim_to_f16(value)) : sim_from_bf16(sim_to_bf16(value));
+}
+
 static void
 compute(const SimGemm *gemm, const guint8 *a, const guint8 *b, guint8 *c)
 {
@@ -173,14 +189,16 @@ compute(const SimGemm *gemm, const guint8 *a, const guint8 *b, guint8 *c)
     for (gint64 column = 0; column < out.columns; column++) {
       gint64 first = batch * out.stride + column * out.leading;
 
-      for (gint64 row = 0; row < out.rows; row++)
-        store(out.type, c, first + row,
-              activate(gemm, alpha * product[column * height + row] +
-                               (beta == 0 ? 0
-                                          : beta * load(out.type, addend,
-                                                        batch * out.stride +
-                                                          column * gemm->addend.leading + row)) +
-                               (bias ? load(out.type, bias, row) : 0)));
+      for (gint64 row = 0; row < out.rows; row++) {
+        gint64 in_addend = batch * out.stride + column * gemm->addend.leading + row;
+        float value =
+          alpha * product[column * height + row] + (bias ? load(out.type, bias, row) : 0);
+
+        if (beta != 0)
+          value = (adds_in_memory(gemm) ? rounded(out.type, value) : value) +
+                  beta * load(out.type, addend, in_addend);
+        store(out.type, c, first + row, activate(gemm, value));
+      }
     }
   }
 }
