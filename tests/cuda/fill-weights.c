@@ -7,7 +7,8 @@
 
 #define PERIOD 1000003 /* of the values: a prime, so that no two rows are alike */
 
-/* As in a fresh network: matmuls keep the variance, gains are near 1, and biases near 0. */
+/* As in a fresh network: matmuls keep the variance, gains and variances are near 1, and the rest is
+ * near 0. */
 static gboolean
 fill_tensor(FILE *file, long start, const char *name, const json_t *tensor, GRand *random)
 {
@@ -17,7 +18,7 @@ fill_tensor(FILE *file, long start, const char *name, const json_t *tensor, GRan
   gint64 count = (json_integer_value(json_array_get(offsets, 1)) - first) / 2;
   gint64 rows = json_integer_value(json_array_get(shape, 0)), period = MIN(count, PERIOD);
   gboolean matrix = json_array_size(shape) > 1;
-  double mean = !matrix && g_str_has_suffix(name, "weight") ? 1 : 0;
+  double mean = !matrix && g_regex_match_simple("(weight|gamma|_var)$", name, 0, 0) ? 1 : 0;
   double reach = matrix ? sqrt(3.0 * (double) rows / (double) count) : 0.1;
   g_autofree float *values = g_new(float, period);
   g_autofree guint16 *stored = g_new(guint16, period);
