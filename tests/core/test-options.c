@@ -282,7 +282,7 @@ TEST(search)
     {"checkpointing gradient", "recompute "},
     {"blockswap", "offload-weights "},
     {"quantization", "weights "},
-    {"cfg", "negative-prompt guidance "},
+    {"cfg", "sample-prompt negative-prompt guidance "},
     {"lr", "learning-rate text-encoder-rate schedule warmup cycles power stop-after "},
     {"ema", "ema "},
     {"no such\xff thing", ""},

@@ -51,7 +51,8 @@ def test_the_run_folder(run, tmp_path):
     following = {"class-count", "masked-loss", "conv-rank", "conv-alpha", "lokr-factor"}
     following |= {"text-encoder-rate", "text-encoder-decay", "prodigy-beta3"}
     of_the_file = {"layout", "save-precision"}
-    assert set(left) == of_the_model | following | of_the_file | {"distilled", "vram", "ram"}
+    of_the_machine = {"vram", "ram", "likeness"}  # the last follows whether its model is there
+    assert set(left) == of_the_model | following | of_the_file | of_the_machine | {"distilled"}
     assert contents(run["images"]) == before
 
     with safe_open(folder / "my lora.safetensors", "pt") as file:
